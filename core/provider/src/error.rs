@@ -1,0 +1,157 @@
+use std::fmt;
+use std::sync::Arc;
+
+/// The result of anything in Kernweave that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What kind of thing went wrong, for programs to match on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// Shapes, axes, ranges or lengths do not fit.
+    Shape,
+    /// Element types do not fit.
+    Type,
+    /// An operation, input, output, provider or device has no such name, or the name is taken.
+    Name,
+    /// An attribute or option is missing, unknown or of the wrong kind, or operands are miscounted.
+    Argument,
+    /// A write to something read-only or overlapping, or a mix of graphs or devices.
+    Access,
+    /// An input is not set, or an output holds no result.
+    NotReady,
+    /// A device or a library is not on this machine.
+    Unavailable,
+    /// A compiler refused generated code.
+    Compile,
+    /// A provider failed, or cannot take what it was pinned to.
+    Provider,
+    /// The device or the memory limit has too little room.
+    OutOfMemory,
+    /// A kernel did what would panic in Rust, such as dividing an integer by zero.
+    Fault,
+    /// A driver call failed. The device is still usable.
+    Driver,
+    /// A fatal driver error. Every later call on the device fails in the same way.
+    DeviceLost,
+}
+
+/// A line of the user's program or pipeline.
+#[derive(Clone, Debug)]
+pub struct Location {
+    file: File,
+    line: u32,
+}
+
+#[derive(Clone, Debug)]
+enum File {
+    Rust(&'static str),
+    Other(Arc<str>),
+}
+
+impl Location {
+    /// A line of a file that is not Rust source. Lines count from 1.
+    pub fn new(file: &str, line: u32) -> Self {
+        Self { file: File::Other(file.into()), line }
+    }
+
+    /// The line that called the enclosing `#[track_caller]` function.
+    #[track_caller]
+    pub fn caller() -> Self {
+        let caller = std::panic::Location::caller();
+        Self { file: File::Rust(caller.file()), line: caller.line() }
+    }
+
+    /// The file's name.
+    pub fn file(&self) -> &str {
+        match &self.file {
+            File::Rust(file) => file,
+            File::Other(file) => file,
+        }
+    }
+
+    /// The line, from 1.
+    pub fn line(&self) -> u32 {
+        self.line
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file(), self.line)
+    }
+}
+
+/// Says what went wrong, where, and what to do about it.
+///
+/// ```text
+/// matmul at src/main.rs:14: inner sizes differ: bf16[8192, 1024] @ bf16[4096, 1024]
+/// help: transpose the right side with `.t()`
+/// ```
+#[derive(Clone, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(Box<Report>);
+
+#[derive(Clone)]
+struct Report {
+    kind: ErrorKind,
+    problem: String,
+    help: Option<String>,
+    origin: Option<(String, Location)>,
+}
+
+impl Error {
+    /// An error that states a `problem`.
+    pub fn new(kind: ErrorKind, problem: impl Into<String>) -> Self {
+        Self(Box::new(Report { kind, problem: problem.into(), help: None, origin: None }))
+    }
+
+    /// Adds what to do about it.
+    pub fn with_help(mut self, help: impl Into<String>) -> Self {
+        self.0.help = Some(help.into());
+        self
+    }
+
+    /// Names the call that failed and its line, unless the error already has them.
+    pub fn at(mut self, call: &str, location: &Location) -> Self {
+        self.0.origin.get_or_insert_with(|| (call.to_owned(), location.clone()));
+        self
+    }
+
+    /// What kind of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// What went wrong, without the location or the help.
+    pub fn problem(&self) -> &str {
+        &self.0.problem
+    }
+
+    /// What to do about it.
+    pub fn help(&self) -> Option<&str> {
+        self.0.help.as_deref()
+    }
+
+    /// The user's line, where one is to blame.
+    pub fn location(&self) -> Option<&Location> {
+        self.0.origin.as_ref().map(|(_, location)| location)
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some((call, location)) = &self.origin {
+            write!(f, "{call} at {location}: ")?;
+        }
+        f.write_str(&self.problem)?;
+        self.help.iter().try_for_each(|help| write!(f, "\nhelp: {help}"))
+    }
+}
+
+// `main` and `unwrap` print errors with `Debug`, and their readers need the message too.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

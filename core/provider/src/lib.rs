@@ -1,0 +1,33 @@
+//! Everything needed to write a provider for Kernweave.
+//!
+//! A [`Provider`] reads a graph through a [`GraphView`] and makes [`Offer`]s to run sets of its
+//! tasks. The planner checks each offer against generated code, times it, and keeps the fastest.
+//! A provider may also define new [`Operation`]s. The bundled library providers use this
+//! interface and nothing else.
+
+mod attributes;
+mod dtype;
+mod error;
+mod graph;
+#[doc(hidden)]
+pub mod host;
+mod layout;
+pub mod matmul;
+mod number;
+mod offer;
+mod operation;
+mod overlap;
+mod provider;
+mod target;
+
+pub use attributes::{Attribute, Attributes};
+pub use dtype::DType;
+pub use error::{Error, ErrorKind, Location, Result};
+pub use graph::{GraphView, Task, Value};
+pub use kernweave_ffi::{Library, MissingLibrary, Version};
+pub use layout::{Layout, TensorType};
+pub use number::Number;
+pub use offer::{Candidate, Offer, Offers};
+pub use operation::{Decomposer, Operation, Term};
+pub use provider::{Call, Prepared, Provider, Setup};
+pub use target::{DeviceKind, Target};

@@ -1,0 +1,144 @@
+use std::ffi::c_void;
+
+use serde::de::DeserializeOwned;
+
+use crate::{DeviceKind, Error, ErrorKind, GraphView, Offers, Operation, Result, Target};
+
+/// Runs sets of tasks in its own way, usually through a native library.
+///
+/// A panic in any call becomes an error.
+///
+/// # Safety
+/// What [`prepare`](Self::prepare) returns must read only the elements of its offer's operands,
+/// write only those of its outputs and its workspace, and keep none of their pointers beyond the
+/// work that it enqueues.
+pub unsafe trait Provider: Send + Sync + 'static {
+    /// The name that `explain` shows and that pins use.
+    fn name(&self) -> &str;
+
+    /// Whether the provider has anything for this kind of device.
+    fn serves(&self, kind: DeviceKind) -> bool;
+
+    /// Loads the provider's library and returns its version, or says why it cannot be used.
+    /// The version keys the cache, so it must change whenever results or speed may.
+    fn version(&self) -> Result<String>;
+
+    /// The provider's own operations.
+    fn describe(&self) -> Vec<Operation> {
+        Vec::new()
+    }
+
+    /// Reads the graph and makes offers, or declines with a reason.
+    fn offer(&self, graph: GraphView<'_>, target: &Target, offers: &mut Offers) -> Result<()>;
+
+    /// Does the slow work that needs no device. The planner caches the result on disk and hands it
+    /// to `prepare` as [`Setup::compiled`].
+    fn compile(&self, _setup: &Setup<'_>) -> Result<Vec<u8>> {
+        Ok(Vec::new())
+    }
+
+    /// Makes the handles for one step of one plan. The device's context is current, and no
+    /// capture is open. An error rules the candidate out, with that reason.
+    fn prepare(&self, setup: &Setup<'_>) -> Result<Box<dyn Prepared>>;
+}
+
+/// One step, ready to run. It is dropped after its last work has ended, with no capture open.
+pub trait Prepared: Send {
+    /// The bytes of scratch memory that each call needs.
+    fn workspace_bytes(&self) -> usize {
+        0
+    }
+
+    /// Puts the work on the call's stream, or on the CPU does it. It must neither allocate device
+    /// memory nor wait for the device: under capture it is called once and replayed many times.
+    ///
+    /// # Safety
+    /// The call's pointers must be valid for the offer's operands and for the workspace.
+    unsafe fn enqueue(&mut self, call: &Call<'_>) -> Result<()>;
+}
+
+/// What a provider is given to compile or prepare one candidate.
+pub struct Setup<'a> {
+    config: &'a [u8],
+    target: &'a Target,
+    compiled: &'a [u8],
+    ordinal: usize,
+    constants: &'a [Option<*const c_void>],
+}
+
+impl<'a> Setup<'a> {
+    #[doc(hidden)]
+    pub fn for_compile(config: &'a [u8], target: &'a Target) -> Self {
+        Self { config, target, compiled: &[], ordinal: 0, constants: &[] }
+    }
+
+    #[doc(hidden)]
+    pub fn on_device(
+        self,
+        compiled: &'a [u8],
+        ordinal: usize,
+        constants: &'a [Option<*const c_void>],
+    ) -> Self {
+        Self { compiled, ordinal, constants, ..self }
+    }
+
+    /// The configuration given to [`Candidate::new`](crate::Candidate::new).
+    pub fn config<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_slice(self.config).map_err(|error| {
+            Error::new(ErrorKind::Provider, format!("a configuration cannot be read back: {error}"))
+        })
+    }
+
+    /// What the plan is compiled for.
+    pub fn target(&self) -> &Target {
+        self.target
+    }
+
+    /// In `prepare`: what `compile` returned.
+    pub fn compiled(&self) -> &[u8] {
+        self.compiled
+    }
+
+    /// In `prepare`: the `N` of `cuda:N`.
+    pub fn device_ordinal(&self) -> usize {
+        self.ordinal
+    }
+
+    /// In `prepare`: the first element of an operand that is a constant, to read or repack now.
+    pub fn constant(&self, operand: usize) -> Option<*const c_void> {
+        self.constants.get(operand).copied().flatten()
+    }
+}
+
+/// The memory and the stream for one [`enqueue`](Prepared::enqueue).
+pub struct Call<'a> {
+    pointers: &'a [*mut c_void],
+    workspace: *mut c_void,
+    stream: *mut c_void,
+}
+
+impl<'a> Call<'a> {
+    #[doc(hidden)]
+    pub fn new(pointers: &'a [*mut c_void], workspace: *mut c_void, stream: *mut c_void) -> Self {
+        Self { pointers, workspace, stream }
+    }
+
+    /// The first element of an operand, numbered as in the offer.
+    ///
+    /// # Panics
+    /// If the offer has no such operand.
+    pub fn pointer<T>(&self, operand: usize) -> *mut T {
+        self.pointers[operand].cast()
+    }
+
+    /// Scratch memory of the size asked for, 256-byte aligned, with unspecified contents. No other
+    /// step uses it at the same time.
+    pub fn workspace(&self) -> *mut c_void {
+        self.workspace
+    }
+
+    /// The `CUstream` on CUDA, and null elsewhere.
+    pub fn stream(&self) -> *mut c_void {
+        self.stream
+    }
+}

@@ -1,0 +1,59 @@
+use crate::Version;
+
+/// A family of devices that run the same kind of code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum DeviceKind {
+    /// The host's processor. Pointers are host pointers, and a call has finished when it returns.
+    Cpu,
+    /// An NVIDIA GPU. Pointers are device pointers, and work goes on a `CUstream`.
+    Cuda,
+    /// The checking interpreter. Pointers and calls are as on the CPU.
+    Check,
+}
+
+/// What a plan is compiled for: the kind of device, and the arithmetic that the user allows.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Target {
+    kind: DeviceKind,
+    architecture: Version,
+    tf32: bool,
+    fast_math: bool,
+}
+
+impl Target {
+    /// A target with strict arithmetic.
+    pub fn new(kind: DeviceKind, architecture: Version) -> Self {
+        Self { kind, architecture, tf32: false, fast_math: false }
+    }
+
+    /// Allows or forbids TF32.
+    pub fn with_tf32(self, tf32: bool) -> Self {
+        Self { tf32, ..self }
+    }
+
+    /// Allows or forbids approximate functions.
+    pub fn with_fast_math(self, fast_math: bool) -> Self {
+        Self { fast_math, ..self }
+    }
+
+    /// The kind of device.
+    pub fn kind(&self) -> DeviceKind {
+        self.kind
+    }
+
+    /// The compute capability on CUDA, and 0.0 elsewhere.
+    pub fn architecture(&self) -> Version {
+        self.architecture
+    }
+
+    /// Whether an `f32` matrix product may round its operands to TF32.
+    pub fn tf32(&self) -> bool {
+        self.tf32
+    }
+
+    /// Whether functions such as `tanh` may be less accurate than their type.
+    pub fn fast_math(&self) -> bool {
+        self.fast_math
+    }
+}

@@ -1,0 +1,183 @@
+//! What a device must provide. Each has one queue, on which all work takes effect in order.
+
+use std::any::Any;
+use std::ffi::c_void;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kernweave_jit::ir::Kernel;
+use kernweave_jit::print::Dialect;
+use kernweave_provider::{Error, Location, Result, Target};
+
+use crate::cache::Cache;
+use crate::registered::LibraryCall;
+
+/// Every allocation starts at a multiple of this many bytes.
+pub const ALIGNMENT: usize = 256;
+
+pub trait Backend: Send + Sync {
+    fn info(&self) -> &DeviceInfo;
+
+    /// Zeroed memory. It is freed only after the work queued before its drop.
+    fn allocate(&self, bytes: usize) -> Result<Box<dyn Memory>>;
+
+    /// Zeroed memory that kernels and the host both reach at one address.
+    fn allocate_visible(&self, bytes: usize) -> Result<Box<dyn Memory>>;
+
+    /// Queues a copy from the host, and is finished with `bytes` on return.
+    ///
+    /// # Safety
+    /// The range lies in a live allocation of this device.
+    unsafe fn write(&self, to: Address, bytes: &[u8]) -> Result<()>;
+
+    /// Waits for the queue, and copies to the host.
+    ///
+    /// # Safety
+    /// The range lies in a live allocation of this device, and `to` is valid for `bytes`.
+    unsafe fn read(&self, from: Address, to: *mut u8, bytes: usize) -> Result<()>;
+
+    /// Compiles a kernel, or takes it from the cache, and loads it.
+    fn load(&self, kernel: &Arc<Kernel>, codegen: Codegen, cache: &Cache) -> Result<Function>;
+
+    /// Runs `work` on this thread with the device current, its queue empty and no capture open.
+    fn quiesced(&self, work: &mut dyn FnMut()) -> Result<()>;
+
+    /// Prepares `commands` to be run many times. Each comes after those that it waits for.
+    ///
+    /// # Safety
+    /// Every address is valid for its command now and whenever the recording is submitted.
+    unsafe fn record(&self, commands: Vec<Command>, replay: Replay) -> Result<Box<dyn Recording>>;
+
+    /// Marks the end of the work queued so far.
+    fn fence(&self) -> Result<Box<dyn Fence>>;
+
+    /// Waits for the work queued so far.
+    fn synchronize(&self) -> Result<()>;
+
+    /// The device's time for what `submit` queues.
+    fn time(&self, submit: &mut dyn FnMut() -> Result<()>) -> Result<Duration>;
+}
+
+pub struct DeviceInfo {
+    /// What `Device::open` takes.
+    pub name: String,
+    /// The hardware and the compiler, for people.
+    pub description: String,
+    /// All that a timing on this device depends on.
+    pub fingerprint: String,
+    pub ordinal: usize,
+    pub target: Target,
+    pub capabilities: Capabilities,
+    /// The language of `explain --source`.
+    pub dialect: &'static Dialect,
+    /// Something that every explanation must say, such as a fallback.
+    pub note: Option<String>,
+}
+
+/// What the planner and the JIT may ask about a device. Neither asks its name.
+#[derive(Clone, Copy, Debug)]
+pub struct Capabilities {
+    /// Commands that do not wait for one another may run at once or in any order.
+    pub concurrent: bool,
+    /// Groups have many threads, with shared memory and barriers. Otherwise they have one.
+    pub thread_groups: bool,
+    /// The multiprocessors or cores to keep busy.
+    pub units: usize,
+}
+
+#[derive(Clone, Copy, Debug, Hash)]
+pub struct Codegen {
+    pub fast_math: bool,
+    /// A multiplication and an addition may round once.
+    pub contract: bool,
+    pub line_info: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Replay {
+    /// As one graph, where the device has graphs.
+    Captured,
+    /// One command after another.
+    Direct,
+    /// As `Direct`, waiting after each.
+    Stepwise,
+}
+
+/// A place in an allocation. The parts stay apart for devices whose allocations are handles.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Address {
+    pub base: usize,
+    pub offset: usize,
+}
+
+impl Address {
+    pub fn plus(self, bytes: usize) -> Self {
+        Self { offset: self.offset + bytes, ..self }
+    }
+
+    pub fn pointer(self) -> *mut c_void {
+        std::ptr::with_exposed_provenance_mut(self.base + self.offset)
+    }
+}
+
+pub trait Memory: Send + Sync {
+    fn address(&self) -> Address;
+}
+
+/// A loaded kernel, of a type that only its back end knows.
+pub type Function = Arc<dyn Any + Send + Sync>;
+
+/// One step of a schedule, with its addresses.
+#[derive(Clone)]
+pub struct Command {
+    pub action: Action,
+    /// The earlier commands that must have finished.
+    pub after: Vec<usize>,
+    pub origin: Origin,
+}
+
+#[derive(Clone)]
+pub enum Action {
+    /// Kernels to run one after another.
+    Kernels(Vec<KernelLaunch>),
+    Library {
+        call: Arc<LibraryCall>,
+        operands: Vec<Address>,
+        workspace: Address,
+    },
+}
+
+#[derive(Clone)]
+pub struct KernelLaunch {
+    pub function: Function,
+    pub groups: u32,
+    pub arguments: Vec<Address>,
+}
+
+/// The call in the user's program that a command's errors are laid to.
+#[derive(Clone)]
+pub struct Origin {
+    pub operation: Arc<str>,
+    pub location: Location,
+}
+
+impl Origin {
+    pub fn blame(&self, error: Error) -> Error {
+        error.at(&self.operation, &self.location)
+    }
+}
+
+pub trait Recording: Send {
+    /// Queues one run.
+    ///
+    /// # Safety
+    /// The recorded addresses are still valid.
+    unsafe fn submit(&self) -> Result<()>;
+
+    /// The device graphs that one run launches.
+    fn graphs(&self) -> usize;
+}
+
+pub trait Fence: Send + Sync {
+    fn wait(&self) -> Result<()>;
+}

@@ -1,0 +1,54 @@
+//! An explanation as text and as a Graphviz graph.
+
+use std::fmt;
+
+use super::Explanation;
+use crate::planner::print_after;
+
+fn time(time_us: Option<f64>) -> String {
+    time_us.map(|time| format!(", {time:.1} µs")).unwrap_or_default()
+}
+
+impl Explanation {
+    /// The tasks and their dependencies, in Graphviz's DOT language.
+    pub fn to_dot(&self) -> String {
+        let escape =
+            |text: String| text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+        let mut dot = "digraph plan {\n  node [shape=box, style=rounded];\n".to_owned();
+        for (id, task) in self.tasks.iter().enumerate() {
+            let label =
+                escape(format!("{}{}\n{}", task.provider, time(task.time_us), task.ops.join(", ")));
+            dot += &format!("  {id} [label=\"{label}\"];\n");
+            dot.extend(task.after.iter().map(|earlier| format!("  {earlier} -> {id};\n")));
+        }
+        dot + "}\n"
+    }
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (count, bytes) = (self.tasks.len(), self.arena_bytes);
+        let plural = if count == 1 { "" } else { "s" };
+        write!(f, "{count} task{plural} on {}, with an arena of {bytes} bytes", self.device)?;
+        for (id, task) in self.tasks.iter().enumerate() {
+            let (ops, time) = (task.ops.join(", "), time(task.time_us));
+            let (provider, label, after) =
+                (&task.provider, &task.label, print_after(task.after.clone()));
+            write!(f, "\n{id:>4}  {provider}: {ops} ({label}{time}) at {}{after}", task.location)?;
+            for rival in &task.rivals {
+                write!(f, "\n        not {}: {}", rival.provider, rival.ops.join(", "))?;
+                if !rival.label.is_empty() {
+                    write!(f, " ({}{})", rival.label, self::time(rival.time_us))?;
+                }
+                rival.reason.iter().try_for_each(|reason| write!(f, ": {reason}"))?;
+            }
+        }
+        self.notes.iter().try_for_each(|note| write!(f, "\nnote: {note}"))
+    }
+}
+
+impl fmt::Debug for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,135 @@
+//! Turns the call of an operation into tasks.
+
+use std::sync::Arc;
+
+use kernweave_provider::{Attributes, DType, Error, ErrorKind, Operation, Result, TensorType};
+
+use super::{Argument, Draft, Input, Role, Task, View};
+use crate::ops::{self, Body, Definition, Map, typing};
+use crate::unknown_name;
+
+impl Draft {
+    pub fn define(&mut self, operation: Operation) -> Result<()> {
+        let definition = Definition::custom(operation.into_parts())?;
+        let name = definition.name.clone();
+        if self.lookup(&name).is_ok() {
+            return Err(Error::new(ErrorKind::Name, format!("`{name}` is already an operation"))
+                .with_help("choose another name; to take over an operation, make offers for it"));
+        }
+        self.defined.insert(name, Arc::new(definition));
+        Ok(())
+    }
+
+    pub fn call(
+        &mut self,
+        name: &str,
+        arguments: Vec<Argument>,
+        attributes: Attributes,
+    ) -> Result<Vec<Argument>> {
+        let operation = self.lookup(name)?;
+        let attributes = operation.check_call(arguments.len(), attributes)?;
+        let result = match &operation.body {
+            Body::Map(map) => self.map(&operation, map, &arguments, attributes)?,
+            Body::Matmul => ops::matmul::build(self, &operation, arguments, attributes)?,
+            Body::View(build) => {
+                let weak = arguments[0].is_weak();
+                let source = self.materialize(arguments[0].clone())?;
+                Argument::Tensor { view: build(self, source, &attributes)?, weak }
+            }
+            Body::Custom(custom) => return self.custom(&operation, custom, arguments, attributes),
+        };
+        Ok(vec![result])
+    }
+
+    /// Adds the task `target = source`, with the source broadcast.
+    pub fn copy(&mut self, source: Argument, target: View) -> Result<()> {
+        let dtype = typing::common_type(&[Argument::strong(target.clone()), source.clone()])?;
+        if dtype != target.dtype {
+            return Err(typing::mismatch(target.dtype, dtype));
+        }
+        let input = broadcast(&source, target.layout.shape()).ok_or_else(|| {
+            let (from, to) = (typing::describe(&source), target.tensor_type());
+            Error::new(ErrorKind::Shape, format!("{from} does not broadcast to {to}"))
+                .with_help("from the last axis back, each size must be the target's or 1")
+        })?;
+        self.push(self.lookup("copy")?, Attributes::new(), vec![input], vec![target], dtype);
+        Ok(())
+    }
+
+    /// The view of a tensor, or of a new temporary that holds a literal.
+    pub fn materialize(&mut self, argument: Argument) -> Result<View> {
+        let dtype = typing::common_type(std::slice::from_ref(&argument))?;
+        self.materialize_as(argument, dtype)
+    }
+
+    pub(super) fn materialize_as(&mut self, argument: Argument, dtype: DType) -> Result<View> {
+        if let Argument::Tensor { view, .. } = argument {
+            return Ok(view);
+        }
+        let view = self.storage(Role::Temporary, TensorType::new(dtype, []))?;
+        self.copy(argument, view.clone())?;
+        Ok(view)
+    }
+
+    /// Adds a task, unless it has nothing to do.
+    pub fn push(
+        &mut self,
+        operation: Arc<Definition>,
+        attributes: Attributes,
+        inputs: Vec<Input>,
+        results: Vec<View>,
+        operand_type: DType,
+    ) {
+        if operation.is_ordered() || results.iter().any(|result| !result.layout.is_empty()) {
+            let location = self.origin.location.clone();
+            let pin = None;
+            self.tasks.push(Task {
+                operation,
+                attributes,
+                inputs,
+                results,
+                operand_type,
+                location,
+                pin,
+            });
+        }
+    }
+
+    fn map(
+        &mut self,
+        operation: &Arc<Definition>,
+        map: &Map,
+        arguments: &[Argument],
+        attributes: Attributes,
+    ) -> Result<Argument> {
+        let (operand_type, result_type) = map.types(arguments, &attributes)?;
+        let shapes = arguments.iter().filter_map(Argument::view).map(|view| view.layout.shape());
+        let shape = typing::broadcast_shape(shapes).ok_or_else(|| {
+            let types: Vec<_> = arguments.iter().map(typing::describe).collect();
+            Error::new(ErrorKind::Shape, format!("{} do not broadcast", types.join(" and ")))
+                .with_help("from the last axis back, sizes must be equal or 1")
+        })?;
+        let view = self.storage(Role::Temporary, TensorType::new(result_type, &shape))?;
+        let inputs = arguments.iter().filter_map(|argument| broadcast(argument, &shape)).collect();
+        self.push(operation.clone(), attributes, inputs, vec![view.clone()], operand_type);
+        let weak = !map.fixes_type() && arguments.iter().all(Argument::is_weak);
+        Ok(Argument::Tensor { view, weak })
+    }
+
+    fn lookup(&self, name: &str) -> Result<Arc<Definition>> {
+        let standard = ops::standard();
+        standard.get(name).or_else(|| self.defined.get(name)).cloned().ok_or_else(|| {
+            let known = standard.keys().chain(self.defined.keys());
+            unknown_name("operation", name, known.map(|name| &**name))
+        })
+    }
+}
+
+fn broadcast(argument: &Argument, shape: &[usize]) -> Option<Input> {
+    Some(match argument {
+        Argument::Tensor { view, .. } => {
+            Input::View(view.with_layout(view.layout.broadcast(shape)?))
+        }
+        Argument::Literal(number) => Input::Literal(*number),
+    })
+}

@@ -1,0 +1,178 @@
+//! The graph that a user builds.
+
+mod call;
+mod decompose;
+mod draft;
+mod task;
+
+use std::cell::{Ref, RefCell};
+
+pub(crate) use draft::{Argument, Draft};
+use kernweave_provider::{Attributes, DType, Error, Location, Operation, Result, TensorType};
+pub use task::{Composite, Input, Role, Storage, StorageId, Task, TaskId, View};
+pub(crate) use task::{MAX_BYTES, checked_bytes};
+
+use crate::element::{Element, as_bytes};
+use crate::{Buffer, Operand, Tensor};
+
+/// What to compute, as a list of tasks. A successful run equals running them one after another,
+/// in the order in which they were added; the dependencies follow from what each reads and writes.
+///
+/// Building returns no `Result`. The graph keeps its first mistake, with the line that made it,
+/// and compiling returns that.
+#[derive(Default)]
+pub struct Graph {
+    draft: RefCell<Draft>,
+}
+
+impl Graph {
+    /// An empty graph that knows the standard operations.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A read-only tensor that is given for each run, by [`write`](crate::Plan::write) or
+    /// [`bind`](crate::Plan::bind).
+    #[track_caller]
+    pub fn input(&self, name: &str, dtype: DType, shape: impl AsRef<[usize]>) -> Tensor<'_> {
+        let ty = TensorType::new(dtype, shape);
+        self.tensor("input", None, |draft| {
+            Ok(Argument::strong(draft.named(name, Role::Input(name.to_owned()), ty)?))
+        })
+    }
+
+    /// A number that [`set`](crate::Plan::set) can change between runs at no cost in recording.
+    /// Like a literal, it takes the type of the tensor that it meets.
+    #[track_caller]
+    pub fn scalar<T: Element>(&self, name: &str, value: T) -> Tensor<'_> {
+        let role = Role::Scalar(name.to_owned(), as_bytes(&[value]).to_vec());
+        self.tensor("scalar", None, |draft| {
+            let view = draft.named(name, role, TensorType::new(T::DTYPE, []))?;
+            Ok(Argument::Tensor { view, weak: true })
+        })
+    }
+
+    /// A buffer to read and write. It has one identity, however often it is named.
+    #[track_caller]
+    pub fn buffer(&self, buffer: &Buffer) -> Tensor<'_> {
+        self.tensor("buffer", None, |draft| draft.buffer(buffer, false).map(Argument::strong))
+    }
+
+    /// A buffer that stays as it is. Providers may repack it, so writing it is an error for as
+    /// long as a plan of this graph lives.
+    #[track_caller]
+    pub fn constant(&self, buffer: &Buffer) -> Tensor<'_> {
+        self.tensor("constant", None, |draft| draft.buffer(buffer, true).map(Argument::strong))
+    }
+
+    /// A new temporary with every element set to `value`.
+    #[track_caller]
+    pub fn full<'g>(
+        &'g self,
+        dtype: DType,
+        shape: impl AsRef<[usize]>,
+        value: impl Into<Operand<'g>>,
+    ) -> Tensor<'g> {
+        let (ty, value) = (TensorType::new(dtype, shape), value.into());
+        self.tensor("full", None, |draft| {
+            let view = draft.storage(Role::Temporary, ty)?;
+            draft.assign(&view, value.resolve(self, draft)?)?;
+            Ok(Argument::strong(view))
+        })
+    }
+
+    /// Makes what `tensor` holds at this point of the graph an output.
+    #[track_caller]
+    pub fn output(&self, name: &str, tensor: Tensor<'_>) {
+        self.record("output", |draft| {
+            let source = draft.materialize(Operand::from(tensor).resolve(self, draft)?)?;
+            let output = draft.named(name, Role::Output(name.to_owned()), source.tensor_type())?;
+            draft.copy(Argument::strong(source), output)
+        });
+    }
+
+    /// Calls an operation by name and returns its results. After a mistake it returns one
+    /// stand-in for them.
+    #[track_caller]
+    pub fn call<'g>(
+        &'g self,
+        name: &str,
+        operands: &[Operand<'g>],
+        attributes: Attributes,
+    ) -> Vec<Tensor<'g>> {
+        let results = self.record(name, |draft| {
+            let arguments = operands.iter().map(|operand| operand.resolve(self, draft));
+            let arguments = arguments.collect::<Result<_>>()?;
+            draft.call(name, arguments, attributes)
+        });
+        match results {
+            Some(results) => results.into_iter().map(|result| self.handle(result)).collect(),
+            None => vec![self.stand_in(operands.iter().find_map(Operand::tensor))],
+        }
+    }
+
+    /// Adds an operation that [`call`](Self::call) then knows.
+    #[track_caller]
+    pub fn define(&self, operation: Operation) {
+        self.define_all(Ok(vec![operation]));
+    }
+
+    /// The first mistake made in building, if there was one.
+    pub fn mistake(&self) -> Option<Error> {
+        self.draft.borrow().mistake.clone()
+    }
+
+    /// Lays the calls that follow to `location` in place of their Rust callers, or with `None` no
+    /// longer does. It is for programs that build a graph from a text of their user's.
+    pub fn set_location(&self, location: Option<Location>) {
+        self.draft.borrow_mut().fixed_location = location;
+    }
+
+    #[track_caller]
+    pub(crate) fn define_all(&self, operations: Result<Vec<Operation>>) {
+        self.record("define", |draft| operations?.into_iter().try_for_each(|op| draft.define(op)));
+    }
+
+    /// The graph so far, or its first mistake.
+    pub(crate) fn finished(&self) -> Result<Ref<'_, Draft>> {
+        self.mistake().map_or_else(|| Ok(self.draft.borrow()), Err)
+    }
+
+    pub(crate) fn draft(&self) -> Ref<'_, Draft> {
+        self.draft.borrow()
+    }
+
+    /// Makes one change on behalf of the user's `call`, and keeps its error if that is the first.
+    #[track_caller]
+    pub(crate) fn record<T>(
+        &self,
+        call: &str,
+        change: impl FnOnce(&mut Draft) -> Result<T>,
+    ) -> Option<T> {
+        let mut draft = self.draft.borrow_mut();
+        draft.begin(call, Location::caller());
+        change(&mut draft).map_err(|error| draft.fail(error)).ok()
+    }
+
+    #[track_caller]
+    pub(crate) fn tensor<'g>(
+        &'g self,
+        call: &str,
+        like: Option<Tensor<'g>>,
+        make: impl FnOnce(&mut Draft) -> Result<Argument>,
+    ) -> Tensor<'g> {
+        self.record(call, make).map_or_else(|| self.stand_in(like), |made| self.handle(made))
+    }
+
+    fn handle(&self, argument: Argument) -> Tensor<'_> {
+        let handles = &mut self.draft.borrow_mut().handles;
+        handles.push(argument);
+        Tensor::new(self, handles.len() - 1)
+    }
+
+    /// Something to go on with after a mistake. An operand's shape is the likeliest to keep the
+    /// user's own arithmetic on shapes from panicking before the mistake is reported.
+    fn stand_in<'g>(&'g self, like: Option<Tensor<'g>>) -> Tensor<'g> {
+        like.unwrap_or_else(|| self.handle(Argument::Literal(0.into())))
+    }
+}

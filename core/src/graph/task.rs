@@ -1,0 +1,170 @@
+//! What a graph is made of: storages, views of them, and tasks over views.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use kernweave_provider::{
+    Attributes, DType, Error, ErrorKind, Layout, Location, Number, Result, TensorType,
+};
+
+use crate::Buffer;
+use crate::backend::{ALIGNMENT, Origin};
+use crate::ops::Definition;
+
+pub type StorageId = usize;
+pub type TaskId = usize;
+
+const MAX_RANK: usize = 32;
+
+/// Far above any device's memory, and low enough that no sum or product of sizes overflows.
+pub(crate) const MAX_BYTES: u64 = 1 << 46;
+
+/// The size of a dense tensor, if it is within the limits.
+pub(crate) fn checked_bytes(ty: &TensorType) -> Result<usize> {
+    let rank = ty.shape().len();
+    if rank > MAX_RANK {
+        return Err(Error::new(ErrorKind::Shape, format!("a tensor cannot have {rank} axes"))
+            .with_help(format!("use at most {MAX_RANK}")));
+    }
+    // An empty tensor has strides too, so its other axes must be within the limit as well.
+    let mut sizes = ty.shape().iter().map(|&size| size.max(1));
+    match sizes.try_fold(ty.dtype().size(), usize::checked_mul) {
+        Some(bytes) if bytes as u64 <= MAX_BYTES => {
+            Ok(if ty.shape().contains(&0) { 0 } else { bytes })
+        }
+        _ => Err(Error::new(ErrorKind::Shape, format!("{ty} is too large"))
+            .with_help("a tensor holds at most 64 TiB; check the shape")),
+    }
+}
+
+/// A dense block of memory. Different storages never overlap where either is written.
+#[derive(Clone)]
+pub struct Storage {
+    pub role: Role,
+    pub ty: TensorType,
+    pub bytes: usize,
+    /// The call that made it.
+    pub origin: Origin,
+}
+
+#[derive(Clone)]
+pub enum Role {
+    Temporary,
+    /// The copy that a reshape had to make. Writing it would not reach the original.
+    Reshaped,
+    Input(String),
+    /// An input with a name and a first value.
+    Scalar(String, Vec<u8>),
+    Output(String),
+    Buffer {
+        buffer: Buffer,
+        constant: bool,
+        written: bool,
+    },
+}
+
+impl Storage {
+    /// Whether nothing outside a run can see it.
+    pub fn is_temporary(&self) -> bool {
+        matches!(self.role, Role::Temporary | Role::Reshaped)
+    }
+
+    pub fn constant(&self) -> Option<&Buffer> {
+        match &self.role {
+            Role::Buffer { buffer, constant: true, .. } => Some(buffer),
+            _ => None,
+        }
+    }
+
+    /// Whether `view` is all of this storage, in order.
+    pub(crate) fn is_all(&self, view: &View) -> bool {
+        view.layout.is_dense() && view.layout.len() * view.dtype.size() == self.bytes
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct View {
+    pub storage: StorageId,
+    pub dtype: DType,
+    pub layout: Layout,
+}
+
+impl View {
+    pub fn tensor_type(&self) -> TensorType {
+        TensorType::new(self.dtype, self.layout.shape())
+    }
+
+    pub fn with_layout(&self, layout: Layout) -> Self {
+        Self { layout, ..*self }
+    }
+
+    pub fn byte_offset(&self) -> usize {
+        self.layout.offset() * self.dtype.size()
+    }
+
+    /// The largest power of two that is sure to divide the first element's address.
+    pub fn alignment(&self) -> usize {
+        1 << (self.byte_offset() | ALIGNMENT).trailing_zeros()
+    }
+
+    pub fn may_overlap(&self, other: &Self) -> bool {
+        self.storage == other.storage && self.layout.may_overlap(&other.layout)
+    }
+
+    /// Whether both are the same elements in the same order.
+    pub fn coincides(&self, other: &Self) -> bool {
+        self.storage == other.storage && self.layout.same_order(&other.layout)
+    }
+}
+
+impl fmt::Display for View {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "%{} {}{}", self.storage, self.dtype, self.layout)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Input {
+    View(View),
+    Literal(Number),
+}
+
+impl Input {
+    pub fn view(&self) -> Option<&View> {
+        match self {
+            Self::View(view) => Some(view),
+            Self::Literal(_) => None,
+        }
+    }
+}
+
+/// One call of an operation.
+#[derive(Clone)]
+pub struct Task {
+    pub operation: Arc<Definition>,
+    pub attributes: Attributes,
+    pub inputs: Vec<Input>,
+    pub results: Vec<View>,
+    /// The type that the operands have in common.
+    pub operand_type: DType,
+    pub location: Location,
+    pub(crate) pin: Option<Arc<str>>,
+}
+
+impl Task {
+    pub fn reads(&self) -> impl Iterator<Item = &View> {
+        self.inputs.iter().filter_map(Input::view)
+    }
+
+    pub(crate) fn origin(&self) -> Origin {
+        Origin { operation: self.operation.name.clone(), location: self.location.clone() }
+    }
+}
+
+/// The call of an operation that was decomposed, and the tasks that it became.
+#[derive(Clone)]
+pub struct Composite {
+    pub call: Task,
+    pub parts: Range<TaskId>,
+}

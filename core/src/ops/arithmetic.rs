@@ -1,0 +1,63 @@
+//! Arithmetic, comparisons and logic.
+
+use kernweave_jit::build::Value;
+use kernweave_jit::ir::Function;
+
+use super::map::Domain::{Any, Bits, Numbers};
+use super::map::Gives;
+use super::{Definition, Lane};
+
+pub(super) fn definitions() -> Vec<Definition> {
+    let op = Definition::function;
+    let comparison = |name, domain, real| op(name, 2, domain, real).giving(Gives::Bool);
+    vec![
+        op("add", 2, Numbers, |x| x[0] + x[1]).or_complex(|z| Lane::Complex(z[0] + z[1])),
+        op("sub", 2, Numbers, |x| x[0] - x[1]).or_complex(|z| Lane::Complex(z[0] + -z[1])),
+        op("mul", 2, Numbers, |x| x[0] * x[1]).or_complex(|z| Lane::Complex(z[0] * z[1])),
+        op("div", 2, Numbers, |x| divide(x[0], x[1])).or_complex(|z| Lane::Complex(z[0] / z[1])),
+        op("rem", 2, Numbers, |x| remainder(x[0], x[1])),
+        op("neg", 1, Numbers, |x| -x[0]).or_complex(|z| Lane::Complex(-z[0])),
+        op("abs", 1, Numbers, |x| abs(x[0]))
+            .or_complex(|z| Lane::Real(z[0].re.call(Function::Hypot, &[z[0].im])))
+            .giving(Gives::Real),
+        op("maximum", 2, Numbers, |x| maximum(x[0], x[1])),
+        op("minimum", 2, Numbers, |x| minimum(x[0], x[1])),
+        op("clamp", 3, Numbers, |x| minimum(maximum(x[0], x[1]), x[2])),
+        comparison("eq", Any, |x| x[0].eq(x[1])).or_complex(|z| Lane::Real(z[0].equals(z[1]))),
+        comparison("ne", Any, |x| x[0].ne(x[1])).or_complex(|z| Lane::Real(!z[0].equals(z[1]))),
+        comparison("lt", Any, |x| x[0].lt(x[1])),
+        comparison("le", Any, |x| x[0].le(x[1])),
+        comparison("gt", Any, |x| x[0].gt(x[1])),
+        comparison("ge", Any, |x| x[0].ge(x[1])),
+        op("and", 2, Bits, |x| x[0] & x[1]),
+        op("or", 2, Bits, |x| x[0] | x[1]),
+        op("xor", 2, Bits, |x| x[0] ^ x[1]),
+        op("not", 1, Bits, |x| !x[0]),
+    ]
+}
+
+fn divide<'b>(a: Value<'b>, b: Value<'b>) -> Value<'b> {
+    if a.ty().is_float() { a / b } else { a / b.checked_divisor(a) }
+}
+
+fn remainder<'b>(a: Value<'b>, b: Value<'b>) -> Value<'b> {
+    if a.ty().is_float() { a.call(Function::Fmod, &[b]) } else { a % b.checked_divisor(a) }
+}
+
+fn abs(x: Value<'_>) -> Value<'_> {
+    if x.ty().is_float() { x.apply(Function::Abs) } else { x.lt(0).select(-x, x) }
+}
+
+/// NaN if either is.
+fn maximum<'b>(a: Value<'b>, b: Value<'b>) -> Value<'b> {
+    or_nan(a.gt(b), a).select(a, b)
+}
+
+/// NaN if either is.
+fn minimum<'b>(a: Value<'b>, b: Value<'b>) -> Value<'b> {
+    or_nan(a.lt(b), a).select(a, b)
+}
+
+fn or_nan<'b>(condition: Value<'b>, x: Value<'b>) -> Value<'b> {
+    if x.ty().is_float() { condition | x.ne(x) } else { condition }
+}

@@ -1,0 +1,46 @@
+//! The methods of `f32`, under Rust's names.
+
+use kernweave_jit::build::{IntoValue, Value};
+use kernweave_jit::ir::Function;
+
+use super::map::Domain::Floats;
+use super::map::{Gives, RealFn};
+use super::{Definition, Lane};
+
+pub(super) fn definitions() -> Vec<Definition> {
+    macro_rules! library {
+        ($($name:literal $function:ident $operands:literal),* $(,)?) => {
+            [$(Definition::function($name, $operands, Floats, |x| {
+                x[0].call(Function::$function, &x[1..])
+            })),*]
+        };
+    }
+    let from_library = library![
+        "sqrt" Sqrt 1, "cbrt" Cbrt 1, "exp2" Exp2 1, "exp_m1" ExpM1 1,
+        "log" Log 1, "ln" Log 1, "log2" Log2 1, "log10" Log10 1, "ln_1p" Log1p 1,
+        "sin" Sin 1, "cos" Cos 1, "tan" Tan 1, "asin" Asin 1, "acos" Acos 1, "atan" Atan 1,
+        "sinh" Sinh 1, "cosh" Cosh 1, "tanh" Tanh 1,
+        "asinh" Asinh 1, "acosh" Acosh 1, "atanh" Atanh 1, "erf" Erf 1,
+        "floor" Floor 1, "ceil" Ceil 1, "trunc" Trunc 1,
+        "round" Round 1, "round_ties_even" RoundTiesEven 1,
+        "powf" Pow 2, "atan2" Atan2 2, "hypot" Hypot 2, "copysign" Copysign 2, "mul_add" Fma 3,
+    ];
+    let unary = |name, real: RealFn| Definition::function(name, 1, Floats, real);
+    let composed = [
+        unary("exp", |x| x[0].apply(Function::Exp)).or_complex(|z| Lane::Complex(z[0].exp())),
+        unary("recip", |x| 1.0 / x[0]),
+        unary("rsqrt", |x| 1.0 / x[0].apply(Function::Sqrt)),
+        unary("fract", |x| x[0] - x[0].apply(Function::Trunc)),
+        unary("signum", |x| signum(x[0])),
+        unary("to_degrees", |x| x[0] * 1.0_f64.to_degrees()),
+        unary("to_radians", |x| x[0] * 1.0_f64.to_radians()),
+        unary("is_nan", |x| x[0].ne(x[0])).giving(Gives::Bool),
+        unary("is_finite", |x| x[0].apply(Function::Abs).lt(f64::INFINITY)).giving(Gives::Bool),
+        unary("is_infinite", |x| x[0].apply(Function::Abs).eq(f64::INFINITY)).giving(Gives::Bool),
+    ];
+    from_library.into_iter().chain(composed).collect()
+}
+
+fn signum(x: Value<'_>) -> Value<'_> {
+    x.ne(x).select(x, 1.0.like(x).call(Function::Copysign, &[x]))
+}

@@ -1,0 +1,232 @@
+//! Element-wise operations: their typing rules, and how each becomes IR.
+
+use kernweave_jit::build::{Builder, Value};
+use kernweave_jit::ir::{Scalar, Type};
+use kernweave_provider::{Attributes, DType, Error, ErrorKind, Number, Result};
+
+use super::{Body, Complex, Definition, typing};
+use crate::graph::Argument;
+
+/// The IR's type for an element, or for each part of a complex one.
+pub fn ir_type(dtype: DType) -> Type {
+    match dtype.real() {
+        DType::Bool => Type::Bool,
+        DType::I8 => Type::I8,
+        DType::I16 => Type::I16,
+        DType::I32 => Type::I32,
+        DType::I64 => Type::I64,
+        DType::U8 => Type::U8,
+        DType::U16 => Type::U16,
+        DType::U32 => Type::U32,
+        DType::U64 => Type::U64,
+        DType::F8E4M3 => Type::F8E4M3,
+        DType::F8E5M2 => Type::F8E5M2,
+        DType::F16 => Type::F16,
+        DType::BF16 => Type::BF16,
+        DType::F32 => Type::F32,
+        DType::F64 => Type::F64,
+        other => unreachable!("{other} is not a real type"),
+    }
+}
+
+/// One element inside a kernel. An element of a narrow float type may be held as an `f32`, which
+/// is how fusion keeps more precision than the steps apart.
+#[derive(Clone, Copy)]
+pub enum Lane<'b> {
+    Real(Value<'b>),
+    Complex(Complex<'b>),
+}
+
+impl<'b> Lane<'b> {
+    pub fn literal(builder: &'b Builder, number: Number, dtype: DType) -> Self {
+        let ty = ir_type(dtype.computed_in());
+        let scalar = match number.to_integer() {
+            Some(integer) if !ty.is_float() => Scalar::from_integer(ty, integer),
+            _ => Scalar::from_float(ty, number.to_f64()),
+        };
+        Self::Real(builder.constant(scalar))
+    }
+
+    /// The element in exactly this type.
+    pub fn to(self, dtype: DType) -> Self {
+        let ty = ir_type(dtype);
+        match self {
+            _ if !dtype.is_complex() => Self::Real(self.real().cast(ty)),
+            Self::Real(re) => {
+                Self::Complex(Complex { re: re.cast(ty), im: re.builder().float(ty, 0.0) })
+            }
+            Self::Complex(z) => Self::Complex(Complex { re: z.re.cast(ty), im: z.im.cast(ty) }),
+        }
+    }
+
+    /// The value, or its real and imaginary parts.
+    pub fn parts(self) -> Vec<Value<'b>> {
+        match self {
+            Self::Real(value) => vec![value],
+            Self::Complex(z) => vec![z.re, z.im],
+        }
+    }
+
+    /// The reverse of [`parts`](Self::parts).
+    pub fn from_parts(parts: &[Value<'b>]) -> Self {
+        match *parts {
+            [re, im] => Self::Complex(Complex { re, im }),
+            _ => Self::Real(parts[0]),
+        }
+    }
+
+    fn real(self) -> Value<'b> {
+        match self {
+            Self::Real(re) | Self::Complex(Complex { re, .. }) => re,
+        }
+    }
+
+    fn complex(self) -> Option<Complex<'b>> {
+        match self {
+            Self::Complex(z) => Some(z),
+            Self::Real(_) => None,
+        }
+    }
+}
+
+pub(super) type RealFn = for<'b> fn(&[Value<'b>]) -> Value<'b>;
+pub(super) type ComplexFn = for<'b> fn(&[Complex<'b>]) -> Lane<'b>;
+
+/// The real types that a function takes.
+#[derive(Clone, Copy)]
+pub(super) enum Domain {
+    Any,
+    Numbers,
+    Floats,
+    /// `bool` and the integers.
+    Bits,
+}
+
+/// The type of a function's result.
+#[derive(Clone, Copy)]
+pub(super) enum Gives {
+    Same,
+    Bool,
+    /// The type of a complex operand's parts.
+    Real,
+}
+
+/// An element-wise operation.
+pub struct Map(pub(super) Kind);
+
+pub(super) enum Kind {
+    Function {
+        domain: Domain,
+        gives: Gives,
+        real: RealFn,
+        complex: Option<ComplexFn>,
+    },
+    Copy,
+    Cast,
+    /// A condition, then the elements for true and for false.
+    Select,
+}
+
+impl Definition {
+    /// An element-wise function of real operands, whose result has their type.
+    pub(super) fn function(name: &str, operands: usize, domain: Domain, real: RealFn) -> Self {
+        let kind = Kind::Function { domain, gives: Gives::Same, real, complex: None };
+        Self::new(name, operands, Body::Map(Map(kind)))
+    }
+
+    pub(super) fn giving(mut self, result: Gives) -> Self {
+        if let Body::Map(Map(Kind::Function { gives, .. })) = &mut self.body {
+            *gives = result;
+        }
+        self
+    }
+
+    pub(super) fn or_complex(mut self, function: ComplexFn) -> Self {
+        if let Body::Map(Map(Kind::Function { complex, .. })) = &mut self.body {
+            *complex = Some(function);
+        }
+        self
+    }
+}
+
+impl Map {
+    /// The type that the operands have in common, and the type of the result.
+    pub(crate) fn types(
+        &self,
+        arguments: &[Argument],
+        attributes: &Attributes,
+    ) -> Result<(DType, DType)> {
+        let refuse =
+            |problem: String, help| Err(Error::new(ErrorKind::Type, problem).with_help(help));
+        let conditions = usize::from(matches!(self.0, Kind::Select));
+        let common = typing::common_type(&arguments[conditions..])?;
+        match self.0 {
+            Kind::Function { domain, gives, complex, .. } => {
+                let (accepted, kinds) = match domain {
+                    Domain::Any => (true, "real types"),
+                    Domain::Numbers => (common != DType::Bool, "integers and floats"),
+                    Domain::Floats => (common.is_float(), "floats"),
+                    Domain::Bits => (!common.is_float(), "bool and integers"),
+                };
+                if !(if common.is_complex() { complex.is_some() } else { accepted }) {
+                    return refuse(format!("it takes {kinds}, not {common}"), "`cast` the operand");
+                }
+                Ok(match gives {
+                    Gives::Same => (common, common),
+                    Gives::Bool => (common, DType::Bool),
+                    Gives::Real => (common, common.real()),
+                })
+            }
+            Kind::Cast => match attributes.dtype("to")? {
+                to if common.is_complex() && !to.is_complex() => refuse(
+                    format!("casting {common} to {to} would drop the imaginary part"),
+                    "take `real` or `abs` first",
+                ),
+                // A literal goes straight to its new type, and is not rounded to f32 on the way.
+                to if arguments[0].view().is_none() => Ok((DType::F64, to)),
+                to => Ok((common, to)),
+            },
+            Kind::Select => match typing::common_type(&arguments[..1])? {
+                DType::Bool => Ok((common, common)),
+                other => refuse(format!("the condition is {other}, not bool"), "use a comparison"),
+            },
+            Kind::Copy => Ok((common, common)),
+        }
+    }
+
+    /// Whether the result keeps its type even if it comes from scalars alone.
+    pub(crate) fn fixes_type(&self) -> bool {
+        matches!(self.0, Kind::Cast)
+    }
+
+    /// Emits the operation for one element.
+    pub fn apply<'b>(&self, inputs: &[Lane<'b>], operand_type: DType, result: DType) -> Lane<'b> {
+        let widened = |lanes: &[Lane<'b>]| -> Vec<_> {
+            lanes.iter().map(|lane| lane.to(operand_type.computed_in())).collect()
+        };
+        // Elements that are only moved keep their bits, such as an infinity that a cast saturates.
+        let moved = |lanes: &[Lane<'b>]| {
+            let stored = |lane: &Lane<'_>| lane.real().ty() == ir_type(operand_type);
+            let untouched = !operand_type.is_complex() && lanes.iter().all(stored);
+            if untouched { lanes.to_vec() } else { widened(lanes) }
+        };
+        match self.0 {
+            Kind::Function { real, complex, .. } => {
+                let operands = widened(inputs).into_iter();
+                match complex.filter(|_| operand_type.is_complex()) {
+                    Some(complex) => {
+                        complex(&operands.filter_map(Lane::complex).collect::<Vec<_>>())
+                    }
+                    None => Lane::Real(real(&operands.map(Lane::real).collect::<Vec<_>>())),
+                }
+            }
+            Kind::Copy => moved(inputs)[0],
+            Kind::Cast => inputs[0].to(result),
+            Kind::Select => {
+                let (condition, sides) = (inputs[0].real().cast(Type::Bool), moved(&inputs[1..]));
+                let pairs = sides[0].parts().into_iter().zip(sides[1].parts());
+                Lane::from_parts(&pairs.map(|(a, b)| condition.select(a, b)).collect::<Vec<_>>())
+            }
+        }
+    }
+}

@@ -1,0 +1,153 @@
+use std::str::FromStr;
+
+use kernweave_provider::{Error, Target};
+
+use crate::backend::{Codegen, Replay};
+use crate::unknown_name;
+
+/// How hard compiling looks for the fastest way to run a graph.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Tune {
+    /// Times nothing, and goes by the providers' own ranks.
+    Off,
+    /// Checks and times each offer. One that is slow to compile takes part only once cached.
+    #[default]
+    Quick,
+    /// Compiles every offer, and times each for longer.
+    Thorough,
+}
+
+/// A set of choices about arithmetic and debugging.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Profile {
+    /// `f32` means `f32`. A multiplication and an addition may be contracted.
+    #[default]
+    Default,
+    /// Allows approximate functions and TF32.
+    Fast,
+    /// Compiles with line information, and waits after each task so that an error names it.
+    Debug,
+    /// No contraction and no timing: the same bits for the same device and libraries.
+    Repro,
+}
+
+/// Settings for compiling a graph.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    pub(crate) tune: Tune,
+    pub(crate) profile: Profile,
+    pub(crate) fuse: bool,
+    pub(crate) capture: bool,
+    pub(crate) tf32: bool,
+    pub(crate) provider: Option<String>,
+    pub(crate) memory_limit: Option<usize>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            tune: Tune::default(),
+            profile: Profile::default(),
+            fuse: true,
+            capture: true,
+            tf32: false,
+            provider: None,
+            memory_limit: None,
+        }
+    }
+}
+
+impl Options {
+    /// The defaults: quick tuning, fused, captured, strict arithmetic, no pin and no limit.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets how hard to look for the fastest plan.
+    pub fn tune(self, tune: Tune) -> Self {
+        Self { tune, ..self }
+    }
+
+    /// Sets the profile.
+    pub fn profile(self, profile: Profile) -> Self {
+        Self { profile, ..self }
+    }
+
+    /// With `false`, every task runs on its own.
+    pub fn fuse(self, fuse: bool) -> Self {
+        Self { fuse, ..self }
+    }
+
+    /// With `false`, tasks are launched one by one and not as a CUDA graph.
+    pub fn capture(self, capture: bool) -> Self {
+        Self { capture, ..self }
+    }
+
+    /// Lets `f32` matrix products round their operands to TF32, which has 10 bits of mantissa.
+    pub fn tf32(self, tf32: bool) -> Self {
+        Self { tf32, ..self }
+    }
+
+    /// Pins a provider: it takes every operation of a kind that it knows, or compiling fails with
+    /// its reason. Generated code runs the rest.
+    pub fn provider(self, name: &str) -> Self {
+        Self { provider: Some(name.to_owned()), ..self }
+    }
+
+    /// Limits the device memory for the plan's temporaries, workspaces and outputs.
+    pub fn memory_limit(self, bytes: usize) -> Self {
+        Self { memory_limit: Some(bytes), ..self }
+    }
+
+    pub(crate) fn timed(&self) -> bool {
+        self.tune != Tune::Off && self.profile != Profile::Repro
+    }
+
+    pub(crate) fn target(&self, device: &Target) -> Target {
+        let fast = self.profile == Profile::Fast;
+        device.clone().with_tf32(self.tf32 || fast).with_fast_math(fast)
+    }
+
+    pub(crate) fn codegen(&self) -> Codegen {
+        Codegen {
+            fast_math: self.profile == Profile::Fast,
+            contract: self.profile != Profile::Repro,
+            line_info: self.profile == Profile::Debug,
+        }
+    }
+
+    pub(crate) fn replay(&self) -> Replay {
+        match (self.profile, self.capture) {
+            (Profile::Debug, _) => Replay::Stepwise,
+            (_, true) => Replay::Captured,
+            (_, false) => Replay::Direct,
+        }
+    }
+}
+
+fn parse<T: Copy>(kind: &str, name: &str, choices: &[(&str, T)]) -> Result<T, Error> {
+    let found = choices.iter().find(|(known, _)| *known == name).map(|&(_, choice)| choice);
+    found.ok_or_else(|| unknown_name(kind, name, choices.iter().map(|(known, _)| *known)))
+}
+
+impl FromStr for Tune {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let choices = [("off", Self::Off), ("quick", Self::Quick), ("thorough", Self::Thorough)];
+        parse("tuning level", name, &choices)
+    }
+}
+
+impl FromStr for Profile {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        use Profile::{Debug, Default, Fast, Repro};
+        let choices = [("default", Default), ("fast", Fast), ("debug", Debug), ("repro", Repro)];
+        parse("profile", name, &choices)
+    }
+}

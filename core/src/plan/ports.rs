@@ -1,0 +1,173 @@
+//! The memory outside a plan's arena: its named inputs and outputs, and the buffers that it shares.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use kernweave_provider::{DType, Error, ErrorKind, Result, TensorType};
+
+use crate::backend::{Address, Backend};
+use crate::buffer::check_data;
+use crate::graph::{Role, StorageId};
+use crate::planner::Ordered;
+use crate::{Buffer, unknown_name};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Direction {
+    In,
+    Out,
+}
+
+struct Port {
+    name: String,
+    direction: Direction,
+    storage: StorageId,
+    ty: TensorType,
+    /// The plan's own buffer. An input has none until it is first written.
+    own: Option<Buffer>,
+}
+
+pub(super) struct Ports {
+    backend: Arc<dyn Backend>,
+    ports: Vec<Port>,
+    /// What each storage now is. Only inputs that are not set yet are missing.
+    buffers: HashMap<StorageId, Buffer>,
+    /// The storages that a run writes.
+    written: Vec<StorageId>,
+    /// Some buffer is not the one that it was when this was last cleared.
+    pub rebound: bool,
+}
+
+impl Ports {
+    pub fn new(backend: &Arc<dyn Backend>, graph: &Ordered) -> Result<Self> {
+        let (mut ports, mut buffers, mut written) = (Vec::new(), HashMap::new(), Vec::new());
+        for (id, storage) in graph.storages().iter().enumerate() {
+            let zeroed = || Buffer::zeroed(backend, storage.ty.clone());
+            let (name, direction, own) = match &storage.role {
+                Role::Temporary | Role::Reshaped => continue,
+                Role::Buffer { buffer, written: writes, .. } => {
+                    buffers.insert(id, buffer.clone());
+                    written.extend(writes.then_some(id));
+                    continue;
+                }
+                Role::Input(name) => (name, Direction::In, None),
+                Role::Scalar(name, value) => {
+                    let buffer = zeroed()?;
+                    buffer.store(None, value)?;
+                    (name, Direction::In, Some(buffer))
+                }
+                Role::Output(name) => {
+                    written.push(id);
+                    (name, Direction::Out, Some(zeroed()?))
+                }
+            };
+            buffers.extend(own.clone().map(|buffer| (id, buffer)));
+            ports.push(Port {
+                name: name.clone(),
+                direction,
+                storage: id,
+                ty: storage.ty.clone(),
+                own,
+            });
+        }
+        Ok(Self { backend: backend.clone(), ports, buffers, written, rebound: true })
+    }
+
+    pub fn write(&mut self, name: &str, dtype: Option<DType>, bytes: &[u8]) -> Result<()> {
+        let index = self.find(name, Some(Direction::In))?;
+        let port = &mut self.ports[index];
+        check_data(&port.ty, dtype, bytes)?;
+        let own =
+            port.own.clone().map_or_else(|| Buffer::zeroed(&self.backend, port.ty.clone()), Ok)?;
+        port.own.insert(own.clone()).store(dtype, bytes)?;
+        self.attach(index, own);
+        Ok(())
+    }
+
+    /// Returns whether an output has moved.
+    pub fn bind(&mut self, name: &str, buffer: &Buffer) -> Result<bool> {
+        let index = self.find(name, None)?;
+        let port = &self.ports[index];
+        buffer.check_device(&self.backend)?;
+        if buffer.tensor_type() != &port.ty {
+            let kind =
+                if buffer.dtype() == port.ty.dtype() { ErrorKind::Shape } else { ErrorKind::Type };
+            let problem =
+                format!("`{name}` is {}, and the buffer is {}", port.ty, buffer.tensor_type());
+            return Err(
+                Error::new(kind, problem).with_help("bind a buffer of the same type and shape")
+            );
+        }
+        let is_output = port.direction == Direction::Out;
+        Ok(self.attach(index, buffer.clone()) && is_output)
+    }
+
+    pub fn output(&self, name: &str) -> Result<&Buffer> {
+        Ok(&self.buffers[&self.ports[self.find(name, Some(Direction::Out))?].storage])
+    }
+
+    pub fn written(&self) -> impl Iterator<Item = &Buffer> {
+        self.written.iter().map(|storage| &self.buffers[storage])
+    }
+
+    pub fn address(&self, storage: StorageId) -> Address {
+        self.buffers[&storage].address()
+    }
+
+    /// The address of every input and output, if all are set and nothing written is there twice.
+    /// Checking here, and not in `bind`, lets two ports exchange their buffers.
+    pub fn addresses(&self) -> Result<Vec<Address>> {
+        if let Some(unset) =
+            self.ports.iter().find(|port| !self.buffers.contains_key(&port.storage))
+        {
+            return Err(Error::new(
+                ErrorKind::NotReady,
+                format!("the input `{}` is not set", unset.name),
+            )
+            .with_help("`write` or `bind` it before running"));
+        }
+        let writers: HashMap<_, _> =
+            self.written.iter().map(|id| (self.buffers[id].identity(), *id)).collect();
+        for (storage, buffer) in &self.buffers {
+            if let Some(writer) =
+                writers.get(&buffer.identity()).filter(|&writer| writer != storage)
+            {
+                let (writer, other) = (self.describe(*writer), self.describe(*storage));
+                let problem = format!("{writer} is written, and is the same memory as {other}");
+                return Err(Error::new(ErrorKind::Access, problem).with_help(
+                    "bind separate buffers; to work in place, use `graph.buffer` and `assign`",
+                ));
+            }
+        }
+        Ok(self.ports.iter().map(|port| self.address(port.storage)).collect())
+    }
+
+    /// Returns whether the port had another buffer.
+    fn attach(&mut self, port: usize, buffer: Buffer) -> bool {
+        let identity = buffer.identity();
+        let old = self.buffers.insert(self.ports[port].storage, buffer);
+        let changed = old.is_none_or(|old| old.identity() != identity);
+        self.rebound |= changed;
+        changed
+    }
+
+    fn find(&self, name: &str, direction: Option<Direction>) -> Result<usize> {
+        let fits = |port: &Port| direction.is_none_or(|direction| port.direction == direction);
+        self.ports.iter().position(|port| fits(port) && port.name == name).ok_or_else(|| {
+            let kind = match direction {
+                Some(Direction::In) => "input",
+                Some(Direction::Out) => "output",
+                None => "input or output",
+            };
+            unknown_name(
+                kind,
+                name,
+                self.ports.iter().filter(|port| fits(port)).map(|port| &*port.name),
+            )
+        })
+    }
+
+    fn describe(&self, storage: StorageId) -> String {
+        let port = self.ports.iter().find(|port| port.storage == storage);
+        port.map_or("a buffer of the graph".to_owned(), |port| format!("`{}`", port.name))
+    }
+}

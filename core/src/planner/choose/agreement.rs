@@ -1,0 +1,40 @@
+//! Decides whether a candidate's output is the JIT's, give or take rounding.
+
+use kernweave_provider::{DType, Target};
+use rayon::prelude::*;
+
+/// How far apart two right results may be, in relative norm, when `dtypes` are the types that the
+/// tasks round to.
+pub(super) fn tolerance(dtypes: impl Iterator<Item = DType>, target: &Target) -> f64 {
+    let allowance = |dtype: DType| match dtype.real() {
+        DType::F32 if target.tf32() || target.fast_math() => 4.0 * DType::F16.epsilon(),
+        // Room for a long sum in another order, and none for TF32, which lands near 3e-4.
+        DType::F32 => 1e-4,
+        DType::F64 => 1e-11,
+        other => 4.0 * other.epsilon(),
+    };
+    dtypes.map(allowance).fold(0.0, f64::max)
+}
+
+/// `‖actual - expected‖ / ‖expected‖`, which is infinite if only one side has a NaN somewhere.
+pub(super) fn distance(dtype: DType, actual: &[u8], expected: &[u8]) -> f64 {
+    const CHUNK: usize = 1 << 16;
+    let squares = |(actual, expected): (&[u8], &[u8])| {
+        let pairs = dtype.decode(actual).into_iter().zip(dtype.decode(expected));
+        pairs.fold((0.0, 0.0), |(error, norm), (actual, expected)| match () {
+            _ if actual.is_finite() && expected.is_finite() => {
+                (error + (actual - expected).powi(2), norm + expected.powi(2))
+            }
+            _ if actual == expected || (actual.is_nan() && expected.is_nan()) => (error, norm),
+            _ => (f64::INFINITY, norm),
+        })
+    };
+    let chunks = actual.par_chunks(CHUNK).zip(expected.par_chunks(CHUNK));
+    let (error, norm) = chunks.map(squares).reduce(|| (0.0, 0.0), |a, b| (a.0 + b.0, a.1 + b.1));
+    // Inputs are of order one, so a smaller norm is cancellation, which errors do not share in.
+    if error == 0.0 || dtype.epsilon() > 0.0 {
+        (error / norm.max(1.0)).sqrt()
+    } else {
+        f64::INFINITY
+    }
+}

@@ -1,0 +1,198 @@
+//! Asks the providers for offers, and keeps those that the pins allow and that are sound.
+
+use std::sync::Arc;
+
+use kernweave_provider::host::{CandidateParts, GraphAccess, OfferParts, Side};
+use kernweave_provider::{Error, ErrorKind, GraphView, Layout, Result, Target};
+
+use super::Ledger;
+use crate::cache::Digest;
+use crate::graph::{Input, TaskId, View};
+use crate::planner::{Access, JIT, Ordered};
+use crate::registered::Registered;
+use crate::{Options, Runtime, unknown_name};
+
+/// An offer that may be taken.
+pub(super) struct Bid {
+    pub provider: Arc<Registered>,
+    /// In the graph's order.
+    pub tasks: Vec<TaskId>,
+    /// The task that the offer is about, under which its fate is reported.
+    pub anchor: TaskId,
+    pub operands: Vec<Access>,
+    pub candidates: Vec<CandidateParts>,
+    /// Equal for bids that are the same problem.
+    pub digest: Digest,
+}
+
+pub(super) struct Bids {
+    /// Largest first.
+    pub bids: Vec<Bid>,
+    /// For each task, the provider that must run it.
+    pub pins: Vec<Option<Arc<str>>>,
+}
+
+pub(super) fn gather(
+    graph: &Ordered,
+    runtime: &Runtime,
+    options: &Options,
+    target: &Target,
+    ledger: &mut Ledger,
+) -> Result<Bids> {
+    let mut pins: Vec<_> = graph.task_ids().map(|id| graph.task(id).pin.clone()).collect();
+    let plan_pin = options.provider.as_deref();
+    plan_pin.map_or(Ok(()), |name| check_pin(name, runtime))?;
+    for (id, pin) in pins.iter().enumerate() {
+        let checked = pin.as_ref().map_or(Ok(()), |name| check_pin(name, runtime));
+        checked.map_err(|error| graph.task(id).origin().blame(error))?;
+    }
+
+    let mut bids = Vec::new();
+    for provider in &runtime.providers {
+        if !provider.serves(target.kind())? {
+            continue;
+        }
+        let answers = provider.offer(GraphView::new(graph), target)?;
+        let anchors = answers.offers.iter().filter_map(|offer| offer.tasks.first().copied());
+        let known = anchors.chain(answers.declined.iter().map(|(call, _)| *call));
+        if plan_pin == Some(&provider.name) {
+            let name = Arc::<str>::from(provider.name.as_str());
+            for task in known.flat_map(|call| graph.call(call).1) {
+                pins[task].get_or_insert_with(|| name.clone());
+            }
+        }
+        for (call, reason) in answers.declined {
+            let tasks: Vec<_> = graph.call(call).1.collect();
+            ledger.refuse(tasks[0], &provider.name, &tasks, reason);
+        }
+        for offer in answers.offers {
+            let Some(&first) = offer.tasks.first() else { continue };
+            let anchor = graph.call(first).1.start;
+            let mut tasks: Vec<_> = offer.tasks.iter().flat_map(|&id| graph.call(id).1).collect();
+            tasks.sort_unstable();
+            tasks.dedup();
+            let wanted = |&id: &TaskId| match &graph.task(id).pin {
+                Some(pin) => **pin == provider.name,
+                None => graph.task(id).operation.primitive().is_none(),
+            };
+            let allowed =
+                plan_pin.is_none_or(|pin| pin == provider.name) || tasks.iter().any(wanted);
+            if allowed && (options.fuse || offer.tasks.len() == 1) {
+                match bid(graph, provider, target, offer, &tasks, anchor) {
+                    Ok(bid) => bids.push(bid),
+                    Err(reason) => ledger.refuse(anchor, &provider.name, &tasks, reason),
+                }
+            }
+        }
+    }
+    bids.retain(|bid| {
+        bid.tasks.iter().all(|&id| pins[id].as_ref().is_none_or(|pin| **pin == bid.provider.name))
+    });
+    bids.sort_by_key(|bid| std::cmp::Reverse(bid.tasks.len()));
+    Ok(Bids { bids, pins })
+}
+
+fn check_pin(name: &str, runtime: &Runtime) -> Result<()> {
+    if name == JIT {
+        return Ok(());
+    }
+    let Some(provider) = runtime.providers.iter().find(|provider| provider.name == name) else {
+        let known = runtime.providers.iter().map(|provider| provider.name.as_str());
+        return Err(unknown_name("provider", name, known.chain([JIT])));
+    };
+    let device = runtime.backend.info();
+    if !provider.serves(device.target.kind())? {
+        let problem = format!("the provider `{name}` does not run on {}", device.name);
+        return Err(Error::new(ErrorKind::Unavailable, problem)
+            .with_help("remove the pin, or choose another device"));
+    }
+    provider.version().map(drop)
+}
+
+/// Fails with the reason why the offer cannot be taken.
+fn bid(
+    graph: &Ordered,
+    provider: &Arc<Registered>,
+    target: &Target,
+    offer: OfferParts,
+    tasks: &[TaskId],
+    anchor: TaskId,
+) -> Result<Bid, String> {
+    let version = provider.version().map_err(|error| error.problem().to_owned())?;
+    let operands = operands(graph, &offer, tasks)?;
+    if offer.candidates.is_empty() {
+        return Err("the offer has no candidate".to_owned());
+    }
+    let shape =
+        |view: &View| (view.dtype, Layout::from_axes(view.layout.axes(), 0), view.alignment());
+    let describe_operand = |access: &Access| {
+        let constant = graph.storage(access.view.storage).constant().is_some();
+        let first_alias = operands.iter().position(|other| other.view.coincides(&access.view));
+        (shape(&access.view), access.writes, constant, first_alias)
+    };
+    let describe_input = |input: &Input| match input {
+        Input::View(view) => Ok(shape(view)),
+        Input::Literal(number) => Err(*number),
+    };
+    let describe_task = |&id: &TaskId| {
+        let task = graph.task(id);
+        (
+            &task.operation,
+            &task.attributes,
+            task.inputs.iter().map(describe_input).collect::<Vec<_>>(),
+        )
+    };
+    let problem: (Vec<_>, Vec<_>) = (
+        operands.iter().map(describe_operand).collect(),
+        tasks.iter().map(describe_task).collect(),
+    );
+    let digest = Digest::of(&(&provider.name, version, target, &offer.candidates, problem));
+    let (provider, tasks) = (provider.clone(), tasks.to_vec());
+    Ok(Bid { provider, tasks, anchor, operands, candidates: offer.candidates, digest })
+}
+
+/// The offer's operands, if a step that touches only those means the same as its tasks.
+fn operands(graph: &Ordered, offer: &OfferParts, tasks: &[TaskId]) -> Result<Vec<Access>, String> {
+    let inside = |task| tasks.binary_search(&task).is_ok();
+    let members = || tasks.iter().map(|&id| graph.task(id));
+    let mut operands = Vec::new();
+    for &value in &offer.operands {
+        let view = graph.view(value).ok_or("an operand is a literal, which has no memory")?;
+        let writes = value.side == Side::Result;
+        let touched = |other: &View| view.layout.is_empty() || other.may_overlap(view);
+        let own = match writes {
+            true => members().flat_map(|task| &task.results).any(touched),
+            false => members().flat_map(|task| task.reads()).any(touched),
+        };
+        if !(own || view.layout.is_empty()) || !graph.call(value.task).1.all(inside) {
+            return Err("an operand is not used by the offer's tasks".to_owned());
+        }
+        if graph.producer(value).is_some_and(|producer| inside(producer.task)) {
+            return Err("an input is computed inside the offer".to_owned());
+        }
+        operands.push(Access { view: view.clone(), reads: !writes, writes });
+    }
+
+    let outputs = || operands.iter().enumerate().filter(|(_, access)| access.writes);
+    for &id in tasks {
+        for (index, result) in graph.task(id).results.iter().enumerate() {
+            let written = outputs().any(|(_, output)| output.view.coincides(result));
+            if !written && graph.used_outside(id, index, tasks) {
+                let name = &graph.task(id).operation.name;
+                return Err(format!("the result of {name} is used elsewhere, and is no output"));
+            }
+        }
+    }
+    for (at, output) in outputs() {
+        let clashes = |(index, other): (usize, &Access)| {
+            let in_place = offer.in_place.contains(&offer.operands[index]);
+            index != at
+                && other.view.may_overlap(&output.view)
+                && !(in_place && other.view.coincides(&output.view))
+        };
+        if operands.iter().enumerate().any(clashes) {
+            return Err("an output overlaps another operand".to_owned());
+        }
+    }
+    Ok(operands)
+}

@@ -1,0 +1,72 @@
+//! The JIT's steps. Identical problems are generated and compiled once.
+
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, OnceLock};
+
+use kernweave_jit::print::print;
+use kernweave_provider::Result;
+use rayon::prelude::*;
+
+use crate::Runtime;
+use crate::backend::Codegen;
+use crate::cache::Digest;
+use crate::graph::TaskId;
+use crate::planner::step::Generated;
+use crate::planner::{Launch, Ordered, Step, Work};
+
+pub(super) struct Catalog<'a> {
+    graph: &'a Ordered,
+    runtime: &'a Runtime,
+    codegen: Codegen,
+    known: RefCell<HashMap<Digest, Arc<Generated>>>,
+}
+
+impl<'a> Catalog<'a> {
+    pub fn new(graph: &'a Ordered, runtime: &'a Runtime, codegen: Codegen) -> Self {
+        Self { graph, runtime, codegen, known: RefCell::default() }
+    }
+
+    /// The steps for those of the sorted `tasks` that are primitive, by last task.
+    pub fn cover(&self, tasks: impl IntoIterator<Item = TaskId>, fuse: bool) -> Vec<Step> {
+        let primitive = |&task: &TaskId| self.graph.task(task).operation.primitive().is_some();
+        let tasks: Vec<_> = tasks.into_iter().filter(primitive).collect();
+        let mut groups = self.runtime.generator.cover(self.graph, &tasks, fuse);
+        groups.sort_by_key(|group| group.last().copied());
+        groups.into_iter().map(|group| self.step(group)).collect()
+    }
+
+    /// Compiles and loads, in parallel, whatever of `steps` is not loaded yet.
+    pub fn load<'s>(&self, steps: impl IntoIterator<Item = &'s Step>) -> Result<()> {
+        let mut seen = HashSet::new();
+        let missing = |step: &'s Step| match &step.work {
+            Work::Generated(code) if code.functions.get().is_none() => seen
+                .insert(Arc::as_ptr(code))
+                .then(|| (code, self.graph.task(step.tasks[0]).origin())),
+            _ => None,
+        };
+        let missing: Vec<_> = steps.into_iter().filter_map(missing).collect();
+        let (Runtime { backend, cache, .. }, codegen) = (self.runtime, self.codegen);
+        missing.into_par_iter().try_for_each(|(code, origin)| {
+            let load = |launch: &Launch| backend.load(&launch.kernel, codegen, cache);
+            let functions: Result<_> = code.launches.iter().map(load).collect();
+            let functions = functions.map_err(|error| origin.blame(error))?;
+            code.functions.get_or_init(|| functions);
+            Ok(())
+        })
+    }
+
+    fn step(&self, tasks: Vec<TaskId>) -> Step {
+        let (operands, problem) = self.runtime.generator.pose(self.graph, &tasks);
+        let mut known = self.known.borrow_mut();
+        let generated = known.entry(problem.digest()).or_insert_with(|| {
+            let device = self.runtime.backend.info();
+            let launches = problem.launches(device.capabilities);
+            let source = |launch: &Launch| (print(&launch.kernel, device.dialect), launch.groups);
+            let sources: Vec<_> = launches.iter().map(source).collect();
+            let digest = Digest::of(&(device.dialect.prelude, sources, self.codegen));
+            Arc::new(Generated { digest, launches, functions: OnceLock::new() })
+        });
+        Step { tasks, operands, work: Work::Generated(generated.clone()) }
+    }
+}

@@ -1,0 +1,145 @@
+//! Tries each bid against the steps that it would displace.
+
+use kernweave_provider::{Error, ErrorKind, Result};
+
+use super::bids::{Bid, Bids};
+use super::cover::Cover;
+use super::judge::Judge;
+use super::{Context, Ledger};
+use crate::graph::TaskId;
+use crate::planner::{Step, Work};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Rule {
+    /// The faster side wins, and rank decides only what cannot be timed.
+    Time,
+    Rank,
+}
+
+pub(super) struct Contest<'a> {
+    pub context: &'a Context<'a>,
+    pub bids: &'a Bids,
+    /// The JIT's cover, which every round starts from.
+    pub start: Cover<'a>,
+    pub judge: Judge<'a>,
+}
+
+impl Contest<'_> {
+    pub fn compile_ahead(&mut self) -> Result<()> {
+        let needed = |bid| (bid, self.is_needed(&self.start, bid));
+        let bids: Vec<_> = self.bids.bids.iter().map(needed).collect();
+        let (context, start) = (self.context, &self.start);
+        self.judge.compile_ahead(&bids, |bid| {
+            let displaced = start.steps_holding(&bid.tasks);
+            let remade = context.catalog.cover(leftovers(&displaced, bid), context.options.fuse);
+            displaced.into_iter().cloned().chain(remade).collect()
+        })
+    }
+
+    /// Goes through the bids, largest first, and returns the steps that are left standing.
+    pub fn round(&mut self, rule: Rule, ledger: &mut Ledger) -> Result<Vec<Step>> {
+        let mut cover = self.start.clone();
+        for bid in &self.bids.bids {
+            self.challenge(&mut cover, bid, rule, ledger)?;
+        }
+        let mut tasks = self.context.graph.task_ids();
+        match tasks.find(|&task| self.is_unmet(&cover, task)) {
+            Some(task) => Err(self.unmet(task, ledger)),
+            None => Ok(cover.into_steps()),
+        }
+    }
+
+    fn challenge(
+        &mut self,
+        cover: &mut Cover<'_>,
+        bid: &Bid,
+        rule: Rule,
+        ledger: &mut Ledger,
+    ) -> Result<()> {
+        let Context { catalog, options, .. } = self.context;
+        let displaced = cover.steps_holding(&bid.tasks);
+        let left = leftovers(&displaced, bid);
+        let from_library =
+            |task| cover.step_of(task).is_some_and(|s| matches!(s.work, Work::Library(_)));
+        if left.iter().any(|&task| self.needs_provider(task) && from_library(task)) {
+            return Ok(());
+        }
+        let verdict = self.judge.verdict(bid)?;
+        ledger.judged(bid, &verdict);
+        let Some(library) = &verdict.best else { return Ok(()) };
+
+        // Fusing what is left over can close a cycle that the same tasks apart do not.
+        let swap = [options.fuse, false].into_iter().find_map(|fuse| {
+            let remade = catalog.cover(left.iter().copied(), fuse);
+            cover.propose([bid.step(library)].into_iter().chain(remade).collect())
+        });
+        let Some(swap) = swap else {
+            let reason = "another step must run between its tasks".to_owned();
+            ledger.refuse(bid.anchor, &bid.provider.name, &bid.tasks, reason);
+            return Ok(());
+        };
+
+        let mut wins = self.is_needed(cover, bid);
+        if !wins
+            && rule == Rule::Time
+            && let Some(after) = self.judge.total_time(&swap.steps)?
+            && let Some(before) = self.judge.total_time(displaced.iter().copied())?
+        {
+            displaced.iter().copied().chain(&swap.steps).for_each(|step| ledger.weighed(step));
+            wins = after < before;
+        } else {
+            wins |= displaced.iter().all(|step| step.work.rank() < library.candidate.rank);
+        }
+        if wins {
+            cover.apply(swap);
+        }
+        Ok(())
+    }
+
+    fn needs_provider(&self, task: TaskId) -> bool {
+        self.bids.pins[task].is_some()
+            || self.context.graph.task(task).operation.primitive().is_none()
+    }
+
+    /// Whether `task` has no step, or not one of the provider that it is pinned to.
+    fn is_unmet(&self, cover: &Cover<'_>, task: TaskId) -> bool {
+        let pin = self.bids.pins[task].as_deref();
+        cover.step_of(task).is_none_or(|step| pin.is_some_and(|pin| pin != step.work.provider()))
+    }
+
+    fn is_needed(&self, cover: &Cover<'_>, bid: &Bid) -> bool {
+        bid.tasks.iter().any(|&task| self.is_unmet(cover, task))
+    }
+
+    fn unmet(&self, task: TaskId, ledger: &Ledger) -> Error {
+        let (graph, pin) = (self.context.graph, self.bids.pins[task].as_deref());
+        let rivals = ledger.rivals(graph, &[task], None).into_iter();
+        let concerned = rivals.filter(|rival| pin.is_none_or(|pin| pin == rival.provider));
+        let mut reasons: Vec<_> = concerned.filter_map(|rival| rival.reason).collect();
+        reasons.dedup();
+        let reasons =
+            if reasons.is_empty() { "no offer was made for it".into() } else { reasons.join("; ") };
+        let (problem, help) = match pin {
+            Some(pin) => (
+                format!("the pinned provider `{pin}` cannot run this: {reasons}"),
+                "remove the pin to let another provider run it",
+            ),
+            None => (
+                format!(
+                    "nothing on {} can run this: {reasons}",
+                    self.context.runtime.backend.info().name
+                ),
+                "register a provider for it, or give the operation a decomposition",
+            ),
+        };
+        graph.task(task).origin().blame(Error::new(ErrorKind::Provider, problem).with_help(help))
+    }
+}
+
+/// The tasks of the `displaced` steps that `bid` does not take, in order.
+fn leftovers(displaced: &[&Step], bid: &Bid) -> Vec<TaskId> {
+    let tasks = displaced.iter().flat_map(|step| step.tasks.iter().copied());
+    let mut left: Vec<_> = tasks.filter(|task| bid.tasks.binary_search(task).is_err()).collect();
+    left.sort_unstable();
+    left
+}

@@ -1,0 +1,278 @@
+//! Finds the best candidate of each bid, and the time of each step. Either is found once for each
+//! problem, and kept on disk.
+
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kernweave_provider::host::CandidateParts;
+use kernweave_provider::{Error, ErrorKind, Result, Setup};
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::Context;
+use super::bids::Bid;
+use super::trial::{Expected, Trial};
+use crate::Tune;
+use crate::cache::Digest;
+use crate::graph::MAX_BYTES;
+use crate::planner::step::Library;
+use crate::planner::{Step, Work};
+
+/// Quick tuning does not wait longer than this for a candidate to compile.
+const QUICK_COMPILE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Outcome {
+    /// Microseconds.
+    Took(f64),
+    /// It can run, and was not timed for this reason.
+    Untimed(String),
+    /// It cannot be used, for this reason.
+    Refused(String),
+}
+
+impl Outcome {
+    pub fn time(&self) -> Option<f64> {
+        match self {
+            Self::Took(time) => Some(*time),
+            _ => None,
+        }
+    }
+}
+
+pub(crate) struct Verdict {
+    pub best: Option<Arc<Library>>,
+    /// Each candidate's label, identity and outcome.
+    pub outcomes: Vec<(String, Digest, Outcome)>,
+}
+
+pub(super) struct Judge<'a> {
+    context: &'a Context<'a>,
+    verdicts: HashMap<Digest, Rc<Verdict>>,
+    compiled: HashMap<Digest, Result<Vec<u8>>>,
+    /// By the digest of a step's work. `None` is a step that cannot be timed.
+    pub times: HashMap<Digest, Option<f64>>,
+}
+
+/// Sorts an error into one that rules out a single measurement, and one that ends the compile.
+fn survivable(error: Error) -> Result<Error> {
+    if matches!(error.kind(), ErrorKind::DeviceLost | ErrorKind::Compile) {
+        Err(error)
+    } else {
+        Ok(error)
+    }
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(context: &'a Context<'a>) -> Self {
+        Self { context, verdicts: HashMap::new(), compiled: HashMap::new(), times: HashMap::new() }
+    }
+
+    /// Compiles, in parallel, all that judging `bids` will need and that the cache does not hold.
+    /// Each comes with whether the plan cannot do without it. `rivals` gives the steps that a bid will be timed against.
+    pub fn compile_ahead(
+        &mut self,
+        bids: &[(&Bid, bool)],
+        rivals: impl Fn(&Bid) -> Vec<Step>,
+    ) -> Result<()> {
+        let Context { runtime, catalog, target, .. } = self.context;
+        let (mut seen, mut steps, mut candidates) = (HashSet::new(), Vec::new(), HashMap::new());
+        for &(bid, needed) in bids.iter().filter(|(bid, needed)| seen.insert((bid.digest, *needed)))
+        {
+            let admitted = || bid.candidates.iter().filter(|c| self.admits(bid, c, needed));
+            candidates
+                .extend(admitted().map(|c| (self.code_key(bid, c), (&bid.provider, &c.config))));
+            let untried =
+                |candidate| runtime.cache.get(self.key(identity(bid, candidate))).is_none();
+            if self.why_untimed(bid).is_none() && admitted().any(untried) {
+                steps.extend(catalog.cover(bid.tasks.iter().copied(), false));
+                steps.extend(if needed { Vec::new() } else { rivals(bid) });
+            }
+        }
+        let compiled = candidates.into_par_iter().map(|(key, (provider, config))| {
+            let code = runtime.cache.get(key).map(Ok).unwrap_or_else(|| {
+                let code = provider.compile(&Setup::for_compile(config, target));
+                code.inspect(|code| {
+                    if !code.is_empty() {
+                        runtime.cache.put(key, code)
+                    }
+                })
+            });
+            (key, code)
+        });
+        self.compiled = compiled.collect();
+        catalog.load(&steps)
+    }
+
+    pub fn verdict(&mut self, bid: &Bid) -> Result<Rc<Verdict>> {
+        if let Some(verdict) = self.verdicts.get(&bid.digest) {
+            return Ok(verdict.clone());
+        }
+        let mut candidates: Vec<_> = bid.candidates.iter().collect();
+        candidates.sort_by_key(|candidate| Reverse(candidate.rank));
+        let (mut best, mut outcomes, mut trial) =
+            (None::<(Arc<Library>, Option<f64>)>, Vec::new(), None);
+        for candidate in candidates {
+            let outcome = match self.build(bid, candidate) {
+                Ok(library) => {
+                    let outcome = self.try_out(bid, &library, &mut trial)?;
+                    let time = outcome.time();
+                    let faster = |(_, other): &(_, Option<f64>)| {
+                        time.zip(*other).is_some_and(|(a, b)| a < b)
+                    };
+                    if !matches!(outcome, Outcome::Refused(_)) && best.as_ref().is_none_or(faster) {
+                        self.times.insert(library.digest, time);
+                        best = Some((library, time));
+                    }
+                    outcome
+                }
+                Err(error) if error.kind() == ErrorKind::DeviceLost => return Err(error),
+                Err(error) => Outcome::Refused(error.problem().to_owned()),
+            };
+            let settled = matches!(outcome, Outcome::Untimed(_));
+            outcomes.push((candidate.label.clone(), identity(bid, candidate), outcome));
+            if settled {
+                break;
+            }
+        }
+        let verdict = Rc::new(Verdict { best: best.map(|(library, _)| library), outcomes });
+        self.verdicts.insert(bid.digest, verdict.clone());
+        Ok(verdict)
+    }
+
+    /// The microseconds that `steps` take one by one, if each can be timed.
+    pub fn total_time<'s>(
+        &mut self,
+        steps: impl IntoIterator<Item = &'s Step>,
+    ) -> Result<Option<f64>> {
+        let mut total = 0.0;
+        for step in steps {
+            let digest = step.work.digest();
+            if !self.times.contains_key(&digest) {
+                let time = self.measure(digest, || Trial::time_step(self.context, step))?;
+                self.times.insert(digest, time);
+            }
+            let Some(time) = self.times[&digest] else { return Ok(None) };
+            total += time;
+        }
+        Ok(Some(total))
+    }
+
+    /// The time of what `digest` identifies, from the cache or from `time`.
+    pub fn measure(
+        &self,
+        digest: Digest,
+        time: impl FnOnce() -> Result<f64>,
+    ) -> Result<Option<f64>> {
+        match self.context.runtime.cache.remember(self.key(digest), time) {
+            Ok(time) => Ok(Some(time)),
+            Err(error) => survivable(error).map(|_| None),
+        }
+    }
+
+    fn try_out(
+        &self,
+        bid: &Bid,
+        library: &Arc<Library>,
+        trial: &mut Option<(Trial<'a>, Expected)>,
+    ) -> Result<Outcome> {
+        if let Some(reason) = self.why_untimed(bid) {
+            return Ok(Outcome::Untimed(reason.to_owned()));
+        }
+        let outcome = self.context.runtime.cache.remember(self.key(library.digest), || {
+            if trial.is_none() {
+                let reference = self.context.catalog.cover(bid.tasks.iter().copied(), false);
+                *trial = Some(Trial::for_offer(self.context, &bid.operands, reference)?);
+            }
+            let (trial, expected) = trial.as_ref().expect("the trial was just set up");
+            let step = bid.step(library);
+            Ok(match trial.disagreement(&step, expected)? {
+                Some(reason) => Outcome::Refused(reason),
+                None => Outcome::Took(trial.time(&step)?),
+            })
+        });
+        outcome.or_else(|error| {
+            let error = survivable(error)?;
+            let reason = error.problem().to_owned();
+            Ok(if error.kind() == ErrorKind::OutOfMemory {
+                Outcome::Untimed(reason)
+            } else {
+                Outcome::Refused(reason)
+            })
+        })
+    }
+
+    /// Prepares a candidate once, to learn that it works and what workspace it needs.
+    fn build(&self, bid: &Bid, candidate: &CandidateParts) -> Result<Arc<Library>> {
+        let compiled =
+            self.compiled.get(&self.code_key(bid, candidate)).cloned().unwrap_or_else(|| {
+                let seconds = candidate.compile_cost.as_secs();
+                let problem = format!(
+                    "it takes about {seconds} s to compile; tune `thorough` once to cache it"
+                );
+                Err(Error::new(ErrorKind::Provider, problem))
+            })?;
+        let mut library = Library {
+            digest: identity(bid, candidate),
+            provider: bid.provider.clone(),
+            candidate: candidate.clone(),
+            target: self.context.target.clone(),
+            compiled,
+            workspace_bytes: 0,
+        };
+        let Context { runtime, graph, .. } = self.context;
+        let bytes = library.prepare(&runtime.backend, graph, &bid.operands)?.workspace_bytes;
+        if bytes as u64 > MAX_BYTES {
+            return Err(Error::new(
+                ErrorKind::Provider,
+                format!("it asks for {bytes} bytes of workspace"),
+            ));
+        }
+        library.workspace_bytes = bytes;
+        Ok(Arc::new(library))
+    }
+
+    fn admits(&self, bid: &Bid, candidate: &CandidateParts, needed: bool) -> bool {
+        needed
+            || candidate.compile_cost <= QUICK_COMPILE
+            || self.context.options.tune == Tune::Thorough
+            || self.context.runtime.cache.get(self.code_key(bid, candidate)).is_some()
+    }
+
+    fn why_untimed(&self, bid: &Bid) -> Option<&'static str> {
+        let primitive = |&task| self.context.graph.task(task).operation.primitive().is_some();
+        if !self.context.options.timed() {
+            Some("timing is off, so ranks decide")
+        } else if !bid.tasks.iter().all(primitive) {
+            // Random data may be invalid for it, and it may have an effect.
+            Some("it has no decomposition to be tried against, so ranks decide")
+        } else {
+            None
+        }
+    }
+
+    fn key(&self, digest: Digest) -> Digest {
+        let Context { runtime, options, .. } = self.context;
+        let device = &runtime.backend.info().fingerprint;
+        Digest::of(&(digest, device, options.tune, options.replay()))
+    }
+
+    fn code_key(&self, bid: &Bid, candidate: &CandidateParts) -> Digest {
+        let provider = (&bid.provider.name, bid.provider.version().ok());
+        Digest::of(&(provider, &self.context.target, &candidate.config))
+    }
+}
+
+fn identity(bid: &Bid, candidate: &CandidateParts) -> Digest {
+    Digest::of(&(bid.digest, candidate))
+}
+
+impl Bid {
+    pub fn step(&self, library: &Arc<Library>) -> Step {
+        let work = Work::Library(library.clone());
+        Step { tasks: self.tasks.clone(), operands: self.operands.clone(), work }
+    }
+}

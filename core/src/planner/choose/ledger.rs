@@ -1,0 +1,106 @@
+//! What was considered for each task and how it fared, for `explain` and for errors.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use super::bids::Bid;
+use super::judge::{Outcome, Verdict};
+use crate::Rival;
+use crate::cache::Digest;
+use crate::graph::TaskId;
+use crate::planner::{Ordered, Step, Work};
+
+#[derive(Default)]
+pub(crate) struct Ledger {
+    /// By the task that they are reported under.
+    entries: HashMap<TaskId, Vec<Entry>>,
+    /// The microseconds that each piece of work took on its own.
+    pub(super) times: HashMap<Digest, Option<f64>>,
+    pub notes: Vec<String>,
+}
+
+struct Entry {
+    provider: String,
+    tasks: Vec<TaskId>,
+    fate: Fate,
+}
+
+enum Fate {
+    Refused(String),
+    Judged(Rc<Verdict>),
+    /// A step that stood in a cover, or would have beside an offer.
+    Weighed(Work),
+}
+
+impl Ledger {
+    pub(super) fn refuse(
+        &mut self,
+        anchor: TaskId,
+        provider: &str,
+        tasks: &[TaskId],
+        reason: String,
+    ) {
+        self.add(anchor, provider, tasks, Fate::Refused(reason));
+    }
+
+    pub(super) fn judged(&mut self, bid: &Bid, verdict: &Rc<Verdict>) {
+        self.add(bid.anchor, &bid.provider.name, &bid.tasks, Fate::Judged(verdict.clone()));
+    }
+
+    /// Notes a step of the JIT's that was weighed against an offer.
+    pub(super) fn weighed(&mut self, step: &Step) {
+        let mut known = self.entries.get(&step.tasks[0]).into_iter().flatten();
+        let same =
+            |entry: &Entry| matches!(entry.fate, Fate::Weighed(_)) && entry.tasks == step.tasks;
+        if matches!(step.work, Work::Generated(_)) && !known.any(same) {
+            self.add(
+                step.tasks[0],
+                step.work.provider(),
+                &step.tasks,
+                Fate::Weighed(step.work.clone()),
+            );
+        }
+    }
+
+    pub fn time_us(&self, work: &Work) -> Option<f64> {
+        self.times.get(&work.digest()).copied().flatten()
+    }
+
+    /// All that was considered for `tasks`, apart from the work that was `chosen`.
+    pub fn rivals(&self, graph: &Ordered, tasks: &[TaskId], chosen: Option<&Work>) -> Vec<Rival> {
+        let is_rival = |digest| chosen.is_none_or(|work| work.digest() != digest);
+        let mut rivals = Vec::new();
+        for entry in tasks.iter().filter_map(|task| self.entries.get(task)).flatten() {
+            let mut add = |label: &str, time_us, reason: Option<&String>| {
+                let (provider, ops) = (entry.provider.clone(), graph.operation_names(&entry.tasks));
+                let (label, reason) = (label.to_owned(), reason.cloned());
+                rivals.push(Rival { provider, label, ops, time_us, reason });
+            };
+            match &entry.fate {
+                Fate::Refused(reason) => add("", None, Some(reason)),
+                Fate::Weighed(work) if is_rival(work.digest()) => {
+                    add(&work.label(), self.time_us(work), None)
+                }
+                Fate::Weighed(_) => {}
+                Fate::Judged(verdict) => {
+                    for (label, _, outcome) in
+                        verdict.outcomes.iter().filter(|(_, id, _)| is_rival(*id))
+                    {
+                        match outcome {
+                            Outcome::Took(time) => add(label, Some(*time), None),
+                            Outcome::Untimed(why) | Outcome::Refused(why) => {
+                                add(label, None, Some(why))
+                            }
+                        }
+                    }
+                }
+            }
+        }
+        rivals
+    }
+
+    fn add(&mut self, anchor: TaskId, provider: &str, tasks: &[TaskId], fate: Fate) {
+        let entry = Entry { provider: provider.to_owned(), tasks: tasks.to_vec(), fate };
+        self.entries.entry(anchor).or_default().push(entry);
+    }
+}

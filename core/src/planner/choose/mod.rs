@@ -1,0 +1,138 @@
+//! The second stage: decides which provider runs which tasks.
+//!
+//! It starts from the JIT's cover of the graph and tries the providers' offers, largest first. The
+//! JIT covers what an offer displaces, and the swap stays if it is faster and closes no cycle.
+
+mod agreement;
+mod bids;
+mod catalog;
+mod contest;
+mod cover;
+mod judge;
+mod ledger;
+mod scratch;
+mod trial;
+
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+
+use catalog::Catalog;
+use contest::{Contest, Rule};
+use cover::Cover;
+use judge::Judge;
+use kernweave_provider::{Result, Target};
+pub(crate) use ledger::Ledger;
+use trial::Trial;
+
+use super::{Dag, Ordered, Step, dag_of, predecessors, print_after};
+use crate::cache::Digest;
+use crate::{Options, Runtime};
+
+/// Above this many steps, timing whole plans would take longer than it is worth.
+const MAX_FINALIST_STEPS: usize = 4096;
+
+/// Steps in an order to run in, with their dependencies.
+pub(crate) struct Chosen {
+    pub steps: Vec<Step>,
+    pub dag: Dag,
+    pub ledger: Ledger,
+}
+
+struct Context<'a> {
+    graph: &'a Ordered,
+    runtime: &'a Runtime,
+    options: &'a Options,
+    target: Target,
+    catalog: Catalog<'a>,
+}
+
+pub(super) fn choose(graph: &Ordered, runtime: &Runtime, options: &Options) -> Result<Chosen> {
+    let target = options.target(&runtime.backend.info().target);
+    let catalog = Catalog::new(graph, runtime, options.codegen());
+    let context = Context { graph, runtime, options, target, catalog };
+    let mut ledger = Ledger::default();
+
+    let bids = bids::gather(graph, runtime, options, &context.target, &mut ledger)?;
+    let start = Cover::new(graph, context.catalog.cover(graph.task_ids(), options.fuse));
+    let mut contest =
+        Contest { context: &context, bids: &bids, start, judge: Judge::new(&context) };
+    contest.compile_ahead()?;
+    let rule = if options.timed() { Rule::Time } else { Rule::Rank };
+    let mut chosen = Chosen::new(graph, contest.round(rule, &mut ledger)?);
+    if options.timed() && worth_timing_whole(&contest, &chosen) {
+        chosen = Chosen::new(graph, fastest_finalist(&mut contest, chosen.steps, &mut ledger)?);
+    }
+
+    context.catalog.load(&chosen.steps)?;
+    ledger.times = contest.judge.times;
+    Ok(Chosen { ledger, ..chosen })
+}
+
+/// Steps that run side by side share the device, so their own times do not add up to the plan's.
+fn worth_timing_whole(contest: &Contest<'_>, chosen: &Chosen) -> bool {
+    let Context { graph, runtime, .. } = *contest.context;
+    let follows_previous =
+        |step| predecessors(&chosen.dag, step).any(|earlier| earlier + 1 == step);
+    runtime.backend.info().capabilities.concurrent
+        && !contest.bids.bids.is_empty()
+        && chosen.steps.len() <= MAX_FINALIST_STEPS
+        && !(1..chosen.steps.len()).all(follows_previous)
+        && graph.task_ids().all(|task| graph.task(task).operation.primitive().is_some())
+}
+
+fn fastest_finalist(
+    contest: &mut Contest<'_>,
+    timed: Vec<Step>,
+    ledger: &mut Ledger,
+) -> Result<Vec<Step>> {
+    let mut finalists = vec![("the fastest of each step", timed)];
+    finalists.push(("the providers' ranks", contest.round(Rule::Rank, &mut Ledger::default())?));
+    if contest.bids.pins.iter().all(Option::is_none) {
+        finalists.push(("the JIT alone", contest.start.clone().into_steps()));
+    }
+    let digest = |steps: &[Step]| {
+        let wiring = |step: &Step| step.operands.iter().map(|access| access.view.clone()).collect();
+        let steps: Vec<(_, Vec<_>)> =
+            steps.iter().map(|step| (step.work.digest(), wiring(step))).collect();
+        Digest::of(&steps)
+    };
+    let mut seen = HashSet::new();
+    finalists.retain(|(_, steps)| seen.insert(digest(steps)));
+    if finalists.len() == 1 {
+        return Ok(finalists.swap_remove(0).1);
+    }
+
+    let mut times = Vec::new();
+    for (name, steps) in &finalists {
+        let time = contest
+            .judge
+            .measure(digest(steps), || Trial::time_plan(contest.context, steps.clone()))?;
+        ledger.notes.extend(time.map(|time| format!("as a whole plan, {name} takes {time:.1} µs")));
+        times.push(time.unwrap_or(f64::INFINITY));
+    }
+    let best = (0..times.len()).min_by(|&a, &b| times[a].total_cmp(&times[b])).unwrap_or(0);
+    Ok(finalists.swap_remove(best).1)
+}
+
+impl Chosen {
+    /// Dependencies on tasks that none of `steps` holds are left out.
+    fn new(graph: &Ordered, steps: Vec<Step>) -> Self {
+        let numbered = steps.iter().enumerate();
+        let owners: HashMap<_, _> = numbered
+            .flat_map(|(id, step)| step.tasks.iter().map(move |&task| (task, id)))
+            .collect();
+        let dag = dag_of(steps.iter().map(|step| {
+            let earlier = step.tasks.iter().flat_map(|&task| graph.predecessors(task));
+            earlier.filter_map(|task| owners.get(&task).copied()).collect()
+        }));
+        Self { steps, dag, ledger: Ledger::default() }
+    }
+}
+
+impl fmt::Display for Chosen {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.steps.iter().enumerate().try_for_each(|(id, step)| {
+            writeln!(f, "{id:>4}  {step}{}", print_after(predecessors(&self.dag, id)))
+        })
+    }
+}

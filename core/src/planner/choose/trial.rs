@@ -1,0 +1,181 @@
+//! Runs steps on scratch memory, to check and time them.
+
+use kernweave_provider::{Error, ErrorKind, Result};
+
+use super::agreement::{distance, tolerance};
+use super::scratch::{Scratch, extents};
+use super::{Chosen, Context};
+use crate::Tune;
+use crate::backend::{Command, Recording};
+use crate::graph::StorageId;
+use crate::plan::Executable;
+use crate::planner::place::{place, place_workspaces};
+use crate::planner::schedule::schedule;
+use crate::planner::{Access, Placed, Step};
+
+/// A single step is recorded this many times in a row where launching a graph could take longer
+/// than the step does.
+const REPEATS: usize = 8;
+const SHORT_US: f64 = 30.0;
+
+pub(super) struct Trial<'a> {
+    context: &'a Context<'a>,
+    scratch: Scratch<'a>,
+}
+
+/// What the unfused JIT leaves in the outputs of an offer.
+pub(super) struct Expected {
+    outputs: Vec<(StorageId, Vec<u8>)>,
+    /// The storages to restore before each run, and whether the offer reads them.
+    overwritten: Vec<(StorageId, bool)>,
+    tolerance: f64,
+}
+
+impl<'a> Trial<'a> {
+    /// Allocates what `accesses` touch, and fills what they read.
+    fn new<'s>(
+        context: &'a Context<'a>,
+        accesses: impl Iterator<Item = &'s Access> + Clone,
+    ) -> Result<Self> {
+        let extents = extents(context.graph, accesses.clone());
+        let bytes: usize = extents.values().map(|extent| extent.len()).sum();
+        if context.options.memory_limit.is_some_and(|limit| bytes > limit) {
+            let problem = format!("trying it out takes {bytes} bytes, which is over the limit");
+            return Err(Error::new(ErrorKind::OutOfMemory, problem));
+        }
+        let scratch = Scratch::new(context.graph, &*context.runtime.backend, extents)?;
+        let mut read: Vec<_> = accesses.filter(|a| a.reads).map(|a| a.view.storage).collect();
+        read.sort_unstable();
+        read.dedup();
+        read.into_iter().try_for_each(|storage| scratch.randomize(storage))?;
+        Ok(Self { context, scratch })
+    }
+
+    /// The microseconds that one step takes.
+    pub fn time_step(context: &'a Context<'a>, step: &Step) -> Result<f64> {
+        Self::new(context, step.operands.iter())?.time(step)
+    }
+
+    /// The microseconds that a whole plan takes, with its branches in parallel.
+    pub fn time_plan(context: &'a Context<'a>, steps: Vec<Step>) -> Result<f64> {
+        let Context { graph, runtime, options, .. } = *context;
+        let accesses = steps.iter().flat_map(|step| &step.operands);
+        let trial =
+            Self::new(context, accesses.filter(|a| !graph.storage(a.view.storage).is_temporary()))?;
+        let placed = place(graph, Chosen::new(graph, steps), runtime, options.memory_limit)?;
+        let (_executable, commands) = trial.commands(placed)?;
+        trial.median_us(&*trial.record(commands)?)
+    }
+
+    /// Sets up for the candidates of an offer with these `operands`, by running its `reference`.
+    pub fn for_offer(
+        context: &'a Context<'a>,
+        operands: &[Access],
+        reference: Vec<Step>,
+    ) -> Result<(Self, Expected)> {
+        let unfused = || reference.iter().flat_map(|step| &step.operands);
+        let trial = Self::new(context, operands.iter().chain(unfused()))?;
+        let within = |storage, test: fn(&Access) -> bool| {
+            operands.iter().any(|access| access.view.storage == storage && test(access))
+        };
+        let written = || operands.iter().chain(unfused()).filter(|access| access.writes);
+        let mut storages: Vec<_> = written().map(|access| access.view.storage).collect();
+        storages.sort_unstable();
+        storages.dedup();
+        let mut expected = Expected {
+            outputs: Vec::new(),
+            overwritten: storages
+                .iter()
+                .map(|&id| (id, within(id, |access| access.reads)))
+                .collect(),
+            tolerance: tolerance(written().map(|access| access.view.dtype), &context.target),
+        };
+        trial.run_afresh(reference, &expected)?;
+        for storage in storages.into_iter().filter(|&id| within(id, |access| access.writes)) {
+            expected.outputs.push((storage, trial.scratch.read(storage)?));
+        }
+        Ok((trial, expected))
+    }
+
+    /// How a candidate's results differ from the reference's, if they do.
+    pub fn disagreement(&self, step: &Step, expected: &Expected) -> Result<Option<String>> {
+        self.run_afresh(vec![step.clone()], expected)?;
+        for (storage, bytes) in &expected.outputs {
+            let error =
+                distance(self.scratch.dtype(*storage), &self.scratch.read(*storage)?, bytes);
+            if error.is_nan() || error > expected.tolerance {
+                let allowed = expected.tolerance;
+                return Ok(Some(format!(
+                    "it disagrees with the unfused JIT by {error:.1e}, where {allowed:.1e} is allowed"
+                )));
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn time(&self, step: &Step) -> Result<f64> {
+        let (_executable, commands) = self.in_sequence(vec![step.clone()])?;
+        let once = self.record(commands.clone())?;
+        if once.graphs() == 0 || self.batch_us(&*once, 1).and(self.batch_us(&*once, 1))? > SHORT_US
+        {
+            return self.median_us(&*once);
+        }
+        let repeat = |index: usize| Command {
+            after: index.checked_sub(1).into_iter().collect(),
+            ..commands[0].clone()
+        };
+        let repeated = self.record((0..REPEATS).map(repeat).collect())?;
+        Ok(self.median_us(&*repeated)? / REPEATS as f64)
+    }
+
+    fn run_afresh(&self, steps: Vec<Step>, expected: &Expected) -> Result<()> {
+        for &(storage, read) in &expected.overwritten {
+            if read { self.scratch.randomize(storage) } else { self.scratch.poison(storage) }?;
+        }
+        let (_executable, commands) = self.in_sequence(steps)?;
+        self.batch_us(&*self.record(commands)?, 1).map(drop)
+    }
+
+    fn in_sequence(&self, steps: Vec<Step>) -> Result<(Executable, Vec<Command>)> {
+        self.commands(place_workspaces(Chosen::new(self.context.graph, steps)))
+    }
+
+    fn commands(&self, placed: Placed) -> Result<(Executable, Vec<Command>)> {
+        let Context { graph, runtime, .. } = *self.context;
+        self.context.catalog.load(&placed.chosen.steps)?;
+        let executable = Executable::new(&runtime.backend, graph, &schedule(placed))?;
+        let commands = executable.commands(|storage, offset| self.scratch.address(storage, offset));
+        Ok((executable, commands))
+    }
+
+    fn record(&self, commands: Vec<Command>) -> Result<Box<dyn Recording>> {
+        // SAFETY: the addresses are of the scratch memory, of constants that the graph holds, and
+        // of an executable that every caller keeps for as long as the recording.
+        unsafe { self.context.runtime.backend.record(commands, self.context.options.replay()) }
+    }
+
+    /// The mean time of `count` runs back to back.
+    fn batch_us(&self, recording: &dyn Recording, count: usize) -> Result<f64> {
+        // SAFETY: see `record`.
+        let mut submit = || (0..count).try_for_each(|_| unsafe { recording.submit() });
+        let elapsed = self.context.runtime.backend.time(&mut submit)?;
+        Ok(elapsed.as_secs_f64() * 1e6 / count as f64)
+    }
+
+    fn median_us(&self, recording: &dyn Recording) -> Result<f64> {
+        const BATCH_US: f64 = 1500.0;
+        let (rounds, budget_us) = match self.context.options.tune {
+            Tune::Thorough => (21, 2e6),
+            _ => (7, 1e5),
+        };
+        // The first run pays for page faults and for loading, so it counts only if it must.
+        let first = self.batch_us(recording, 1)?;
+        let estimate = if first > 10.0 * budget_us { first } else { self.batch_us(recording, 1)? };
+        let count = ((BATCH_US / estimate) as usize).clamp(1, 100);
+        let rounds = rounds.min((budget_us / estimate) as usize);
+        let times: Result<Vec<_>> = (0..rounds).map(|_| self.batch_us(recording, count)).collect();
+        let mut times = times?;
+        times.sort_by(f64::total_cmp);
+        Ok(times.get(rounds / 2).copied().unwrap_or(estimate))
+    }
+}

@@ -1,0 +1,93 @@
+//! The accessors through which providers read an ordered graph.
+
+use std::sync::LazyLock;
+
+use kernweave_provider::Layout;
+use kernweave_provider::host::{GraphAccess, Side, TaskFacts, ValueFacts, ValueId};
+
+use super::Ordered;
+use crate::graph::{Input, View};
+
+impl Ordered {
+    /// `None` for a literal.
+    pub(in crate::planner) fn view(&self, value: ValueId) -> Option<&View> {
+        let (task, _) = self.call(value.task);
+        match value.side {
+            Side::Input => task.inputs[value.index].view(),
+            Side::Result => Some(&task.results[value.index]),
+        }
+    }
+
+    /// The same value as a task has it, where `value` may be that of a decomposed call.
+    fn in_task(&self, value: ValueId) -> Option<ValueId> {
+        if value.task < self.tasks.len() {
+            return Some(value);
+        }
+        let (wanted, (_, parts)) = (self.view(value)?, self.call(value.task));
+        let mut candidates = parts.flat_map(|task| {
+            let count = match value.side {
+                Side::Input => self.tasks[task].inputs.len(),
+                Side::Result => self.tasks[task].results.len(),
+            };
+            (0..count).map(move |index| ValueId { task, index, ..value })
+        });
+        candidates.find(|&other| self.view(other).is_some_and(|view| view.coincides(wanted)))
+    }
+}
+
+impl GraphAccess for Ordered {
+    fn task_count(&self) -> usize {
+        self.tasks.len() + self.composites.len()
+    }
+
+    fn task_facts(&self, task: usize) -> TaskFacts<'_> {
+        let (task, _) = self.call(task);
+        let (inputs, results) = (task.inputs.len(), task.results.len());
+        TaskFacts { operation: &task.operation.name, attributes: &task.attributes, inputs, results }
+    }
+
+    fn value_facts(&self, value: ValueId) -> ValueFacts<'_> {
+        static NO_AXES: LazyLock<Layout> = LazyLock::new(|| Layout::dense(&[]));
+        if let Some(view) = self.view(value) {
+            let View { dtype, ref layout, storage } = *view;
+            let constant = self.storages[storage].constant().is_some();
+            return ValueFacts {
+                dtype,
+                layout,
+                literal: None,
+                alignment: view.alignment(),
+                constant,
+            };
+        }
+        let (task, _) = self.call(value.task);
+        let literal = match task.inputs[value.index] {
+            Input::Literal(number) => Some(number),
+            Input::View(_) => None,
+        };
+        ValueFacts {
+            dtype: task.operand_type,
+            layout: &NO_AXES,
+            literal,
+            alignment: 1,
+            constant: true,
+        }
+    }
+
+    fn producer(&self, input: ValueId) -> Option<ValueId> {
+        let input = self.in_task(input).filter(|input| input.side == Side::Input)?;
+        self.flows[input.task].producers[input.index]
+    }
+
+    fn sole_use(&self, result: ValueId) -> Option<ValueId> {
+        let result = self.in_task(result).filter(|result| result.side == Side::Result)?;
+        let uses = &self.flows[result.task].uses[result.index];
+        match uses.readers[..] {
+            [reader] if !uses.observed && self.producer(reader) == Some(result) => Some(reader),
+            _ => None,
+        }
+    }
+
+    fn may_overlap(&self, a: ValueId, b: ValueId) -> bool {
+        self.view(a).zip(self.view(b)).is_some_and(|(a, b)| a.may_overlap(b))
+    }
+}

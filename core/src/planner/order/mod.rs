@@ -1,0 +1,119 @@
+//! The first stage: drops the tasks that nothing observes, and finds what the rest depend on.
+
+mod access;
+mod hazards;
+mod prune;
+
+use std::fmt;
+use std::ops::Range;
+
+use hazards::Flow;
+
+use super::{Dag, neighbours, predecessors, print_after};
+use crate::graph::{Composite, Draft, Input, Storage, StorageId, Task, TaskId};
+use crate::ops::Primitive;
+
+/// The tasks that matter, in the user's order, with their dependencies.
+pub struct Ordered {
+    storages: Vec<Storage>,
+    tasks: Vec<Task>,
+    composites: Vec<Composite>,
+    flows: Vec<Flow>,
+    dag: Dag,
+    depths: Vec<usize>,
+}
+
+pub(super) fn order(draft: &Draft) -> Ordered {
+    let (tasks, composites) = prune::observed_tasks(draft);
+    let (flows, dag) = hazards::trace(&draft.storages, &tasks);
+    let mut depths = Vec::<usize>::with_capacity(tasks.len());
+    for (id, task) in tasks.iter().enumerate() {
+        let deepest = predecessors(&dag, id).map(|earlier| depths[earlier]).max().unwrap_or(0);
+        let element_wise = matches!(task.operation.primitive(), Some(Primitive::Map(_)));
+        depths.push(deepest + usize::from(!element_wise));
+    }
+    Ordered { storages: draft.storages.clone(), tasks, composites, flows, dag, depths }
+}
+
+impl Ordered {
+    pub fn task(&self, id: TaskId) -> &Task {
+        &self.tasks[id]
+    }
+
+    pub fn task_ids(&self) -> Range<TaskId> {
+        0..self.tasks.len()
+    }
+
+    pub fn storage(&self, id: StorageId) -> &Storage {
+        &self.storages[id]
+    }
+
+    pub fn storages(&self) -> &[Storage] {
+        &self.storages
+    }
+
+    /// The tasks that must finish before this one starts.
+    pub fn predecessors(&self, id: TaskId) -> impl Iterator<Item = TaskId> {
+        predecessors(&self.dag, id)
+    }
+
+    pub fn successors(&self, id: TaskId) -> impl Iterator<Item = TaskId> {
+        neighbours(&self.dag, id, petgraph::Outgoing)
+    }
+
+    /// The most tasks that are not element-wise on any path up to and including this one.
+    pub fn depth(&self, id: TaskId) -> usize {
+        self.depths[id]
+    }
+
+    /// Whether a step of the sorted `tasks` must write this result of one of them to memory.
+    pub fn used_outside(&self, id: TaskId, result: usize, tasks: &[TaskId]) -> bool {
+        let uses = &self.flows[id].uses[result];
+        uses.observed
+            || uses.readers.iter().any(|reader| tasks.binary_search(&reader.task).is_err())
+    }
+
+    /// The task or the decomposed call that providers know by this number, and its tasks.
+    pub(super) fn call(&self, id: usize) -> (&Task, Range<TaskId>) {
+        match id.checked_sub(self.tasks.len()) {
+            None => (&self.tasks[id], id..id + 1),
+            Some(index) => (&self.composites[index].call, self.composites[index].parts.clone()),
+        }
+    }
+
+    /// The operations that the sorted `tasks` carry out. A decomposed call that is there whole goes
+    /// by its own name.
+    pub(crate) fn operation_names(&self, tasks: &[TaskId]) -> Vec<String> {
+        let (mut names, mut rest) = (Vec::new(), tasks);
+        while let Some(&first) = rest.first() {
+            let starts_here = self.composites.partition_point(|whole| whole.parts.start < first);
+            let wholes = self.composites[starts_here..].iter();
+            let whole = wholes
+                .take_while(|whole| whole.parts.start == first)
+                .filter(|whole| rest.get(whole.parts.len() - 1) == Some(&(whole.parts.end - 1)))
+                .last();
+            let (task, len) = whole.map_or((&self.tasks[first], 1), |w| (&w.call, w.parts.len()));
+            names.push(task.operation.name.to_string());
+            rest = &rest[len..];
+        }
+        names
+    }
+}
+
+impl fmt::Display for Ordered {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (id, task) in self.tasks.iter().enumerate() {
+            let results: Vec<_> = task.results.iter().map(ToString::to_string).collect();
+            let inputs = task.inputs.iter().map(|input| match input {
+                Input::View(view) => view.to_string(),
+                Input::Literal(number) => number.to_string(),
+            });
+            let attributes = task.attributes.iter().map(|(name, value)| format!("{name}={value}"));
+            let (results, name) = (results.join(", "), &task.operation.name);
+            let arguments = inputs.chain(attributes).collect::<Vec<_>>().join(", ");
+            let after = print_after(self.predecessors(id));
+            writeln!(f, "{id:>4}  {results} = {name}({arguments}){after}")?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,139 @@
+//! The third stage: gives temporaries and workspaces their places in one arena.
+
+mod ancestry;
+mod arena;
+
+use std::cmp::Reverse;
+use std::fmt;
+use std::ops::Range;
+
+use ancestry::Ancestry;
+use arena::Arena;
+use kernweave_provider::{Error, ErrorKind, Result};
+
+use super::{Chosen, Ordered, Step};
+use crate::Runtime;
+use crate::graph::{Role, Storage, StorageId};
+
+pub(crate) struct Placed {
+    pub chosen: Chosen,
+    pub arena: Places,
+    /// The places are only valid if the steps run one at a time.
+    pub serial: bool,
+}
+
+pub(crate) struct Places {
+    pub bytes: usize,
+    /// By storage. What has no place here, or is beyond the end, is not in the arena.
+    pub temporaries: Vec<Option<Range<usize>>>,
+    /// By step.
+    pub workspaces: Vec<Range<usize>>,
+}
+
+/// Memory is reused only by steps that wait for its last users anyway. If that is over the `limit`,
+/// the steps give up running side by side.
+pub(super) fn place(
+    graph: &Ordered,
+    mut chosen: Chosen,
+    runtime: &Runtime,
+    limit: Option<usize>,
+) -> Result<Placed> {
+    let outputs = graph.storages().iter().filter(|storage| matches!(storage.role, Role::Output(_)));
+    let output_bytes: usize = outputs.map(|storage| storage.bytes).sum();
+    let excess = |arena: &Places| limit.filter(|&limit| arena.bytes + output_bytes > limit);
+
+    let concurrent = runtime.backend.info().capabilities.concurrent;
+    if concurrent {
+        let ancestry = Ancestry::new(&chosen.dag);
+        let arena = assign(graph.storages(), &chosen.steps, |a, b| ancestry.reaches(a, b));
+        if excess(&arena).is_none() {
+            return Ok(Placed { chosen, arena, serial: false });
+        }
+        chosen
+            .ledger
+            .notes
+            .push("the steps run one at a time, to stay within the memory limit".into());
+    }
+    let arena = assign(graph.storages(), &chosen.steps, |_, _| true);
+    match excess(&arena) {
+        None => Ok(Placed { chosen, arena, serial: concurrent }),
+        Some(limit) => {
+            let problem = format!(
+                "the plan needs {} bytes, and {limit} are allowed",
+                arena.bytes + output_bytes
+            );
+            Err(arena.out_of_memory(graph, &problem))
+        }
+    }
+}
+
+/// Places the workspaces alone, for steps whose operands all lie elsewhere.
+pub(super) fn place_workspaces(chosen: Chosen) -> Placed {
+    Placed { arena: assign(&[], &chosen.steps, |_, _| true), chosen, serial: true }
+}
+
+/// `reaches(a, b)` says whether step `a`, which is not after `b`, is sure to end by the end of `b`.
+fn assign(storages: &[Storage], steps: &[Step], reaches: impl Fn(usize, usize) -> bool) -> Places {
+    let temporaries_of = |step: &Step| -> Vec<StorageId> {
+        let touched = step.operands.iter().map(|access| access.view.storage);
+        touched.filter(|&id| storages.get(id).is_some_and(Storage::is_temporary)).collect()
+    };
+    let mut users = vec![Vec::new(); storages.len()];
+    for (id, step) in steps.iter().enumerate() {
+        temporaries_of(step).into_iter().for_each(|storage| users[storage].push(id));
+    }
+
+    let mut arena = Arena::default();
+    let (mut temporaries, mut workspaces) = (vec![None; storages.len()], Vec::new());
+    for (id, step) in steps.iter().enumerate() {
+        let (touched, done) = (temporaries_of(step), |earlier| reaches(earlier, id));
+        for &storage in &touched {
+            temporaries[storage]
+                .get_or_insert_with(|| arena.allocate(storages[storage].bytes, done));
+        }
+        let workspace = arena.allocate(step.work.workspace_bytes(), done);
+        arena.release(workspace.clone(), vec![id], done);
+        workspaces.push(workspace);
+        for storage in touched {
+            if let (Some(range), true) = (&temporaries[storage], users[storage].last() == Some(&id))
+            {
+                arena.release(range.clone(), std::mem::take(&mut users[storage]), done);
+            }
+        }
+    }
+    Places { bytes: arena.bytes, temporaries, workspaces }
+}
+
+impl Places {
+    /// Adds the largest tensors, and what to change, to the `problem`.
+    pub fn out_of_memory(&self, graph: &Ordered, problem: &str) -> Error {
+        let owned = graph.storages().iter().enumerate().filter(|&(id, storage)| {
+            matches!(storage.role, Role::Output(_))
+                || self.temporaries.get(id).is_some_and(Option::is_some)
+        });
+        let mut largest: Vec<_> = owned.map(|(_, storage)| storage).collect();
+        largest.sort_by_key(|storage| Reverse(storage.bytes));
+        let mut problem = problem.to_owned();
+        for Storage { ty, bytes, origin, .. } in largest.into_iter().take(3) {
+            problem += &format!(
+                "\n  {bytes} bytes: {ty} from {} at {}",
+                origin.operation, origin.location
+            );
+        }
+        Error::new(ErrorKind::OutOfMemory, problem)
+            .with_help("use smaller batches or narrower types, or allow the plan more memory")
+    }
+}
+
+impl fmt::Display for Placed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (storage, range) in self.arena.temporaries.iter().enumerate() {
+            range.iter().try_for_each(|range| writeln!(f, "      %{storage} at {range:?}"))?;
+        }
+        for (step, range) in self.arena.workspaces.iter().enumerate().filter(|(_, r)| !r.is_empty())
+        {
+            writeln!(f, "      the workspace of step {step} at {range:?}")?;
+        }
+        writeln!(f, "      {} bytes in all", self.arena.bytes)
+    }
+}

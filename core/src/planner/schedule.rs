@@ -1,0 +1,60 @@
+//! The last stage: says for each step where its operands are and what it waits for.
+
+use std::fmt;
+
+use super::choose::Ledger;
+use super::place::Places;
+use super::{Access, Placed, Step, predecessors, print_after};
+use crate::graph::StorageId;
+
+/// All that a back end needs to record a plan, short of the addresses.
+pub(crate) struct Schedule {
+    pub entries: Vec<Entry>,
+    pub arena: Places,
+    pub ledger: Ledger,
+}
+
+pub(crate) struct Entry {
+    pub step: Step,
+    pub operands: Vec<Slot>,
+    pub after: Vec<usize>,
+}
+
+/// Where an operand's first element lies. Offsets are in bytes.
+#[derive(Clone, Copy)]
+pub(crate) enum Slot {
+    Arena(usize),
+    Outside(StorageId, usize),
+}
+
+pub(super) fn schedule(Placed { chosen, arena, serial }: Placed) -> Schedule {
+    let slot = |Access { view, .. }: &Access| match arena.temporaries.get(view.storage) {
+        Some(Some(range)) => Slot::Arena(range.start + view.byte_offset()),
+        _ => Slot::Outside(view.storage, view.byte_offset()),
+    };
+    let entry = |(id, step): (usize, Step)| {
+        let after = match serial {
+            true => id.checked_sub(1).into_iter().collect(),
+            false => predecessors(&chosen.dag, id).collect(),
+        };
+        Entry { operands: step.operands.iter().map(slot).collect(), step, after }
+    };
+    let entries = chosen.steps.into_iter().enumerate().map(entry).collect();
+    Schedule { entries, arena, ledger: chosen.ledger }
+}
+
+impl fmt::Display for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (id, Entry { step, operands, after }) in self.entries.iter().enumerate() {
+            let operands = operands.iter().map(|slot| match slot {
+                Slot::Arena(offset) => format!("arena+{offset}"),
+                Slot::Outside(storage, offset) => format!("%{storage}+{offset}"),
+            });
+            let (provider, label) = (step.work.provider(), step.work.label());
+            let (operands, after) =
+                (operands.collect::<Vec<_>>().join(", "), print_after(after.clone()));
+            writeln!(f, "{id:>4}  {provider} {label}({operands}){after}")?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,123 @@
+//! The host's side of a provider. Every call into one passes here, so that a panic is an error.
+
+use std::ffi::c_void;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, OnceLock};
+
+use kernweave_provider::host::OffersParts;
+use kernweave_provider::{
+    Call, DeviceKind, Error, ErrorKind, GraphView, Offers, Operation, Prepared, Provider, Result,
+    Setup, Target,
+};
+use parking_lot::Mutex;
+
+use crate::backend::{Address, Backend};
+
+/// Runs someone else's code, which errors call `who`.
+pub(crate) fn guarded<T>(who: &str, call: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let message = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+        Err(Error::new(ErrorKind::Provider, format!("`{who}` panicked: {message}")))
+    })
+}
+
+pub struct Registered {
+    pub name: String,
+    provider: Box<dyn Provider>,
+    version: OnceLock<Result<String>>,
+}
+
+impl Registered {
+    pub fn new(provider: Box<dyn Provider>) -> Result<Self> {
+        let name = guarded("a provider", || Ok(provider.name().to_owned()))?;
+        Ok(Self { name, provider, version: OnceLock::new() })
+    }
+
+    pub fn serves(&self, kind: DeviceKind) -> Result<bool> {
+        guarded(&self.name, || Ok(self.provider.serves(kind)))
+    }
+
+    /// Loads the provider's library, the first time that it is needed.
+    pub fn version(&self) -> Result<String> {
+        self.version.get_or_init(|| guarded(&self.name, || self.provider.version())).clone()
+    }
+
+    pub(crate) fn describe(&self) -> Result<Vec<Operation>> {
+        guarded(&self.name, || Ok(self.provider.describe()))
+    }
+
+    pub(crate) fn offer(&self, graph: GraphView<'_>, target: &Target) -> Result<OffersParts> {
+        let mut offers = Offers::default();
+        guarded(&self.name, || self.provider.offer(graph, target, &mut offers))?;
+        Ok(offers.into_parts())
+    }
+
+    pub(crate) fn compile(&self, setup: &Setup<'_>) -> Result<Vec<u8>> {
+        guarded(&self.name, || self.provider.compile(setup))
+    }
+
+    pub(crate) fn prepare(
+        self: &Arc<Self>,
+        backend: &Arc<dyn Backend>,
+        setup: &Setup<'_>,
+        capturable: bool,
+    ) -> Result<LibraryCall> {
+        let mut outcome = None;
+        backend.quiesced(&mut || {
+            outcome = Some(guarded(&self.name, || {
+                let prepared = self.provider.prepare(setup)?;
+                Ok((prepared.workspace_bytes(), prepared))
+            }));
+        })?;
+        let (workspace_bytes, prepared) = outcome.expect("`quiesced` ran the work")?;
+        let (provider, backend) = (self.clone(), backend.clone());
+        let prepared = Mutex::new(Some(prepared));
+        Ok(LibraryCall { capturable, workspace_bytes, provider, backend, prepared })
+    }
+}
+
+/// A provider's prepared step.
+pub struct LibraryCall {
+    pub capturable: bool,
+    pub(crate) workspace_bytes: usize,
+    provider: Arc<Registered>,
+    backend: Arc<dyn Backend>,
+    /// Empty only while being dropped.
+    prepared: Mutex<Option<Box<dyn Prepared>>>,
+}
+
+impl LibraryCall {
+    /// # Safety
+    /// The addresses are valid for the step, and the device is current.
+    pub unsafe fn enqueue(
+        &self,
+        operands: &[Address],
+        workspace: Address,
+        stream: *mut c_void,
+    ) -> Result<()> {
+        let pointers: Vec<_> = operands.iter().map(|operand| operand.pointer()).collect();
+        let call = Call::new(&pointers, workspace.pointer(), stream);
+        let mut prepared = self.prepared.lock();
+        let prepared = prepared.as_mut().expect("a call is prepared until it is dropped");
+        // SAFETY: the caller's promise.
+        guarded(&self.provider.name, || unsafe { prepared.enqueue(&call) })
+    }
+}
+
+impl Drop for LibraryCall {
+    fn drop(&mut self) {
+        let mut prepared = self.prepared.get_mut().take();
+        let mut release = || {
+            // Nobody is left to hear of a failure.
+            let _ = guarded(&self.provider.name, || {
+                prepared = None;
+                Ok(())
+            });
+        };
+        // A lost device runs nothing more, so it is as quiet as it needs to be.
+        if self.backend.quiesced(&mut release).is_err() {
+            release();
+        }
+    }
+}

@@ -1,0 +1,84 @@
+use std::sync::Arc;
+
+use kernweave_provider::{DType, Error, ErrorKind, Location, Result, TensorType};
+
+use crate::backend::Backend;
+use crate::buffer::check_data;
+use crate::cache::Cache;
+use crate::element::{Element, as_bytes};
+use crate::planner::{self, Generator, JIT};
+use crate::registered::Registered;
+use crate::{Buffer, Graph, Options, Plan};
+
+/// A back end with the providers and the cache that plans for it use: the inside of a `Device`.
+pub struct Runtime {
+    pub backend: Arc<dyn Backend>,
+    pub(crate) generator: Box<dyn Generator>,
+    /// Those that serve other kinds of device too, so that pinning one can be explained.
+    pub providers: Vec<Arc<Registered>>,
+    /// The fallbacks that every explanation must mention.
+    pub notes: Vec<String>,
+    pub(crate) cache: Cache,
+}
+
+impl Runtime {
+    pub fn new(
+        backend: Arc<dyn Backend>,
+        generator: Box<dyn Generator>,
+        providers: Vec<Arc<Registered>>,
+        cache: Cache,
+    ) -> Result<Self> {
+        for (index, provider) in providers.iter().enumerate() {
+            let name = &provider.name;
+            if name == JIT || providers[..index].iter().any(|other| other.name == *name) {
+                return Err(Error::new(
+                    ErrorKind::Name,
+                    format!("two providers are called `{name}`"),
+                )
+                .with_help("give each provider a name of its own"));
+            }
+        }
+        let uncached = cache.folder().err().map(|why| format!("nothing is cached: {why}"));
+        let notes = backend.info().note.iter().cloned().chain(uncached).collect();
+        Ok(Self { backend, generator, providers, notes, cache })
+    }
+
+    #[track_caller]
+    pub fn zeros(&self, dtype: DType, shape: &[usize]) -> Result<Buffer> {
+        let location = Location::caller();
+        let buffer = Buffer::zeroed(&self.backend, TensorType::new(dtype, shape));
+        buffer.map_err(|error| error.at("zeros", &location))
+    }
+
+    #[track_caller]
+    pub fn upload<T: Element>(&self, data: &[T], shape: &[usize]) -> Result<Buffer> {
+        let location = Location::caller();
+        let (ty, bytes) = (TensorType::new(T::DTYPE, shape), as_bytes(data));
+        let buffer = check_data(&ty, Some(T::DTYPE), bytes)
+            .and_then(|()| Buffer::zeroed(&self.backend, ty))
+            .and_then(|buffer| buffer.store(None, bytes).map(|()| buffer));
+        buffer.map_err(|error| error.at("upload", &location))
+    }
+
+    /// An empty graph that also knows the providers' operations.
+    #[track_caller]
+    pub fn graph(&self) -> Graph {
+        let graph = Graph::new();
+        for provider in &self.providers {
+            graph.define_all(provider.describe());
+        }
+        graph
+    }
+
+    #[track_caller]
+    pub fn compile(&self, graph: &Graph, options: &Options) -> Result<Plan> {
+        let location = Location::caller();
+        Plan::compile(self, graph, options).map_err(|error| error.at("compile", &location))
+    }
+
+    #[track_caller]
+    pub fn stages(&self, graph: &Graph, options: &Options) -> Result<String> {
+        let location = Location::caller();
+        planner::print_stages(self, graph, options).map_err(|error| error.at("compile", &location))
+    }
+}

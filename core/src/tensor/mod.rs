@@ -1,0 +1,156 @@
+//! The handles that a user builds a graph with.
+
+mod math;
+mod views;
+
+use std::fmt;
+
+use kernweave_provider::{Attributes, DType, Error, ErrorKind, Number, Result};
+
+use crate::Graph;
+use crate::graph::{Argument, Draft, View};
+use crate::ops::typing;
+
+/// A strided view of an input, a buffer or a temporary of a [`Graph`].
+///
+/// A tensor names memory, not a value: a task sees what the tasks before it have left there.
+#[derive(Clone, Copy)]
+pub struct Tensor<'g> {
+    graph: &'g Graph,
+    handle: usize,
+}
+
+/// A tensor or a literal. Anything that takes one also takes a Rust number.
+#[derive(Clone, Copy, Debug)]
+pub struct Operand<'g>(Source<'g>);
+
+#[derive(Clone, Copy, Debug)]
+enum Source<'g> {
+    Tensor(Tensor<'g>),
+    Literal(Number),
+}
+
+impl<'g> From<Tensor<'g>> for Operand<'g> {
+    fn from(tensor: Tensor<'g>) -> Self {
+        Self(Source::Tensor(tensor))
+    }
+}
+
+impl<T: Into<Number>> From<T> for Operand<'_> {
+    fn from(number: T) -> Self {
+        Self(Source::Literal(number.into()))
+    }
+}
+
+impl<'g> Operand<'g> {
+    pub(crate) fn tensor(&self) -> Option<Tensor<'g>> {
+        match self.0 {
+            Source::Tensor(tensor) => Some(tensor),
+            Source::Literal(_) => None,
+        }
+    }
+
+    pub(crate) fn resolve(&self, graph: &Graph, draft: &Draft) -> Result<Argument> {
+        match self.0 {
+            Source::Literal(number) => Ok(Argument::Literal(number)),
+            Source::Tensor(tensor) if std::ptr::eq(tensor.graph, graph) => {
+                Ok(draft.handles[tensor.handle].clone())
+            }
+            Source::Tensor(_) => Err(Error::new(ErrorKind::Access, "a tensor is of another graph")
+                .with_help("pass data between graphs in a buffer")),
+        }
+    }
+}
+
+impl<'g> Tensor<'g> {
+    pub(crate) fn new(graph: &'g Graph, handle: usize) -> Self {
+        Self { graph, handle }
+    }
+
+    /// The graph that this is part of.
+    pub fn graph(self) -> &'g Graph {
+        self.graph
+    }
+
+    /// The element type.
+    pub fn dtype(self) -> DType {
+        self.inspect(|view| view.dtype).unwrap_or(DType::F32)
+    }
+
+    /// The size of each axis.
+    pub fn shape(self) -> Vec<usize> {
+        self.inspect(|view| view.layout.shape().to_vec()).unwrap_or_default()
+    }
+
+    /// The number of elements.
+    pub fn len(self) -> usize {
+        self.inspect(|view| view.layout.len()).unwrap_or(1)
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(self) -> bool {
+        self.len() == 0
+    }
+
+    /// Writes `source`, broadcast to this shape, in place. All of the source is read first, so the
+    /// two may overlap.
+    #[track_caller]
+    pub fn assign(self, source: impl Into<Operand<'g>>) {
+        let source = source.into();
+        self.graph.record("assign", |draft| {
+            let target = self.view(draft)?;
+            draft.assign(&target, source.resolve(self.graph, draft)?)
+        });
+    }
+
+    /// Pins the task that computed this tensor: `provider` runs it, or compiling fails with its
+    /// reason.
+    #[track_caller]
+    pub fn pinned(self, provider: &str) -> Self {
+        self.graph.record("pinned", |draft| {
+            let view = self.view(draft)?;
+            draft.pin(&view, provider)
+        });
+        self
+    }
+
+    /// The matrix product, with NumPy's rules for vectors and batches. Floats narrower than `f32`
+    /// are summed in `f32`, and 8-bit floats also give `f32`.
+    #[track_caller]
+    pub fn matmul(self, other: Self) -> Self {
+        self.apply("matmul", &[other.into()], Attributes::new())
+    }
+
+    /// As [`matmul`](Self::matmul), with the sums rounded straight to the type `to`.
+    #[track_caller]
+    pub fn matmul_to(self, other: Self, to: DType) -> Self {
+        self.apply("matmul", &[other.into()], Attributes::new().with("to", to))
+    }
+
+    /// Converts as Rust's `as` does. It always rounds, also inside a fused kernel.
+    #[track_caller]
+    pub fn cast(self, to: DType) -> Self {
+        self.apply("cast", &[], Attributes::new().with("to", to))
+    }
+
+    /// Calls a standard operation that has one result, with this as its first operand.
+    #[track_caller]
+    fn apply(self, name: &str, others: &[Operand<'g>], attributes: Attributes) -> Self {
+        self.graph.call(name, &[&[self.into()], others].concat(), attributes)[0]
+    }
+
+    fn view(self, draft: &mut Draft) -> Result<View> {
+        draft.materialize(draft.handles[self.handle].clone())
+    }
+
+    /// `None` for the stand-in that follows a mistake.
+    fn inspect<T>(self, read: impl FnOnce(&View) -> T) -> Option<T> {
+        self.graph.draft().handles[self.handle].view().map(read)
+    }
+}
+
+impl fmt::Debug for Tensor<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&typing::describe(&self.graph.draft().handles[self.handle]))
+    }
+}

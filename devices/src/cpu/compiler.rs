@@ -1,0 +1,132 @@
+//! Compiles generated C to a shared library with the system's compiler, and loads it.
+
+use std::ffi::c_void;
+use std::ops::Range;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::{env, fs, io};
+
+use kernweave_core::backend::Codegen;
+use kernweave_core::cache::{Cache, Digest};
+use kernweave_core::provider::{Error, ErrorKind, Result};
+use kernweave_jit::ir::Kernel;
+use kernweave_jit::print::{C, C_ENTRY, print};
+use tempfile::TempDir;
+
+use crate::host::{HostKernel, Loader};
+
+/// Nothing reads `errno` or the exception flags, and keeping them would prevent vectorising.
+const FLAGS: &[&str] =
+    &["-std=gnu11", "-O3", "-shared", "-fPIC", "-fno-math-errno", "-fno-trapping-math"];
+
+pub(super) struct Compiler {
+    /// The program, and the arguments that every call starts with.
+    command: Vec<String>,
+    version: String,
+    /// Covers the compiler's version and the processor's features.
+    pub identity: Digest,
+}
+
+impl Compiler {
+    /// The compiler named in `CC`, or else the first of the usual ones. Fails with the reason.
+    pub fn find() -> Result<Self, String> {
+        let chosen = env::var("CC").ok().filter(|command| !command.trim().is_empty());
+        let programs =
+            chosen.as_deref().map_or(vec!["cc", "gcc", "clang"], |command| vec![command]);
+        let commands = programs.iter().flat_map(|program| {
+            ["-march=native", "-mcpu=native", ""].map(|flag| format!("{program} {flag}"))
+        });
+        let found = commands.into_iter().find_map(|command| Self::probe(&command));
+        found.ok_or_else(|| format!("`{}` does not run", programs.join("` or `")))
+    }
+
+    pub fn description(&self) -> String {
+        format!("kernels compiled by {} {}", self.command[0], self.version)
+    }
+
+    /// The predefined macros name the version and every instruction set that will be used.
+    fn probe(command: &str) -> Option<Self> {
+        let command: Vec<_> = command.split_whitespace().map(str::to_owned).collect();
+        let mut probe = Command::new(&command[0]);
+        probe.args(&command[1..]).args(["-E", "-dM", "-x", "c", "-"]).stdin(Stdio::null());
+        let output = probe.output().ok().filter(|output| output.status.success())?;
+        let macros = String::from_utf8_lossy(&output.stdout);
+        let version = macros.lines().find_map(|line| line.strip_prefix("#define __VERSION__ "))?;
+        let identity = Digest::of(&(&command, &macros));
+        Some(Self { command, version: version.trim_matches('"').to_owned(), identity })
+    }
+
+    fn compile(&self, source: &str, flags: &[&str], cache: &Cache) -> io::Result<Vec<u8>> {
+        let folder = private_folder(cache)?;
+        let (input, output) = (folder.path().join("kernel.c"), folder.path().join("kernel.so"));
+        fs::write(&input, source)?;
+        let mut command = Command::new(&self.command[0]);
+        command.args(&self.command[1..]).args(flags).arg(input).arg("-o").arg(&output).arg("-lm");
+        let done = command.stdin(Stdio::null()).output()?;
+        if !done.status.success() {
+            return Err(io::Error::other(String::from_utf8_lossy(&done.stderr)));
+        }
+        fs::read(output)
+    }
+}
+
+impl Loader for Compiler {
+    fn load(
+        &self,
+        kernel: &Arc<Kernel>,
+        codegen: Codegen,
+        cache: &Cache,
+    ) -> Result<Box<dyn HostKernel>> {
+        let failed = |error: io::Error| {
+            let problem = format!(
+                "`{}` could not build the kernel {}: {error}",
+                self.command[0], kernel.name
+            );
+            Error::new(ErrorKind::Compile, problem).with_help("name a working C compiler in CC")
+        };
+        let source = format!("{}\n{}", C.prelude, print(kernel, &C));
+        let contraction = if codegen.contract { "-ffp-contract=fast" } else { "-ffp-contract=off" };
+        let flags = [FLAGS, &[contraction], if codegen.line_info { &["-g"] } else { &[] }].concat();
+        let key = Digest::of(&(self.identity, &flags, &source));
+        let binary =
+            cache.get_or_make(key, || self.compile(&source, &flags, cache).map_err(failed))?;
+        Ok(Box::new(Compiled::open(&binary, cache).map_err(failed)?))
+    }
+}
+
+/// The cache is tried first, since code in the temporary folder is often not allowed to run.
+fn private_folder(cache: &Cache) -> io::Result<TempDir> {
+    let cached = cache.folder().ok().and_then(|folder| TempDir::new_in(folder).ok());
+    cached.map_or_else(TempDir::new, Ok)
+}
+
+struct Compiled {
+    entry: unsafe extern "C" fn(*const *mut c_void, u32, u32),
+    _library: libloading::Library,
+}
+
+impl Compiled {
+    /// Loads a copy of `binary`, so that what runs is what the checksum was taken of.
+    fn open(binary: &[u8], cache: &Cache) -> io::Result<Self> {
+        let folder = private_folder(cache)?;
+        let path = folder.path().join("kernel.so");
+        fs::write(&path, binary)?;
+        let described = |error: libloading::Error| {
+            io::Error::other(std::error::Error::source(&error).unwrap_or(&error).to_string())
+        };
+        // SAFETY: the library is built from the printer's source, which has no initialisers and
+        // defines the entry with this signature. The pointer is kept together with the library.
+        unsafe {
+            let library = libloading::Library::new(&path).map_err(described)?;
+            Ok(Self { entry: *library.get(C_ENTRY).map_err(described)?, _library: library })
+        }
+    }
+}
+
+impl HostKernel for Compiled {
+    unsafe fn run(&self, arguments: &[*mut c_void], groups: Range<u32>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { (self.entry)(arguments.as_ptr(), groups.start, groups.end) };
+        Ok(())
+    }
+}

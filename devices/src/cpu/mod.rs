@@ -1,0 +1,37 @@
+//! The CPU: generated C through the system's compiler, or the interpreter where there is none.
+
+mod compiler;
+
+use compiler::Compiler;
+use kernweave_core::backend::{Capabilities, DeviceInfo};
+use kernweave_core::provider::{DeviceKind, Result, Target, Version};
+use kernweave_jit::print::C;
+
+use crate::host::{Host, Interpreter, Loader, thread_count};
+
+pub(crate) fn open() -> Result<Host> {
+    let units = thread_count();
+    let (kernels, identity, note, loader): (_, _, _, Box<dyn Loader>) = match Compiler::find() {
+        Ok(compiler) => {
+            (compiler.description(), compiler.identity.to_string(), None, Box::new(compiler))
+        }
+        Err(why) => {
+            let note = format!(
+                "kernels are interpreted, which is slow: {why}; install a C compiler, or name one in CC"
+            );
+            (note.clone(), String::new(), Some(note), Box::new(Interpreter))
+        }
+    };
+    let description = format!("{units} {} threads; {kernels}", std::env::consts::ARCH);
+    let info = DeviceInfo {
+        name: "cpu".to_owned(),
+        fingerprint: format!("{description} {identity}"),
+        description,
+        ordinal: 0,
+        target: Target::new(DeviceKind::Cpu, Version::new(0, 0, 0)),
+        capabilities: Capabilities { concurrent: false, thread_groups: false, units },
+        dialect: &C,
+        note,
+    };
+    Host::new(info, loader)
+}

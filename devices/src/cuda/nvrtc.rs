@@ -1,0 +1,112 @@
+//! Compiles CUDA source to cubins. It needs no driver and no device.
+
+use std::ffi::{CString, c_char};
+use std::ptr::{null, null_mut};
+
+use cudarc::nvrtc::sys::{self, nvrtcProgram, nvrtcResult};
+use kernweave_core::provider::{Error, ErrorKind, Result, Version};
+use kernweave_ffi::Library;
+
+const MAJORS: &[u32] = &[13, 12];
+
+/// Proof that NVRTC is loaded.
+pub struct Nvrtc {
+    /// The version that was found.
+    pub version: Version,
+}
+
+impl Nvrtc {
+    /// Loads a release whose cubins a driver for CUDA `newest` can run.
+    pub fn load(newest: u32) -> Result<Self> {
+        let unavailable = |problem: String| {
+            Error::new(ErrorKind::Unavailable, format!("NVRTC is unavailable: {problem}"))
+                .with_help(
+                    "install the CUDA toolkit or NVIDIA's `nvidia-cuda-nvrtc` wheel, \
+                 and add its library folder to KERNWEAVE_LIBRARY_PATH",
+                )
+        };
+        let majors: Vec<_> = MAJORS.iter().copied().filter(|&major| major <= newest).collect();
+        let library =
+            Library::new("nvrtc", &majors).symbols(&["nvrtcGetCUBIN"]).companion("nvrtc-builtins");
+        let (mut major, mut minor) = (0, 0);
+        // SAFETY: NVRTC's initialisers are sound. Nothing is called before it is known to be there,
+        // since cudarc would panic, and the out-pointers are to locals.
+        unsafe {
+            library.load().map_err(|missing| unavailable(missing.to_string()))?;
+            check(sys::nvrtcVersion(&mut major, &mut minor))?;
+        }
+        let version = Version::new(major as u32, minor as u32, 0);
+        if version.major() > newest {
+            return Err(unavailable(format!(
+                "version {version} is newer than the driver's CUDA {newest}"
+            )));
+        }
+        Ok(Self { version })
+    }
+
+    /// The cubin for `source`. The `options` name a real architecture, such as `-arch=sm_90a`.
+    pub fn compile(&self, source: &str, options: &[String]) -> Result<Vec<u8>> {
+        let text = |text: &str| {
+            CString::new(text).map_err(|error| Error::new(ErrorKind::Compile, error.to_string()))
+        };
+        let options: Vec<_> = options.iter().map(|option| text(option)).collect::<Result<_>>()?;
+        let pointers: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
+        let (source, mut program) = (text(source)?, Program(null_mut()));
+        // SAFETY: the strings end in NUL and outlive the calls, and each pair of functions is a
+        // size and the copy of that size.
+        unsafe {
+            check(sys::nvrtcCreateProgram(
+                &mut program.0,
+                source.as_ptr(),
+                c"kernel.cu".as_ptr(),
+                0,
+                null(),
+                null(),
+            ))?;
+            if let Err(error) =
+                check(sys::nvrtcCompileProgram(program.0, pointers.len() as i32, pointers.as_ptr()))
+            {
+                let log = program.fetch(sys::nvrtcGetProgramLogSize, sys::nvrtcGetProgramLog)?;
+                let log = String::from_utf8_lossy(&log);
+                let problem =
+                    format!("{}\n{}", error.problem(), log.trim_end_matches(['\0', '\n']));
+                return Err(Error::new(ErrorKind::Compile, problem));
+            }
+            program.fetch(sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN)
+        }
+    }
+}
+
+struct Program(nvrtcProgram);
+
+impl Program {
+    /// # Safety
+    /// `copy` writes as many bytes as `size` says.
+    unsafe fn fetch(
+        &self,
+        size: unsafe fn(nvrtcProgram, *mut usize) -> nvrtcResult,
+        copy: unsafe fn(nvrtcProgram, *mut c_char) -> nvrtcResult,
+    ) -> Result<Vec<u8>> {
+        let mut len = 0;
+        // SAFETY: the program is live, and the rest is the caller's promise.
+        unsafe {
+            check(size(self.0, &mut len))?;
+            let mut bytes = vec![0_u8; len];
+            check(copy(self.0, bytes.as_mut_ptr().cast())).map(|()| bytes)
+        }
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        // SAFETY: the program is ours. A null one is refused with a status.
+        unsafe { sys::nvrtcDestroyProgram(&mut self.0) };
+    }
+}
+
+fn check(status: nvrtcResult) -> Result<()> {
+    match status {
+        nvrtcResult::NVRTC_SUCCESS => Ok(()),
+        _ => Err(Error::new(ErrorKind::Compile, format!("NVRTC failed with {status:?}"))),
+    }
+}

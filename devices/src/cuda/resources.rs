@@ -1,0 +1,178 @@
+//! Memory, modules and events. Each frees itself once the work that may use it has ended. An
+//! error in freeing means that the device is lost, and the next call reports that.
+
+use std::ffi::{CString, c_void};
+use std::ptr::null_mut;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cudarc::driver::sys::{self, CUdeviceptr, CUevent, CUevent_flags, CUfunction, CUmodule};
+use kernweave_core::backend::{Address, Fence, Memory};
+use kernweave_core::provider::{Error, ErrorKind, Result};
+
+use super::context::{Context, cu, gate};
+use super::driver::driver;
+
+pub(super) struct DeviceMemory {
+    context: Arc<Context>,
+    start: CUdeviceptr,
+}
+
+impl DeviceMemory {
+    pub fn zeroed(context: &Arc<Context>, bytes: usize) -> Result<Self> {
+        let (current, _gate) = (context.enter()?, gate());
+        let (mut start, mut free, mut total) = (0, 0, 0);
+        // SAFETY: the out-pointers are to locals, and the fill has the allocation's size.
+        unsafe {
+            match cu!(current, cuMemAlloc_v2(&mut start, bytes.max(1))) {
+                Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                    cu!(current, cuMemGetInfo_v2(&mut free, &mut total))?;
+                    let problem = format!(
+                        "{bytes} bytes are needed, and the device has {free} free of {total}"
+                    );
+                    return Err(Error::new(ErrorKind::OutOfMemory, problem).with_help(
+                        "drop buffers and plans that are no longer needed, or use smaller shapes",
+                    ));
+                }
+                allocated => allocated?,
+            }
+            let memory = Self { context: context.clone(), start };
+            cu!(current, cuMemsetD8Async(start, 0, bytes, context.queue)).map(|()| memory)
+        }
+    }
+}
+
+impl Memory for DeviceMemory {
+    fn address(&self) -> Address {
+        Address { base: self.start as usize, offset: 0 }
+    }
+}
+
+impl Drop for DeviceMemory {
+    fn drop(&mut self) {
+        // SAFETY: the allocation is ours, and the queue is past its last use.
+        let _ = self.context.quiesced(|current| unsafe { cu!(current, cuMemFree_v2(self.start)) });
+    }
+}
+
+/// Pinned host memory, which unified addressing lets kernels reach at the same address.
+pub(super) struct VisibleMemory {
+    context: Arc<Context>,
+    start: usize,
+}
+
+impl VisibleMemory {
+    pub fn zeroed(context: &Arc<Context>, bytes: usize) -> Result<Self> {
+        let (current, _gate) = (context.enter()?, gate());
+        let mut start: *mut c_void = null_mut();
+        // SAFETY: the out-pointer is to a local, and the fill has the allocation's size.
+        unsafe {
+            cu!(current, cuMemAllocHost_v2(&mut start, bytes))?;
+            start.cast::<u8>().write_bytes(0, bytes);
+        }
+        Ok(Self { context: context.clone(), start: start.expose_provenance() })
+    }
+}
+
+impl Memory for VisibleMemory {
+    fn address(&self) -> Address {
+        Address { base: self.start, offset: 0 }
+    }
+}
+
+impl Drop for VisibleMemory {
+    fn drop(&mut self) {
+        let start = self.address().pointer();
+        // SAFETY: the allocation is ours, and the queue is past its last use.
+        let _ = self.context.quiesced(|current| unsafe { cu!(current, cuMemFreeHost(start)) });
+    }
+}
+
+/// A loaded cubin and its one kernel.
+pub(super) struct Module {
+    context: Arc<Context>,
+    module: CUmodule,
+    pub function: CUfunction,
+    pub threads: u32,
+}
+
+// SAFETY: the driver's handles may be used from any thread on which the context is current.
+unsafe impl Send for Module {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Module {}
+
+impl Module {
+    pub fn load(context: &Arc<Context>, cubin: &[u8], name: &str, threads: u32) -> Result<Self> {
+        let name = CString::new(name).expect("a kernel's name is an identifier");
+        let (current, _gate) = (context.enter()?, gate());
+        let mut module = null_mut();
+        // SAFETY: the image is a whole cubin from NVRTC, and the out-pointers are to locals.
+        unsafe {
+            cu!(current, cuModuleLoadData(&mut module, cubin.as_ptr().cast()))?;
+            let mut loaded =
+                Self { context: context.clone(), module, function: null_mut(), threads };
+            cu!(current, cuModuleGetFunction(&mut loaded.function, module, name.as_ptr()))
+                .map(|()| loaded)
+        }
+    }
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        // SAFETY: every recording that launches the kernel holds the module, and the queue is empty.
+        let _ =
+            self.context.quiesced(|current| unsafe { cu!(current, cuModuleUnload(self.module)) });
+    }
+}
+
+/// A point in the queue.
+pub(super) struct Event {
+    context: Arc<Context>,
+    event: CUevent,
+}
+
+// SAFETY: the driver's handles may be used from any thread on which the context is current.
+unsafe impl Send for Event {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Event {}
+
+impl Event {
+    pub fn new(context: &Arc<Context>, flags: CUevent_flags) -> Result<Self> {
+        let mut event = null_mut();
+        // SAFETY: the out-pointer is to a local.
+        unsafe { cu!(context.enter()?, cuEventCreate(&mut event, flags as u32)) }?;
+        Ok(Self { context: context.clone(), event })
+    }
+
+    /// Puts the event at the end of the queue.
+    pub fn record(&self) -> Result<()> {
+        // SAFETY: both handles are live.
+        unsafe { cu!(self.context.enter()?, cuEventRecord(self.event, self.context.queue)) }
+    }
+
+    pub fn since(&self, earlier: &Self) -> Result<Duration> {
+        self.wait()?;
+        let (current, mut milliseconds) = (self.context.enter()?, 0.0);
+        // SAFETY: both events are live, and the out-pointer is to a local.
+        let status =
+            unsafe { (driver()?.elapsed_time)(&mut milliseconds, earlier.event, self.event) };
+        current.check("cuEventElapsedTime", status)?;
+        Ok(Duration::from_secs_f64(f64::from(milliseconds.max(0.0)) / 1e3))
+    }
+}
+
+impl Fence for Event {
+    fn wait(&self) -> Result<()> {
+        // SAFETY: the event is live.
+        unsafe { cu!(self.context.enter()?, cuEventSynchronize(self.event)) }
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        if let Ok(_current) = self.context.enter() {
+            // SAFETY: the event is ours. If it is still queued, the driver frees it afterwards.
+            unsafe { sys::cuEventDestroy_v2(self.event) };
+        }
+    }
+}

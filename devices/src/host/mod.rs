@@ -1,0 +1,149 @@
+//! A back end in the host's memory and threads, which `cpu` and `check` both are. Its work has
+//! finished when it has been submitted.
+
+mod memory;
+mod recording;
+
+use std::ffi::c_void;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kernweave_core::backend::{
+    Address, Backend, Codegen, Command, DeviceInfo, Fence, Function, Memory, Recording, Replay,
+};
+use kernweave_core::cache::Cache;
+use kernweave_core::provider::{Error, ErrorKind, Result};
+use kernweave_jit::interpret;
+use kernweave_jit::ir::Kernel;
+use memory::HostMemory;
+use parking_lot::Mutex;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+use recording::{CommandList, latest_first};
+
+/// Makes kernels runnable.
+pub(crate) trait Loader: Send + Sync {
+    fn load(
+        &self,
+        kernel: &Arc<Kernel>,
+        codegen: Codegen,
+        cache: &Cache,
+    ) -> Result<Box<dyn HostKernel>>;
+}
+
+pub(crate) trait HostKernel: Send + Sync {
+    /// # Safety
+    /// The arguments are valid for the kernel, and no other thread writes what these groups touch.
+    unsafe fn run(&self, arguments: &[*mut c_void], groups: Range<u32>) -> Result<()>;
+}
+
+pub(crate) struct Interpreter;
+
+impl Loader for Interpreter {
+    fn load(&self, kernel: &Arc<Kernel>, _: Codegen, _: &Cache) -> Result<Box<dyn HostKernel>> {
+        Ok(Box::new(kernel.clone()))
+    }
+}
+
+impl HostKernel for Arc<Kernel> {
+    unsafe fn run(&self, arguments: &[*mut c_void], groups: Range<u32>) -> Result<()> {
+        let arguments: Vec<_> = arguments.iter().map(|pointer| pointer.cast()).collect();
+        // SAFETY: the caller's promise.
+        unsafe { interpret::run(self, &arguments, groups) }.map_err(|defect| {
+            Error::new(ErrorKind::Fault, format!("in the kernel {}, {defect}", self.name))
+        })
+    }
+}
+
+/// One thread for each core, or as many as `RAYON_NUM_THREADS` says.
+pub(crate) fn thread_count() -> usize {
+    rayon::current_num_threads()
+}
+
+pub(crate) struct Host {
+    info: DeviceInfo,
+    loader: Box<dyn Loader>,
+    queue: Arc<Queue>,
+}
+
+struct Queue {
+    /// Held for each run, read and write.
+    turn: Mutex<()>,
+    /// Not the global pool, all of whose threads may be waiting for their turn.
+    pool: ThreadPool,
+}
+
+impl Host {
+    pub fn new(info: DeviceInfo, loader: Box<dyn Loader>) -> Result<Self> {
+        let threads = ThreadPoolBuilder::new().num_threads(thread_count());
+        let pool =
+            threads.thread_name(|index| format!("kernweave-{index}")).build().map_err(|error| {
+                Error::new(ErrorKind::Unavailable, format!("no threads could be started: {error}"))
+            })?;
+        Ok(Self { info, loader, queue: Arc::new(Queue { turn: Mutex::new(()), pool }) })
+    }
+}
+
+struct Finished;
+
+impl Fence for Finished {
+    fn wait(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Backend for Host {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Box<dyn Memory>> {
+        Ok(Box::new(HostMemory::zeroed(bytes)?))
+    }
+
+    fn allocate_visible(&self, bytes: usize) -> Result<Box<dyn Memory>> {
+        self.allocate(bytes)
+    }
+
+    unsafe fn write(&self, to: Address, bytes: &[u8]) -> Result<()> {
+        let _turn = self.queue.turn.lock();
+        // SAFETY: the caller's promise. No slice of a device's memory is ever lent out.
+        unsafe { to.pointer().cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        Ok(())
+    }
+
+    unsafe fn read(&self, from: Address, to: *mut u8, bytes: usize) -> Result<()> {
+        let _turn = self.queue.turn.lock();
+        // SAFETY: the caller's promise.
+        unsafe { to.copy_from_nonoverlapping(from.pointer().cast(), bytes) };
+        Ok(())
+    }
+
+    fn load(&self, kernel: &Arc<Kernel>, codegen: Codegen, cache: &Cache) -> Result<Function> {
+        Ok(Arc::new(self.loader.load(kernel, codegen, cache)?))
+    }
+
+    fn quiesced(&self, work: &mut dyn FnMut()) -> Result<()> {
+        work();
+        Ok(())
+    }
+
+    unsafe fn record(&self, commands: Vec<Command>, replay: Replay) -> Result<Box<dyn Recording>> {
+        let reorder = self.info.capabilities.concurrent && replay == Replay::Captured;
+        let commands = if reorder { latest_first(commands) } else { commands };
+        Ok(Box::new(CommandList::new(self.queue.clone(), commands)))
+    }
+
+    fn fence(&self) -> Result<Box<dyn Fence>> {
+        Ok(Box::new(Finished))
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn time(&self, submit: &mut dyn FnMut() -> Result<()>) -> Result<Duration> {
+        let start = Instant::now();
+        submit().map(|()| start.elapsed())
+    }
+}

@@ -1,0 +1,108 @@
+//! A command list that runs on the host.
+
+use std::collections::BinaryHeap;
+use std::sync::Arc;
+
+use kernweave_core::backend::{Action, Command, KernelLaunch, Recording};
+use kernweave_core::provider::Result;
+use rayon::prelude::*;
+
+use super::{HostKernel, Queue};
+
+pub(super) struct CommandList {
+    queue: Arc<Queue>,
+    commands: Vec<Command>,
+    /// Nothing in it could use a second core, so waking the pool would only cost time.
+    inline: bool,
+}
+
+impl CommandList {
+    pub fn new(queue: Arc<Queue>, commands: Vec<Command>) -> Self {
+        let single = |command: &Command| match &command.action {
+            Action::Kernels(launches) => launches.iter().all(|launch| launch.groups == 1),
+            Action::Library { .. } => false,
+        };
+        Self { queue, inline: commands.iter().all(single), commands }
+    }
+
+    /// # Safety
+    /// The recorded addresses are valid.
+    unsafe fn run(&self) -> Result<()> {
+        self.commands.iter().try_for_each(|command| {
+            // SAFETY: the caller's promise.
+            let done = unsafe {
+                match &command.action {
+                    Action::Kernels(launches) => {
+                        launches.iter().try_for_each(|launch| run_kernel(launch))
+                    }
+                    Action::Library { call, operands, workspace } => {
+                        call.enqueue(operands, *workspace, std::ptr::null_mut())
+                    }
+                }
+            };
+            done.map_err(|error| command.origin.blame(error))
+        })
+    }
+}
+
+impl Recording for CommandList {
+    unsafe fn submit(&self) -> Result<()> {
+        // SAFETY: the caller's promise.
+        let run = || unsafe { self.run() };
+        let _turn = self.queue.turn.lock();
+        if self.inline {
+            run()
+        } else if rayon::current_thread_index().is_none() {
+            self.queue.pool.install(run)
+        } else {
+            // While a worker of the user's pool waits for ours, it runs that pool's other jobs, and
+            // one of those may want the queue. A plain thread only waits.
+            let waited =
+                std::thread::scope(|scope| scope.spawn(|| self.queue.pool.install(run)).join());
+            waited.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        }
+    }
+
+    fn graphs(&self) -> usize {
+        0
+    }
+}
+
+/// # Safety
+/// The launch's addresses are valid.
+unsafe fn run_kernel(launch: &KernelLaunch) -> Result<()> {
+    let kernel: &Box<dyn HostKernel> = launch.function.downcast_ref().expect("the host loaded it");
+    let run = |groups| {
+        let arguments: Vec<_> = launch.arguments.iter().map(|address| address.pointer()).collect();
+        // SAFETY: the caller's promise. No two groups write the same element.
+        unsafe { kernel.run(&arguments, groups) }
+    };
+    if launch.groups == 1 {
+        return run(0..1);
+    }
+    // A few shares for each thread even out their speeds.
+    let share = launch.groups.div_ceil(8 * rayon::current_num_threads() as u32);
+    (0..launch.groups.div_ceil(share)).into_par_iter().try_for_each(|nth| {
+        run(nth * share..launch.groups.min((nth * share).saturating_add(share)))
+    })
+}
+
+/// Reorders `commands` so that the last one that may run always does. A missing dependency, or
+/// memory reused too early, then gives a wrong result.
+pub(super) fn latest_first(commands: Vec<Command>) -> Vec<Command> {
+    let mut waiting: Vec<_> = commands.iter().map(|command| command.after.len()).collect();
+    let mut dependants = vec![Vec::new(); commands.len()];
+    for (id, command) in commands.iter().enumerate() {
+        command.after.iter().for_each(|&earlier| dependants[earlier].push(id));
+    }
+    let mut ready: BinaryHeap<_> = (0..commands.len()).filter(|&id| waiting[id] == 0).collect();
+    let mut ordered = Vec::new();
+    while let Some(id) = ready.pop() {
+        ordered.push(commands[id].clone());
+        for &dependant in &dependants[id] {
+            waiting[dependant] -= 1;
+            ready.extend((waiting[dependant] == 0).then_some(dependant));
+        }
+    }
+    ordered
+}

@@ -1,0 +1,10 @@
+//! Finds and loads native libraries at run time.
+//!
+//! This crate is internal to Kernweave and has no stable API.
+
+mod library;
+mod search;
+mod version;
+
+pub use library::{Library, MissingLibrary};
+pub use version::Version;

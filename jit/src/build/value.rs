@@ -1,0 +1,219 @@
+//! Values with Rust's operators. Constants fold as they are built, so that a check which shapes
+//! make needless is never emitted.
+
+use std::ops;
+
+use super::Builder;
+use crate::ir::{BinaryOp, Comparison, Expression, Function, Operand, Scalar, Type, UnaryOp};
+
+/// The result of an expression in a kernel under construction.
+#[derive(Clone, Copy)]
+pub struct Value<'b> {
+    builder: &'b Builder,
+    operand: Operand,
+    ty: Type,
+}
+
+/// A value, or a Rust number that takes the type of the value that it meets.
+pub trait IntoValue<'b> {
+    fn like(self, other: Value<'b>) -> Value<'b>;
+}
+
+impl<'b> IntoValue<'b> for Value<'b> {
+    fn like(self, other: Value<'b>) -> Value<'b> {
+        assert_eq!(self.ty, other.ty, "the IR converts nothing implicitly");
+        self
+    }
+}
+
+impl<'b> IntoValue<'b> for f64 {
+    fn like(self, other: Value<'b>) -> Value<'b> {
+        other.builder.float(other.ty, self)
+    }
+}
+
+impl<'b> IntoValue<'b> for usize {
+    fn like(self, other: Value<'b>) -> Value<'b> {
+        other.builder.integer(other.ty, self)
+    }
+}
+
+impl<'b> Value<'b> {
+    pub(super) fn new(builder: &'b Builder, operand: Operand, ty: Type) -> Self {
+        Self { builder, operand, ty }
+    }
+
+    pub(super) fn operand(self) -> Operand {
+        self.operand
+    }
+
+    pub fn builder(self) -> &'b Builder {
+        self.builder
+    }
+
+    pub fn ty(self) -> Type {
+        self.ty
+    }
+
+    fn scalar(self) -> Option<Scalar> {
+        match self.operand {
+            Operand::Constant(scalar) => Some(scalar),
+            Operand::Register(_) => None,
+        }
+    }
+
+    /// The value of an integer or `bool` constant.
+    pub fn known(self) -> Option<i128> {
+        self.scalar().filter(|_| !self.ty.is_float()).map(Scalar::integer)
+    }
+
+    pub fn cast(self, to: Type) -> Self {
+        let narrow = self.ty.is_narrow_float() || to.is_narrow_float();
+        match self.scalar() {
+            _ if self.ty == to => self,
+            Some(scalar) => self.builder.constant(scalar.cast(to)),
+            None if narrow && self.ty != Type::F32 && to != Type::F32 => {
+                self.cast(Type::F32).cast(to)
+            }
+            None => self.builder.emit(to, Expression::Cast(self.operand)),
+        }
+    }
+
+    /// `then` where this condition holds, and `otherwise` elsewhere.
+    pub fn select(self, then: Self, otherwise: impl IntoValue<'b>) -> Self {
+        let otherwise = otherwise.like(then);
+        match self.known() {
+            Some(0) => otherwise,
+            Some(_) => then,
+            None => {
+                let select = Expression::Select(self.operand, then.operand, otherwise.operand);
+                self.builder.emit(then.ty, select)
+            }
+        }
+    }
+
+    /// Calls a `function` with this as its first argument.
+    pub fn call(self, function: Function, others: &[Self]) -> Self {
+        let others = others.iter().map(|other| other.like(self).operand);
+        let arguments = std::iter::once(self.operand).chain(others).collect();
+        self.builder.emit(self.ty, Expression::Call(function, arguments))
+    }
+
+    pub fn apply(self, function: Function) -> Self {
+        self.call(function, &[])
+    }
+
+    pub fn eq(self, other: impl IntoValue<'b>) -> Self {
+        self.compare(Comparison::Eq, other.like(self))
+    }
+
+    pub fn ne(self, other: impl IntoValue<'b>) -> Self {
+        self.compare(Comparison::Ne, other.like(self))
+    }
+
+    pub fn lt(self, other: impl IntoValue<'b>) -> Self {
+        self.compare(Comparison::Lt, other.like(self))
+    }
+
+    pub fn le(self, other: impl IntoValue<'b>) -> Self {
+        self.compare(Comparison::Le, other.like(self))
+    }
+
+    pub fn gt(self, other: impl IntoValue<'b>) -> Self {
+        other.like(self).lt(self)
+    }
+
+    pub fn ge(self, other: impl IntoValue<'b>) -> Self {
+        other.like(self).le(self)
+    }
+
+    /// The lesser of the two, or `other` if they have no order.
+    pub fn at_most(self, other: impl IntoValue<'b>) -> Self {
+        let other = other.like(self);
+        self.lt(other).select(self, other)
+    }
+
+    /// This integer as the divisor of `dividend`. Where Rust would panic, it faults and is one.
+    pub fn checked_divisor(self, dividend: Self) -> Self {
+        let constant = |value| self.builder.constant(Scalar::from_integer(self.ty, value));
+        let mut invalid = self.eq(0);
+        self.builder.fault_if(invalid, "integer division by zero");
+        if self.ty.is_signed() {
+            let overflows = self.eq(constant(-1)) & dividend.eq(constant(self.ty.range().0));
+            self.builder.fault_if(overflows, "integer division overflows");
+            invalid = invalid | overflows;
+        }
+        invalid.select(constant(1), self)
+    }
+
+    fn compare(self, comparison: Comparison, other: Self) -> Self {
+        if let Some((a, b)) = self.scalar().zip(other.scalar()) {
+            return self.builder.constant(a.compare(comparison, b));
+        }
+        self.builder.emit(Type::Bool, Expression::Compare(comparison, self.operand, other.operand))
+    }
+
+    fn unary(self, op: UnaryOp) -> Self {
+        match self.scalar() {
+            Some(scalar) => self.builder.constant(scalar.unary(op)),
+            None => self.builder.emit(self.ty, Expression::Unary(op, self.operand)),
+        }
+    }
+
+    fn binary(self, op: BinaryOp, other: Self) -> Self {
+        use BinaryOp::{Add, And, Div, Mul, Or, Rem, Sub};
+        if let Some(folded) = self.scalar().zip(other.scalar()).and_then(|(a, b)| a.binary(op, b)) {
+            return self.builder.constant(folded);
+        }
+        let logical = self.ty == Type::Bool;
+        match (self.known(), op, other.known()) {
+            (_, Add | Sub | Or, Some(0)) | (_, Mul | Div, Some(1)) => self,
+            (Some(0), Add | Or, _) | (Some(1), Mul, _) => other,
+            (_, Mul | And, Some(0)) | (Some(0), Mul | And, _) | (_, Rem, Some(1)) => 0.like(self),
+            (_, And, Some(1)) if logical => self,
+            (Some(1), And, _) if logical => other,
+            _ => self.builder.emit(self.ty, Expression::Binary(op, self.operand, other.operand)),
+        }
+    }
+}
+
+macro_rules! binary_operators {
+    ($($trait:ident $method:ident $op:ident,)*) => {$(
+        impl<'b, T: IntoValue<'b>> ops::$trait<T> for Value<'b> {
+            type Output = Self;
+
+            fn $method(self, other: T) -> Self {
+                self.binary(BinaryOp::$op, other.like(self))
+            }
+        }
+
+        impl<'b> ops::$trait<Value<'b>> for f64 {
+            type Output = Value<'b>;
+
+            fn $method(self, other: Value<'b>) -> Value<'b> {
+                self.like(other).binary(BinaryOp::$op, other)
+            }
+        }
+    )*};
+}
+
+binary_operators! {
+    Add add Add, Sub sub Sub, Mul mul Mul, Div div Div, Rem rem Rem,
+    BitAnd bitand And, BitOr bitor Or, BitXor bitxor Xor, Shl shl Shl, Shr shr Shr,
+}
+
+impl ops::Neg for Value<'_> {
+    type Output = Self;
+
+    fn neg(self) -> Self {
+        self.unary(UnaryOp::Neg)
+    }
+}
+
+impl ops::Not for Value<'_> {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        self.unary(UnaryOp::Not)
+    }
+}

@@ -1,0 +1,98 @@
+//! The IR's operators and mathematical functions.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UnaryOp {
+    Neg,
+    /// Logical on `bool`, bitwise on integers.
+    Not,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BinaryOp {
+    Add,
+    Sub,
+    Mul,
+    /// Truncates on integers, where the builder must rule out a zero divisor and `MIN / -1`.
+    Div,
+    /// On integers only, under the rule of `Div`.
+    Rem,
+    And,
+    Or,
+    Xor,
+    Shl,
+    Shr,
+}
+
+impl BinaryOp {
+    pub fn symbol(self) -> &'static str {
+        match self {
+            Self::Add => "+",
+            Self::Sub => "-",
+            Self::Mul => "*",
+            Self::Div => "/",
+            Self::Rem => "%",
+            Self::And => "&",
+            Self::Or => "|",
+            Self::Xor => "^",
+            Self::Shl => "<<",
+            Self::Shr => ">>",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Comparison {
+    Eq,
+    Ne,
+    Lt,
+    Le,
+}
+
+impl Comparison {
+    pub fn symbol(self) -> &'static str {
+        match self {
+            Self::Eq => "==",
+            Self::Ne => "!=",
+            Self::Lt => "<",
+            Self::Le => "<=",
+        }
+    }
+}
+
+macro_rules! functions {
+    ($($variant:ident $name:ident($($argument:ident),+),)*) => {
+        /// A function of C's mathematics library, on `f32` or `f64`.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Function {
+            $($variant,)*
+        }
+
+        impl Function {
+            /// The name of the `f64` form in C.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => stringify!($name),)*
+                }
+            }
+
+            pub fn evaluate(self, arguments: &[f64]) -> f64 {
+                match (self, arguments) {
+                    $((Self::$variant, &[$($argument),+]) => libm::$name($($argument),+),)*
+                    _ => unreachable!("{self:?} was built with {} arguments", arguments.len()),
+                }
+            }
+        }
+    };
+}
+
+functions! {
+    Abs fabs(x), Sqrt sqrt(x), Cbrt cbrt(x),
+    Exp exp(x), Exp2 exp2(x), ExpM1 expm1(x),
+    Log log(x), Log2 log2(x), Log10 log10(x), Log1p log1p(x),
+    Sin sin(x), Cos cos(x), Tan tan(x), Asin asin(x), Acos acos(x), Atan atan(x),
+    Sinh sinh(x), Cosh cosh(x), Tanh tanh(x), Asinh asinh(x), Acosh acosh(x), Atanh atanh(x),
+    Erf erf(x),
+    Floor floor(x), Ceil ceil(x), Trunc trunc(x), Round round(x), RoundTiesEven rint(x),
+    Pow pow(x, y), Atan2 atan2(y, x), Hypot hypot(x, y), Copysign copysign(x, y), Fmod fmod(x, y),
+    Fma fma(x, y, z),
+}

@@ -1,0 +1,80 @@
+// Types and helpers for generated C. It includes nothing, which halves the compile time.
+
+typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef float f32;
+typedef double f64;
+#if __STDC_VERSION__ < 202311L
+typedef _Bool bool;
+#endif
+
+#define KW_INLINE static inline __attribute__((always_inline))
+
+KW_INLINE u32 f32_to_bits(f32 x) { return (union { f32 x; u32 bits; }){x}.bits; }
+KW_INLINE f32 f32_from_bits(u32 bits) { return (union { u32 bits; f32 x; }){bits}.x; }
+KW_INLINE f64 f64_from_bits(u64 bits) { return (union { u64 bits; f64 x; }){bits}.x; }
+
+// A call to the C library keeps a loop from being vectorised, so the functions that activations
+// use are written out here without branches. Each is within 3 ulp. The polynomials are
+// least-squares fits on Chebyshev nodes.
+
+KW_INLINE f32 kw_expf(f32 x) {
+    // Beyond these bounds the result is zero or infinite anyway. A NaN passes through.
+    x = x < -105.0f ? -105.0f : x;
+    x = x > 89.0f ? 89.0f : x;
+    // x = n ln 2 + r. Adding 1.5 * 2^23 rounds to an integer and leaves it in the low bits.
+    const f32 shifted = x * 1.442695041f + 0x1.8p23f;
+    const f32 n = shifted - 0x1.8p23f;
+    const f32 r = x - n * 0x1.62e4p-1f - n * 0x1.7f7d1cp-20f;
+    f32 p = 1.393453511e-3f;
+    p = p * r + 8.363769614e-3f;
+    p = p * r + 4.166645686e-2f;
+    p = p * r + 1.666657340e-1f;
+    p = p * r + 0.5f;
+    // 2^n goes in as two factors, since it may be out of range when the result is not.
+    const u32 power = f32_to_bits(shifted) - f32_to_bits(0x1.8p23f) + 2 * 127;
+    const f32 first = f32_from_bits(power / 2 << 23);
+    const f32 second = f32_from_bits((power - power / 2) << 23);
+    return (p * r * r + r + 1.0f) * first * second;
+}
+
+KW_INLINE f32 kw_tanhf(f32 x) {
+    const f32 a = __builtin_fabsf(x), s = x * x;
+    f32 p = -6.104347687e-3f;
+    p = p * s + 2.100311354e-2f;
+    p = p * s - 5.385234285e-2f;
+    p = p * s + 1.333278059e-1f;
+    p = p * s - 3.333332905e-1f;
+    const f32 near = a + a * s * p;
+    const f32 far = 1.0f - 2.0f / (kw_expf(2.0f * a) + 1.0f);
+    return __builtin_copysignf(a < 0.625f ? near : far, x);
+}
+
+KW_INLINE f32 kw_erff(f32 x) {
+    const f32 a = __builtin_fabsf(x), s = x * x;
+    f32 p = 7.882493628e-5f;
+    p = p * s - 8.018853860e-4f;
+    p = p * s + 5.189311801e-3f;
+    p = p * s - 2.685432871e-2f;
+    p = p * s + 1.128359746e-1f;
+    p = p * s - 3.761262690e-1f;
+    p = p * s + 1.283791671e-1f;
+    // q is ln erfc(1 + t). From 4 on, erf rounds to one.
+    const f32 t = (a > 4.0f ? 4.0f : a) - 1.0f;
+    f32 q = 1.614061610e-6f;
+    q = q * t - 3.267812971e-5f;
+    q = q * t + 3.188289061e-4f;
+    q = q * t - 2.050620738e-3f;
+    q = q * t + 1.007246125e-2f;
+    q = q * t - 4.157149267e-2f;
+    q = q * t - 8.431064146e-1f;
+    q = q * t - 2.638967445f;
+    q = q * t - 1.849605513f;
+    return __builtin_copysignf(a < 1.0f ? a + a * p : 1.0f - kw_expf(q), x);
+}

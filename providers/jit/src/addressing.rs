@@ -1,0 +1,106 @@
+//! Loads and stores runs of an operand's elements, in accesses as wide as its layout allows.
+
+use kernweave_core::ops::{Lane, ir_type};
+use kernweave_core::provider::DType;
+use kernweave_jit::build::{Builder, IntoValue, Memory, Value};
+use kernweave_jit::ir::{Space, Type};
+
+use crate::region::Operand;
+
+/// An operand inside a kernel.
+#[derive(Clone, Copy)]
+pub(crate) struct Argument<'b> {
+    pub operand: &'b Operand,
+    memory: Memory<'b>,
+}
+
+/// Elements at even steps. Positions count elements from the operand's first.
+#[derive(Clone, Copy)]
+pub(crate) struct Run<'b> {
+    pub start: Value<'b>,
+    pub stride: usize,
+    pub count: usize,
+    /// `start` is known to be a multiple of this.
+    pub multiple: usize,
+}
+
+impl<'b> Run<'b> {
+    pub fn single(start: Value<'b>) -> Self {
+        Self { start, stride: 1, count: 1, multiple: 1 }
+    }
+}
+
+/// The values that make one element.
+pub(crate) fn parts(dtype: DType) -> usize {
+    dtype.size() / dtype.real().size()
+}
+
+/// The largest power of two that divides every one of `numbers`.
+pub(crate) fn common_multiple(numbers: impl IntoIterator<Item = usize>) -> usize {
+    1 << numbers.into_iter().fold(1 << 30, |bits, number| bits | number).trailing_zeros()
+}
+
+/// The position of the element that is `index`-th in row-major order over these `axes`.
+pub(crate) fn position<'b>(axes: &[(usize, usize)], index: Value<'b>) -> Value<'b> {
+    let (mut position, mut inner) = (0.like(index), 1);
+    for (axis, &(size, stride)) in axes.iter().enumerate().rev() {
+        if size > 1 && stride > 0 {
+            let along = if axis == 0 { index / inner } else { index / inner % size };
+            position = position + along * stride;
+        }
+        inner *= size;
+    }
+    position
+}
+
+impl Operand {
+    /// The elements that one access can take from a run.
+    pub fn access_width(&self, stride: usize, count: usize, multiple: usize) -> usize {
+        if stride == 1 {
+            common_multiple([count, multiple, self.alignment / self.dtype.size()])
+        } else {
+            1
+        }
+    }
+}
+
+impl<'b> Argument<'b> {
+    pub fn declare(builder: &'b Builder, operand: &'b Operand) -> Self {
+        // A C `bool` that is neither zero nor one is undefined, and a buffer may hold any byte.
+        let ty = if operand.dtype == DType::Bool { Type::U8 } else { ir_type(operand.dtype) };
+        let len = operand.layout.span().end * parts(operand.dtype);
+        Self {
+            operand,
+            memory: builder.array(Space::Argument { writable: operand.written }, ty, len),
+        }
+    }
+
+    pub fn load(self, run: Run<'b>) -> Vec<Lane<'b>> {
+        if run.stride == 0 && run.count > 1 {
+            return self.load(Run::single(run.start)).repeat(run.count);
+        }
+        let (parts, width) = (parts(self.operand.dtype), self.width(run));
+        let access = |first| self.memory.load_lanes(self.index(run, first), width * parts);
+        let values = (0..run.count).step_by(width).flat_map(access);
+        let values: Vec<_> = values.map(|value| value.cast(ir_type(self.operand.dtype))).collect();
+        values.chunks(parts).map(Lane::from_parts).collect()
+    }
+
+    /// Rounds the `lanes` to the operand's type, and stores them.
+    pub fn store(self, run: Run<'b>, lanes: &[Lane<'b>]) {
+        let width = self.width(run);
+        for (access, lanes) in lanes.chunks(width).enumerate() {
+            let values = lanes.iter().flat_map(|lane| lane.to(self.operand.dtype).parts());
+            let values: Vec<_> = values.map(|value| value.cast(self.memory.ty())).collect();
+            self.memory.store(self.index(run, access * width), &values);
+        }
+    }
+
+    fn width(self, run: Run<'b>) -> usize {
+        self.operand.access_width(run.stride, run.count, run.multiple)
+    }
+
+    fn index(self, run: Run<'b>, element: usize) -> Value<'b> {
+        (run.start + element * run.stride) * parts(self.operand.dtype)
+    }
+}

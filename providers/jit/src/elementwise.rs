@@ -1,0 +1,127 @@
+//! Kernels for element-wise regions.
+//!
+//! The elements are cut into rows along which every operand has a single stride, and the rows into
+//! pieces. A piece needs one division for each operand's axis, and none for each element.
+
+use kernweave_core::planner::Launch;
+use kernweave_jit::build::{IntoValue, Value};
+
+use crate::addressing::{Run, common_multiple, position};
+use crate::emit::{Emitter, launch};
+use crate::region::{Operand, Region, WIDEST_ACCESS};
+
+const THREADS: usize = 256;
+
+/// The elements that a CPU core takes at a time: enough to be worth waking it for.
+const CPU_GRAIN: usize = 16_384;
+
+/// Each thread of a GPU takes a piece that fills a 16-byte access of its narrowest operand.
+pub(crate) fn by_lanes(region: &Region) -> Launch {
+    let row = row_len(region);
+    let widest = |operand: &Operand| {
+        let most = WIDEST_ACCESS / operand.dtype.size();
+        operand.access_width(inner_stride(operand), most, row_multiple(operand, row))
+    };
+    // Bounded by the largest type too, so that one `bool` does not cost 16 doubles of registers.
+    let largest = region.operands.iter().map(|operand| operand.dtype.size()).max().unwrap_or(1);
+    let lanes =
+        region.operands.iter().map(widest).max().unwrap_or(1).min(2 * WIDEST_ACCESS / largest);
+    let pieces = Pieces { rows: region.len() / row, row, len: lanes.min(1 << row.ilog2()) };
+
+    launch(region, pieces.count().div_ceil(THREADS), THREADS, |emitter| {
+        let Emitter { builder, index, .. } = *emitter;
+        let piece =
+            builder.group_index().cast(index) * THREADS + builder.thread_index().cast(index);
+        let whole_groups = pieces.count().is_multiple_of(THREADS);
+        builder.when(
+            if whole_groups { builder.constant(true.into()) } else { piece.lt(pieces.count()) },
+            || {
+                let (first, len) = pieces.locate(piece);
+                let wide = |_, operand: &Operand| Run {
+                    start: start(operand, first),
+                    stride: inner_stride(operand),
+                    count: pieces.len,
+                    multiple: common_multiple([pieces.len, row_multiple(operand, row)]),
+                };
+                builder.branch(
+                    len.eq(pieces.len),
+                    || emitter.evaluate(pieces.len, &[], wide),
+                    || {
+                        one_by_one(emitter, first, len);
+                    },
+                );
+            },
+        );
+    })
+}
+
+/// Each group of a CPU is a plain loop, which the C compiler vectorises.
+pub(crate) fn by_loops(region: &Region) -> Launch {
+    let row = row_len(region);
+    let pieces = Pieces { rows: region.len() / row, row, len: row.min(CPU_GRAIN) };
+    let in_group = (CPU_GRAIN / pieces.len).min(pieces.count());
+    launch(region, pieces.count().div_ceil(in_group), 1, |emitter| {
+        let first_piece = emitter.builder.group_index().cast(emitter.index) * in_group;
+        let count = (pieces.count().like(first_piece) - first_piece).at_most(in_group);
+        emitter.builder.repeat(count, |piece| {
+            let (first, len) = pieces.locate(first_piece + piece);
+            one_by_one(emitter, first, len);
+        });
+    })
+}
+
+struct Pieces {
+    rows: usize,
+    row: usize,
+    /// The last piece of each row may be shorter.
+    len: usize,
+}
+
+impl Pieces {
+    fn count(&self) -> usize {
+        self.rows * self.row.div_ceil(self.len)
+    }
+
+    /// A piece's first element in row-major order, and its length.
+    fn locate<'b>(&self, piece: Value<'b>) -> (Value<'b>, Value<'b>) {
+        if self.row.is_multiple_of(self.len) {
+            return (piece * self.len, self.len.like(piece));
+        }
+        let in_row = self.row.div_ceil(self.len);
+        let column = piece % in_row * self.len;
+        (piece / in_row * self.row + column, (self.row.like(piece) - column).at_most(self.len))
+    }
+}
+
+fn one_by_one<'b>(emitter: &Emitter<'b>, first: Value<'b>, len: Value<'b>) {
+    let operands = || emitter.arguments.iter().map(|argument| argument.operand);
+    let starts: Vec<_> = operands().map(|operand| start(operand, first)).collect();
+    emitter.builder.repeat(len, |element| {
+        emitter.evaluate(1, &[], |index, operand| {
+            Run::single(starts[index] + element * inner_stride(operand))
+        });
+    });
+}
+
+fn row_len(region: &Region) -> usize {
+    fn gcd(a: usize, b: usize) -> usize {
+        if b == 0 { a } else { gcd(b, a % b) }
+    }
+    let inner_sizes = region.operands.iter().filter_map(|operand| operand.layout.shape().last());
+    inner_sizes.copied().fold(region.len(), gcd)
+}
+
+fn inner_stride(operand: &Operand) -> usize {
+    operand.layout.strides().last().copied().unwrap_or(0)
+}
+
+/// What the start of every row is a multiple of, in an operand whose inner stride is one.
+fn row_multiple(operand: &Operand, row: usize) -> usize {
+    let mut axes = operand.layout.axes().rev();
+    let split = axes.next().is_some_and(|(size, _)| size > row);
+    common_multiple(axes.map(|(_, stride)| stride).chain(split.then_some(row)))
+}
+
+fn start<'b>(operand: &Operand, element: Value<'b>) -> Value<'b> {
+    position(&operand.layout.axes().collect::<Vec<_>>(), element)
+}

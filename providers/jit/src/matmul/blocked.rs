@@ -1,0 +1,79 @@
+//! The product on a CPU. A core packs a panel of the right side so that its rows are contiguous,
+//! and runs strips of the left side over it in loops that the C compiler vectorises.
+
+use kernweave_core::planner::Launch;
+use kernweave_jit::build::IntoValue;
+use kernweave_jit::ir::Space;
+
+use super::{Planes, matrix_run, multiply_add, zero};
+use crate::emit::{Emitter, launch};
+use crate::region::{Product, Region};
+
+/// A strip of sums fills twelve 256-bit registers.
+const STRIP_ROWS: usize = 3;
+const STRIP_BYTES: usize = 128;
+const TILE_STRIPS: usize = 64;
+/// A panel this deep stays in the first-level cache.
+const PANEL_DEPTH: usize = 128;
+
+pub(crate) fn blocked(region: &Region, product: &Product) -> Launch {
+    let Product { m, n, k, sum_type, .. } = *product;
+    let (strip_rows, panel_depth) = (STRIP_ROWS.min(m), PANEL_DEPTH.min(k));
+    let rows = strip_rows * TILE_STRIPS.min(m.div_ceil(strip_rows));
+    let columns = (STRIP_BYTES / sum_type.size()).min(n);
+
+    launch(region, product.tile_count([rows, columns]), 1, |emitter| {
+        let Emitter { builder, index, .. } = *emitter;
+        let count = |count| builder.integer(index, count);
+        let array = |len| Planes::new(builder, Space::Private, sum_type, len);
+        let (panel, strip, sums) =
+            (array(panel_depth * columns), array(strip_rows * columns), array(rows * columns));
+        let tile = product.tile(emitter, [rows, columns]);
+        let rows_here = (m.like(tile.row) - tile.row).at_most(rows);
+        let columns_here = (n.like(tile.column) - tile.column).at_most(columns);
+        // Past an edge the edge is read again. Those sums are never stored.
+        let element = |side: usize, at| {
+            let argument = emitter.arguments[product.sides[side]];
+            argument.load(matrix_run(argument.operand, tile.batch, at, 1, 1))[0].to(sum_type)
+        };
+
+        builder.repeat(count(rows * columns), |at| sums.store(at, zero(builder, sum_type)));
+        builder.repeat(count(k.div_ceil(panel_depth)), |nth| {
+            let first = nth * panel_depth;
+            let depth = (k.like(first) - first).at_most(panel_depth);
+            builder.repeat(depth, |down| {
+                builder.repeat(count(columns), |across| {
+                    let column = (tile.column + across).at_most(n - 1);
+                    panel.store(down * columns + across, element(1, [first + down, column]));
+                });
+            });
+            builder.repeat((rows_here + (strip_rows - 1)) / strip_rows, |nth| {
+                let top = nth * strip_rows;
+                let strip_len = strip_rows * columns;
+                builder
+                    .repeat(count(strip_len), |at| strip.store(at, sums.load(top * columns + at)));
+                builder.repeat(depth, |down| {
+                    let left =
+                        |row| element(0, [(tile.row + top + row).at_most(m - 1), first + down]);
+                    let left: Vec<_> = (0..strip_rows).map(left).collect();
+                    builder.repeat(count(columns), |across| {
+                        let right = panel.load(down * columns + across);
+                        for (row, &left) in left.iter().enumerate() {
+                            let at = across + row * columns;
+                            strip.store(at, multiply_add(left, right, strip.load(at)));
+                        }
+                    });
+                });
+                builder
+                    .repeat(count(strip_len), |at| sums.store(top * columns + at, strip.load(at)));
+            });
+        });
+        builder.repeat(rows_here, |down| {
+            builder.repeat(columns_here, |across| {
+                let (sum, at) =
+                    (sums.load(down * columns + across), [tile.row + down, tile.column + across]);
+                emitter.evaluate(1, &[sum], |_, operand| matrix_run(operand, tile.batch, at, 1, 1));
+            });
+        });
+    })
+}

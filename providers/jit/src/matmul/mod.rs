@@ -1,0 +1,93 @@
+//! Plain matrix products for any type and strides, with the rest of the region as their epilogue.
+
+mod blocked;
+mod tiled;
+
+pub(crate) use blocked::blocked;
+use kernweave_core::ops::{Lane, ir_type};
+use kernweave_core::provider::DType;
+use kernweave_jit::build::{Builder, Memory, Value};
+use kernweave_jit::ir::Space;
+pub(crate) use tiled::tiled;
+
+use crate::addressing::{Run, common_multiple, parts, position};
+use crate::emit::Emitter;
+use crate::region::{Operand, Product};
+
+/// The part of the result that one group computes.
+struct Tile<'b> {
+    batch: Value<'b>,
+    row: Value<'b>,
+    column: Value<'b>,
+}
+
+impl Product {
+    fn tile_count(&self, [rows, columns]: [usize; 2]) -> usize {
+        self.batch * self.m.div_ceil(rows) * self.n.div_ceil(columns)
+    }
+
+    fn tile<'b>(&self, emitter: &Emitter<'b>, [rows, columns]: [usize; 2]) -> Tile<'b> {
+        let group = emitter.builder.group_index().cast(emitter.index);
+        let (down, across) = (self.m.div_ceil(rows), self.n.div_ceil(columns));
+        Tile {
+            batch: group / (down * across),
+            row: group / across % down * rows,
+            column: group % across * columns,
+        }
+    }
+}
+
+/// `count` elements of a batch of matrices, from `at` along `axis`: 0 for down, 1 for across.
+/// The start along that axis is a multiple of `count`.
+fn matrix_run<'b>(
+    operand: &Operand,
+    batch: Value<'b>,
+    at: [Value<'b>; 2],
+    axis: usize,
+    count: usize,
+) -> Run<'b> {
+    let axes: Vec<_> = operand.layout.axes().collect();
+    let (batch_axes, matrix) = axes.split_at(axes.len() - 2);
+    let start = position(batch_axes, batch) + at[0] * matrix[0].1 + at[1] * matrix[1].1;
+    let others = batch_axes.iter().chain([&matrix[1 - axis]]).filter(|(size, _)| *size > 1);
+    let multiple = common_multiple(others.map(|&(_, stride)| stride).chain([count]));
+    Run { start, stride: matrix[axis].1, count, multiple }
+}
+
+/// `sum + a · b`, all in one type.
+fn multiply_add<'b>(a: Lane<'b>, b: Lane<'b>, sum: Lane<'b>) -> Lane<'b> {
+    match (a, b, sum) {
+        (Lane::Real(a), Lane::Real(b), Lane::Real(sum)) => Lane::Real(sum + a * b),
+        (Lane::Complex(a), Lane::Complex(b), Lane::Complex(sum)) => Lane::Complex(sum + a * b),
+        _ => unreachable!("both sides were converted to the type of the sum"),
+    }
+}
+
+fn zero(builder: &Builder, dtype: DType) -> Lane<'_> {
+    Lane::literal(builder, 0.into(), dtype).to(dtype)
+}
+
+/// An array of elements inside a kernel, with one plane for each part of a complex number.
+struct Planes<'b>(Vec<Memory<'b>>);
+
+impl<'b> Planes<'b> {
+    fn new(builder: &'b Builder, space: Space, dtype: DType, len: usize) -> Self {
+        Self((0..parts(dtype)).map(|_| builder.array(space, ir_type(dtype), len)).collect())
+    }
+
+    fn load(&self, index: Value<'b>) -> Lane<'b> {
+        self.load_lanes(index, 1)[0]
+    }
+
+    fn load_lanes(&self, index: Value<'b>, count: usize) -> Vec<Lane<'b>> {
+        let planes: Vec<_> = self.0.iter().map(|plane| plane.load_lanes(index, count)).collect();
+        let element = |lane| {
+            Lane::from_parts(&planes.iter().map(|plane: &Vec<_>| plane[lane]).collect::<Vec<_>>())
+        };
+        (0..count).map(element).collect()
+    }
+
+    fn store(&self, index: Value<'b>, element: Lane<'b>) {
+        self.0.iter().zip(element.parts()).for_each(|(plane, part)| plane.store(index, &[part]));
+    }
+}

@@ -1,0 +1,211 @@
+//! The product on a GPU. A group of 16 × 16 threads walks along K, staging a slab of each side in
+//! shared memory, and each thread keeps a small block of sums in registers. The next slab is
+//! fetched while the current one is multiplied.
+
+use kernweave_core::backend::Capabilities;
+use kernweave_core::ops::Lane;
+use kernweave_core::planner::Launch;
+use kernweave_core::provider::DType;
+use kernweave_jit::build::{Builder, IntoValue, Value, Variable};
+use kernweave_jit::ir::{Space, Type};
+
+use super::{Planes, matrix_run, multiply_add, zero};
+use crate::addressing::Argument;
+use crate::emit::{Emitter, launch};
+use crate::region::{Product, Region, WIDEST_ACCESS};
+
+/// The threads along each side of a tile, and also the depth of a slab. A thread with `n` sums along
+/// a side therefore fetches `n` elements of that side's slab.
+const SIDE: usize = 16;
+
+pub(crate) fn tiled(region: &Region, product: &Product, capabilities: Capabilities) -> Launch {
+    // Blocks of 8 × 8 need the registers, enough tiles to fill the device, and an epilogue that is
+    // short enough to repeat 64 times.
+    let large = product.sum_type.size() <= 4
+        && product.tile_count([8 * SIDE; 2]) >= capabilities.units
+        && region.nodes.len() <= 8;
+    let block = [product.m, product.n]
+        .map(|size| size.div_ceil(SIDE).next_power_of_two().min(if large { 8 } else { 4 }));
+    let tile_shape = block.map(|sums| sums * SIDE);
+
+    launch(region, product.tile_count(tile_shape), SIDE * SIDE, |emitter| {
+        let Emitter { builder, index, .. } = *emitter;
+        let (tile, thread) = (product.tile(emitter, tile_shape), builder.thread_index());
+        let left = Side::new(emitter, product, 0, block[0], tile.batch, tile.row);
+        let right = Side::new(emitter, product, 1, block[1], tile.batch, tile.column);
+        let (down, across) = (thread / SIDE, thread % SIDE);
+
+        let sums =
+            Registers::new(builder, &vec![zero(builder, product.sum_type); block[0] * block[1]]);
+        let fetched = [&left, &right]
+            .map(|side| Registers::new(builder, &side.fetch(builder.integer(index, 0))));
+        builder.repeat(builder.integer(index, product.k.div_ceil(SIDE)), |slab| {
+            let k = slab * SIDE;
+            for (side, fetched) in [&left, &right].into_iter().zip(&fetched) {
+                side.stage(k, &fetched.get());
+            }
+            builder.barrier();
+            for (side, fetched) in [&left, &right].into_iter().zip(&fetched) {
+                fetched.set(&side.fetch(k + SIDE));
+            }
+            builder.repeat_unrolled(builder.integer(Type::U32, SIDE), |depth| {
+                let (column, row) = (left.read(depth, down), right.read(depth, across));
+                let pairs = column.iter().flat_map(|&a| row.iter().map(move |&b| (a, b)));
+                let added = pairs.zip(sums.get()).map(|((a, b), sum)| multiply_add(a, b, sum));
+                sums.set(&added.collect::<Vec<_>>());
+            });
+            builder.barrier();
+        });
+
+        let count = if product.n.is_multiple_of(right.width) { right.width } else { 1 };
+        for (nth, sums) in sums.get().chunks(count).enumerate() {
+            let row = tile.row + left.place(down, nth * count / block[1]).cast(index);
+            let column = tile.column + right.place(across, nth * count % block[1]).cast(index);
+            builder.when(row.lt(product.m) & column.lt(product.n), || {
+                emitter.evaluate(count, sums, |_, operand| {
+                    matrix_run(operand, tile.batch, [row, column], 1, count)
+                });
+            });
+        }
+    })
+}
+
+/// One operand on its way from device memory to the registers. Its "outer" axis is the one that is
+/// not K: the rows of the left side, or the columns of the right.
+struct Side<'b> {
+    argument: Argument<'b>,
+    /// Holds `[depth][outer]`.
+    slab: Planes<'b>,
+    sum_type: DType,
+    /// 0 for the left side and 1 for the right, which is also its outer axis.
+    outer_axis: usize,
+    /// The sizes of the outer axis and of K.
+    sizes: [usize; 2],
+    /// The sums that a thread has along the outer axis.
+    block: usize,
+    /// How many of those lie side by side, to be read from the slab in one access.
+    width: usize,
+    batch: Value<'b>,
+    tile_start: Value<'b>,
+    /// Where this thread's fetch starts in the slab, on the outer axis and on K.
+    fetch_at: [Value<'b>; 2],
+    /// Which of those two the fetch runs along: the one on which memory is contiguous.
+    fetch_along: usize,
+}
+
+impl<'b> Side<'b> {
+    fn new(
+        emitter: &Emitter<'b>,
+        product: &Product,
+        outer_axis: usize,
+        block: usize,
+        batch: Value<'b>,
+        tile_start: Value<'b>,
+    ) -> Self {
+        let (argument, sum_type) = (emitter.arguments[product.sides[outer_axis]], product.sum_type);
+        let layout = &argument.operand.layout;
+        let strides = &layout.strides()[layout.rank() - 2..];
+        let sizes = [[product.m, product.n][outer_axis], product.k];
+        let fetch_along =
+            usize::from(sizes[0] == 1 || strides[1 - outer_axis] < strides[outer_axis]);
+        let thread = emitter.builder.thread_index();
+        let fetch_at = match fetch_along {
+            0 => [thread % SIDE * block, thread / SIDE],
+            _ => [thread / (SIDE / block), thread % (SIDE / block) * block],
+        };
+        let slab = Planes::new(emitter.builder, Space::Shared, sum_type, SIDE * pitch(block));
+        let width = block.min(4).min(WIDEST_ACCESS / sum_type.real().size());
+        Self {
+            argument,
+            slab,
+            sum_type,
+            outer_axis,
+            sizes,
+            block,
+            width,
+            batch,
+            tile_start,
+            fetch_at,
+            fetch_along,
+        }
+    }
+
+    /// Loads this thread's share of the slab that starts at `k`. Past an edge it loads the edge
+    /// again, which needs no branch: extra rows are never stored, and `stage` zeroes extra depth.
+    fn fetch(&self, k: Value<'b>) -> Vec<Lane<'b>> {
+        let along = self.fetch_along;
+        let count = if self.sizes[along].is_multiple_of(self.block) { self.block } else { 1 };
+        let load = |first: usize| {
+            let mut at = [
+                self.tile_start + self.fetch_at[0].cast(k.ty()),
+                k + self.fetch_at[1].cast(k.ty()),
+            ];
+            at[along] = (at[along] + first).at_most(self.sizes[along] - count);
+            at[1 - along] = at[1 - along].at_most(self.sizes[1 - along] - 1);
+            at.rotate_left(self.outer_axis);
+            self.argument.load(matrix_run(
+                self.argument.operand,
+                self.batch,
+                at,
+                along ^ self.outer_axis,
+                count,
+            ))
+        };
+        (0..self.block).step_by(count).flat_map(load).collect()
+    }
+
+    /// Puts what was fetched for the slab at `k` into shared memory.
+    fn stage(&self, k: Value<'b>, fetched: &[Lane<'b>]) {
+        for (nth, element) in fetched.iter().enumerate() {
+            let mut at = self.fetch_at;
+            at[self.fetch_along] = at[self.fetch_along] + nth;
+            let mut parts = element.to(self.sum_type).parts();
+            if !self.sizes[1].is_multiple_of(SIDE) {
+                let inside = (k + at[1].cast(k.ty())).lt(self.sizes[1]);
+                parts = parts.into_iter().map(|part| inside.select(part, 0.like(part))).collect();
+            }
+            self.slab.store(at[1] * pitch(self.block) + at[0], Lane::from_parts(&parts));
+        }
+    }
+
+    /// The elements at one `depth` of the slab that the `thread`-th of a side multiplies.
+    fn read(&self, depth: Value<'b>, thread: Value<'b>) -> Vec<Lane<'b>> {
+        let access = |nth| {
+            self.slab.load_lanes(depth * pitch(self.block) + self.place(thread, nth), self.width)
+        };
+        (0..self.block).step_by(self.width).flat_map(access).collect()
+    }
+
+    /// Where in the tile a thread's `nth` sum is. Neighbouring threads take neighbouring accesses.
+    fn place(&self, thread: Value<'b>, nth: usize) -> Value<'b> {
+        thread * self.width + (nth / self.width * self.width * SIDE + nth % self.width)
+    }
+}
+
+/// The padding spreads a fetch along K over the banks, and keeps rows aligned.
+fn pitch(block: usize) -> usize {
+    block * SIDE + 4
+}
+
+/// Elements that live from one pass of a loop to the next.
+struct Registers<'b>(Vec<Vec<Variable<'b>>>);
+
+impl<'b> Registers<'b> {
+    fn new(builder: &'b Builder, initial: &[Lane<'b>]) -> Self {
+        let variables =
+            |lane: &Lane<'b>| lane.parts().into_iter().map(|part| builder.variable(part)).collect();
+        Self(initial.iter().map(variables).collect())
+    }
+
+    fn get(&self) -> Vec<Lane<'b>> {
+        let element = |parts: &Vec<Variable<'b>>| {
+            Lane::from_parts(&parts.iter().map(|part| part.get()).collect::<Vec<_>>())
+        };
+        self.0.iter().map(element).collect()
+    }
+
+    fn set(&self, lanes: &[Lane<'b>]) {
+        let values = lanes.iter().flat_map(|lane| lane.parts());
+        self.0.iter().flatten().zip(values).for_each(|(variable, value)| variable.set(value));
+    }
+}

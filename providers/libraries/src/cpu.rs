@@ -1,0 +1,241 @@
+//! The `cpu` provider: matrix products through the gemm crate.
+
+use gemm::{Parallelism, c32, c64};
+use half::{bf16, f16};
+use kernweave_provider::matmul::{Gemm, GemmMatch, Matrix};
+use kernweave_provider::{
+    Call, Candidate, DType, DeviceKind, GraphView, Offers, Prepared, Provider, Result, Setup,
+    Target,
+};
+use rayon::prelude::*;
+
+pub(crate) struct Cpu;
+
+// SAFETY: `Product` walks its operands by the strides that the graph gave for them.
+unsafe impl Provider for Cpu {
+    fn name(&self) -> &str {
+        "cpu"
+    }
+
+    fn serves(&self, kind: DeviceKind) -> bool {
+        // On `check` too, so that plans with library calls can be checked.
+        matches!(kind, DeviceKind::Cpu | DeviceKind::Check)
+    }
+
+    fn version(&self) -> Result<String> {
+        Ok("gemm 0.19".to_owned())
+    }
+
+    fn offer(&self, graph: GraphView<'_>, _: &Target, offers: &mut Offers) -> Result<()> {
+        for task in graph.tasks_of("matmul") {
+            match GemmMatch::all(task)
+                .and_then(|matches| check_types(matches[0].gemm()).map(|()| matches))
+            {
+                Err(reason) => offers.decline(task, reason),
+                Ok(matches) => {
+                    for matched in matches.iter().take_while(|matched| matched.gemm().is_bare()) {
+                        offers.push(
+                            matched.offer().candidate(Candidate::new("gemm", matched.gemm())?),
+                        );
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn prepare(&self, setup: &Setup<'_>) -> Result<Box<dyn Prepared>> {
+        Ok(Box::new(Product(setup.config()?)))
+    }
+}
+
+fn check_types(gemm: &Gemm) -> Result<(), String> {
+    let known = |dtype: &DType| dtype.real().is_float() && dtype.size() > 1;
+    match [gemm.a.dtype, gemm.output.dtype].into_iter().find(|dtype| !known(dtype)) {
+        Some(dtype) => Err(format!("the gemm crate has no {dtype} product")),
+        None => Ok(()),
+    }
+}
+
+struct Product(Gemm);
+
+impl Prepared for Product {
+    fn workspace_bytes(&self) -> usize {
+        let Gemm { m, n, k, a, output, .. } = self.0;
+        match a.dtype.size() == 2 || output.dtype.size() == 2 {
+            true => (m * k + k * n + m * n) * size_of::<f32>(),
+            false => 0,
+        }
+    }
+
+    unsafe fn enqueue(&mut self, call: &Call<'_>) -> Result<()> {
+        // SAFETY: the caller's promise, and each arm names the operands' own type.
+        unsafe {
+            match self.0.a.dtype {
+                _ if self.workspace_bytes() > 0 => self.widened(call),
+                DType::F32 => self.direct::<f32>(call, 1.0),
+                DType::F64 => self.direct::<f64>(call, 1.0),
+                DType::C32 => self.direct::<c32>(call, 1.0.into()),
+                _ => self.direct::<c64>(call, 1.0.into()),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Product {
+    /// # Safety
+    /// The call's pointers are valid, and to `T`.
+    unsafe fn direct<T: Copy + Send + Sync + 'static>(&self, call: &Call<'_>, one: T) {
+        let Gemm { batch, a, b, output, .. } = self.0;
+        let operands =
+            [(0, a), (1, b), (2, output)].map(|(index, matrix)| Strided::of(call, index, matrix));
+        (0..batch).into_par_iter().for_each(|nth| {
+            // SAFETY: the caller's promise. The matrices of the output do not overlap.
+            unsafe { self.multiply(operands.map(|operand| operand.nth(nth)), one) }
+        });
+    }
+
+    /// The crate has no bf16, and rounds its f16 sums on the way, so narrow floats go through f32.
+    ///
+    /// # Safety
+    /// The call's pointers are valid.
+    unsafe fn widened(&self, call: &Call<'_>) {
+        let Gemm { batch, m, n, k, a, b, output, .. } = self.0;
+        // SAFETY: the workspace has this size, and is ours alone.
+        let wide = unsafe {
+            std::slice::from_raw_parts_mut(call.workspace().cast::<f32>(), m * k + k * n + m * n)
+        };
+        let (wide_a, rest) = wide.split_at_mut(m * k);
+        let (wide_b, sums) = rest.split_at_mut(k * n);
+        let operands =
+            [(0, a), (1, b), (2, output)].map(|(index, matrix)| Strided::of(call, index, matrix));
+        for nth in 0..batch {
+            let [a, b, output] = operands.map(|operand| operand.nth(nth));
+            // SAFETY: the caller's promise, and each copy has its matrix's size.
+            unsafe {
+                let dense_sums = Strided::dense(sums, n);
+                self.multiply(
+                    [a.widen(wide_a, [m, k]), b.widen(wide_b, [k, n]), dense_sums],
+                    1.0_f32,
+                );
+                output.narrow(sums, n);
+            }
+        }
+    }
+
+    /// # Safety
+    /// The three matrices have this product's sizes, and hold `T`.
+    unsafe fn multiply<T: Copy + 'static>(&self, [a, b, output]: [Strided; 3], one: T) {
+        let Gemm { m, n, k, .. } = self.0;
+        let parts = |matrix: Strided| {
+            (matrix.at::<T>(0, 0), matrix.column_stride as isize, matrix.row_stride as isize)
+        };
+        let (a, b, d) = (parts(a), parts(b), parts(output));
+        // SAFETY: the caller's promise. The first `false` keeps the output from being read.
+        unsafe {
+            gemm::gemm(
+                m,
+                n,
+                k,
+                d.0,
+                d.1,
+                d.2,
+                false,
+                a.0,
+                a.1,
+                a.2,
+                b.0,
+                b.1,
+                b.2,
+                one,
+                one,
+                false,
+                false,
+                false,
+                Parallelism::Rayon(0),
+            );
+        }
+    }
+}
+
+/// A batch of matrices in memory. The address is a number, so that threads can share it.
+#[derive(Clone, Copy)]
+struct Strided {
+    address: usize,
+    dtype: DType,
+    batch_stride: usize,
+    row_stride: usize,
+    column_stride: usize,
+}
+
+impl Strided {
+    fn of(call: &Call<'_>, operand: usize, matrix: Matrix) -> Self {
+        let Matrix { dtype, batch_stride, row_stride, column_stride, .. } = matrix;
+        let address = call.pointer::<u8>(operand).expose_provenance();
+        Self { address, dtype, batch_stride, row_stride, column_stride }
+    }
+
+    fn dense(values: &mut [f32], columns: usize) -> Self {
+        let address = values.as_mut_ptr().expose_provenance();
+        Self { address, dtype: DType::F32, batch_stride: 0, row_stride: columns, column_stride: 1 }
+    }
+
+    fn nth(self, nth: usize) -> Self {
+        Self { address: self.address + nth * self.batch_stride * self.dtype.size(), ..self }
+    }
+
+    fn transposed(self) -> Self {
+        Self { row_stride: self.column_stride, column_stride: self.row_stride, ..self }
+    }
+
+    fn at<T>(self, row: usize, column: usize) -> *mut T {
+        let start = std::ptr::with_exposed_provenance_mut::<T>(self.address);
+        start.wrapping_add(row * self.row_stride + column * self.column_stride)
+    }
+
+    /// The first matrix as f32, copied to `wide` in the order in which it lies if it is narrower.
+    ///
+    /// # Safety
+    /// The matrix is valid, and of this shape.
+    unsafe fn widen(self, wide: &mut [f32], [rows, columns]: [usize; 2]) -> Self {
+        if self.dtype == DType::F32 {
+            return self;
+        }
+        if self.row_stride < self.column_stride {
+            // SAFETY: the caller's promise.
+            return unsafe { self.transposed().widen(wide, [columns, rows]) }.transposed();
+        }
+        wide.par_chunks_mut(columns).enumerate().for_each(|(row, values)| {
+            for (column, value) in values.iter_mut().enumerate() {
+                // SAFETY: the caller's promise.
+                let bits = unsafe { self.at::<u16>(row, column).read() };
+                *value = if self.dtype == DType::F16 {
+                    f16::from_bits(bits).into()
+                } else {
+                    bf16::from_bits(bits).into()
+                };
+            }
+        });
+        Self::dense(wide, columns)
+    }
+
+    /// Rounds `sums`, which has `columns` to a row, into the first matrix.
+    ///
+    /// # Safety
+    /// The matrix is valid, and of that shape.
+    unsafe fn narrow(self, sums: &[f32], columns: usize) {
+        sums.par_chunks(columns).enumerate().for_each(|(row, values)| {
+            for (column, &value) in values.iter().enumerate() {
+                // SAFETY: the caller's promise. No two rows overlap.
+                unsafe {
+                    match self.dtype {
+                        DType::F16 => self.at::<f16>(row, column).write(f16::from_f32(value)),
+                        DType::BF16 => self.at::<bf16>(row, column).write(bf16::from_f32(value)),
+                        _ => self.at::<f32>(row, column).write(value),
+                    }
+                }
+            }
+        });
+    }
+}

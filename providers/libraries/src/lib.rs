@@ -1,0 +1,20 @@
+//! The providers over native libraries. They see Kernweave through `kernweave-provider` alone.
+//!
+//! This crate is internal to Kernweave and has no stable API.
+
+#[cfg(feature = "cpu")]
+mod cpu;
+#[cfg(feature = "cublas")]
+mod cublas;
+
+use kernweave_provider::Provider;
+
+/// Every provider that was built in.
+pub fn providers() -> Vec<Box<dyn Provider>> {
+    vec![
+        #[cfg(feature = "cpu")]
+        Box::new(cpu::Cpu),
+        #[cfg(feature = "cublas")]
+        Box::new(cublas::Cublas),
+    ]
+}

@@ -1,0 +1,160 @@
+use std::path::PathBuf;
+use std::sync::{Arc, LazyLock};
+use std::{env, fmt};
+
+use kernweave_core::cache::Cache;
+use kernweave_core::planner::JIT;
+use kernweave_core::registered::Registered;
+use kernweave_core::{Buffer, Element, Graph, Options, Plan, Runtime};
+use kernweave_generator::Jit;
+use kernweave_provider::{DType, DeviceKind, Provider, Result};
+
+/// Where buffers live and plans run, with the providers that may run them. Clones are cheap.
+///
+/// Every `Device` of one name in a process has the same memory and the same queue.
+#[derive(Clone)]
+pub struct Device(Arc<Runtime>);
+
+/// Opens a [`Device`] with providers of your own, or with another cache.
+#[derive(Default)]
+#[must_use]
+pub struct DeviceBuilder {
+    providers: Vec<Box<dyn Provider>>,
+    cache: Option<PathBuf>,
+}
+
+/// Shared by all devices, so that each library is looked for once.
+pub(crate) fn bundled_providers() -> Result<Vec<Arc<Registered>>> {
+    static BUNDLED: LazyLock<Result<Vec<Arc<Registered>>>> =
+        LazyLock::new(|| register(kernweave_libraries::providers()));
+    BUNDLED.clone()
+}
+
+fn register(providers: Vec<Box<dyn Provider>>) -> Result<Vec<Arc<Registered>>> {
+    providers.into_iter().map(|provider| Registered::new(provider).map(Arc::new)).collect()
+}
+
+impl DeviceBuilder {
+    /// Adds a provider to the bundled ones.
+    pub fn provider(mut self, provider: impl Provider) -> Self {
+        self.providers.push(Box::new(provider));
+        self
+    }
+
+    /// Keeps compiled code and timings in `folder`, whatever `KERNWEAVE_CACHE` says.
+    pub fn cache(self, folder: impl Into<PathBuf>) -> Self {
+        Self { cache: Some(folder.into()), ..self }
+    }
+
+    /// As [`Device::open`].
+    pub fn open(self, name: &str) -> Result<Device> {
+        self.build(name, None)
+    }
+
+    /// As [`Device::best`].
+    pub fn best(self) -> Result<Device> {
+        if let Some(name) = env::var_os("KERNWEAVE_DEVICE").filter(|name| !name.is_empty()) {
+            return self.open(&name.to_string_lossy());
+        }
+        let name = &kernweave_devices::names()[0];
+        match kernweave_devices::open(name) {
+            Ok(_) => self.open(name),
+            Err(error) => {
+                self.build("cpu", Some(format!("{name} is not used: {}", error.problem())))
+            }
+        }
+    }
+
+    fn build(self, name: &str, note: Option<String>) -> Result<Device> {
+        let providers = [bundled_providers()?, register(self.providers)?].concat();
+        let cache = self.cache.map_or_else(Cache::from_environment, |folder| Cache::open(&folder));
+        let mut runtime =
+            Runtime::new(kernweave_devices::open(name)?, Box::new(Jit), providers, cache)?;
+        runtime.notes.extend(note);
+        Ok(Device(Arc::new(runtime)))
+    }
+}
+
+impl Device {
+    /// The device named in `KERNWEAVE_DEVICE`, or else the first GPU, or else the CPU.
+    pub fn best() -> Result<Self> {
+        Self::builder().best()
+    }
+
+    /// Opens `cuda:N`, `cpu` or `check`. `cuda` is short for `cuda:0`.
+    pub fn open(name: &str) -> Result<Self> {
+        Self::builder().open(name)
+    }
+
+    /// Starts a device with more than the defaults.
+    pub fn builder() -> DeviceBuilder {
+        DeviceBuilder::default()
+    }
+
+    /// The name that opens it.
+    pub fn name(&self) -> &str {
+        &self.0.backend.info().name
+    }
+
+    /// The hardware, and what compiles for it.
+    pub fn description(&self) -> &str {
+        &self.0.backend.info().description
+    }
+
+    /// The kind of device.
+    pub fn kind(&self) -> DeviceKind {
+        self.0.backend.info().target.kind()
+    }
+
+    /// The providers that can run here, starting with `jit`. This loads their libraries.
+    pub fn providers(&self) -> Vec<&str> {
+        let usable = |provider: &&Arc<Registered>| {
+            provider.serves(self.kind()).unwrap_or(false) && provider.version().is_ok()
+        };
+        let others = self.0.providers.iter().filter(usable).map(|provider| provider.name.as_str());
+        [JIT].into_iter().chain(others).collect()
+    }
+
+    /// A new buffer of zeros.
+    #[track_caller]
+    pub fn zeros(&self, dtype: DType, shape: impl AsRef<[usize]>) -> Result<Buffer> {
+        self.0.zeros(dtype, shape.as_ref())
+    }
+
+    /// A new buffer that holds `data`, in row-major order.
+    #[track_caller]
+    pub fn upload<T: Element>(&self, data: &[T], shape: impl AsRef<[usize]>) -> Result<Buffer> {
+        self.0.upload(data, shape.as_ref())
+    }
+
+    /// An empty graph that also knows the operations that this device's providers define.
+    #[track_caller]
+    pub fn graph(&self) -> Graph {
+        self.0.graph()
+    }
+
+    /// Compiles `graph` with the default options, or returns the first mistake made in building it.
+    #[track_caller]
+    pub fn compile(&self, graph: &Graph) -> Result<Plan> {
+        self.compile_with(graph, &Options::new())
+    }
+
+    /// As [`compile`](Self::compile), with other options.
+    #[track_caller]
+    pub fn compile_with(&self, graph: &Graph, options: &Options) -> Result<Plan> {
+        self.0.compile(graph, options)
+    }
+
+    /// Plans `graph` and prints what each of the planner's four stages makes of it. The text is for
+    /// people, and its form may change.
+    #[track_caller]
+    pub fn stages(&self, graph: &Graph, options: &Options) -> Result<String> {
+        self.0.stages(graph, options)
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.name(), self.description())
+    }
+}

@@ -1,0 +1,48 @@
+//! Kernweave runs one task graph of generated kernels and native-library calls. You say what to
+//! compute. It works out the dependencies, fuses what it can, times the ways of running each part,
+//! and replays the winner: on an NVIDIA GPU, as one CUDA graph.
+//!
+//! ```
+//! use kernweave::prelude::*;
+//!
+//! # fn main() -> kernweave::Result<()> {
+//! let device = Device::best()?;
+//! let weights = device.upload(&[1.0_f32, 2.0, -3.0, -4.0], [2, 2])?;
+//!
+//! let graph = Graph::new();
+//! let x = graph.input("x", DType::F32, [1, 2]);
+//! let shift = graph.scalar("shift", 0.5_f32);
+//! graph.output("y", (x.matmul(graph.constant(&weights).t()) + shift).relu());
+//!
+//! let mut plan = device.compile(&graph)?;
+//! println!("{}", plan.explain());
+//! plan.write("x", &[1.0_f32, 1.0])?;
+//! plan.run()?;
+//! assert_eq!(plan.read::<f32>("y")?, [3.5, 0.0]);
+//! # Ok(())
+//! # }
+//! ```
+
+mod device;
+mod doctor;
+
+pub use device::{Device, DeviceBuilder};
+pub use doctor::{Doctor, Finding};
+pub use float8::{F8E4M3 as f8e4m3, F8E5M2 as f8e5m2};
+pub use half::{bf16, f16};
+pub use kernweave_core::{
+    Buffer, Element, Explanation, Graph, Operand, Options, Plan, Profile, Rival, Submission,
+    TaskExplanation, Tensor, Tune,
+};
+pub use kernweave_provider as provider;
+pub use kernweave_provider::{
+    Attribute, Attributes, DType, Error, ErrorKind, Location, Number, Operation, Result,
+};
+pub use num_complex::{Complex32 as c32, Complex64 as c64};
+
+/// The names that most programs use.
+pub mod prelude {
+    pub use crate::{
+        Attributes, Buffer, DType, Device, Graph, Options, Plan, Profile, Tensor, Tune, bf16, f16,
+    };
+}
