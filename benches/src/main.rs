@@ -1,0 +1,19 @@
+//! Run these with `cargo bench -p kernweave-benches [-- FILTER]`.
+
+mod bare_graph;
+mod cpu_pipeline;
+mod launch;
+mod planning;
+
+use criterion::Criterion;
+use kernweave::Device;
+
+fn main() -> anyhow::Result<()> {
+    let mut criterion = Criterion::default().configure_from_args();
+    let best = Device::best()?;
+    planning::bench(&mut criterion, &best)?;
+    launch::bench(&mut criterion, &best)?;
+    cpu_pipeline::bench(&mut criterion);
+    criterion.final_summary();
+    Ok(())
+}
