@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::Explanation;
+use super::{Explanation, Rival};
 use crate::planner::print_after;
 
 fn time(time_us: Option<f64>) -> String {
@@ -35,7 +35,18 @@ impl fmt::Display for Explanation {
             let (provider, label, after) =
                 (&task.provider, &task.label, print_after(task.after.clone()));
             write!(f, "\n{id:>4}  {provider}: {ops} ({label}{time}) at {}{after}", task.location)?;
-            for rival in &task.rivals {
+            // A provider may have many algorithms. One that lost to another of its own says little.
+            let outdone = |rival: &Rival| {
+                let siblings =
+                    task.rivals.iter().map(|other| (&other.provider, &other.ops, other.time_us));
+                let mut siblings = siblings.chain([(&task.provider, &task.ops, task.time_us)]);
+                siblings.any(|(provider, ops, time)| {
+                    let faster =
+                        time.zip(rival.time_us).is_some_and(|(ours, theirs)| ours < theirs);
+                    faster && (provider, ops) == (&rival.provider, &rival.ops)
+                })
+            };
+            for rival in task.rivals.iter().filter(|rival| !outdone(rival)) {
                 write!(f, "\n        not {}: {}", rival.provider, rival.ops.join(", "))?;
                 if !rival.label.is_empty() {
                     write!(f, " ({}{})", rival.label, self::time(rival.time_us))?;

@@ -52,7 +52,18 @@ pub(super) fn gather(
         if !provider.serves(target.kind())? {
             continue;
         }
-        let answers = provider.offer(GraphView::new(graph), target)?;
+        let answers = match provider.offer(GraphView::new(graph), target) {
+            Ok(answers) => answers,
+            Err(error) if plan_pin == Some(&provider.name) => return Err(error),
+            Err(error) => {
+                ledger.notes.push(format!(
+                    "`{}` made no offers: {}",
+                    provider.name,
+                    error.problem()
+                ));
+                continue;
+            }
+        };
         let anchors = answers.offers.iter().filter_map(|offer| offer.tasks.first().copied());
         let known = anchors.chain(answers.declined.iter().map(|(call, _)| *call));
         if plan_pin == Some(&provider.name) {

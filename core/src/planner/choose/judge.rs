@@ -24,7 +24,7 @@ use crate::planner::{Step, Work};
 /// Quick tuning does not wait longer than this for a candidate to compile.
 const QUICK_COMPILE: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Outcome {
     /// Microseconds.
     Took(f64),
@@ -133,7 +133,11 @@ impl<'a> Judge<'a> {
                 Err(error) => Outcome::Refused(error.problem().to_owned()),
             };
             let settled = matches!(outcome, Outcome::Untimed(_));
-            outcomes.push((candidate.label.clone(), identity(bid, candidate), outcome));
+            let repeats =
+                |(_, _, earlier): &(_, _, Outcome)| outcome.time().is_none() && *earlier == outcome;
+            if !outcomes.last().is_some_and(repeats) {
+                outcomes.push((candidate.label.clone(), identity(bid, candidate), outcome));
+            }
             if settled {
                 break;
             }

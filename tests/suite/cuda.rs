@@ -1,0 +1,146 @@
+//! Capture, and what a provider's own CUDA calls can do to it.
+
+use std::process::Command;
+use std::ptr::null_mut;
+
+use cudarc::driver::sys;
+use kernweave::prelude::*;
+use kernweave::provider::{
+    Call, Candidate, DeviceKind, GraphView, Offer, Offers, Prepared, Provider, Setup, Target,
+};
+use kernweave::{Error, ErrorKind, Operation, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::support::*;
+
+cases! {
+    CUDA: kernels_and_library_calls_are_one_graph, a_call_that_cannot_be_captured_splits_the_graph,
+        a_call_that_breaks_the_capture_is_an_error, a_fatal_error_loses_the_device;
+}
+
+/// Defines `foreign`, a copy through the driver.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Foreign {
+    capturable: bool,
+    waits: bool,
+    traps: bool,
+    bytes: usize,
+}
+
+const PLAIN: Foreign = Foreign { capturable: true, waits: false, traps: false, bytes: 0 };
+
+// SAFETY: the copy has the size of its dense operands.
+unsafe impl Provider for Foreign {
+    fn name(&self) -> &str {
+        "foreign"
+    }
+
+    fn serves(&self, kind: DeviceKind) -> bool {
+        kind == DeviceKind::Cuda
+    }
+
+    fn version(&self) -> Result<String> {
+        Ok("1".into())
+    }
+
+    fn describe(&self) -> Vec<Operation> {
+        vec![Operation::new("foreign", 1..=1, |operands, _| Ok(operands.to_vec()))]
+    }
+
+    fn offer(&self, graph: GraphView, _: &Target, offers: &mut Offers) -> Result<()> {
+        for task in graph.tasks_of("foreign") {
+            let (from, to) = (task.inputs()[0], task.results()[0]);
+            let candidate = Candidate::new(
+                "copy",
+                &Self { bytes: to.layout().len() * to.dtype().size(), ..*self },
+            )?;
+            let candidate = if self.capturable { candidate } else { candidate.not_capturable() };
+            offers.push(Offer::new([task]).operands([from, to]).candidate(candidate));
+        }
+        Ok(())
+    }
+
+    fn prepare(&self, setup: &Setup) -> Result<Box<dyn Prepared>> {
+        Ok(Box::new(setup.config::<Self>()?))
+    }
+}
+
+impl Prepared for Foreign {
+    unsafe fn enqueue(&mut self, call: &Call) -> Result<()> {
+        let (stream, [from, to]) =
+            (call.stream().cast(), [0, 1].map(|index| call.pointer::<u8>(index) as u64));
+        let (mut module, mut function) = (null_mut(), null_mut());
+        // SAFETY: the caller's promise. The image ends in NUL, and its kernel takes no arguments.
+        let copied = unsafe {
+            if self.waits {
+                sys::cuStreamSynchronize(stream);
+            }
+            if self.traps {
+                sys::cuModuleLoadData(
+                    &mut module,
+                    concat!(include_str!("trap.ptx"), "\0").as_ptr().cast(),
+                );
+                sys::cuModuleGetFunction(&mut function, module, c"abort_launch".as_ptr());
+                sys::cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, null_mut(), null_mut())
+            } else {
+                sys::cuMemcpyDtoDAsync_v2(to, from, self.bytes, stream)
+            }
+        };
+        copied.result().map_err(|error| Error::new(ErrorKind::Provider, format!("{:?}", error.0)))
+    }
+}
+
+/// From `x = 1`: a kernel, the foreign call, then a product and a kernel. `y` is all 17.
+fn mixed(foreign: Foreign, options: &Options) -> Plan {
+    let device = builder().provider(foreign).open("cuda").unwrap();
+    let graph = device.graph();
+    let x = graph.buffer(&filled(&device, DType::F32, &[4, 4], 1.0));
+    let copied = graph.call("foreign", &[(x + 1.0).into()], Attributes::new())[0];
+    graph.output("y", copied.matmul(copied).abs() + x);
+    device.compile_with(&graph, options).unwrap()
+}
+
+fn kernels_and_library_calls_are_one_graph(_: &Device) {
+    for (capture, graphs) in [(true, 1), (false, 0)] {
+        let mut plan = mixed(PLAIN, &untimed().capture(capture));
+        assert_eq!((run_for_y(&mut plan), plan.graphs_launched()), (vec![17.0; 16], graphs));
+    }
+}
+
+fn a_call_that_cannot_be_captured_splits_the_graph(_: &Device) {
+    let mut plan = mixed(Foreign { capturable: false, waits: true, ..PLAIN }, &Options::new());
+    assert_eq!((run_for_y(&mut plan), plan.graphs_launched()), (vec![17.0; 16], 2));
+}
+
+fn a_call_that_breaks_the_capture_is_an_error(_: &Device) {
+    assert_error(
+        mixed(Foreign { waits: true, ..PLAIN }, &untimed()).run(),
+        ErrorKind::Provider,
+        "foreign at",
+    );
+    assert_eq!(run_for_y(&mut mixed(PLAIN, &untimed())), [17.0; 16]);
+}
+
+fn a_fatal_error_loses_the_device(device: &Device) {
+    // The process does not recover, so the test runs itself in a child.
+    const IN_CHILD: &str = "KERNWEAVE_TEST_CHILD";
+    if std::env::var_os(IN_CHILD).is_none() {
+        let mut child = Command::new(std::env::current_exe().unwrap());
+        let output =
+            child.arg("a_fatal_error_loses_the_device").env(IN_CHILD, "1").output().unwrap();
+        return assert!(
+            String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed"),
+            "{output:?}"
+        );
+    }
+    let (buffer, mut bystander) =
+        (device.zeros(DType::F32, [1]).unwrap(), mixed(PLAIN, &untimed()));
+    let mut plan = mixed(
+        Foreign { capturable: false, traps: true, ..PLAIN },
+        &untimed().profile(Profile::Debug),
+    );
+    assert_error(plan.run(), ErrorKind::DeviceLost, "foreign at");
+    assert_error(bystander.run(), ErrorKind::DeviceLost, "restart");
+    assert_error(buffer.read::<f32>(), ErrorKind::DeviceLost, "restart");
+    assert_error(device.zeros(DType::F32, [1]), ErrorKind::DeviceLost, "restart");
+}

@@ -1,0 +1,51 @@
+//! Generated CUDA compiles for real GPUs. This needs NVRTC, and no GPU.
+
+use kernweave::prelude::*;
+use kernweave_devices::cuda::Nvrtc;
+
+use crate::support::*;
+
+cases! {
+    NVRTC: every_type_and_kind_of_kernel_compiles, a_compile_error_carries_the_compilers_log;
+}
+
+fn every_type_and_kind_of_kernel_compiles(device: &Device) {
+    let graph = Graph::new();
+    for &dtype in DType::ALL {
+        let x = graph.input(&format!("{dtype}"), dtype, [36, 24]);
+        let y = match dtype {
+            DType::Bool => (x & !x).select(x, true),
+            _ if dtype.is_complex() => x.matmul(x.t()).exp() / x.index(1, 0),
+            _ if dtype.is_integer() => (x.matmul(x.t()) / x.index(1, 0)).abs().cast(DType::F16),
+            _ => x.matmul(x.t()).gelu().tanh().cast(DType::I64),
+        };
+        graph.output(&format!("{dtype} fused"), y);
+        graph.output(&format!("{dtype} ragged"), x.slice(1, ..21).eq(x.slice(1, 3..)));
+    }
+    let (large, scalar) =
+        (graph.input("large", DType::BF16, [512, 512]), graph.input("scalar", DType::F32, []));
+    graph.output("tiles", large.matmul(large).gelu_tanh());
+    for dtype in [DType::F32, DType::F64] {
+        let x = scalar.cast(dtype);
+        let results = crate::elementwise::float_references().into_iter().map(|(name, count, _)| {
+            graph.call(name, &vec![x.into(); count], Attributes::new())[0].cast(dtype)
+        });
+        graph.output(&format!("{dtype} functions"), results.reduce(|a, b| a + b).unwrap());
+    }
+
+    let source =
+        device.compile_with(&graph, &untimed().provider("jit")).unwrap().explain().source();
+    for architecture in ["sm_80", "sm_90a"] {
+        let cubin = Nvrtc::load(u32::MAX)
+            .unwrap()
+            .compile(&source, &[format!("-arch={architecture}")])
+            .unwrap();
+        assert!(cubin.starts_with(b"\x7fELF"));
+    }
+}
+
+fn a_compile_error_carries_the_compilers_log(_: &Device) {
+    let compiled =
+        Nvrtc::load(u32::MAX).unwrap().compile("int x = nowhere;", &["-arch=sm_80".to_owned()]);
+    assert_error(compiled, kernweave::ErrorKind::Compile, "\"nowhere\" is undefined");
+}

@@ -1,0 +1,123 @@
+//! The one test suite, which runs on every device.
+//!
+//! A test whose device or library is absent is ignored, unless `KERNWEAVE_REQUIRE` names it.
+
+/// The tests of a module, each with the devices that it applies to.
+macro_rules! cases {
+    ($($devices:ident: $($test:ident),+;)+) => {
+        pub(crate) const CASES: &[crate::Case] = &[$($(crate::Case {
+            name: concat!(module_path!(), "::", stringify!($test)),
+            devices: crate::$devices,
+            run: $test,
+        },)+)+];
+    };
+}
+
+mod bookkeeping;
+#[cfg(feature = "cublas")]
+mod cublas;
+#[cfg(feature = "cuda")]
+mod cuda;
+mod elementwise;
+#[cfg(feature = "cuda")]
+mod generated_cuda;
+mod lifetimes;
+mod matmul;
+mod mistakes;
+mod numbers;
+mod planning;
+mod providers;
+mod random_graphs;
+mod running;
+mod support;
+
+use kernweave::{Device, Doctor};
+use libtest_mimic::{Arguments, Trial};
+
+struct Case {
+    name: &'static str,
+    devices: Needs,
+    run: fn(&Device),
+}
+
+/// The devices to run on, and a library that must be there too.
+type Needs = (&'static [&'static str], Option<&'static str>);
+
+const EVERY: Needs = (&["cpu", "check", "cuda"], None);
+/// For sizes that the interpreter would take minutes over.
+const COMPILED: Needs = (&["cpu", "cuda"], None);
+/// The devices on which steps may run in any order that their dependencies allow.
+const CONCURRENT: Needs = (&["check", "cuda"], None);
+const HOST: Needs = (&["cpu", "check"], None);
+const CPU: Needs = (&["cpu"], None);
+const CHECK: Needs = (&["check"], None);
+const CUDA: Needs = (&["cuda"], None);
+#[cfg(feature = "cublas")]
+const CUBLAS: Needs = (&["cuda"], Some("cublas"));
+#[cfg(feature = "cuda")]
+const NVRTC: Needs = (&["check"], Some("nvrtc"));
+
+const MODULES: &[&[Case]] = &[
+    bookkeeping::CASES,
+    #[cfg(feature = "cublas")]
+    cublas::CASES,
+    #[cfg(feature = "cuda")]
+    cuda::CASES,
+    elementwise::CASES,
+    #[cfg(feature = "cuda")]
+    generated_cuda::CASES,
+    lifetimes::CASES,
+    matmul::CASES,
+    mistakes::CASES,
+    numbers::CASES,
+    planning::CASES,
+    providers::CASES,
+    random_graphs::CASES,
+    running::CASES,
+];
+
+fn main() -> std::process::ExitCode {
+    // A cache of their own keeps the tests from seeing, or spoiling, the user's.
+    let cache = tempfile::tempdir().unwrap();
+    support::CACHE.set(cache.path().to_owned()).unwrap();
+    let required = std::env::var("KERNWEAVE_REQUIRE").unwrap_or_default();
+    let required: Vec<_> = required.split(',').map(str::trim).collect();
+
+    let mut absences = std::collections::HashMap::new();
+    let mut trials = Vec::new();
+    for case in MODULES.iter().copied().flatten() {
+        for &device in case.devices.0 {
+            let needs = [Some(device), case.devices.1].into_iter().flatten();
+            let mut absent =
+                |name| Some((name, absences.entry(name).or_insert_with(|| absence(name)).clone()?));
+            let missing: Vec<_> = needs.filter_map(&mut absent).collect();
+            let ignored =
+                !missing.is_empty() && !missing.iter().any(|(name, _)| required.contains(name));
+            let name = format!("{device}::{}", case.name.trim_start_matches("suite::"));
+            let trial = Trial::test(name, move || match missing.first() {
+                Some((name, why)) => Err(format!("{name} is absent: {why}").into()),
+                None => {
+                    (case.run)(&support::builder().open(device)?);
+                    Ok(())
+                }
+            });
+            trials.push(trial.with_ignored_flag(ignored));
+        }
+    }
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+}
+
+/// Why a device or a library is not there, if it is not.
+fn absence(name: &str) -> Option<String> {
+    match name {
+        #[cfg(feature = "cuda")]
+        "nvrtc" => {
+            kernweave_devices::cuda::Nvrtc::load(u32::MAX).err().map(|error| error.to_string())
+        }
+        "cublas" => {
+            let mut providers = Doctor::examine().unwrap().providers.into_iter();
+            providers.find(|found| found.name == name && !found.available).map(|found| found.detail)
+        }
+        _ => support::builder().open(name).err().map(|error| error.to_string()),
+    }
+}

@@ -1,0 +1,462 @@
+//! What the planner promises to providers, and how it holds them to their side.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use kernweave::prelude::*;
+use kernweave::provider::{
+    Call, Candidate, DeviceKind, GraphView, Layout, Offer, Offers, Prepared, Provider, Setup,
+    Target, Task, Value,
+};
+use kernweave::{Error, ErrorKind, Operation, Result};
+use parking_lot::Mutex;
+
+use crate::support::*;
+
+cases! {
+    EVERY: a_decomposition_runs_and_fuses_without_a_provider;
+    HOST: a_wrong_candidate_loses_and_is_reported, a_pin_holds_a_provider_to_its_kind,
+        a_provider_takes_a_decomposed_operation_whole, an_operation_without_a_decomposition_needs_a_provider;
+    CHECK: the_faster_side_wins_and_is_timed_once, timing_writes_only_scratch_memory,
+        a_failing_or_panicking_provider_gives_an_error, a_slow_compile_waits_for_thorough_tuning,
+        an_offer_that_drops_a_needed_result_is_refused, an_offer_that_closes_a_cycle_is_refused,
+        ordered_tasks_keep_their_order_and_run_once, faulty_definitions_are_refused;
+}
+
+type Axes = Vec<(usize, usize)>;
+
+/// Offers to negate the f32 inputs of `tasks` into their results.
+fn negating(tasks: &[Task]) -> Result<(Offer, Candidate)> {
+    let operands: Vec<Value> =
+        tasks.iter().flat_map(|task| [task.inputs()[0], task.results()[0]]).collect();
+    let layouts: Vec<Axes> = operands.iter().map(|value| value.layout().axes().collect()).collect();
+    Ok((Offer::new(tasks.iter().copied()).operands(operands), Candidate::new("loop", &layouts)?))
+}
+
+struct Negate(Vec<Layout>);
+
+impl Negate {
+    fn new(setup: &Setup) -> Result<Self> {
+        Ok(Self(
+            setup
+                .config::<Vec<Axes>>()?
+                .into_iter()
+                .map(|axes| Layout::from_axes(axes, 0))
+                .collect(),
+        ))
+    }
+}
+
+impl Prepared for Negate {
+    unsafe fn enqueue(&mut self, call: &Call) -> Result<()> {
+        for (nth, pair) in self.0.chunks(2).enumerate() {
+            let (from, to) = (call.pointer::<f32>(2 * nth), call.pointer::<f32>(2 * nth + 1));
+            // SAFETY: the layouts are those of the operands.
+            (0..pair[0].len()).for_each(|at| unsafe {
+                *to.add(pair[1].position(at)) = -*from.add(pair[0].position(at))
+            });
+        }
+        Ok(())
+    }
+}
+
+/// Offers every two `neg` tasks as one step, wherever they are.
+pub struct Negations;
+
+// SAFETY: `Negate` keeps to its operands' layouts.
+unsafe impl Provider for Negations {
+    fn name(&self) -> &str {
+        "negations"
+    }
+
+    fn serves(&self, kind: DeviceKind) -> bool {
+        kind != DeviceKind::Cuda
+    }
+
+    fn version(&self) -> Result<String> {
+        Ok("1".into())
+    }
+
+    fn offer(&self, graph: GraphView, _: &Target, offers: &mut Offers) -> Result<()> {
+        let tasks: Vec<_> = graph.tasks_of("neg").collect();
+        for (nth, &first) in tasks.iter().enumerate() {
+            for &second in &tasks[nth + 1..] {
+                let (offer, candidate) = negating(&[first, second])?;
+                offers.push(offer.candidate(candidate));
+            }
+        }
+        Ok(())
+    }
+
+    fn prepare(&self, setup: &Setup) -> Result<Box<dyn Prepared>> {
+        Ok(Box::new(Negate::new(setup)?))
+    }
+}
+
+/// A provider that negates, and misbehaves as it is told.
+#[derive(Clone, Default)]
+struct Mock {
+    /// The operation that it claims to run. Only `neg` and its own mean negating.
+    takes: &'static str,
+    /// Also takes the next task, and writes only that one's result.
+    swallows_next: bool,
+    fails_in: &'static str,
+    panics_in: &'static str,
+    delay: Duration,
+    compile_cost: Duration,
+    calls: Arc<[AtomicUsize; 2]>,
+    /// The first element of the input of each `enqueue`.
+    seen: Arc<Mutex<Vec<f32>>>,
+}
+
+const COMPILES: usize = 0;
+const ENQUEUES: usize = 1;
+
+impl Mock {
+    fn taking(takes: &'static str) -> Self {
+        Self { takes, ..Self::default() }
+    }
+
+    /// The device with this provider, and an empty cache.
+    fn on(&self, device: &Device) -> (Device, tempfile::TempDir) {
+        let cache = tempfile::tempdir().unwrap();
+        (
+            Device::builder()
+                .cache(cache.path())
+                .provider(self.clone())
+                .open(device.name())
+                .unwrap(),
+            cache,
+        )
+    }
+
+    fn enter(&self, call: &str) -> Result<()> {
+        if call == self.panics_in {
+            // This unwinds as a panic does, without printing.
+            std::panic::resume_unwind(Box::new(format!("{call} blew up")));
+        }
+        if call == self.fails_in {
+            Err(Error::new(ErrorKind::Provider, format!("{call} gave up")))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+fn same_type(name: &str) -> Operation {
+    Operation::new(name, 1..=1, |operands, _| Ok(operands.to_vec()))
+}
+
+// SAFETY: `Negate` keeps to its operands' layouts.
+unsafe impl Provider for Mock {
+    fn name(&self) -> &str {
+        "mock"
+    }
+
+    fn serves(&self, _: DeviceKind) -> bool {
+        true
+    }
+
+    fn version(&self) -> Result<String> {
+        self.enter("version").map(|()| "1".into())
+    }
+
+    fn describe(&self) -> Vec<Operation> {
+        let flip = same_type("flip").decomposition(|graph, x, _| {
+            let doubled = graph.apply("add", &[x[0], x[0]])?;
+            graph.call("sub", &[x[0], doubled], Attributes::new())
+        });
+        vec![flip, same_type("opaque"), same_type("log_line").ordered()]
+    }
+
+    fn offer(&self, graph: GraphView, _: &Target, offers: &mut Offers) -> Result<()> {
+        self.enter("offer")?;
+        for task in graph.tasks_of(self.takes) {
+            let (mut offer, candidate) = negating(&[task])?;
+            if self.swallows_next {
+                let next = graph.tasks().nth(1).unwrap();
+                offer = Offer::new([task, next]).operands([task.inputs()[0], next.results()[0]]);
+            }
+            match task.inputs()[0].dtype() {
+                DType::F32 => {
+                    offers.push(offer.candidate(candidate.compile_cost(self.compile_cost)))
+                }
+                other => offers.decline(task, format!("{other} is not f32")),
+            }
+        }
+        Ok(())
+    }
+
+    fn compile(&self, _: &Setup) -> Result<Vec<u8>> {
+        self.calls[COMPILES].fetch_add(1, Relaxed);
+        self.enter("compile").map(|()| b"code".to_vec())
+    }
+
+    fn prepare(&self, setup: &Setup) -> Result<Box<dyn Prepared>> {
+        self.enter("prepare")?;
+        assert_eq!(setup.compiled(), b"code");
+        Ok(Box::new(MockStep(self.clone(), Negate::new(setup)?)))
+    }
+}
+
+struct MockStep(Mock, Negate);
+
+impl Prepared for MockStep {
+    unsafe fn enqueue(&mut self, call: &Call) -> Result<()> {
+        self.0.enter("enqueue")?;
+        self.0.calls[ENQUEUES].fetch_add(1, Relaxed);
+        std::thread::sleep(self.0.delay);
+        // SAFETY: the caller's promise, and no test has an empty input.
+        unsafe {
+            self.0.seen.lock().push(*call.pointer(0));
+            self.1.enqueue(call)
+        }
+    }
+}
+
+fn call<'g>(name: &str, x: Tensor<'g>) -> Tensor<'g> {
+    x.graph().call(name, &[x.into()], Attributes::new())[0]
+}
+
+/// A graph whose `y` is the operation `name` of `[1, 2, 3]`.
+fn graph_of(device: &Device, name: &str, dtype: DType) -> Graph {
+    let graph = device.graph();
+    graph.output("y", call(name, graph.buffer(&upload(device, dtype, &[3], &[1.0, 2.0, 3.0]))));
+    graph
+}
+
+fn a_decomposition_runs_and_fuses_without_a_provider(device: &Device) {
+    let graph = Graph::new();
+    let rule = |operands: &[_], _: &_| Ok(vec![Clone::clone(&operands[0]); 2]);
+    graph.define(Operation::new("around", 1..=1, rule).attribute_or("by", 1.0).decomposition(
+        |graph, x, attributes| {
+            let by = graph.literal(attributes.float("by")?.into());
+            Ok(vec![graph.apply("sub", &[x[0], by])?, x[0]])
+        },
+    ));
+    let x = graph.buffer(&upload(device, DType::F32, &[2], &[10.0, 20.0]));
+    let results = graph.call("around", &[x.into()], Attributes::new().with("by", 3));
+    // A result is a new temporary, even where the decomposition returned its operand.
+    results[1].assign(results[1] * results[0]);
+    graph.output("y", results[1] + x);
+    assert_eq!(tasks(&device.compile(&graph).unwrap()), ["jit: around mul copy add"]);
+    assert_gives(device, &graph, &[80.0, 360.0]);
+}
+
+fn a_wrong_candidate_loses_and_is_reported(device: &Device) {
+    let (device, _cache) = Mock::taking("abs").on(device);
+    let graph = Graph::new();
+    graph.output("y", graph.buffer(&filled(&device, DType::F32, &[64], 2.0)).abs());
+    let mut plan = device.compile(&graph).unwrap();
+    assert_eq!(run_for_y(&mut plan), [2.0; 64]);
+    assert!(
+        plan.explain().tasks[0].rivals[0]
+            .reason
+            .as_ref()
+            .unwrap()
+            .contains("disagrees with the unfused JIT")
+    );
+    assert_error(
+        device.compile_with(&graph, &Options::new().provider("mock")),
+        ErrorKind::Provider,
+        "disagrees",
+    );
+}
+
+fn a_pin_holds_a_provider_to_its_kind(device: &Device) {
+    let (device, _cache) = Mock::taking("neg").on(device);
+    let pinned = Options::new().provider("mock");
+    let graph = Graph::new();
+    graph.output("y", (-graph.full(DType::F32, [3], 2)).exp());
+    assert_eq!(
+        tasks(&device.compile_with(&graph, &pinned).unwrap()),
+        ["jit: copy", "mock: neg", "jit: exp"]
+    );
+
+    let graph = graph_of(&device, "neg", DType::F64);
+    assert_error(
+        device.compile_with(&graph, &pinned),
+        ErrorKind::Provider,
+        "`mock` cannot run this: f64 is not f32",
+    );
+    assert!(
+        device
+            .compile(&graph)
+            .unwrap()
+            .explain()
+            .to_string()
+            .contains("not mock: neg: f64 is not f32")
+    );
+
+    let graph = Graph::new();
+    let x = graph.input("x", DType::F32, [3]);
+    graph.output("y", (-(-x).pinned("jit")).pinned("mock"));
+    assert_eq!(tasks(&device.compile_with(&graph, &untimed()).unwrap()), ["jit: neg", "mock: neg"]);
+    graph.output("z", x.exp().pinned("mock"));
+    assert_error(device.compile(&graph), ErrorKind::Provider, "exp at");
+}
+
+fn a_provider_takes_a_decomposed_operation_whole(device: &Device) {
+    let (device, _cache) = Mock::taking("flip").on(device);
+    let graph = graph_of(&device, "flip", DType::F32);
+    for provider in ["mock", "jit"] {
+        let mut plan = device.compile_with(&graph, &Options::new().provider(provider)).unwrap();
+        assert_eq!(tasks(&plan), [format!("{provider}: flip")]);
+        assert_eq!(run_for_y(&mut plan), [-1.0, -2.0, -3.0]);
+    }
+}
+
+fn an_operation_without_a_decomposition_needs_a_provider(device: &Device) {
+    let (with_mock, _cache) = Mock::taking("opaque").on(device);
+    let graph = graph_of(&with_mock, "opaque", DType::F32);
+    assert_gives(&with_mock, &graph, &[-1.0, -2.0, -3.0]);
+    assert_error(device.compile(&graph), ErrorKind::Provider, "no offer was made for it");
+    assert_error(
+        with_mock.compile(&graph_of(&with_mock, "opaque", DType::I8)),
+        ErrorKind::Provider,
+        "i8 is not f32",
+    );
+}
+
+fn the_faster_side_wins_and_is_timed_once(device: &Device) {
+    // The interpreter takes microseconds for three elements, and the mock is told to take far longer.
+    let mock = Mock { delay: Duration::from_millis(60), ..Mock::taking("neg") };
+    let (device, _cache) = mock.on(device);
+    let graph = graph_of(&device, "neg", DType::F32);
+    let plan = device.compile(&graph).unwrap();
+    let (chosen, trials) = (&plan.explain().tasks[0], mock.calls[ENQUEUES].load(Relaxed));
+    assert_eq!(chosen.provider == "jit", chosen.rivals[0].provider == "mock");
+    assert!(chosen.time_us.unwrap() <= chosen.rivals[0].time_us.unwrap() && trials > 0);
+
+    device.compile(&graph_of(&device, "neg", DType::F32)).unwrap();
+    assert_eq!(mock.calls.each_ref().map(|calls| calls.load(Relaxed)), [1, trials]);
+    assert_eq!(tasks(&device.compile_with(&graph, &untimed()).unwrap()), ["mock: neg"]);
+}
+
+fn timing_writes_only_scratch_memory(device: &Device) {
+    let mock = Mock::taking("neg");
+    let (device, _cache) = mock.on(device);
+    let [state, constant] = [5.0, 42.0].map(|value| filled(&device, DType::F32, &[3], value));
+    let graph = Graph::new();
+    graph.buffer(&state).assign(-graph.constant(&constant) + graph.buffer(&state));
+    let mut plan = device.compile(&graph).unwrap();
+    assert_eq!((values(&state), mock.seen.lock()[0]), (vec![5.0; 3], 42.0));
+    plan.run().unwrap();
+    assert_eq!(values(&state), [-37.0; 3]);
+}
+
+fn a_failing_or_panicking_provider_gives_an_error(device: &Device) {
+    for call in ["version", "offer", "compile", "prepare", "enqueue"] {
+        let failing = (Mock { fails_in: call, ..Mock::taking("neg") }, format!("{call} gave up"));
+        let panicking = (
+            Mock { panics_in: call, ..Mock::taking("neg") },
+            format!("`mock` panicked: {call} blew up"),
+        );
+        for (mock, reason) in [failing, panicking] {
+            let (device, _cache) = mock.on(device);
+            let graph = graph_of(&device, "neg", DType::F32);
+            let pinned =
+                device.compile_with(&graph, &untimed().provider("mock")).and_then(|mut plan| {
+                    plan.run().inspect_err(|_| {
+                        _ = assert_error(
+                            plan.read::<f32>("y"),
+                            ErrorKind::NotReady,
+                            "the last run failed",
+                        )
+                    })
+                });
+            assert_error(pinned, ErrorKind::Provider, &reason);
+
+            let mut plan = device.compile(&graph).unwrap();
+            assert!(plan.explain().to_string().contains(&reason), "{}", plan.explain());
+            assert_eq!(run_for_y(&mut plan), [-1.0, -2.0, -3.0]);
+        }
+    }
+}
+
+fn a_slow_compile_waits_for_thorough_tuning(device: &Device) {
+    let mock = Mock { compile_cost: Duration::from_secs(50), ..Mock::taking("neg") };
+    let (device, _cache) = mock.on(device);
+    let graph = graph_of(&device, "neg", DType::F32);
+    let skipped = |tune| {
+        device
+            .compile_with(&graph, &Options::new().tune(tune))
+            .unwrap()
+            .explain()
+            .to_string()
+            .contains("about 50 s")
+    };
+    assert_eq!([Tune::Quick, Tune::Thorough, Tune::Quick].map(skipped), [true, false, false]);
+    assert_eq!(mock.calls[COMPILES].load(Relaxed), 1);
+}
+
+fn an_offer_that_drops_a_needed_result_is_refused(device: &Device) {
+    let (device, _cache) = Mock { swallows_next: true, ..Mock::taking("neg") }.on(device);
+    let graph = Graph::new();
+    let negated = -graph.input("x", DType::F32, [3]);
+    graph.output("y", negated.copy());
+    assert_eq!(tasks(&device.compile_with(&graph, &untimed()).unwrap()), ["mock: neg copy"]);
+    graph.output("z", negated.exp());
+    let plan = device.compile_with(&graph, &untimed()).unwrap();
+    assert!(
+        plan.explain().to_string().contains("the result of neg is used elsewhere"),
+        "{}",
+        plan.explain()
+    );
+}
+
+fn an_offer_that_closes_a_cycle_is_refused(device: &Device) {
+    let device = builder().provider(Negations).open(device.name()).unwrap();
+    let graph = Graph::new();
+    let x = graph.input("x", DType::F32, [3]);
+    graph.output("y", -(-x).exp());
+    let plan = device.compile_with(&graph, &untimed()).unwrap();
+    assert!(
+        plan.explain().to_string().contains("another step must run between"),
+        "{}",
+        plan.explain()
+    );
+
+    graph.output("z", -x.sin());
+    let plan = device.compile_with(&graph, &untimed()).unwrap();
+    assert_eq!(tasks(&plan), ["jit: sin", "negations: neg neg", "jit: exp neg"]);
+}
+
+fn ordered_tasks_keep_their_order_and_run_once(device: &Device) {
+    let mock = Mock::taking("log_line");
+    let (device, _cache) = mock.on(device);
+    let graph = device.graph();
+    (1..=4).for_each(|line| _ = call("log_line", graph.full(DType::F32, [1], line)));
+    device.compile(&graph).unwrap().run().unwrap();
+    assert_eq!(*mock.seen.lock(), [1.0, 2.0, 3.0, 4.0]);
+}
+
+fn faulty_definitions_are_refused(device: &Device) {
+    let compile = |operation: Operation| {
+        let (graph, name) = (Graph::new(), operation.name().to_owned());
+        graph.define(operation);
+        call(&name, graph.input("x", DType::F32, [2]));
+        device.compile(&graph)
+    };
+    let calling = |inner: &'static str| {
+        same_type("mine").decomposition(move |graph, x, _| graph.call(inner, x, Attributes::new()))
+    };
+    assert_error(compile(same_type("exp")), ErrorKind::Name, "`exp` is already an operation");
+    assert_error(compile(calling("mine")), ErrorKind::Argument, "decomposed into itself");
+    assert_error(
+        compile(calling("is_nan")),
+        ErrorKind::Type,
+        "decomposes to (bool[2]), and its shape rule gives (f32[2])",
+    );
+    assert_error(
+        compile(calling("exp").ordered()),
+        ErrorKind::Argument,
+        "ordered and has a decomposition",
+    );
+    assert_error(
+        builder().provider(Negations).provider(Negations).open("check"),
+        ErrorKind::Name,
+        "two providers",
+    );
+}

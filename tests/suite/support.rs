@@ -1,0 +1,153 @@
+//! Data, plans and comparisons that the tests share.
+
+use std::fmt::Debug;
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use kernweave::prelude::*;
+use kernweave::provider::DeviceKind;
+use kernweave::{DeviceBuilder, Error, ErrorKind};
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+
+pub static CACHE: OnceLock<PathBuf> = OnceLock::new();
+
+pub type Random = Xoshiro256PlusPlus;
+
+pub fn builder() -> DeviceBuilder {
+    Device::builder().cache(CACHE.get().unwrap())
+}
+
+pub fn random(seed: u64) -> Random {
+    Random::seed_from_u64(seed)
+}
+
+/// The numbers that make `shape` elements of `dtype`: two for each complex one.
+pub fn count(dtype: DType, shape: &[usize]) -> usize {
+    shape.iter().product::<usize>() * dtype.size() / dtype.real().size()
+}
+
+/// Random values within ±`scale` that `dtype` holds exactly.
+pub fn draw(random: &mut Random, dtype: DType, shape: &[usize], scale: f64) -> Vec<f64> {
+    rounded(dtype, (0..count(dtype, shape)).map(|_| random.random_range(-scale..scale)))
+}
+
+pub fn rounded(dtype: DType, values: impl IntoIterator<Item = f64>) -> Vec<f64> {
+    dtype.decode(&dtype.encode(values))
+}
+
+pub fn upload(device: &Device, dtype: DType, shape: &[usize], values: &[f64]) -> Buffer {
+    let buffer = device.zeros(dtype, shape).unwrap();
+    buffer.write_bytes(&dtype.encode(values.iter().copied())).unwrap();
+    buffer
+}
+
+pub fn filled(device: &Device, dtype: DType, shape: &[usize], value: f64) -> Buffer {
+    let buffer = device.zeros(dtype, shape).unwrap();
+    buffer.write_bytes(&dtype.encode([value]).repeat(count(dtype, shape))).unwrap();
+    buffer
+}
+
+pub fn values(buffer: &Buffer) -> Vec<f64> {
+    buffer.dtype().decode(&buffer.read_bytes().unwrap())
+}
+
+pub fn poison(buffer: &Buffer) {
+    buffer.write_bytes(&vec![0xff; buffer.len() * buffer.dtype().size()]).unwrap();
+}
+
+/// Poisons the output `y`, runs the plan, and returns `y`.
+pub fn run_for_y(plan: &mut Plan) -> Vec<f64> {
+    poison(plan.output("y").unwrap());
+    plan.run().unwrap();
+    plan.output("y").unwrap().dtype().decode(&plan.read_bytes("y").unwrap())
+}
+
+/// The output `y` of a graph, compiled with the default options.
+pub fn evaluate(device: &Device, graph: &Graph) -> Vec<f64> {
+    run_for_y(&mut device.compile(graph).unwrap())
+}
+
+pub fn untimed() -> Options {
+    Options::new().tune(Tune::Off)
+}
+
+/// The automatic choice; then each provider, fused and not; then without capture. The pinned ones
+/// are untimed, so that no check in the planner hides a provider's wrong result.
+pub fn variants(device: &Device) -> Vec<Options> {
+    let pinned = |provider| [true, false].map(|fuse| untimed().provider(provider).fuse(fuse));
+    let uncaptured = (device.kind() != DeviceKind::Cpu).then(|| untimed().capture(false));
+    let pinned = device.providers().into_iter().flat_map(pinned);
+    [Options::new()].into_iter().chain(pinned).chain(uncaptured).collect()
+}
+
+/// A plan for each of the [`variants`], all of which must compile, and with no wrong candidate.
+pub fn plans(device: &Device, graph: &Graph) -> impl Iterator<Item = Plan> {
+    variants(device).into_iter().map(move |options| {
+        let plan = device.compile_with(graph, &options).unwrap();
+        let explanation = plan.explain().to_string();
+        assert!(!explanation.contains("disagrees"), "{explanation}");
+        plan
+    })
+}
+
+/// Checks that every variant gives exactly `expected` as `y`.
+#[track_caller]
+pub fn assert_gives(device: &Device, graph: &Graph, expected: &[f64]) {
+    for mut plan in plans(device, graph) {
+        assert_same(&run_for_y(&mut plan), expected, plan.explain());
+    }
+}
+
+/// Equality, under which a NaN equals a NaN.
+#[track_caller]
+pub fn assert_same(actual: &[f64], expected: &[f64], context: impl Debug) {
+    assert_eq!(actual.len(), expected.len(), "{context:?}");
+    let differs =
+        |&i: &usize| actual[i] != expected[i] && !(actual[i].is_nan() && expected[i].is_nan());
+    if let Some(i) = (0..actual.len()).find(differs) {
+        panic!("element {i} is {}, not {}: {context:?}", actual[i], expected[i]);
+    }
+}
+
+pub fn relative_error(actual: &[f64], expected: &[f64]) -> f64 {
+    assert_eq!(actual.len(), expected.len());
+    let error: f64 = actual.iter().zip(expected).map(|(a, e)| (a - e).powi(2)).sum();
+    (error / expected.iter().map(|e| e * e).sum::<f64>()).sqrt()
+}
+
+/// Checks the relative norm of the error against what a result of `dtype` may have.
+#[track_caller]
+pub fn assert_close(actual: &[f64], expected: &[f64], dtype: DType, context: impl Debug) {
+    let allowed = match dtype.real() {
+        DType::F64 => 1e-13,
+        DType::F32 => 1e-5,
+        narrow => narrow.epsilon(),
+    };
+    let error = relative_error(actual, expected);
+    assert!(error <= allowed, "the error is {error:e}, over {allowed:e}: {context:?}");
+}
+
+#[track_caller]
+pub fn assert_error<T: Debug>(result: kernweave::Result<T>, kind: ErrorKind, text: &str) -> Error {
+    let error = result.unwrap_err();
+    assert_eq!(error.kind(), kind, "{error}");
+    assert!(error.to_string().contains(text), "{error}");
+    error
+}
+
+/// Each task of a plan as `provider: op op`.
+pub fn tasks(plan: &Plan) -> Vec<String> {
+    let tasks = plan.explain().tasks.iter();
+    tasks.map(|task| format!("{}: {}", task.provider, task.ops.join(" "))).collect()
+}
+
+pub fn gelu_tanh(x: f64) -> f64 {
+    let u = std::f64::consts::FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3));
+    0.5 * x * (1.0 + u.tanh())
+}
+
+/// `a @ b` for dense row-major matrices.
+pub fn product(a: &[f64], b: &[f64], [m, n, k]: [usize; 3]) -> Vec<f64> {
+    (0..m * n).map(|at| (0..k).map(|i| a[at / n * k + i] * b[i * n + at % n]).sum()).collect()
+}
