@@ -1,0 +1,168 @@
+//! The commands and their flags. The comments on the items are the text of `--help`.
+
+use clap::{Args, Parser};
+use kernweave::{Device, Options, Profile, Tune};
+
+use crate::failure::Result;
+
+const FORMS: &str = "\
+A PIPELINE is text such as 'h = x @ w.T + b; y = relu(h)', or a path ending in .kw.
+
+An INPUT is one of:
+  name=file.npy
+  name=file.safetensors:KEY
+  name=2.5                   a number
+  name=bf16:8192x1024        random data, the same on every run";
+
+/// Runs tensor pipelines as one graph of generated kernels and native-library calls
+#[derive(Parser)]
+#[command(name = "kernweave", version, after_help = FORMS)]
+pub enum Command {
+    /// List devices and providers; for each one missing, why and the cure
+    Doctor {
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Run a pipeline, and write or summarise its results
+    Run(Run),
+    /// Show what runs where, and why
+    Explain(Explain),
+    /// Check and time every provider against the JIT, fused and not
+    Bench(Bench),
+}
+
+#[derive(Args)]
+#[command(after_help = FORMS)]
+pub struct Run {
+    /// What to compute
+    pub pipeline: String,
+    /// The data for each name that the pipeline reads
+    #[arg(value_name = "INPUT")]
+    pub inputs: Vec<String>,
+    /// Write a result to a .npy or .safetensors file [default: summarise the last name]
+    #[arg(long, value_name = "NAME=FILE")]
+    pub out: Vec<String>,
+    #[command(flatten)]
+    pub flags: Flags,
+}
+
+#[derive(Args)]
+#[command(after_help = FORMS)]
+pub struct Explain {
+    /// What to compute
+    pub pipeline: String,
+    /// The data for each name that the pipeline reads
+    #[arg(value_name = "INPUT")]
+    pub inputs: Vec<String>,
+    /// Print one JSON object
+    #[arg(long, group = "format")]
+    pub json: bool,
+    /// Print a Graphviz graph
+    #[arg(long, group = "format")]
+    pub dot: bool,
+    /// Print the generated kernels
+    #[arg(long, group = "format")]
+    pub source: bool,
+    #[command(flatten)]
+    pub flags: Flags,
+}
+
+#[derive(Args)]
+#[command(after_help = FORMS, override_usage = "\
+kernweave bench [OPTIONS] <PIPELINE> [INPUT]...
+       kernweave bench [OPTIONS] --suite [NAME]...")]
+pub struct Bench {
+    /// A pipeline and its inputs, or with --suite the names of workloads [default: all]
+    #[arg(value_name = "ARGUMENT")]
+    pub arguments: Vec<String>,
+    /// Measure the built-in workloads
+    #[arg(long)]
+    pub suite: bool,
+    /// Print one line of JSON for each workload
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub flags: Flags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Planning")]
+pub struct Flags {
+    /// cuda, cuda:N, cpu or check [default: KERNWEAVE_DEVICE, or else the best one present]
+    #[arg(long, value_name = "D")]
+    device: Option<String>,
+    /// Pin a provider: it takes every operation of a kind that it knows
+    #[arg(long, value_name = "NAME")]
+    provider: Option<String>,
+    /// default, fast, debug or repro
+    #[arg(long, value_name = "P", default_value = "default")]
+    pub profile: Profile,
+    /// off, quick or thorough
+    #[arg(long, value_name = "T", default_value = "quick")]
+    tune: Tune,
+    /// Run every operation on its own
+    #[arg(long)]
+    no_fuse: bool,
+    /// Launch tasks one by one, and not as a CUDA graph
+    #[arg(long)]
+    no_capture: bool,
+    /// Limit the plan's device memory: bytes, or a number with KB, MB, GB, KiB, MiB or GiB
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    memory_limit: Option<usize>,
+}
+
+impl Flags {
+    pub fn open_device(&self) -> Result<Device> {
+        Ok(self.device.as_deref().map_or_else(Device::best, Device::open)?)
+    }
+
+    pub fn options(&self) -> Options {
+        let mut options = Options::new()
+            .profile(self.profile)
+            .tune(self.tune)
+            .fuse(!self.no_fuse)
+            .capture(!self.no_capture);
+        if let Some(provider) = &self.provider {
+            options = options.provider(provider);
+        }
+        if let Some(bytes) = self.memory_limit {
+            options = options.memory_limit(bytes);
+        }
+        options
+    }
+}
+
+fn parse_size(text: &str) -> Result<usize, &'static str> {
+    const EXPECTED: &str = "give bytes, or a number with KB, MB, GB, KiB, MiB or GiB, as in 1.5GiB";
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let unit: u32 = match text[number.len()..].to_lowercase().as_str() {
+        "" | "b" => 1,
+        "kb" => 1_000,
+        "mb" => 1_000_000,
+        "gb" => 1_000_000_000,
+        "kib" => 1 << 10,
+        "mib" => 1 << 20,
+        "gib" => 1 << 30,
+        _ => return Err(EXPECTED),
+    };
+    match number.trim().parse::<f64>() {
+        Ok(number) if number >= 0.0 => Ok((number * f64::from(unit)).round() as usize),
+        _ => Err(EXPECTED),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::parse_size;
+
+    #[test]
+    fn sizes_take_decimal_and_binary_units() {
+        for (text, bytes) in [("0", 0), ("2KB", 2000), ("2 kib", 2048), ("1.5GiB", 3 << 29)] {
+            assert_eq!(parse_size(text), Ok(bytes));
+        }
+        for text in ["", "GB", "-1", "1XB", "inf", "1é"] {
+            assert!(parse_size(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! `kernweave bench`: checks and times every way of running a workload.
+
+mod host;
+mod paths;
+mod reference;
+mod report;
+mod suite;
+mod timing;
+mod widened;
+
+use std::time::Instant;
+
+use kernweave::{Options, Plan};
+use paths::{Outcome, Path};
+use reference::{POISON, Reference};
+use report::Report;
+
+use crate::args::{Bench, Flags};
+use crate::array::Array;
+use crate::failure::{Failure, Result};
+use crate::job::Job;
+use crate::program::Program;
+use crate::terminal::{print, print_json};
+
+struct Workload<'a> {
+    program: Program,
+    /// Called once the automatic choice is timed, so that it warms no cache and no chip for it.
+    reference: Box<dyn FnOnce() -> Result<Reference> + 'a>,
+}
+
+pub fn bench(args: &Bench) -> Result<()> {
+    let mut wrong = Vec::new();
+    let mut measure = |name: &str, workload: Workload<'_>| {
+        let report = compare(name, workload, &args.flags)?;
+        wrong.extend(report.wrong_paths().map(|path| format!("`{path}` on `{name}`")));
+        if args.json { print_json(&report) } else { print(report) }
+    };
+    match (args.suite, args.arguments.as_slice()) {
+        (true, names) => {
+            let (workloads, device) = (suite::select(names)?, args.flags.open_device()?);
+            for (index, (name, build)) in workloads.into_iter().enumerate() {
+                if index > 0 && !args.json {
+                    print("")?;
+                }
+                measure(name, build(&device, args.flags.profile)?)?;
+            }
+        }
+        (false, [pipeline, inputs @ ..]) => Job::with(pipeline, inputs, &args.flags, |job| {
+            measure(pipeline, widened::workload(job, args.flags.profile)?)
+        })?,
+        (false, []) => {
+            return Err(Failure::new("there is nothing to measure")
+                .with_help("give a pipeline and its inputs, or --suite")
+                .bad_usage());
+        }
+    }
+    if wrong.is_empty() {
+        return Ok(());
+    }
+    Err(Failure::new(format!("wrong results from {}", wrong.join(", ")))
+        .with_help("pin a path that is right with --provider, and report this output as a bug"))
+}
+
+fn compare(name: &str, workload: Workload<'_>, flags: &Flags) -> Result<Report> {
+    let (program, options) = (&workload.program, flags.options());
+    let began = Instant::now();
+    let plan = program.compile(&options)?;
+    let compile_s = began.elapsed().as_secs_f64();
+    let chosen = plan.explain().clone();
+    let (results, median_us) = exercise(program, plan)?;
+
+    let reference = (workload.reference)()?;
+    let automatic = reference.judge(&results, median_us);
+    let mut report = Report::new(name, &program.device, chosen, compile_s, automatic);
+    for path in paths::all(&program.device) {
+        let outcome = try_path(program, &path, &options, &reference);
+        let outcome = outcome.map_err(|failure| failure.within(format!("path `{path}`")))?;
+        report.add(&path, outcome);
+    }
+    Ok(report)
+}
+
+fn try_path(
+    program: &Program,
+    path: &Path<'_>,
+    options: &Options,
+    reference: &Reference,
+) -> Result<Outcome> {
+    Ok(match path.compile(program, options)? {
+        Err(reason) => Outcome::Declined { reason },
+        Ok(plan) => {
+            let (results, median_us) = exercise(program, plan)?;
+            Outcome::Measured(reference.judge(&results, median_us))
+        }
+    })
+}
+
+/// The results of one run into poisoned outputs, and the median time of many more.
+fn exercise(program: &Program, mut plan: Plan) -> Result<(Vec<Array>, f64)> {
+    for output in program.outputs().iter() {
+        let poisoned = Array::filled(output.dtype, &output.shape, POISON)?;
+        plan.bind(&output.port(), &poisoned.upload(&program.device)?)?;
+    }
+    plan.run()?;
+    Ok((program.read(&plan)?, timing::median_us(|runs| plan.time(runs))?))
+}

@@ -1,0 +1,78 @@
+//! The ways of running a workload that are set beside the automatic choice.
+
+use std::fmt;
+
+use kernweave::provider::DeviceKind;
+use kernweave::{Device, ErrorKind, Options, Plan};
+use serde::Serialize;
+
+use crate::failure::Result;
+use crate::program::Program;
+
+const JIT: &str = "jit";
+
+#[derive(PartialEq)]
+pub struct Path<'a> {
+    provider: &'a str,
+    fused: bool,
+    captured: bool,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub struct Measurement {
+    pub median_us: f64,
+    pub rel_error: f64,
+    /// The most that rounding can explain.
+    pub tolerance: f64,
+    pub correct: bool,
+}
+
+pub enum Outcome {
+    Measured(Measurement),
+    Declined { reason: String },
+}
+
+/// Each provider pinned: fused and not, and where there are graphs, captured and not.
+pub fn all(device: &Device) -> Vec<Path<'_>> {
+    let captures: &[bool] =
+        if device.kind() == DeviceKind::Cuda { &[true, false] } else { &[true] };
+    let mut paths = Vec::new();
+    for provider in device.providers() {
+        for fused in [true, false] {
+            paths.extend(captures.iter().map(|&captured| Path { provider, fused, captured }));
+        }
+    }
+    paths
+}
+
+impl Path<'_> {
+    /// The path that speed-ups are measured against.
+    pub const BASELINE: Path<'static> = Path { provider: JIT, fused: true, captured: true };
+
+    /// The plan, or the reason why this path cannot take the program.
+    pub fn compile(&self, program: &Program, options: &Options) -> Result<Result<Plan, String>> {
+        let options =
+            options.clone().provider(self.provider).fuse(self.fused).capture(self.captured);
+        let takes_part = |plan: &Plan| {
+            self.provider == JIT
+                || plan.explain().tasks.iter().any(|task| task.provider == self.provider)
+        };
+        match program.compile(&options) {
+            Ok(plan) if takes_part(&plan) => Ok(Ok(plan)),
+            // Timing this plan would credit the provider with the JIT's work.
+            Ok(_) => Ok(Err("it knows none of these operations".to_owned())),
+            Err(error) if matches!(error.kind(), ErrorKind::Provider | ErrorKind::OutOfMemory) => {
+                Ok(Err(error.problem().to_owned()))
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+impl fmt::Display for Path<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let unfused = if self.fused { "" } else { " unfused" };
+        let uncaptured = if self.captured { "" } else { " uncaptured" };
+        write!(f, "{}{unfused}{uncaptured}", self.provider)
+    }
+}

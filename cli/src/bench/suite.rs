@@ -1,0 +1,83 @@
+//! The built-in workloads. Each is written as a user would write it, with plain operations.
+
+use kernweave::DType::BF16;
+use kernweave::{Device, Profile, Tensor};
+
+use super::Workload;
+use super::host::{self, Matrix};
+use super::reference::{Expected, Reference, allowance};
+use crate::array::Array;
+use crate::failure::{Failure, Result};
+use crate::program::Program;
+use crate::random::random;
+
+type Entry = (&'static str, fn(&Device, Profile) -> Result<Workload<'static>>);
+
+const WORKLOADS: &[Entry] = &[("gemm_gelu", gemm_gelu), ("wide_dag", wide_dag)];
+
+/// The workloads of these names, or all of them if there are no names.
+pub fn select(names: &[String]) -> Result<Vec<Entry>> {
+    if names.is_empty() {
+        return Ok(WORKLOADS.to_vec());
+    }
+    let find = |name: &String| {
+        let found = WORKLOADS.iter().find(|entry| entry.0 == name).copied();
+        let known = WORKLOADS.iter().map(|entry| entry.0);
+        found.ok_or_else(|| Failure::unknown("workload", name, known).bad_usage())
+    };
+    names.iter().map(find).collect()
+}
+
+/// A transformer's first feed-forward layer: one product with an epilogue.
+fn gemm_gelu(device: &Device, profile: Profile) -> Result<Workload<'static>> {
+    let x = random("x", BF16, &[8192, 768], 1.0)?;
+    let w = random("w", BF16, &[3072, 768], 0.03)?;
+    let b = random("b", BF16, &[3072], 1.0)?;
+
+    let program = Program::new(device);
+    let product = program.input("x", &x.upload(device)?).matmul(constant(&program, &w)?.t());
+    program.output("y", (product + constant(&program, &b)?).gelu_tanh());
+
+    Ok(workload(program, allowance(BF16, profile), move || {
+        let [x, w, b] = [&x, &w, &b].map(Matrix::new);
+        x.sampled(|x| x.matmul(&w.t()).plus(&b).map(host::gelu_tanh))
+    }))
+}
+
+/// Sixteen independent branches of four small layers, summed: a test of running side by side.
+fn wide_dag(device: &Device, profile: Profile) -> Result<Workload<'static>> {
+    const LAYERS: usize = 4;
+    let x = random("x", BF16, &[256, 256], 1.0)?;
+    let weights =
+        (0..16 * LAYERS).map(|index| random(&format!("w{index}"), BF16, &[256, 256], 0.06));
+    let weights: Vec<_> = weights.collect::<Result<_>>()?;
+
+    let program = Program::new(device);
+    let input = program.input("x", &x.upload(device)?);
+    let constants: Vec<_> = weights.iter().map(|w| constant(&program, w)).collect::<Result<_>>()?;
+    let ends: Vec<_> = constants
+        .chunks(LAYERS)
+        .map(|layers| layers.iter().fold(input, |x, &w| x.matmul(w).tanh()))
+        .collect();
+    program.output("y", ends[1..].iter().fold(ends[0], |sum, &end| sum + end));
+
+    Ok(workload(program, allowance(BF16, profile), move || {
+        let layer = |x: Matrix, w| x.matmul(&Matrix::new(w)).map(f64::tanh);
+        let branch = |layers| <[Array]>::iter(layers).fold(Matrix::new(&x), layer);
+        let ends: Vec<_> = weights.chunks(LAYERS).map(branch).collect();
+        Expected::whole(ends[1..].iter().fold(ends[0].clone(), Matrix::plus).values)
+    }))
+}
+
+fn constant<'g>(program: &'g Program, array: &Array) -> Result<Tensor<'g>> {
+    Ok(program.graph.constant(&array.upload(&program.device)?))
+}
+
+fn workload(
+    program: Program,
+    tolerance: f64,
+    expected: impl FnOnce() -> Expected + 'static,
+) -> Workload<'static> {
+    let reference = move || Ok(Reference { outputs: vec![expected()], tolerance });
+    Workload { program, reference: Box::new(reference) }
+}

@@ -1,0 +1,137 @@
+//! The reference for a user's pipeline: the same pipeline in `f64`, as unfused generated code.
+//!
+//! It runs twice. The first run rounds only at explicit casts, and gives the expected values. The
+//! second rounds every result to the pipeline's own type, and shows how much that can matter.
+
+use std::slice;
+
+use kernweave::{Attribute, Attributes, DType, Graph, Operand, Options, Profile, Tensor, Tune};
+
+use super::Workload;
+use super::reference::{Expected, Reference, allowance};
+use crate::array::Array;
+use crate::failure::Result;
+use crate::job::Job;
+use crate::pipeline::Semantics;
+
+/// A right path may be this many times as far from the expected values as the second run is.
+const ROUNDING_MARGIN: f64 = 4.0;
+
+/// The operations on floats whose result can jump when an operand's last bit changes.
+const STEP_FUNCTIONS: &[&str] =
+    &["floor", "ceil", "trunc", "round", "round_ties_even", "fract", "rem", "signum", "copysign"];
+
+pub fn workload<'a>(job: &'a Job<'_>, profile: Profile) -> Result<Workload<'a>> {
+    let mut survey = Survey::default();
+    let program = job.program_with(&job.pipeline.last_names(), &mut survey)?;
+    let reference = move || {
+        reference(job, &survey, profile).map_err(|failure| failure.within("the f64 reference"))
+    };
+    Ok(Workload { program, reference: Box::new(reference) })
+}
+
+fn reference(job: &Job<'_>, survey: &Survey, profile: Profile) -> Result<Reference> {
+    let run = |round_to| {
+        let program = job.program_with(&job.pipeline.last_names(), &mut Widened { round_to })?;
+        let mut plan =
+            program.compile(&Options::new().provider("jit").fuse(false).tune(Tune::Off))?;
+        plan.run()?;
+        program.read(&plan)
+    };
+    let (exact, rounded) = (run([].iter())?, run(survey.types.iter())?);
+    let outputs = exact.iter().zip(&rounded).map(|(exact, rounded)| expected(exact, rounded));
+    let mut reference = Reference { outputs: outputs.collect(), tolerance: 0.0 };
+    let rounding = ROUNDING_MARGIN * reference.error(&rounded);
+    // An infinite tolerance would pass an output that was never written.
+    reference.tolerance = survey.allowance(profile).max(rounding).min(f64::MAX);
+    Ok(reference)
+}
+
+/// Where a narrow type overflows, a fused path may rightly keep the value that another loses.
+fn expected(exact: &Array, rounded: &Array) -> Expected {
+    let values = exact.values();
+    let agree = |(&exact, rounded): (&f64, f64)| {
+        (exact.is_finite() && rounded.is_finite())
+            || (exact.is_nan() && rounded.is_nan())
+            || exact == rounded
+    };
+    Expected { known: values.iter().zip(rounded.values()).map(agree).collect(), values }
+}
+
+/// Builds the pipeline as it is written, and notes what bears on its precision.
+#[derive(Default)]
+struct Survey {
+    /// Of every result, in order.
+    types: Vec<DType>,
+    jumps: bool,
+}
+
+impl Survey {
+    fn allowance(&self, profile: Profile) -> f64 {
+        let coarsest =
+            self.types.iter().map(|&dtype| allowance(dtype, profile)).fold(0.0, f64::max);
+        // An error of δ carries about that share of the elements over a step, which is √δ in norm.
+        if self.jumps { coarsest.sqrt() } else { coarsest }
+    }
+}
+
+impl Semantics for Survey {
+    fn call<'g>(
+        &mut self,
+        graph: &'g Graph,
+        operation: &str,
+        operands: &[Operand<'g>],
+        attributes: Attributes,
+    ) -> Vec<Tensor<'g>> {
+        let results = graph.call(operation, operands, attributes);
+        let is_discrete = |result: &Tensor<'_>| !result.dtype().real().is_float();
+        self.jumps |= STEP_FUNCTIONS.contains(&operation) || results.iter().any(is_discrete);
+        self.types.extend(results.iter().map(|result| result.dtype()));
+        results
+    }
+}
+
+/// Holds every float in 64 bits.
+struct Widened<'a> {
+    /// The types to round the coming results to. With none, only casts round.
+    round_to: slice::Iter<'a, DType>,
+}
+
+impl Semantics for Widened<'_> {
+    fn input<'g>(&mut self, tensor: Tensor<'g>) -> Tensor<'g> {
+        widen(tensor)
+    }
+
+    fn call<'g>(
+        &mut self,
+        graph: &'g Graph,
+        operation: &str,
+        operands: &[Operand<'g>],
+        mut attributes: Attributes,
+    ) -> Vec<Tensor<'g>> {
+        // A cast's rounding is part of the pipeline's meaning. Elsewhere `to` only picks a precision.
+        if let Some(&Attribute::DType(to)) = attributes.get("to")
+            && operation != "cast"
+        {
+            attributes = attributes.with("to", wide(to));
+        }
+        let finish = |result| widen(self.round_to.next().map_or(result, |&to| convert(result, to)));
+        graph.call(operation, operands, attributes).into_iter().map(finish).collect()
+    }
+}
+
+fn wide(dtype: DType) -> DType {
+    match dtype {
+        _ if dtype.is_float() => DType::F64,
+        _ if dtype.is_complex() => DType::C64,
+        _ => dtype,
+    }
+}
+
+fn widen(tensor: Tensor<'_>) -> Tensor<'_> {
+    convert(tensor, wide(tensor.dtype()))
+}
+
+fn convert(tensor: Tensor<'_>, to: DType) -> Tensor<'_> {
+    if tensor.dtype() == to { tensor } else { tensor.cast(to) }
+}

@@ -1,0 +1,28 @@
+//! `kernweave doctor`.
+
+use std::slice;
+
+use kernweave::Doctor;
+
+use crate::failure::Result;
+use crate::terminal::{print, print_json};
+
+pub fn doctor(json: bool) -> Result<()> {
+    let doctor = Doctor::examine()?;
+    if json {
+        return print_json(&doctor);
+    }
+    let sections = [
+        ("devices", doctor.devices.as_slice()),
+        ("providers", doctor.providers.as_slice()),
+        ("disk", slice::from_ref(&doctor.cache)),
+    ];
+    for (title, findings) in sections {
+        print(title)?;
+        for finding in findings {
+            let state = if finding.available { "ok" } else { "missing" };
+            print(format_args!("  {:<9} {state:<8} {}", finding.name, finding.detail))?;
+        }
+    }
+    Ok(())
+}

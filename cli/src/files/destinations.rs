@@ -1,0 +1,136 @@
+//! The `--out` arguments: which results go to which files.
+
+use std::path::{Path, PathBuf};
+
+use kernweave::DType;
+use tempfile::NamedTempFile;
+
+use super::{npy, safetensors};
+use crate::array::Array;
+use crate::failure::{Failure, Result};
+
+pub struct Destinations<'a>(Vec<Destination<'a>>);
+
+struct Destination<'a> {
+    /// As the user wrote it.
+    path: &'a str,
+    /// The same for every way of writing the path.
+    resolved: PathBuf,
+    format: Format,
+    names: Vec<&'a str>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Format {
+    Npy,
+    Safetensors,
+}
+
+impl<'a> Destinations<'a> {
+    pub fn parse(arguments: &'a [String]) -> Result<Self> {
+        let mut destinations = Self(Vec::new());
+        for argument in arguments {
+            destinations
+                .add(argument)
+                .map_err(|error| error.within(format!("--out {argument}")))?;
+        }
+        Ok(destinations)
+    }
+
+    /// The names to be written, each once.
+    pub fn names(&self) -> Vec<&'a str> {
+        let mut names: Vec<_> = self.0.iter().flat_map(|file| &file.names).copied().collect();
+        names.sort_unstable();
+        names.dedup();
+        names
+    }
+
+    /// Fails if `name` is bound for a file that cannot hold its type.
+    pub fn check(&self, name: &str, dtype: DType) -> Result<()> {
+        for file in self.0.iter().filter(|file| file.names.contains(&name)) {
+            let (holds, other) = match file.format {
+                Format::Npy => (npy::type_code(dtype).is_some(), ".safetensors"),
+                Format::Safetensors => (safetensors::type_code(dtype).is_some(), ".npy"),
+            };
+            if !holds {
+                let problem = format!("`{name}` is {dtype}, which {} cannot hold", file.path);
+                return Err(Failure::new(problem)
+                    .with_help(format!("write a {other} file, or `cast` the result")));
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes each file whole or not at all. None is replaced until all are complete.
+    pub fn write(&self, results: &[(&str, Array)]) -> Result<()> {
+        let drafts = self.0.iter().map(|file| file.draft(results).map_err(|e| e.within(file.path)));
+        for (file, draft) in self.0.iter().zip(drafts.collect::<Result<Vec<_>>>()?) {
+            let renamed = draft.persist(&file.resolved);
+            renamed.map_err(|refused| Failure::from(refused.error).within(file.path))?;
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, argument: &'a str) -> Result<()> {
+        let refuse = |problem, help| Err(Failure::new(problem).with_help(help).bad_usage());
+        let Some((name, path)) = argument.split_once('=') else {
+            return refuse("no result is named", "write NAME=FILE, as in y=y.npy");
+        };
+        let format = match Path::new(path).extension().and_then(|extension| extension.to_str()) {
+            Some("npy") => Format::Npy,
+            Some("safetensors") => Format::Safetensors,
+            _ => return refuse("the format is unknown", "end the path in .npy or .safetensors"),
+        };
+        if format == Format::Safetensors && name == "__metadata__" {
+            return refuse("the format keeps this key for itself", "rename the result");
+        }
+        let resolved = resolve(Path::new(path))?;
+        match self.0.iter_mut().find(|file| file.resolved == resolved) {
+            None => self.0.push(Destination { path, resolved, format, names: vec![name] }),
+            Some(file) if file.names.contains(&name) => {}
+            Some(file) if format == Format::Safetensors => file.names.push(name),
+            Some(_) => {
+                let help = "give each result its own file, or write one .safetensors file";
+                return refuse("a .npy file holds one result", help);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Destination<'_> {
+    /// The complete file under a temporary name, in the same folder so that it can be renamed.
+    fn draft(&self, results: &[(&str, Array)]) -> Result<NamedTempFile> {
+        let mut builder = tempfile::Builder::new();
+        // As for any new file, and not the private mode of a temporary one. The umask applies.
+        #[cfg(unix)]
+        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+        let mut draft = builder.tempfile_in(folder_of(&self.resolved))?;
+
+        let wanted = results.iter().filter(|(name, _)| self.names.contains(name));
+        let arrays: Vec<_> = wanted.map(|(name, array)| (*name, array)).collect();
+        match self.format {
+            Format::Npy => {
+                arrays.iter().try_for_each(|(_, array)| npy::write(array, &mut draft))?
+            }
+            Format::Safetensors => safetensors::write(&arrays, &mut draft)?,
+        }
+        draft.as_file().sync_all()?;
+        Ok(draft)
+    }
+}
+
+/// The path with its folder made canonical, which finds a missing folder before the work is done.
+fn resolve(path: &Path) -> Result<PathBuf> {
+    if path.is_dir() {
+        return Err(Failure::new("this is a folder").with_help("name a file"));
+    }
+    let folder = folder_of(path);
+    let found =
+        folder.canonicalize().map_err(|error| Failure::from(error).within(folder.display()));
+    Ok(found?.join(path.file_name().unwrap_or_default()))
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}

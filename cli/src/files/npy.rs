@@ -1,0 +1,129 @@
+//! NumPy's .npy files: a header that is a Python dictionary, then the elements.
+//!
+//! The header is read here because the crates for it bring a parser of Python, and with it a
+//! dependency that needs a C compiler.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::Path;
+
+use kernweave::DType;
+
+use super::{damaged, read_array, read_header};
+use crate::array::Array;
+use crate::failure::{Failure, Result};
+
+const MAGIC: &[u8] = b"\x93NUMPY";
+/// NumPy's own limit.
+const MAX_HEADER_BYTES: u64 = 10_000;
+const DATA_ALIGNMENT: usize = 64;
+/// The marks of this machine's byte order, and of the other one.
+const ORDERS: [char; 2] = if cfg!(target_endian = "little") { ['<', '>'] } else { ['>', '<'] };
+
+struct Header {
+    dtype: DType,
+    shape: Vec<usize>,
+    swapped: bool,
+    fortran_order: bool,
+}
+
+/// NumPy's name for a type, without the byte order.
+pub fn type_code(dtype: DType) -> Option<String> {
+    let letter = match dtype {
+        DType::Bool => 'b',
+        DType::I8 | DType::I16 | DType::I32 | DType::I64 => 'i',
+        DType::U8 | DType::U16 | DType::U32 | DType::U64 => 'u',
+        DType::F16 | DType::F32 | DType::F64 => 'f',
+        DType::C32 | DType::C64 => 'c',
+        _ => return None,
+    };
+    Some(format!("{letter}{}", dtype.size()))
+}
+
+pub fn read(path: &Path) -> Result<Array> {
+    read_file(path).map_err(|failure| failure.within(path.display()))
+}
+
+pub fn write(array: &Array, mut file: impl Write) -> io::Result<()> {
+    let code = type_code(array.dtype).ok_or(io::ErrorKind::Unsupported)?;
+    let order = if array.dtype.size() == 1 { '|' } else { ORDERS[0] };
+    let sizes: String = array.shape.iter().map(|size| format!("{size},")).collect();
+    let text = format!("{{'descr': '{order}{code}', 'fortran_order': False, 'shape': ({sizes})}}");
+
+    // The version and the length follow the magic, and a newline ends the header.
+    let start = MAGIC.len() + 4;
+    let length = (start + text.len() + 1).next_multiple_of(DATA_ALIGNMENT) - start;
+    let stated = u16::try_from(length).map_err(io::Error::other)?.to_le_bytes();
+    let padded = format!("{text:<0$}\n", length - 1);
+    file.write_all(&[MAGIC, &[1, 0], &stated, padded.as_bytes()].concat())?;
+    file.write_all(&array.bytes)
+}
+
+fn read_file(path: &Path) -> Result<Array> {
+    let mut file = File::open(path)?;
+    let (start, length) = match read_header(&mut file, 0, 12)?.strip_prefix(MAGIC) {
+        Some(&[1, _, a, b, _, _]) => (10, u64::from(u16::from_le_bytes([a, b]))),
+        Some(&[2 | 3, _, a, b, c, d]) => (12, u64::from(u32::from_le_bytes([a, b, c, d]))),
+        _ => return Err(damaged("it does not start as a .npy file does")),
+    };
+    if length > MAX_HEADER_BYTES {
+        return Err(damaged(format!("its header claims to be {length} bytes long")));
+    }
+    let header = Header::parse(&String::from_utf8_lossy(&read_header(&mut file, start, length)?))?;
+
+    let mut array = read_array(&mut file, start + length, header.dtype, &header.shape)?;
+    if header.swapped {
+        array.bytes.chunks_mut(header.dtype.real().size()).for_each(<[u8]>::reverse);
+    }
+    if header.fortran_order { to_row_major(&array) } else { Ok(array) }
+}
+
+impl Header {
+    /// Reads `{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }`, with keys in any order.
+    fn parse(text: &str) -> Result<Self> {
+        let text = text.replace(char::is_whitespace, "").replace('"', "'");
+        if text.contains("'descr':[") {
+            return Err(unsupported("records"));
+        }
+        let invalid = |key: &str| damaged(format!("its header has no valid `{key}`"));
+        let field = |key: &str, open: &str, close: &[char]| {
+            let rest = text.split_once(&format!("'{key}':{open}")).map(|(_, rest)| rest);
+            rest.and_then(|rest| Some(rest.split_once(close)?.0)).ok_or_else(|| invalid(key))
+        };
+
+        let descr = field("descr", "'", &['\''])?;
+        let code = Some(descr.trim_start_matches(['<', '>', '|', '=']));
+        let dtype = DType::ALL.iter().find(|&&dtype| type_code(dtype).as_deref() == code);
+        // Python 2 wrote an `L` after a long integer.
+        let size = |size: &str| size.trim_end_matches('L').parse().map_err(|_| invalid("shape"));
+        let sizes = field("shape", "(", &[')'])?.split_terminator(',');
+        Ok(Self {
+            dtype: *dtype.ok_or_else(|| unsupported(&format!("`{}`", descr.escape_debug())))?,
+            shape: sizes.map(size).collect::<Result<_>>()?,
+            swapped: descr.starts_with(ORDERS[1]),
+            fortran_order: match field("fortran_order", "", &[',', '}'])? {
+                "True" => true,
+                "False" => false,
+                _ => return Err(invalid("fortran_order")),
+            },
+        })
+    }
+}
+
+fn unsupported(elements: &str) -> Failure {
+    Failure::new(format!("its elements are {elements}, which no tensor holds"))
+        .with_help("save it as bool, integers, floats of up to 64 bits, or complex numbers")
+}
+
+/// Reorders an array whose first axis varies fastest.
+fn to_row_major(columns: &Array) -> Result<Array> {
+    let Array { dtype, shape, bytes } = columns;
+    let (mut rows, size) = (Array::filled(*dtype, shape, 0)?, dtype.size());
+    for (position, element) in rows.bytes.chunks_mut(size).enumerate() {
+        let (_, stored) = shape.iter().rev().fold((position, 0), |(rest, stored), length| {
+            (rest / length, stored * length + rest % length)
+        });
+        element.copy_from_slice(&bytes[stored * size..][..size]);
+    }
+    Ok(rows)
+}

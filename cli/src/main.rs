@@ -1,0 +1,32 @@
+//! The `kernweave` command. `docs/command-line.md` is its manual.
+
+mod args;
+mod array;
+mod bench;
+mod doctor;
+mod explain;
+mod failure;
+mod files;
+mod input;
+mod job;
+mod pipeline;
+mod program;
+mod random;
+mod run;
+mod summary;
+mod terminal;
+
+use std::process::ExitCode;
+
+use args::Command;
+use clap::Parser;
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Doctor { json } => doctor::doctor(json),
+        Command::Run(args) => run::run(&args),
+        Command::Explain(args) => explain::explain(&args),
+        Command::Bench(args) => bench::bench(&args),
+    };
+    outcome.map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS)
+}

@@ -1,0 +1,172 @@
+//! Adds a pipeline's calls to a graph.
+
+use std::collections::HashMap;
+
+use kernweave::{Attributes, Graph, Number, Operand, Tensor};
+
+use super::fold::fold;
+use super::{Action, Call, Pipeline, Span, Step};
+use crate::failure::{Failure, Result};
+
+#[derive(Clone, Copy)]
+pub enum Value<'g> {
+    Literal(Number),
+    Tensor(Tensor<'g>),
+}
+
+/// What a pipeline's inputs and calls become. `bench` changes that to get its reference.
+pub trait Semantics {
+    fn input<'g>(&mut self, tensor: Tensor<'g>) -> Tensor<'g> {
+        tensor
+    }
+
+    fn call<'g>(
+        &mut self,
+        graph: &'g Graph,
+        operation: &str,
+        operands: &[Operand<'g>],
+        attributes: Attributes,
+    ) -> Vec<Tensor<'g>> {
+        graph.call(operation, operands, attributes)
+    }
+}
+
+pub struct AsWritten;
+
+impl Semantics for AsWritten {}
+
+pub struct Evaluator<'a, 'g> {
+    pipeline: &'a Pipeline,
+    graph: &'g Graph,
+    semantics: &'a mut dyn Semantics,
+    values: HashMap<&'a str, Value<'g>>,
+    /// How many literals have become scalars, each of which needs a name.
+    scalars: usize,
+}
+
+impl<'a, 'g> Evaluator<'a, 'g> {
+    pub fn new(
+        pipeline: &'a Pipeline,
+        graph: &'g Graph,
+        inputs: HashMap<&'a str, Value<'g>>,
+        semantics: &'a mut dyn Semantics,
+    ) -> Self {
+        Self { pipeline, graph, semantics, values: inputs, scalars: 0 }
+    }
+
+    pub fn evaluate(&mut self) -> Result<()> {
+        let Pipeline { source, statements } = self.pipeline;
+        for statement in statements {
+            let mut stack = Vec::new();
+            for step in &statement.steps {
+                self.step(step, &mut stack).map_err(|failure| source.blame(step.span, failure))?;
+            }
+            self.values.extend(statement.names.iter().map(|&name| source.at(name)).zip(stack));
+        }
+        Ok(())
+    }
+
+    /// The last value of `name`. It leaves the graph's location at the statement that set it.
+    pub fn result(&mut self, name: &str) -> Result<Tensor<'g>> {
+        let value = self.lookup("result", name)?;
+        let Pipeline { source, statements } = self.pipeline;
+        let mut names = statements.iter().flat_map(|statement| &statement.names);
+        if let Some(&span) = names.rfind(|&&span| source.at(span) == name) {
+            self.locate(span);
+        }
+        Ok(match value {
+            Value::Tensor(tensor) => tensor,
+            Value::Literal(number) => self.scalar(number),
+        })
+    }
+
+    fn step(&mut self, step: &Step, stack: &mut Vec<Value<'g>>) -> Result<()> {
+        match &step.action {
+            Action::Push(number) => stack.push(Value::Literal(*number)),
+            Action::Load => stack.push(self.load(self.pipeline.source.at(step.span))?),
+            Action::Call(call) => {
+                self.locate(step.span);
+                let operands = stack.split_off(stack.len() - call.operands);
+                let results = self.call(call, &operands)?;
+                check_count(call, results.len())?;
+                stack.extend(results);
+            }
+        }
+        Ok(())
+    }
+
+    fn load(&self, name: &str) -> Result<Value<'g>> {
+        self.lookup("name", name).map_err(|failure| {
+            let is_near = |known: &&str| strsim::normalized_damerau_levenshtein(known, name) >= 0.6;
+            match self.values.keys().any(is_near) {
+                true => failure,
+                false => failure.with_help(format!(
+                    "set it earlier, or give it as an input, such as {name}=file.npy or {name}=f32:64x64"
+                )),
+            }
+        })
+    }
+
+    fn lookup(&self, kind: &str, name: &str) -> Result<Value<'g>> {
+        let unknown = || Failure::unknown(kind, name, self.values.keys().copied());
+        self.values.get(name).copied().ok_or_else(unknown)
+    }
+
+    fn call(&mut self, call: &Call, operands: &[Value<'g>]) -> Result<Vec<Value<'g>>> {
+        let literals: Option<Vec<_>> = operands.iter().map(|value| value.literal()).collect();
+        let operands: Vec<_> = match literals {
+            None => operands.iter().map(|value| value.operand()).collect(),
+            Some(literals) => match fold(&call.operation, &literals) {
+                Some(folded) if call.attributes == Attributes::new() => {
+                    return Ok(vec![Value::Literal(folded)]);
+                }
+                // On literals alone the graph would compute in `f32`, and `sqrt(2)` may meet an `f64`.
+                _ => literals.into_iter().map(|number| self.scalar(number).into()).collect(),
+            },
+        };
+        let results =
+            self.semantics.call(self.graph, &call.operation, &operands, call.attributes.clone());
+        match self.graph.mistake() {
+            Some(mistake) => Err(mistake.into()),
+            None => Ok(results.into_iter().map(Value::Tensor).collect()),
+        }
+    }
+
+    fn scalar(&mut self, number: Number) -> Tensor<'g> {
+        self.scalars += 1;
+        let name = format!("literal {}", self.scalars);
+        match number {
+            Number::Bool(flag) => self.graph.scalar(&name, flag),
+            _ => self.graph.scalar(&name, number.to_f64()),
+        }
+    }
+
+    fn locate(&self, span: Span) {
+        self.graph.set_location(Some(self.pipeline.source.location(span)));
+    }
+}
+
+impl<'g> Value<'g> {
+    fn literal(self) -> Option<Number> {
+        match self {
+            Self::Literal(number) => Some(number),
+            Self::Tensor(_) => None,
+        }
+    }
+
+    fn operand(self) -> Operand<'g> {
+        match self {
+            Self::Literal(number) => number.into(),
+            Self::Tensor(tensor) => tensor.into(),
+        }
+    }
+}
+
+fn check_count(call: &Call, given: usize) -> Result<()> {
+    if given == call.results {
+        return Ok(());
+    }
+    let (operation, plural) = (&call.operation, if given == 1 { "" } else { "s" });
+    Err(Failure::new(format!("`{operation}` gives {given} result{plural}, not {}", call.results))
+        .with_help("write one name before `=` for each result"))
+}

@@ -1,0 +1,89 @@
+//! A pipeline's text, and pointing at a part of it.
+
+use std::{fs, io};
+
+use kernweave::Location;
+
+use crate::failure::{Failure, Result};
+
+/// How many characters of a long line are shown on each side of the fault.
+const CONTEXT: usize = 60;
+
+pub struct Source {
+    /// The file's path, or `pipeline` for text from the command line.
+    name: String,
+    pub text: String,
+}
+
+/// A range of bytes within one line. Lines count from 1.
+#[derive(Clone, Copy)]
+pub struct Span {
+    pub line: u32,
+    pub start: usize,
+    pub end: usize,
+}
+
+impl Source {
+    pub fn open(argument: &str) -> Result<Self> {
+        let (name, text) = match argument.ends_with(".kw") {
+            true => (argument, read(argument).map_err(|failure| failure.within(argument))?),
+            false => ("pipeline", argument.to_owned()),
+        };
+        Ok(Self { name: name.to_owned(), text: text.trim_start_matches('\u{feff}').to_owned() })
+    }
+
+    pub fn at(&self, span: Span) -> &str {
+        &self.text[span.start..span.end]
+    }
+
+    pub fn location(&self, span: Span) -> Location {
+        Location::new(&self.name, span.line)
+    }
+
+    /// Lays `failure` to `span`.
+    pub fn blame(&self, span: Span, mut failure: Failure) -> Failure {
+        failure.excerpt = Some(self.excerpt(span));
+        if failure.line.is_some() { failure } else { failure.within(self.location(span)) }
+    }
+
+    /// Shows the whole line, for a failure that knows no more than its number.
+    pub fn quote(&self, mut failure: Failure) -> Failure {
+        let mut start = 0;
+        for (text, line) in self.text.split('\n').zip(1..) {
+            if failure.line == Some(line) {
+                let code = text.split('#').next().unwrap_or(text).trim_end();
+                let end = start + code.len();
+                let span = Span { line, start: end - code.trim_start().len(), end };
+                failure.excerpt.get_or_insert_with(|| self.excerpt(span));
+            }
+            start += text.len() + 1;
+        }
+        failure
+    }
+
+    fn excerpt(&self, span: Span) -> String {
+        let before = self.text[..span.start].rsplit('\n').next().unwrap_or_default();
+        let before: String = shortened(before.chars().rev(), CONTEXT).into_iter().rev().collect();
+        let rest = self.text[span.start..].lines().next().unwrap_or_default();
+        let rest = shortened(rest.chars(), CONTEXT);
+        let indent = " ".repeat(before.chars().count());
+        let carets = "^".repeat(self.at(span).chars().count().min(rest.len()).max(1));
+        let line = before + &String::from_iter(rest);
+        format!("{:>4} | {}\n     | {indent}{carets}", span.line, line.trim_end())
+    }
+}
+
+fn read(path: &str) -> Result<String> {
+    fs::read_to_string(path).map_err(|error| match error.kind() {
+        io::ErrorKind::InvalidData => Failure::new("it is not text").with_help("save it as UTF-8"),
+        _ => error.into(),
+    })
+}
+
+/// At most `limit` characters and an ellipsis. Tabs become spaces, so that the carets line up.
+fn shortened(mut text: impl Iterator<Item = char>, limit: usize) -> Vec<char> {
+    let printable = |c: char| if c.is_control() { ' ' } else { c };
+    let mut kept: Vec<_> = text.by_ref().take(limit).map(printable).collect();
+    kept.extend(text.next().map(|_| '…'));
+    kept
+}

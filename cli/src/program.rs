@@ -1,0 +1,68 @@
+//! A graph together with the buffers for its inputs, which can be compiled in many ways.
+
+use std::cell::{Ref, RefCell};
+
+use kernweave::{Buffer, DType, Device, Graph, Options, Plan, Tensor};
+
+use crate::array::Array;
+use crate::failure::Result;
+
+/// Like a [`Graph`], it is built through a shared reference, which its tensors hold.
+pub struct Program {
+    pub device: Device,
+    pub graph: Graph,
+    inputs: RefCell<Vec<(String, Buffer)>>,
+    outputs: RefCell<Vec<Output>>,
+}
+
+pub struct Output {
+    pub name: String,
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+}
+
+impl Output {
+    /// Its name in the graph, which must differ from every input's even after `x = x + 1`.
+    pub fn port(&self) -> String {
+        format!("{} (result)", self.name)
+    }
+}
+
+impl Program {
+    pub fn new(device: &Device) -> Self {
+        let (inputs, outputs) = Default::default();
+        Self { device: device.clone(), graph: device.graph(), inputs, outputs }
+    }
+
+    pub fn input(&self, name: &str, buffer: &Buffer) -> Tensor<'_> {
+        self.inputs.borrow_mut().push((name.to_owned(), buffer.clone()));
+        self.graph.input(name, buffer.dtype(), buffer.shape())
+    }
+
+    #[track_caller]
+    pub fn output(&self, name: &str, tensor: Tensor<'_>) {
+        let output = Output { name: name.to_owned(), dtype: tensor.dtype(), shape: tensor.shape() };
+        self.graph.output(&output.port(), tensor);
+        self.outputs.borrow_mut().push(output);
+    }
+
+    pub fn outputs(&self) -> Ref<'_, Vec<Output>> {
+        self.outputs.borrow()
+    }
+
+    /// A plan with its inputs bound.
+    pub fn compile(&self, options: &Options) -> kernweave::Result<Plan> {
+        let mut plan = self.device.compile_with(&self.graph, options)?;
+        self.inputs.borrow().iter().try_for_each(|(name, buffer)| plan.bind(name, buffer))?;
+        Ok(plan)
+    }
+
+    /// The outputs of `plan`'s last run, in the order in which they were added.
+    pub fn read(&self, plan: &Plan) -> Result<Vec<Array>> {
+        let read = |output: &Output| {
+            let bytes = plan.read_bytes(&output.port())?;
+            Ok(Array { dtype: output.dtype, shape: output.shape.clone(), bytes })
+        };
+        self.outputs().iter().map(read).collect()
+    }
+}

@@ -1,0 +1,19 @@
+//! Runs the built command as a user would.
+//!
+//! `KERNWEAVE_BIN` names another binary to test. A test that needs `cuda` or the `data` in
+//! `KERNWEAVE_TEST_DATA` is ignored without it, and fails if `KERNWEAVE_REQUIRE` names it.
+
+#[path = "cli/commands.rs"]
+mod commands;
+#[path = "cli/conformance.rs"]
+mod conformance;
+#[path = "cli/support.rs"]
+mod support;
+
+use libtest_mimic::Arguments;
+
+fn main() {
+    let mut trials = commands::trials();
+    trials.extend(conformance::trials());
+    libtest_mimic::run(&Arguments::from_args(), trials).exit();
+}

@@ -1,0 +1,74 @@
+//! Files and expected results that other projects made.
+
+use std::fs;
+
+use libtest_mimic::Trial;
+use serde::Deserialize;
+
+use crate::support::{Sandbox, read_floats, test_data, trial};
+
+/// How the names of the ONNX cases start, for the operations that exist.
+const ONNX_FAMILIES: &[&str] = &["gemm_", "matmul_", "gelu_tanh_2", "hardswish"];
+
+#[derive(Deserialize)]
+struct Case {
+    name: String,
+    pipeline: String,
+    inputs: Vec<String>,
+}
+
+pub fn trials() -> Vec<Trial> {
+    let mut trials = vec![trial("numpy_files_of_every_layout_are_read", &["data"], numpy_files)];
+    for device in ["cpu", "cuda"] {
+        for family in ONNX_FAMILIES {
+            let name = format!("onnx_{}_matches_on_{device}", family.trim_end_matches('_'));
+            trials.push(trial(&name, &["data", device], |sandbox| onnx(sandbox, family, device)));
+        }
+    }
+    trials
+}
+
+fn onnx(sandbox: &Sandbox, family: &str, device: &str) {
+    let folder = test_data().unwrap().join("onnx");
+    let (lines, tensors) = (
+        fs::read_to_string(folder.join("cases.jsonl")).unwrap(),
+        folder.join("tensors.safetensors"),
+    );
+    let cases = lines.lines().map(|line| serde_json::from_str::<Case>(line).unwrap());
+    let cases: Vec<_> = cases.filter(|case| case.name.starts_with(family)).collect();
+    assert!(!cases.is_empty(), "no case starts with {family}");
+
+    for Case { name, pipeline, inputs } in cases {
+        let argument = |input| format!("{input}={}:{name}.{input}", tensors.display());
+        let inputs: Vec<_> = inputs.iter().map(argument).collect();
+        let mut arguments = vec!["--device", device, &pipeline];
+        arguments.extend(inputs.iter().map(String::as_str));
+
+        let (shape, values) = sandbox.y(&arguments);
+        let expected = read_floats(tensors.clone(), &format!("{name}.expected"));
+        assert_eq!(shape, expected.0, "{name}");
+        for (value, expected) in values.into_iter().zip(expected.1) {
+            let is_close = (value - expected).abs() <= 1e-5 + 1e-3 * expected.abs();
+            assert!(is_close, "{name}: {value} is not {expected}");
+        }
+    }
+}
+
+fn numpy_files(sandbox: &Sandbox) {
+    let y = |pipeline, file| {
+        let path = test_data().unwrap().join(format!("npy/example_{file}.npy"));
+        let (shape, values) = sandbox.y(&[pipeline, &format!("x={}", path.display())]);
+        assert_eq!(shape, [2, 3, 4], "{file}");
+        values
+    };
+    let counting: Vec<_> = (0..24).map(f64::from).collect();
+    for file in
+        ["f64_little_endian_standard", "f64_little_endian_fortran", "f64_big_endian_fortran"]
+    {
+        assert_eq!(y("y = x", file), counting, "{file}");
+    }
+    for pipeline in ["y = real(x)", "y = -imag(x)"] {
+        assert_eq!(y(pipeline, "c64_little_endian_standard"), counting);
+    }
+    assert_eq!(y("y = cast(x, to=f32)", "bool_standard").iter().sum::<f64>(), 14.0);
+}

@@ -1,0 +1,115 @@
+//! Running the command, and deciding which tests can run here.
+
+use std::path::{self, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+use std::{env, fs};
+
+use libtest_mimic::Trial;
+use safetensors::{Dtype, SafeTensors};
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// An empty working folder, with a cache of its own.
+pub struct Sandbox(TempDir);
+
+impl Sandbox {
+    pub fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    pub fn path(&self, file: &str) -> PathBuf {
+        self.0.path().join(file)
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let binary = path_in("KERNWEAVE_BIN").unwrap_or(env!("CARGO_BIN_EXE_kernweave").into());
+        let mut command = Command::new(binary);
+        command.args(arguments).current_dir(self.0.path());
+        command.env("KERNWEAVE_DEVICE", "cpu").env("KERNWEAVE_CACHE", self.path("cache"));
+        command
+    }
+
+    /// The standard output of a command that must succeed.
+    #[track_caller]
+    pub fn output(&self, arguments: &[&str]) -> String {
+        self.expect(0, arguments).0
+    }
+
+    #[track_caller]
+    pub fn json(&self, arguments: &[&str]) -> Value {
+        let output = self.output(&[arguments, &["--json"]].concat());
+        assert_eq!(output.lines().count(), 1, "{output}");
+        serde_json::from_str(&output).unwrap()
+    }
+
+    /// Checks that a command ends with `status`, and that its message holds `words`.
+    #[track_caller]
+    pub fn refuses(&self, status: i32, arguments: &[&str], words: &str) {
+        let (_, message) = self.expect(status, arguments);
+        assert!(message.contains(words), "{arguments:?} said: {message}");
+        assert!(!message.contains(".rs:"), "{arguments:?} names Rust source: {message}");
+    }
+
+    /// The shape and values of `y` after a `run`, which may be `f32` or `f64`.
+    #[track_caller]
+    pub fn y(&self, arguments: &[&str]) -> (Vec<usize>, Vec<f64>) {
+        self.output(&[&["run", "--out", "y=y.safetensors"], arguments].concat());
+        read_floats(self.path("y.safetensors"), "y")
+    }
+
+    #[track_caller]
+    fn expect(&self, status: i32, arguments: &[&str]) -> (String, String) {
+        let output = self.command(arguments).output().expect("KERNWEAVE_BIN names the command");
+        let [out, err] =
+            [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
+        assert_eq!(output.status.code(), Some(status), "{arguments:?} said: {out}{err}");
+        (out, err)
+    }
+}
+
+pub fn read_floats(path: PathBuf, key: &str) -> (Vec<usize>, Vec<f64>) {
+    let bytes = fs::read(path).unwrap();
+    let tensor = SafeTensors::deserialize(&bytes).unwrap().tensor(key).unwrap();
+    let values = match tensor.dtype() {
+        Dtype::F32 => kernweave::DType::F32.decode(tensor.data()),
+        Dtype::F64 => kernweave::DType::F64.decode(tensor.data()),
+        other => panic!("`{key}` is {other}"),
+    };
+    (tensor.shape().to_vec(), values)
+}
+
+pub fn test_data() -> Option<PathBuf> {
+    path_in("KERNWEAVE_TEST_DATA").filter(|folder| folder.is_dir())
+}
+
+/// A test that `needs` devices, or the `data`.
+pub fn trial(name: &str, needs: &[&str], test: impl FnOnce(&Sandbox) + Send + 'static) -> Trial {
+    let absent: Vec<_> = needs.iter().copied().filter(|need| !is_present(need)).collect();
+    if absent.is_empty() {
+        return Trial::test(name, || {
+            test(&Sandbox::new());
+            Ok(())
+        });
+    }
+    let required = env::var("KERNWEAVE_REQUIRE").unwrap_or_default();
+    let is_required = required.split(',').any(|name| absent.contains(&name.trim()));
+    let reason = format!("absent here: {}", absent.join(", "));
+    Trial::test(name, || Err(reason.into())).with_ignored_flag(!is_required)
+}
+
+fn is_present(need: &str) -> bool {
+    static DOCTOR: LazyLock<Value> = LazyLock::new(|| Sandbox::new().json(&["doctor"]));
+    if need == "data" {
+        return test_data().is_some();
+    }
+    DOCTOR["devices"].as_array().unwrap().iter().any(|device| {
+        device["name"].as_str().unwrap().split(':').next() == Some(need)
+            && device["available"] == true
+    })
+}
+
+/// Absolute, since commands run in another folder.
+fn path_in(variable: &str) -> Option<PathBuf> {
+    path::absolute(env::var_os(variable)?).ok()
+}
