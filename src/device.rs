@@ -127,6 +127,17 @@ impl Device {
         self.0.upload(data, shape.as_ref())
     }
 
+    /// As [`upload`](Self::upload), from elements of `dtype` in the machine's byte order.
+    #[track_caller]
+    pub fn upload_bytes(
+        &self,
+        bytes: &[u8],
+        dtype: DType,
+        shape: impl AsRef<[usize]>,
+    ) -> Result<Buffer> {
+        self.0.upload_bytes(bytes, dtype, shape.as_ref())
+    }
+
     /// An empty graph that also knows the operations that this device's providers define.
     #[track_caller]
     pub fn graph(&self) -> Graph {

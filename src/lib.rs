@@ -46,3 +46,7 @@ pub mod prelude {
         Attributes, Buffer, DType, Device, Graph, Options, Plan, Profile, Tensor, Tune, bf16, f16,
     };
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct ReadmeExamples;

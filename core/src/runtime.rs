@@ -52,9 +52,18 @@ impl Runtime {
 
     #[track_caller]
     pub fn upload<T: Element>(&self, data: &[T], shape: &[usize]) -> Result<Buffer> {
+        self.filled(TensorType::new(T::DTYPE, shape), Some(T::DTYPE), as_bytes(data))
+    }
+
+    #[track_caller]
+    pub fn upload_bytes(&self, bytes: &[u8], dtype: DType, shape: &[usize]) -> Result<Buffer> {
+        self.filled(TensorType::new(dtype, shape), None, bytes)
+    }
+
+    #[track_caller]
+    fn filled(&self, ty: TensorType, host_type: Option<DType>, bytes: &[u8]) -> Result<Buffer> {
         let location = Location::caller();
-        let (ty, bytes) = (TensorType::new(T::DTYPE, shape), as_bytes(data));
-        let buffer = check_data(&ty, Some(T::DTYPE), bytes)
+        let buffer = check_data(&ty, host_type, bytes)
             .and_then(|()| Buffer::zeroed(&self.backend, ty))
             .and_then(|buffer| buffer.store(None, bytes).map(|()| buffer));
         buffer.map_err(|error| error.at("upload", &location))

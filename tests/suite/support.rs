@@ -37,15 +37,11 @@ pub fn rounded(dtype: DType, values: impl IntoIterator<Item = f64>) -> Vec<f64> 
 }
 
 pub fn upload(device: &Device, dtype: DType, shape: &[usize], values: &[f64]) -> Buffer {
-    let buffer = device.zeros(dtype, shape).unwrap();
-    buffer.write_bytes(&dtype.encode(values.iter().copied())).unwrap();
-    buffer
+    device.upload_bytes(&dtype.encode(values.iter().copied()), dtype, shape).unwrap()
 }
 
 pub fn filled(device: &Device, dtype: DType, shape: &[usize], value: f64) -> Buffer {
-    let buffer = device.zeros(dtype, shape).unwrap();
-    buffer.write_bytes(&dtype.encode([value]).repeat(count(dtype, shape))).unwrap();
-    buffer
+    device.upload_bytes(&dtype.encode([value]).repeat(count(dtype, shape)), dtype, shape).unwrap()
 }
 
 pub fn values(buffer: &Buffer) -> Vec<f64> {

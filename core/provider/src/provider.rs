@@ -38,7 +38,8 @@ pub unsafe trait Provider: Send + Sync + 'static {
     }
 
     /// Makes the handles for one step of one plan. The device's context is current, and no
-    /// capture is open. An error rules the candidate out, with that reason.
+    /// capture is open. Work that it puts on the device must have finished when it returns. An error
+    /// rules the candidate out, with that reason.
     fn prepare(&self, setup: &Setup<'_>) -> Result<Box<dyn Prepared>>;
 }
 
