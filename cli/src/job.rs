@@ -41,7 +41,7 @@ impl<'a> Job<'a> {
             let value = match *data {
                 Data::Buffer(ref data) => Value::Tensor(semantics.input(program.input(name, data))),
                 Data::Number(Number::Float(x)) => Value::Tensor(program.graph.scalar(name, x)),
-                // No one type of scalar suits `i8`, `u8` and float tensors alike, and a literal does.
+                // No one type of scalar suits `i8`, `u8` and float tensors alike. A literal does.
                 Data::Number(whole) => Value::Literal(whole),
             };
             (name, value)

@@ -104,3 +104,28 @@ fn exercise(program: &Program, mut plan: Plan) -> Result<(Vec<Array>, f64)> {
     plan.run()?;
     Ok((program.read(&plan)?, timing::median_us(|runs| plan.time(runs))?))
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+    use kernweave::Device;
+
+    use super::reference::Expected;
+    use super::*;
+    use crate::args::Command;
+
+    #[test]
+    fn a_result_that_differs_from_the_reference_is_marked_wrong() {
+        let cache = tempfile::tempdir().unwrap();
+        let device = Device::builder().cache(cache.path()).open("check").unwrap();
+        let program = Program::new(&device);
+        program.output("y", -program.input("x", &device.upload(&[1.0_f32], [1]).unwrap()));
+        let outputs = vec![Expected::whole(vec![-1.001])];
+        let reference = Box::new(|| Ok(Reference { outputs, tolerance: 1e-4 }));
+
+        let Command::Bench(args) = Command::parse_from(["kernweave", "bench"]) else { panic!() };
+        let report = compare("negation", Workload { program, reference }, &args.flags).unwrap();
+        assert_eq!(report.wrong_paths().collect::<Vec<_>>(), ["auto", "jit", "jit unfused"]);
+        assert_eq!(report.to_string().matches("WRONG").count(), 3);
+    }
+}

@@ -21,6 +21,9 @@ const ROUNDING_MARGIN: f64 = 4.0;
 const STEP_FUNCTIONS: &[&str] =
     &["floor", "ceil", "trunc", "round", "round_ties_even", "fract", "rem", "signum", "copysign"];
 
+/// The operations that round nothing, so that a narrow operand of theirs loosens no tolerance.
+const VIEWS: &[&str] = &["transpose", "permute", "reshape", "broadcast", "slice", "index"];
+
 pub fn workload<'a>(job: &'a Job<'_>, profile: Profile) -> Result<Workload<'a>> {
     let mut survey = Survey::default();
     let program = job.program_with(&job.pipeline.last_names(), &mut survey)?;
@@ -63,15 +66,18 @@ fn expected(exact: &Array, rounded: &Array) -> Expected {
 struct Survey {
     /// Of every result, in order.
     types: Vec<DType>,
-    jumps: bool,
+    /// Of the results that are not views.
+    computed: Vec<DType>,
+    has_step_function: bool,
 }
 
 impl Survey {
     fn allowance(&self, profile: Profile) -> f64 {
         let coarsest =
-            self.types.iter().map(|&dtype| allowance(dtype, profile)).fold(0.0, f64::max);
-        // An error of δ carries about that share of the elements over a step, which is √δ in norm.
-        if self.jumps { coarsest.sqrt() } else { coarsest }
+            self.computed.iter().map(|&dtype| allowance(dtype, profile)).fold(0.0, f64::max);
+        let is_discrete = self.computed.iter().any(|dtype| !dtype.real().is_float());
+        // An error of δ carries about that share of the elements over a step: √δ in norm.
+        if self.has_step_function || is_discrete { coarsest.sqrt() } else { coarsest }
     }
 }
 
@@ -84,9 +90,10 @@ impl Semantics for Survey {
         attributes: Attributes,
     ) -> Vec<Tensor<'g>> {
         let results = graph.call(operation, operands, attributes);
-        let is_discrete = |result: &Tensor<'_>| !result.dtype().real().is_float();
-        self.jumps |= STEP_FUNCTIONS.contains(&operation) || results.iter().any(is_discrete);
-        self.types.extend(results.iter().map(|result| result.dtype()));
+        let types = results.iter().map(|result| result.dtype());
+        self.types.extend(types.clone());
+        self.computed.extend(types.filter(|_| !VIEWS.contains(&operation)));
+        self.has_step_function |= STEP_FUNCTIONS.contains(&operation);
         results
     }
 }
@@ -109,7 +116,7 @@ impl Semantics for Widened<'_> {
         operands: &[Operand<'g>],
         mut attributes: Attributes,
     ) -> Vec<Tensor<'g>> {
-        // A cast's rounding is part of the pipeline's meaning. Elsewhere `to` only picks a precision.
+        // A cast's rounding is part of the meaning. Elsewhere `to` only picks a precision.
         if let Some(&Attribute::DType(to)) = attributes.get("to")
             && operation != "cast"
         {

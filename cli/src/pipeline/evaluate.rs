@@ -101,7 +101,7 @@ impl<'a, 'g> Evaluator<'a, 'g> {
             match self.values.keys().any(is_near) {
                 true => failure,
                 false => failure.with_help(format!(
-                    "set it earlier, or give it as an input, such as {name}=file.npy or {name}=f32:64x64"
+                    "set it earlier, or give it as an input, such as {name}=f32:64x64"
                 )),
             }
         })
@@ -120,7 +120,7 @@ impl<'a, 'g> Evaluator<'a, 'g> {
                 Some(folded) if call.attributes == Attributes::new() => {
                     return Ok(vec![Value::Literal(folded)]);
                 }
-                // On literals alone the graph would compute in `f32`, and `sqrt(2)` may meet an `f64`.
+                // The graph would compute on literals in `f32`, and `sqrt(2)` may meet an `f64`.
                 _ => literals.into_iter().map(|number| self.scalar(number).into()).collect(),
             },
         };
