@@ -74,7 +74,7 @@ impl Runtime {
     pub fn graph(&self) -> Graph {
         let graph = Graph::new();
         for provider in &self.providers {
-            graph.define_all(provider.describe());
+            graph.define_all(provider.describe(), Some(&provider.name));
         }
         graph
     }

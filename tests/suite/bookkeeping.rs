@@ -9,7 +9,8 @@ cases! {
         one_buffer_passed_twice_keeps_its_data, fusion_moves_no_read_past_a_write,
         the_cache_tells_pitches_and_types_apart, a_condition_is_one_byte,
         assign_reads_all_of_its_source_first, an_output_is_a_copy_at_its_position,
-        a_product_may_overwrite_its_own_operand, many_partial_writes_all_land;
+        a_product_may_overwrite_its_own_operand, many_partial_writes_all_land,
+        two_first_writers_both_wait_for_reused_memory;
 }
 
 fn a_consumer_sees_what_another_plan_has_just_written(device: &Device) {
@@ -149,4 +150,21 @@ fn many_partial_writes_all_land(device: &Device) {
         &graph,
         &expected.iter().flat_map(|&value| [value; 4]).collect::<Vec<_>>(),
     );
+}
+
+fn two_first_writers_both_wait_for_reused_memory(device: &Device) {
+    let graph = Graph::new();
+    let [a, z] = [1.0, 3.0].map(|value| graph.buffer(&filled(device, DType::F32, &[8, 8], value)));
+    let u = a + 1.0;
+    let side = u.matmul(a);
+    let y = u.t().slice(0, ..4).matmul(side);
+    graph.output("side", side);
+    graph.output("y", y);
+    // Nothing reads the fill, so it is never stored, and the two products are the first to touch `t`.
+    let t = graph.full(DType::F32, [8, 8], 0);
+    t.slice(0, ..4).assign(y.matmul(a));
+    t.slice(0, 4..).assign(side.slice(0, ..4).matmul(z));
+    t.t().assign(z);
+    graph.output("t", t.t() + 1.0);
+    assert_gives(device, &graph, &[256.0; 32]);
 }

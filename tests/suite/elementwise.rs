@@ -161,7 +161,7 @@ fn integer_arithmetic_matches_release_rust(device: &Device) {
                 ("div", 2, |x, y| x / y),
                 ("rem", 2, |x, y| x % y),
                 ("neg", 1, |x, _| x.wrapping_neg()),
-                ("abs", 1, |x, _| i128::from(x).abs() as $ty),
+                ("abs", 1, |x, _| i128::from(x).unsigned_abs() as $ty),
                 ("relu", 1, |x, _| i128::from(x).max(0) as $ty),
                 ("maximum", 2, <$ty>::max),
                 ("minimum", 2, <$ty>::min),
@@ -247,6 +247,20 @@ fn casts_match_rust(device: &Device) {
     check!(i64: [i64::MIN, -1, 0, 40000, (1 << 53) + 1, i64::MAX] => i8, u8, i16, u16, i32, u32, u64, f32, f64);
     check!(u64: [0, 255, 1 << 63, u64::MAX] => i8, i32, i64, f32, f64);
     check!(i8: [-128, -1, 127] => u8, u16, i64, u64, f32);
+
+    for (literal, to, expected) in
+        [((1_i64 << 53) + 1, DType::I64, (1 << 53) + 1), (-1, DType::U8, 255), (300, DType::U8, 44)]
+    {
+        let graph = Graph::new();
+        graph.output(
+            "y",
+            graph.call("cast", &[literal.into()], Attributes::new().with("to", to))[0]
+                .cast(DType::I64),
+        );
+        let mut plan = device.compile(&graph).unwrap();
+        plan.run().unwrap();
+        assert_eq!(plan.read::<i64>("y").unwrap(), [expected]);
+    }
 }
 
 fn narrow_floats_convert_exactly(device: &Device) {

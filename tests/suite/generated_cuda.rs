@@ -6,7 +6,8 @@ use kernweave_devices::cuda::Nvrtc;
 use crate::support::*;
 
 cases! {
-    NVRTC: every_type_and_kind_of_kernel_compiles, a_compile_error_carries_the_compilers_log;
+    NVRTC: every_type_and_kind_of_kernel_compiles, a_compile_error_carries_the_compilers_log,
+        a_gpu_that_nvrtc_cannot_target_is_unavailable;
 }
 
 fn every_type_and_kind_of_kernel_compiles(device: &Device) {
@@ -48,4 +49,13 @@ fn a_compile_error_carries_the_compilers_log(_: &Device) {
     let compiled =
         Nvrtc::load(u32::MAX).unwrap().compile("int x = nowhere;", &["-arch=sm_80".to_owned()]);
     assert_error(compiled, kernweave::ErrorKind::Compile, "\"nowhere\" is undefined");
+}
+
+fn a_gpu_that_nvrtc_cannot_target_is_unavailable(_: &Device) {
+    let support = |major| {
+        Nvrtc::load(u32::MAX).unwrap().check_support(kernweave::provider::Version::new(major, 0, 0))
+    };
+    support(9).unwrap();
+    assert_error(support(3), kernweave::ErrorKind::Unavailable, "an older NVRTC");
+    assert_error(support(99), kernweave::ErrorKind::Unavailable, "a newer NVRTC");
 }

@@ -128,7 +128,8 @@ fn epilogues_match_f64(device: &Device) {
 
 fn vectors_and_batches_follow_numpy(device: &Device) {
     let mut random = random(7);
-    let cases: [(&[usize], &[usize], &[usize], [usize; 4]); 5] = [
+    type Shape = &'static [usize];
+    let cases: [(Shape, Shape, Shape, [usize; 4]); 5] = [
         (&[5], &[5], &[], [1, 1, 1, 5]),
         (&[3, 5], &[5], &[3], [1, 3, 1, 5]),
         (&[5], &[5, 4], &[4], [1, 1, 4, 5]),

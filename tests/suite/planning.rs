@@ -7,10 +7,12 @@ use crate::support::*;
 
 cases! {
     EVERY: an_epilogue_fuses_into_its_product, a_chain_reuses_its_temporaries,
-        a_plan_over_its_limit_says_what_is_large;
+        a_plan_over_its_limit_says_what_is_large, a_limit_that_only_the_jit_meets_is_met,
+        an_unused_result_counts_against_no_provider;
     CONCURRENT: branches_stay_independent_until_the_limit_forbids, disjoint_views_of_a_buffer_are_independent;
     CHECK: unobserved_tasks_are_dropped, explanations_come_as_json_dot_and_source, every_stage_prints,
-        a_hundred_thousand_tasks_plan_and_run;
+        a_hundred_thousand_tasks_plan_and_run, an_offer_that_would_move_much_of_the_graph_is_refused,
+        one_plans_constants_rule_no_provider_out_for_another;
     COMPILED: a_damaged_cache_changes_no_result;
 }
 
@@ -162,4 +164,54 @@ fn a_damaged_cache_changes_no_result(device: &Device) {
         std::fs::write(path, bytes).unwrap();
     }
     assert_eq!(evaluate(&device, &graph), [7.0; 64]);
+}
+
+fn a_limit_that_only_the_jit_meets_is_met(device: &Device) {
+    let graph = Graph::new();
+    let x = graph.buffer(&filled(device, DType::F32, &[32, 32], 1.0));
+    graph.output("y", x.matmul(x).abs());
+    let mut plan = device.compile_with(&graph, &Options::new().memory_limit(32 * 32 * 4)).unwrap();
+    assert_eq!(tasks(&plan), ["jit: matmul abs"]);
+    assert_eq!(run_for_y(&mut plan), [32.0; 32 * 32]);
+}
+
+fn an_unused_result_counts_against_no_provider(device: &Device) {
+    let graph = Graph::new();
+    let both = kernweave::Operation::new("both", 2..=2, |operands, _| Ok(operands.to_vec()));
+    graph.define(
+        both.decomposition(|graph, x, _| {
+            Ok(vec![graph.apply("matmul", x)?, graph.apply("add", x)?])
+        }),
+    );
+    let x = graph.buffer(&filled(device, DType::F32, &[16, 16], 1.0));
+    graph.output("y", graph.call("both", &[x.into(), x.into()], Attributes::new())[1]);
+    assert_gives(device, &graph, &[2.0; 256]);
+}
+
+fn an_offer_that_would_move_much_of_the_graph_is_refused(device: &Device) {
+    let (graph, steps) = (Graph::new(), 100);
+    let (state, collected) =
+        (graph.full(DType::F32, [1, 1], 0), graph.full(DType::F32, [steps, 1, 1], 0));
+    let squares: Vec<_> =
+        (0..steps).map(|_| state.matmul(state)).inspect(|_| state.assign(state + 1.0)).collect();
+    squares
+        .into_iter()
+        .enumerate()
+        .for_each(|(nth, square)| collected.index(0, nth).assign(square));
+    graph.output("y", collected);
+    let mut plan = device.compile_with(&graph, &untimed().provider("cpu")).unwrap();
+    assert!(plan.explain().to_string().contains("too many other steps"));
+    assert_eq!(run_for_y(&mut plan), (0..steps).map(|nth| (nth * nth) as f64).collect::<Vec<_>>());
+}
+
+fn one_plans_constants_rule_no_provider_out_for_another(device: &Device) {
+    let compile = |weight| {
+        let graph = Graph::new();
+        let weights = graph.constant(&filled(device, DType::F32, &[2000, 3], weight));
+        graph.output("y", graph.input("x", DType::F32, [9, 2000]).matmul(weights));
+        device.compile_with(&graph, &Options::new().provider("cpu"))
+    };
+    // Sums this large overflow or not, depending on their order.
+    assert_error(compile(2e37), kernweave::ErrorKind::Provider, "disagrees");
+    assert_eq!(tasks(&compile(0.5).unwrap()), ["cpu: matmul"]);
 }

@@ -21,7 +21,8 @@ cases! {
     CHECK: the_faster_side_wins_and_is_timed_once, timing_writes_only_scratch_memory,
         a_failing_or_panicking_provider_gives_an_error, a_slow_compile_waits_for_thorough_tuning,
         an_offer_that_drops_a_needed_result_is_refused, an_offer_that_closes_a_cycle_is_refused,
-        ordered_tasks_keep_their_order_and_run_once, faulty_definitions_are_refused;
+        ordered_tasks_keep_their_order_and_run_once, faulty_definitions_are_refused,
+        a_provider_is_never_given_a_namesake_of_its_operation;
 }
 
 type Axes = Vec<(usize, usize)>;
@@ -458,5 +459,19 @@ fn faulty_definitions_are_refused(device: &Device) {
         builder().provider(Negations).provider(Negations).open("check"),
         ErrorKind::Name,
         "two providers",
+    );
+}
+
+fn a_provider_is_never_given_a_namesake_of_its_operation(device: &Device) {
+    let (device, _cache) = Mock::taking("opaque").on(device);
+    let graph = Graph::new();
+    graph.define(Operation::new("opaque", 1..=1, |_, _| {
+        Ok(vec![kernweave::provider::TensorType::new(DType::F32, [1])])
+    }));
+    graph.output("y", call("opaque", graph.input("x", DType::F32, [1024])));
+    assert_error(
+        device.compile(&graph),
+        ErrorKind::Name,
+        "`mock` has another operation of this name",
     );
 }

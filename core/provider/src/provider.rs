@@ -11,7 +11,8 @@ use crate::{DeviceKind, Error, ErrorKind, GraphView, Offers, Operation, Result, 
 /// # Safety
 /// What [`prepare`](Self::prepare) returns must read only the elements of its offer's operands,
 /// write only those of its outputs and its workspace, and keep none of their pointers beyond the
-/// work that it enqueues.
+/// work that it enqueues. It may rely on the shape rules of the operations that it describes, so
+/// providers of one name must describe them alike.
 pub unsafe trait Provider: Send + Sync + 'static {
     /// The name that `explain` shows and that pins use.
     fn name(&self) -> &str;

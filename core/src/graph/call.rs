@@ -9,8 +9,8 @@ use crate::ops::{self, Body, Definition, Map, typing};
 use crate::unknown_name;
 
 impl Draft {
-    pub fn define(&mut self, operation: Operation) -> Result<()> {
-        let definition = Definition::custom(operation.into_parts())?;
+    pub fn define(&mut self, operation: Operation, owner: Option<&str>) -> Result<()> {
+        let definition = Definition::custom(operation.into_parts(), owner)?;
         let name = definition.name.clone();
         if self.lookup(&name).is_ok() {
             return Err(Error::new(ErrorKind::Name, format!("`{name}` is already an operation"))

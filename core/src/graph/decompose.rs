@@ -8,7 +8,7 @@ use kernweave_provider::{
 };
 
 use super::{Argument, Composite, Draft, Input, Role, Task, View};
-use crate::ops::Definition;
+use crate::ops::{Definition, typing};
 use crate::registered::guarded;
 
 /// Deeper than this, a decomposition is taken to call itself without end.
@@ -22,8 +22,9 @@ impl Draft {
         arguments: Vec<Argument>,
         attributes: Attributes,
     ) -> Result<Vec<Argument>> {
-        let first_tensor = arguments.iter().find_map(Argument::view);
-        let operand_type = first_tensor.map_or(DType::F32, |view| view.dtype);
+        // Literals take the type of the operand that holds the most, and not that of a mask.
+        let dtypes = arguments.iter().filter_map(Argument::view).map(|view| view.dtype);
+        let operand_type = typing::most_general(dtypes).unwrap_or(DType::F32);
         // A provider is given a pointer for every operand, so literals move into memory.
         let mut operands = Vec::new();
         for argument in arguments {

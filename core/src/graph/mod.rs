@@ -114,7 +114,7 @@ impl Graph {
     /// Adds an operation that [`call`](Self::call) then knows.
     #[track_caller]
     pub fn define(&self, operation: Operation) {
-        self.define_all(Ok(vec![operation]));
+        self.define_all(Ok(vec![operation]), None);
     }
 
     /// The first mistake made in building, if there was one.
@@ -129,8 +129,10 @@ impl Graph {
     }
 
     #[track_caller]
-    pub(crate) fn define_all(&self, operations: Result<Vec<Operation>>) {
-        self.record("define", |draft| operations?.into_iter().try_for_each(|op| draft.define(op)));
+    pub(crate) fn define_all(&self, operations: Result<Vec<Operation>>, owner: Option<&str>) {
+        self.record("define", |draft| {
+            operations?.into_iter().try_for_each(|op| draft.define(op, owner))
+        });
     }
 
     /// The graph so far, or its first mistake.

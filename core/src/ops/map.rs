@@ -182,9 +182,13 @@ impl Map {
                     format!("casting {common} to {to} would drop the imaginary part"),
                     "take `real` or `abs` first",
                 ),
-                // A literal goes straight to its new type, and is not rounded to f32 on the way.
-                to if arguments[0].view().is_none() => Ok((DType::F64, to)),
-                to => Ok((common, to)),
+                // A literal is cast from a type that holds it exactly.
+                to => Ok(match arguments[0] {
+                    Argument::Literal(Number::Int(value)) if value < 0 => (DType::I64, to),
+                    Argument::Literal(Number::Int(_)) => (DType::U64, to),
+                    Argument::Literal(_) => (DType::F64, to),
+                    Argument::Tensor { .. } => (common, to),
+                }),
             },
             Kind::Select => match typing::common_type(&arguments[..1])? {
                 DType::Bool => Ok((common, common)),

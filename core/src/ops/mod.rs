@@ -30,6 +30,8 @@ pub struct Definition {
     /// Each attribute's name and default.
     attributes: Vec<(String, Option<Attribute>)>,
     pub(crate) body: Body,
+    /// The provider that described it, if one did.
+    pub(crate) owner: Option<Arc<str>>,
 }
 
 pub(crate) enum Body {
@@ -67,7 +69,13 @@ pub(crate) fn standard() -> &'static HashMap<Arc<str>, Arc<Definition>> {
 
 impl Definition {
     fn new(name: &str, operands: usize, body: Body) -> Self {
-        Self { name: name.into(), operands: operands..=operands, attributes: Vec::new(), body }
+        Self {
+            name: name.into(),
+            operands: operands..=operands,
+            attributes: Vec::new(),
+            body,
+            owner: None,
+        }
     }
 
     fn attribute(mut self, name: &str, default: Option<Attribute>) -> Self {
@@ -75,7 +83,7 @@ impl Definition {
         self
     }
 
-    pub(crate) fn custom(parts: OperationParts) -> Result<Self> {
+    pub(crate) fn custom(parts: OperationParts, owner: Option<&str>) -> Result<Self> {
         if parts.ordered && parts.decomposition.is_some() {
             let problem = format!("`{}` is ordered and has a decomposition", parts.name);
             return Err(Error::new(ErrorKind::Argument, problem)
@@ -87,6 +95,7 @@ impl Definition {
             operands,
             attributes,
             body: Body::Custom(parts),
+            owner: owner.map(Arc::from),
         })
     }
 

@@ -23,12 +23,10 @@ pub(crate) fn common_type(arguments: &[Argument]) -> Result<DType> {
     let mut strong = dtypes(false);
     let mut common = match strong.next() {
         Some(first) => strong.try_fold(first, unify)?,
-        None => dtypes(true).max_by_key(|&dtype| (generality(dtype), dtype.size())).unwrap_or_else(
-            || {
-                let flags = literals().all(|number| matches!(number, Number::Bool(_)));
-                if flags { DType::Bool } else { DType::F32 }
-            },
-        ),
+        None => most_general(dtypes(true)).unwrap_or_else(|| {
+            let flags = literals().all(|number| matches!(number, Number::Bool(_)));
+            if flags { DType::Bool } else { DType::F32 }
+        }),
     };
     for scalar in dtypes(true) {
         common = adapt(common, scalar)?;
@@ -47,6 +45,10 @@ fn unify(a: DType, b: DType) -> Result<DType> {
 pub(crate) fn mismatch(a: DType, b: DType) -> Error {
     Error::new(ErrorKind::Type, format!("types differ: {a} and {b}"))
         .with_help("types never mix silently; `cast` one side to the other's type")
+}
+
+pub(crate) fn most_general(dtypes: impl Iterator<Item = DType>) -> Option<DType> {
+    dtypes.max_by_key(|&dtype| (generality(dtype), dtype.size()))
 }
 
 /// Orders types by the kinds of number that they hold.

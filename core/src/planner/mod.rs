@@ -26,8 +26,29 @@ pub(crate) fn plan(
 ) -> Result<(Ordered, Schedule)> {
     let ordered = order(&*graph.finished()?);
     let chosen = choose(&ordered, runtime, options)?;
-    let placed = place(&ordered, chosen, runtime, options.memory_limit)?;
+    let placed = place_within_limit(&ordered, chosen, runtime, options)?;
     Ok((ordered, schedule(placed)))
+}
+
+/// Choosing goes by speed. Where that breaks the memory limit, the JIT may still fit, since it
+/// needs no workspaces and keeps epilogues in registers.
+fn place_within_limit(
+    graph: &Ordered,
+    chosen: Chosen,
+    runtime: &Runtime,
+    options: &Options,
+) -> Result<Placed> {
+    place(graph, chosen, runtime, options.memory_limit).or_else(|error| {
+        if options.provider.is_some() {
+            return Err(error);
+        }
+        let mut chosen = choose(graph, runtime, &options.clone().provider(JIT))?;
+        chosen
+            .ledger
+            .notes
+            .push("the JIT runs all that it can, to stay within the memory limit".into());
+        place(graph, chosen, runtime, options.memory_limit)
+    })
 }
 
 /// As [`plan`], printing what each stage returns.
@@ -35,7 +56,7 @@ pub(crate) fn print_stages(runtime: &Runtime, graph: &Graph, options: &Options) 
     let ordered = order(&*graph.finished()?);
     let chosen = choose(&ordered, runtime, options)?;
     let front = format!("order\n{ordered}\nchoose\n{chosen}");
-    let placed = place(&ordered, chosen, runtime, options.memory_limit)?;
+    let placed = place_within_limit(&ordered, chosen, runtime, options)?;
     let middle = format!("place\n{placed}");
     Ok(format!("{front}\n{middle}\nschedule\n{}", schedule(placed)))
 }

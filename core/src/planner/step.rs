@@ -80,6 +80,9 @@ impl Work {
 
     pub fn label(&self) -> String {
         match self {
+            Self::Generated(generated) if generated.launches.is_empty() => {
+                "nothing to launch".to_owned()
+            }
             Self::Generated(generated) => {
                 let names = generated.launches.iter().map(|launch| launch.kernel.name.as_str());
                 names.collect::<Vec<_>>().join(" + ")

@@ -65,6 +65,8 @@ impl Cuda {
             attribute(device, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
         let units = attribute(device, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?
             as usize;
+        let capability = Version::new(major, minor, 0);
+        nvrtc.check_support(capability)?;
         let description = format!(
             "{name}, sm_{major}{minor}, {units} multiprocessors; CUDA {} driver, NVRTC {}",
             driver.version, nvrtc.version
@@ -74,7 +76,7 @@ impl Cuda {
             fingerprint: description.clone(),
             description,
             ordinal,
-            target: Target::new(DeviceKind::Cuda, Version::new(major, minor, 0)),
+            target: Target::new(DeviceKind::Cuda, capability),
             capabilities: Capabilities { concurrent: true, thread_groups: true, units },
             dialect: &CUDA,
             note: None,

@@ -44,6 +44,28 @@ impl Nvrtc {
         Ok(Self { version })
     }
 
+    /// Fails unless this release compiles for GPUs of that compute `capability`.
+    pub fn check_support(&self, capability: Version) -> Result<()> {
+        let mut count = 0;
+        // SAFETY: the out-pointer is to a local, and the list has the length that NVRTC gave.
+        let supported = unsafe {
+            check(sys::nvrtcGetNumSupportedArchs(&mut count))?;
+            let mut supported = vec![0; count as usize];
+            check(sys::nvrtcGetSupportedArchs(supported.as_mut_ptr())).map(|()| supported)?
+        };
+        let wanted = (10 * capability.major() + capability.minor()) as i32;
+        if supported.contains(&wanted) {
+            return Ok(());
+        }
+        let cure =
+            if supported.iter().all(|&oldest| oldest > wanted) { "an older" } else { "a newer" };
+        Err(Error::new(
+            ErrorKind::Unavailable,
+            format!("NVRTC {} cannot compile for sm_{wanted}", self.version),
+        )
+        .with_help(format!("add {cure} NVRTC's library folder to KERNWEAVE_LIBRARY_PATH")))
+    }
+
     /// The cubin for `source`. The `options` name a real architecture, such as `-arch=sm_90a`.
     pub fn compile(&self, source: &str, options: &[String]) -> Result<Vec<u8>> {
         let text = |text: &str| {

@@ -18,9 +18,10 @@ impl HostMemory {
     pub fn zeroed(bytes: usize) -> Result<Self> {
         // Aligning by hand lets the allocator hand out fresh pages without touching them.
         let layout = Layout::array::<u8>(bytes.saturating_add(ALIGNMENT)).ok();
-        // SAFETY: the size is not zero.
         let allocate = |layout| {
-            Some(Self { start: NonNull::new(unsafe { alloc::alloc_zeroed(layout) })?, layout })
+            // SAFETY: the size is not zero.
+            let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) })?;
+            Some(Self { start, layout })
         };
         layout.and_then(allocate).ok_or_else(|| {
             Error::new(ErrorKind::OutOfMemory, format!("the host has no room for {bytes} bytes"))

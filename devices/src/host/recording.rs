@@ -71,7 +71,7 @@ impl Recording for CommandList {
 /// # Safety
 /// The launch's addresses are valid.
 unsafe fn run_kernel(launch: &KernelLaunch) -> Result<()> {
-    let kernel: &Box<dyn HostKernel> = launch.function.downcast_ref().expect("the host loaded it");
+    let kernel = launch.function.downcast_ref::<Box<dyn HostKernel>>().expect("the host loaded it");
     let run = |groups| {
         let arguments: Vec<_> = launch.arguments.iter().map(|address| address.pointer()).collect();
         // SAFETY: the caller's promise. No two groups write the same element.

@@ -52,6 +52,7 @@ pub(super) fn gather(
         if !provider.serves(target.kind())? {
             continue;
         }
+        check_definitions(graph, provider)?;
         let answers = match provider.offer(GraphView::new(graph), target) {
             Ok(answers) => answers,
             Err(error) if plan_pin == Some(&provider.name) => return Err(error),
@@ -101,6 +102,24 @@ pub(super) fn gather(
     });
     bids.sort_by_key(|bid| std::cmp::Reverse(bid.tasks.len()));
     Ok(Bids { bids, pins })
+}
+
+/// A provider knows its operations by name, and relies on its own shape rules for them.
+fn check_definitions(graph: &Ordered, provider: &Registered) -> Result<()> {
+    let own = provider.describe()?;
+    let mut calls = (0..graph.task_count()).map(|id| graph.call(id).0);
+    let clash = calls.find(|call| {
+        let operation = &call.operation;
+        own.iter().any(|own| own.name() == &*operation.name)
+            && operation.owner.as_deref() != Some(&provider.name)
+    });
+    clash.map_or(Ok(()), |call| {
+        let problem =
+            format!("the provider `{}` has another operation of this name", provider.name);
+        let error = Error::new(ErrorKind::Name, problem)
+            .with_help("rename this one, or use the provider's by building on `device.graph()`");
+        Err(call.origin().blame(error))
+    })
 }
 
 fn check_pin(name: &str, runtime: &Runtime) -> Result<()> {

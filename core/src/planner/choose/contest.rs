@@ -68,32 +68,42 @@ impl Contest<'_> {
         ledger.judged(bid, &verdict);
         let Some(library) = &verdict.best else { return Ok(()) };
 
-        // Fusing what is left over can close a cycle that the same tasks apart do not.
-        let swap = [options.fuse, false].into_iter().find_map(|fuse| {
+        let propose = |fuse| {
             let remade = catalog.cover(left.iter().copied(), fuse);
             cover.propose([bid.step(library)].into_iter().chain(remade).collect())
-        });
-        let Some(swap) = swap else {
-            let reason = "another step must run between its tasks".to_owned();
-            ledger.refuse(bid.anchor, &bid.provider.name, &bid.tasks, reason);
-            return Ok(());
         };
-
-        let mut wins = self.is_needed(cover, bid);
-        if !wins
-            && rule == Rule::Time
-            && let Some(after) = self.judge.total_time(&swap.steps)?
-            && let Some(before) = self.judge.total_time(displaced.iter().copied())?
+        // Fusing what is left over can close a cycle that the same tasks apart do not.
+        let swap = match propose(options.fuse)
+            .or_else(|why| if left.len() > 1 { propose(false) } else { Err(why) })
         {
-            displaced.iter().copied().chain(&swap.steps).for_each(|step| ledger.weighed(step));
-            wins = after < before;
-        } else {
-            wins |= displaced.iter().all(|step| step.work.rank() < library.candidate.rank);
-        }
-        if wins {
+            Ok(swap) => swap,
+            Err(reason) => {
+                ledger.refuse(bid.anchor, &bid.provider.name, &bid.tasks, reason.to_owned());
+                return Ok(());
+            }
+        };
+        if self.is_needed(cover, bid) || self.beats(&swap.steps, &displaced, rule, ledger)? {
             cover.apply(swap);
         }
         Ok(())
+    }
+
+    /// Whether the `new` steps, of which the first is the offer's, are better than the `old`.
+    fn beats(
+        &mut self,
+        new: &[Step],
+        old: &[&Step],
+        rule: Rule,
+        ledger: &mut Ledger,
+    ) -> Result<bool> {
+        if rule == Rule::Time
+            && let Some(after) = self.judge.total_time(new)?
+            && let Some(before) = self.judge.total_time(old.iter().copied())?
+        {
+            old.iter().copied().chain(new).for_each(|step| ledger.weighed(step));
+            return Ok(after < before);
+        }
+        Ok(old.iter().all(|step| step.work.rank() < new[0].work.rank()))
     }
 
     fn needs_provider(&self, task: TaskId) -> bool {

@@ -10,6 +10,9 @@ use crate::planner::{Ordered, Step};
 
 pub(super) type PartId = usize;
 
+/// The steps that a swap may move for each of its tasks, which keeps choosing linear in the offers.
+const MOVES_PER_TASK: usize = 16;
+
 /// Sorting by this gives an order to run in. It starts as the step's last task; the second number
 /// orders the steps that swaps have moved there.
 type Position = (TaskId, usize);
@@ -65,22 +68,31 @@ impl<'g> Cover<'g> {
         parts.into_iter().filter_map(|part| self.parts[part].step.as_ref()).collect()
     }
 
-    /// Checks that `steps` can replace those that now hold their tasks.
+    /// Checks that `steps` can replace those that now hold their tasks, or says why not.
     ///
     /// A cycle through the new steps can only pass steps that come before the last of the old
-    /// ones, so the search stays within that window and its cost does not grow with the graph.
-    pub fn propose(&self, steps: Vec<Step>) -> Option<Swap> {
+    /// ones, so the search stays within that window.
+    pub fn propose(&self, steps: Vec<Step>) -> Result<Swap, &'static str> {
         let first_new = self.parts.len();
         let numbered = || steps.iter().zip(first_new..);
         let new_owners: HashMap<_, _> = numbered()
             .flat_map(|(step, id)| step.tasks.iter().map(move |&task| (task, id)))
             .collect();
-        let anchor =
-            new_owners.keys().map(|&task| self.parts[self.owners[task]].position.0).max()?;
+        let places = || new_owners.keys().map(|&task| self.parts[self.owners[task]].position.0);
+        let anchor = places().max().unwrap_or(0);
+        // An offer for a single step is never turned away, so that a pin can rely on it.
+        let budget = if places().all(|place| place == anchor) {
+            usize::MAX
+        } else {
+            MOVES_PER_TASK * new_owners.len()
+        };
 
         let mut moved = DiGraphMap::<PartId, ()>::new();
         let mut pending: Vec<_> = numbered().map(|(_, id)| moved.add_node(id)).collect();
         while let Some(part) = pending.pop() {
+            if moved.node_count() > budget {
+                return Err("too many other steps would have to wait for it");
+            }
             let tasks =
                 self.parts.get(part).map_or_else(|| &steps[part - first_new].tasks, |p| &p.tasks);
             for successor in tasks.iter().flat_map(|&task| self.graph.successors(task)) {
@@ -91,8 +103,9 @@ impl<'g> Cover<'g> {
                 }
             }
         }
-        let order = toposort(&moved, None).ok()?;
-        Some(Swap { steps, order, anchor })
+        let order =
+            toposort(&moved, None).map_err(|_| "another step must run between its tasks")?;
+        Ok(Swap { steps, order, anchor })
     }
 
     pub fn apply(&mut self, swap: Swap) {

@@ -10,7 +10,6 @@ use std::time::Duration;
 use kernweave_provider::host::CandidateParts;
 use kernweave_provider::{Error, ErrorKind, Result, Setup};
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
 
 use super::Context;
 use super::bids::Bid;
@@ -24,7 +23,7 @@ use crate::planner::{Step, Work};
 /// Quick tuning does not wait longer than this for a candidate to compile.
 const QUICK_COMPILE: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Outcome {
     /// Microseconds.
     Took(f64),
@@ -186,19 +185,17 @@ impl<'a> Judge<'a> {
         if let Some(reason) = self.why_untimed(bid) {
             return Ok(Outcome::Untimed(reason.to_owned()));
         }
-        let outcome = self.context.runtime.cache.remember(self.key(library.digest), || {
+        // Only a time is cached. A disagreement may be down to this plan's constants.
+        let time = self.context.runtime.cache.remember(self.key(library.digest), || {
             if trial.is_none() {
                 let reference = self.context.catalog.cover(bid.tasks.iter().copied(), false);
                 *trial = Some(Trial::for_offer(self.context, &bid.operands, reference)?);
             }
             let (trial, expected) = trial.as_ref().expect("the trial was just set up");
             let step = bid.step(library);
-            Ok(match trial.disagreement(&step, expected)? {
-                Some(reason) => Outcome::Refused(reason),
-                None => Outcome::Took(trial.time(&step)?),
-            })
+            trial.check(&step, expected).and_then(|()| trial.time(&step))
         });
-        outcome.or_else(|error| {
+        time.map(Outcome::Took).or_else(|error| {
             let error = survivable(error)?;
             let reason = error.problem().to_owned();
             Ok(if error.kind() == ErrorKind::OutOfMemory {

@@ -90,27 +90,32 @@ impl<'a> Trial<'a> {
                 .collect(),
             tolerance: tolerance(written().map(|access| access.view.dtype), &context.target),
         };
+        // The reference leaves out a result that nothing reads, so there is none to compare.
+        storages.retain(|&id| unfused().any(|access| access.writes && access.view.storage == id));
+        let compared: Vec<_> =
+            storages.into_iter().filter(|&id| within(id, |access| access.writes)).collect();
         trial.run_afresh(reference, &expected)?;
-        for storage in storages.into_iter().filter(|&id| within(id, |access| access.writes)) {
+        for storage in compared {
             expected.outputs.push((storage, trial.scratch.read(storage)?));
         }
         Ok((trial, expected))
     }
 
-    /// How a candidate's results differ from the reference's, if they do.
-    pub fn disagreement(&self, step: &Step, expected: &Expected) -> Result<Option<String>> {
+    /// Fails if a candidate's results differ from the reference's.
+    pub fn check(&self, step: &Step, expected: &Expected) -> Result<()> {
         self.run_afresh(vec![step.clone()], expected)?;
         for (storage, bytes) in &expected.outputs {
             let error =
                 distance(self.scratch.dtype(*storage), &self.scratch.read(*storage)?, bytes);
             if error.is_nan() || error > expected.tolerance {
                 let allowed = expected.tolerance;
-                return Ok(Some(format!(
+                let problem = format!(
                     "it disagrees with the unfused JIT by {error:.1e}, where {allowed:.1e} is allowed"
-                )));
+                );
+                return Err(Error::new(ErrorKind::Provider, problem));
             }
         }
-        Ok(None)
+        Ok(())
     }
 
     pub fn time(&self, step: &Step) -> Result<f64> {

@@ -88,8 +88,15 @@ fn assign(storages: &[Storage], steps: &[Step], reaches: impl Fn(usize, usize) -
     for (id, step) in steps.iter().enumerate() {
         let (touched, done) = (temporaries_of(step), |earlier| reaches(earlier, id));
         for &storage in &touched {
-            temporaries[storage]
-                .get_or_insert_with(|| arena.allocate(storages[storage].bytes, done));
+            temporaries[storage].get_or_insert_with(|| {
+                // Where the JIT has dropped the store that creates it, several steps may start on it at once.
+                let first: Vec<_> = users[storage]
+                    .iter()
+                    .filter(|&&user| user == id || !reaches(id, user))
+                    .collect();
+                let free = |earlier| first.iter().all(|&&user| reaches(earlier, user));
+                arena.allocate(storages[storage].bytes, free)
+            });
         }
         let workspace = arena.allocate(step.work.workspace_bytes(), done);
         arena.release(workspace.clone(), vec![id], done);
@@ -119,6 +126,10 @@ impl Places {
                 "\n  {bytes} bytes: {ty} from {} at {}",
                 origin.operation, origin.location
             );
+        }
+        if let Some(bytes) = self.workspaces.iter().map(Range::len).max().filter(|&bytes| bytes > 0)
+        {
+            problem += &format!("\n  {bytes} bytes: the largest workspace of a provider");
         }
         Error::new(ErrorKind::OutOfMemory, problem)
             .with_help("use smaller batches or narrower types, or allow the plan more memory")

@@ -54,7 +54,7 @@ impl Prepared for Product {
     unsafe fn enqueue(&mut self, call: &Call<'_>) -> Result<()> {
         let (handle, problem) = (self.handle.lock(), &self.problem);
         let (alpha, beta) = (problem.scale(problem.alpha), problem.scale(0.0));
-        let scales = [alpha.as_ptr().cast(), beta.as_ptr().cast()];
+        let scales = [alpha.as_ptr(), beta.as_ptr()];
         // SAFETY: the problem describes the caller's pointers, and the scales are read at once.
         unsafe {
             // Setting the stream discards the workspace, so the order matters.

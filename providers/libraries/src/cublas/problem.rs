@@ -1,5 +1,7 @@
 //! A product in cuBLAS's own terms, where matrices are column-major.
 
+use std::ffi::c_void;
+
 use kernweave_provider::matmul::{Activation, Gemm, Matrix};
 use kernweave_provider::{DType, Target};
 use serde::{Deserialize, Serialize};
@@ -43,6 +45,18 @@ pub(super) struct Gemv {
     pub matrix: Operand,
     pub x: (usize, i32),
     pub y: (usize, i32),
+}
+
+/// A factor on the host, of any scale type. The libraries read a `cuDoubleComplex` with an
+/// instruction that faults unless it is aligned as its header declares.
+#[derive(Default)]
+#[repr(C, align(16))]
+pub(super) struct Scale([u8; 16]);
+
+impl Scale {
+    pub fn as_ptr(&self) -> *const c_void {
+        self.0.as_ptr().cast()
+    }
 }
 
 /// The bias is read in vectors of this many bytes.
@@ -109,11 +123,11 @@ impl Problem {
         }
     }
 
-    /// `value` in the type that the routines scale by, for them to read through a pointer.
-    pub fn scale(&self, value: f64) -> [f64; 2] {
-        let bytes = self.scale_type().encode([value, 0.0, 0.0, 0.0]);
-        let (words, _) = bytes.as_chunks();
-        [f64::from_ne_bytes(words[0]), f64::from_ne_bytes(words[1])]
+    /// `value` in the type that the routines scale by.
+    pub fn scale(&self, value: f64) -> Scale {
+        let (bytes, mut scale) = (self.scale_type().encode([value]), Scale::default());
+        scale.0[..bytes.len()].copy_from_slice(&bytes);
+        scale
     }
 
     pub fn scale_type(&self) -> DType {
