@@ -30,6 +30,12 @@ pub use device::{Device, DeviceBuilder};
 pub use doctor::{Doctor, Finding};
 pub use float8::{F8E4M3 as f8e4m3, F8E5M2 as f8e5m2};
 pub use half::{bf16, f16};
+#[doc(hidden)]
+pub use kernweave_core::__private;
+pub use kernweave_core::{
+    Atomic, Data, Extent, Float, Grid, Group, Index1, Index2, Index3, Integer, KernelArgument,
+    Numeric, Out, View, bf16x2, device, f16x2, kernel,
+};
 pub use kernweave_core::{
     Buffer, Element, Explanation, Graph, Operand, Options, Plan, Profile, Rival, Submission,
     TaskExplanation, Tensor, Tune,
@@ -43,7 +49,9 @@ pub use num_complex::{Complex32 as c32, Complex64 as c64};
 /// The names that most programs use.
 pub mod prelude {
     pub use crate::{
-        Attributes, Buffer, DType, Device, Graph, Options, Plan, Profile, Tensor, Tune, bf16, f16,
+        Attributes, Buffer, DType, Data, Device, Float, Graph, Grid, Group, Index1, Index2, Index3,
+        Integer, Numeric, Options, Out, Plan, Profile, Tensor, Tune, View, bf16, device, f16,
+        kernel,
     };
 }
 

@@ -150,7 +150,7 @@ pub enum Action {
 #[derive(Clone)]
 pub struct KernelLaunch {
     pub function: Function,
-    pub groups: u32,
+
     pub arguments: Vec<Address>,
 }
 

@@ -11,6 +11,8 @@ mod element;
 mod explain;
 #[allow(missing_docs)]
 pub mod graph;
+#[allow(missing_docs)]
+mod kernel;
 mod names;
 #[allow(missing_docs)]
 pub mod ops;
@@ -28,9 +30,22 @@ pub use buffer::Buffer;
 pub use element::Element;
 pub use explain::{Explanation, Rival, TaskExplanation};
 pub use graph::Graph;
+pub use kernel::{Extent, Grid, KernelArgument};
+pub use kernweave_jit::lang::{
+    Atomic, Data, Float, Group, Index1, Index2, Index3, Integer, Numeric, Out, View, bf16x2, f16x2,
+};
+pub use kernweave_macros::{Data, device, kernel};
 pub use kernweave_provider as provider;
 pub use names::unknown_name;
 pub use options::{Options, Profile, Tune};
 pub use plan::{Plan, Submission};
 pub use runtime::Runtime;
 pub use tensor::{Operand, Tensor};
+
+/// What the macros expand to.
+#[doc(hidden)]
+pub mod __private {
+    pub use kernweave_jit::lang::trace::*;
+
+    pub use crate::kernel::{KernelCall, MapCall};
+}

@@ -10,7 +10,7 @@ use crate::host::{Host, Interpreter};
 pub(crate) fn open() -> Result<Host> {
     let info = DeviceInfo {
         name: "check".to_owned(),
-        description: "an interpreter that reports bad accesses".to_owned(),
+        description: "an interpreter that reports races and bad accesses".to_owned(),
         fingerprint: "check".to_owned(),
         ordinal: 0,
         target: Target::new(DeviceKind::Check, Version::new(0, 0, 0)),
@@ -19,5 +19,5 @@ pub(crate) fn open() -> Result<Host> {
         dialect: &CUDA,
         note: None,
     };
-    Host::new(info, Box::new(Interpreter))
+    Host::new(info, Box::new(Interpreter { watchful: true }))
 }

@@ -8,4 +8,5 @@
 pub mod build;
 pub mod interpret;
 pub mod ir;
+pub mod lang;
 pub mod print;

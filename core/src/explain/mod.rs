@@ -83,7 +83,7 @@ impl Explanation {
             if let Work::Generated(generated) = &step.work
                 && seen.insert(generated.digest)
             {
-                kernels.extend(generated.launches.iter().map(|launch| launch.kernel.clone()));
+                kernels.extend(generated.program.kernels.iter().cloned());
             }
         }
         let notes = [&runtime.notes[..], &ledger.notes].concat();

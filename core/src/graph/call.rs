@@ -26,17 +26,32 @@ impl Draft {
         arguments: Vec<Argument>,
         attributes: Attributes,
     ) -> Result<Vec<Argument>> {
-        let operation = self.lookup(name)?;
+        self.apply(&self.lookup(name)?, arguments, attributes)
+    }
+
+    pub fn apply(
+        &mut self,
+        operation: &Arc<Definition>,
+        arguments: Vec<Argument>,
+        attributes: Attributes,
+    ) -> Result<Vec<Argument>> {
         let attributes = operation.check_call(arguments.len(), attributes)?;
         let result = match &operation.body {
-            Body::Map(map) => self.map(&operation, map, &arguments, attributes)?,
-            Body::Matmul => ops::matmul::build(self, &operation, arguments, attributes)?,
+            Body::Map(map) => self.map(operation, map, &arguments, attributes)?,
+            Body::Matmul => ops::matmul::build(self, operation, arguments, attributes)?,
+            Body::Reduce(reduction) => {
+                let source = self.materialize(arguments[0].clone())?;
+                Argument::strong(ops::reduce::build(
+                    self, operation, *reduction, source, attributes,
+                )?)
+            }
+            Body::Kernel(_) | Body::Empty => unreachable!("these are not called by name"),
             Body::View(build) => {
                 let weak = arguments[0].is_weak();
                 let source = self.materialize(arguments[0].clone())?;
                 Argument::Tensor { view: build(self, source, &attributes)?, weak }
             }
-            Body::Custom(custom) => return self.custom(&operation, custom, arguments, attributes),
+            Body::Custom(custom) => return self.custom(operation, custom, arguments, attributes),
         };
         Ok(vec![result])
     }
@@ -54,6 +69,19 @@ impl Draft {
         })?;
         self.push(self.lookup("copy")?, Attributes::new(), vec![input], vec![target], dtype);
         Ok(())
+    }
+
+    /// A temporary with unspecified contents. It has a task all the same, for later ones to follow.
+    pub fn empty(&mut self, ty: TensorType) -> Result<View> {
+        let view = self.storage(Role::Temporary, ty)?;
+        self.push(
+            Arc::new(Definition::empty()),
+            Attributes::new(),
+            Vec::new(),
+            vec![view.clone()],
+            view.dtype,
+        );
+        Ok(view)
     }
 
     /// The view of a tensor, or of a new temporary that holds a literal.

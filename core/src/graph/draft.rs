@@ -8,6 +8,7 @@ use kernweave_provider::{Error, ErrorKind, Layout, Location, Number, Result, Ten
 use super::{Composite, Role, Storage, StorageId, Task, View, checked_bytes};
 use crate::Buffer;
 use crate::backend::Origin;
+use crate::cache::Digest;
 use crate::ops::Definition;
 
 /// An operand while the graph is being built.
@@ -45,6 +46,8 @@ pub(crate) struct Draft {
     pub composites: Vec<Composite>,
     /// What each `Tensor` stands for.
     pub handles: Vec<Argument>,
+    /// The distinct launches of kernels so far.
+    pub kernels: HashMap<Digest, Arc<Definition>>,
     pub mistake: Option<Error>,
     pub fixed_location: Option<Location>,
     /// The user's call that is being recorded.
@@ -63,6 +66,7 @@ impl Default for Draft {
             tasks: Vec::new(),
             composites: Vec::new(),
             handles: Vec::new(),
+            kernels: HashMap::new(),
             mistake: None,
             fixed_location: None,
             origin: Origin { operation: "new".into(), location: Location::caller() },
@@ -153,7 +157,7 @@ impl Draft {
         Ok(())
     }
 
-    fn check_writable(&mut self, target: &View) -> Result<()> {
+    pub fn check_writable(&mut self, target: &View) -> Result<()> {
         let (problem, help) = match &mut self.storages[target.storage].role {
             _ if target.layout.repeats() => (
                 "the target is broadcast, so it overlaps itself".to_owned(),

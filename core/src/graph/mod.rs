@@ -81,6 +81,14 @@ impl Graph {
         })
     }
 
+    /// A new temporary with unspecified contents, for a kernel to write.
+    #[track_caller]
+    pub fn empty(&self, dtype: DType, shape: impl AsRef<[usize]>) -> Tensor<'_> {
+        self.tensor("empty", None, |draft| {
+            draft.empty(TensorType::new(dtype, shape)).map(Argument::strong)
+        })
+    }
+
     /// Makes what `tensor` holds at this point of the graph an output.
     #[track_caller]
     pub fn output(&self, name: &str, tensor: Tensor<'_>) {

@@ -49,12 +49,12 @@ fn abs(x: Value<'_>) -> Value<'_> {
 }
 
 /// NaN if either is.
-fn maximum<'b>(a: Value<'b>, b: Value<'b>) -> Value<'b> {
+pub(super) fn maximum<'b>(a: Value<'b>, b: Value<'b>) -> Value<'b> {
     or_nan(a.gt(b), a).select(a, b)
 }
 
 /// NaN if either is.
-fn minimum<'b>(a: Value<'b>, b: Value<'b>) -> Value<'b> {
+pub(super) fn minimum<'b>(a: Value<'b>, b: Value<'b>) -> Value<'b> {
     or_nan(a.lt(b), a).select(a, b)
 }
 

@@ -16,7 +16,7 @@ pub(super) fn definitions() -> Vec<Definition> {
         };
     }
     let from_library = library![
-        "sqrt" Sqrt 1, "cbrt" Cbrt 1, "exp2" Exp2 1, "exp_m1" ExpM1 1,
+        "sqrt" Sqrt 1, "rsqrt" Rsqrt 1, "cbrt" Cbrt 1, "exp2" Exp2 1, "exp_m1" ExpM1 1,
         "log" Log 1, "ln" Log 1, "log2" Log2 1, "log10" Log10 1, "ln_1p" Log1p 1,
         "sin" Sin 1, "cos" Cos 1, "tan" Tan 1, "asin" Asin 1, "acos" Acos 1, "atan" Atan 1,
         "sinh" Sinh 1, "cosh" Cosh 1, "tanh" Tanh 1,
@@ -29,7 +29,6 @@ pub(super) fn definitions() -> Vec<Definition> {
     let composed = [
         unary("exp", |x| x[0].apply(Function::Exp)).or_complex(|z| Lane::Complex(z[0].exp())),
         unary("recip", |x| 1.0 / x[0]),
-        unary("rsqrt", |x| 1.0 / x[0].apply(Function::Sqrt)),
         unary("fract", |x| x[0] - x[0].apply(Function::Trunc)),
         unary("signum", |x| signum(x[0])),
         unary("to_degrees", |x| x[0] * 1.0_f64.to_degrees()),

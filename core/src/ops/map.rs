@@ -1,11 +1,12 @@
 //! Element-wise operations: their typing rules, and how each becomes IR.
 
-use kernweave_jit::build::{Builder, Value};
+use kernweave_jit::build::{Builder, Complex, Value};
 use kernweave_jit::ir::{Scalar, Type};
 use kernweave_provider::{Attributes, DType, Error, ErrorKind, Number, Result};
 
-use super::{Body, Complex, Definition, typing};
+use super::{Body, Definition, typing};
 use crate::graph::Argument;
+use crate::kernel::UserFunction;
 
 /// The IR's type for an element, or for each part of a complex one.
 pub fn ir_type(dtype: DType) -> Type {
@@ -125,6 +126,7 @@ pub(super) enum Kind {
     Cast,
     /// A condition, then the elements for true and for false.
     Select,
+    User(UserFunction),
 }
 
 impl Definition {
@@ -158,6 +160,9 @@ impl Map {
     ) -> Result<(DType, DType)> {
         let refuse =
             |problem: String, help| Err(Error::new(ErrorKind::Type, problem).with_help(help));
+        if let Some(function) = self.user_function() {
+            return function.types(arguments);
+        }
         let conditions = usize::from(matches!(self.0, Kind::Select));
         let common = typing::common_type(&arguments[conditions..])?;
         match self.0 {
@@ -194,13 +199,22 @@ impl Map {
                 DType::Bool => Ok((common, common)),
                 other => refuse(format!("the condition is {other}, not bool"), "use a comparison"),
             },
-            Kind::Copy => Ok((common, common)),
+            Kind::Copy | Kind::User(_) => Ok((common, common)),
         }
     }
 
     /// Whether the result keeps its type even if it comes from scalars alone.
     pub(crate) fn fixes_type(&self) -> bool {
-        matches!(self.0, Kind::Cast)
+        matches!(self.0, Kind::Cast | Kind::User(_))
+    }
+
+    pub(crate) fn user_function(&self) -> Option<&UserFunction> {
+        if let Kind::User(function) = &self.0 { Some(function) } else { None }
+    }
+
+    /// The type that an input must have, where the operands do not share one.
+    pub fn parameter_type(&self, input: usize) -> Option<DType> {
+        self.user_function().map(|function| function.parameters[input])
     }
 
     /// Emits the operation for one element.
@@ -223,6 +237,9 @@ impl Map {
                     }
                     None => Lane::Real(real(&operands.map(Lane::real).collect::<Vec<_>>())),
                 }
+            }
+            Kind::User(ref function) => {
+                function.apply(inputs).expect("it was examined when it was mapped")
             }
             Kind::Copy => moved(inputs)[0],
             Kind::Cast => inputs[0].to(result),

@@ -7,6 +7,8 @@ mod convert;
 mod float;
 mod map;
 pub(crate) mod matmul;
+mod normalise;
+pub(crate) mod reduce;
 pub(crate) mod typing;
 mod views;
 
@@ -15,12 +17,15 @@ use std::hash::{Hash, Hasher};
 use std::ops::RangeInclusive;
 use std::sync::{Arc, LazyLock};
 
-pub use complex::Complex;
 use kernweave_provider::host::OperationParts;
-use kernweave_provider::{Attribute, Attributes, Error, ErrorKind, Result};
+use kernweave_provider::{Attribute, Attributes, Error, ErrorKind, Operation, Result};
 pub use map::{Lane, Map, ir_type};
+pub use reduce::Reduction;
 
+use crate::cache::Digest;
 use crate::graph::{Draft, View};
+use crate::kernel::UserFunction;
+pub use crate::kernel::UserKernel;
 use crate::unknown_name;
 
 /// One operation.
@@ -37,6 +42,10 @@ pub struct Definition {
 pub(crate) enum Body {
     Map(Map),
     Matmul,
+    Reduce(Reduction),
+    Kernel(UserKernel),
+    /// Makes a temporary, and writes nothing to it.
+    Empty,
     /// Gives another view of its operand.
     View(fn(&mut Draft, View, &Attributes) -> Result<View>),
     Custom(OperationParts),
@@ -49,6 +58,10 @@ pub enum Primitive<'a> {
     Map(&'a Map),
     /// `[batch…, m, k] @ [batch…, k, n]`, with no size zero.
     Matmul,
+    /// Over the axes on which the result has size one. At least two elements make each result.
+    Reduce(Reduction),
+    Kernel(&'a UserKernel),
+    Empty,
 }
 
 pub(crate) fn standard() -> &'static HashMap<Arc<str>, Arc<Definition>> {
@@ -60,6 +73,8 @@ pub(crate) fn standard() -> &'static HashMap<Arc<str>, Arc<Definition>> {
             convert::definitions(),
             float::definitions(),
             matmul::definitions(),
+            normalise::definitions(),
+            reduce::definitions(),
             views::definitions(),
         ];
         families.into_iter().flatten().map(|op| (op.name.clone(), Arc::new(op))).collect()
@@ -83,6 +98,24 @@ impl Definition {
         self
     }
 
+    /// The name of a function written in Rust has its module's path, so no provider takes it for its own.
+    pub(crate) fn kernel(name: &str, kernel: UserKernel) -> Self {
+        Self::new(name, kernel.writes().count(), Body::Kernel(kernel))
+    }
+
+    pub(crate) fn user_function(name: &str, function: UserFunction) -> Self {
+        Self::new(name, function.parameters.len(), Body::Map(Map(map::Kind::User(function))))
+    }
+
+    pub(crate) fn empty() -> Self {
+        Self::new("empty", 0, Body::Empty)
+    }
+
+    /// A standard operation that has a decomposition.
+    fn decomposed(operation: Operation) -> Self {
+        Self::custom(operation.into_parts(), None).expect("no standard operation is ordered")
+    }
+
     pub(crate) fn custom(parts: OperationParts, owner: Option<&str>) -> Result<Self> {
         if parts.ordered && parts.decomposition.is_some() {
             let problem = format!("`{}` is ordered and has a decomposition", parts.name);
@@ -104,12 +137,28 @@ impl Definition {
         match &self.body {
             Body::Map(map) => Some(Primitive::Map(map)),
             Body::Matmul => Some(Primitive::Matmul),
+            Body::Reduce(reduction) => Some(Primitive::Reduce(*reduction)),
+            Body::Kernel(kernel) => Some(Primitive::Kernel(kernel)),
+            Body::Empty => Some(Primitive::Empty),
             Body::View(_) | Body::Custom(_) => None,
         }
     }
 
     pub(crate) fn is_ordered(&self) -> bool {
-        matches!(&self.body, Body::Custom(custom) if custom.ordered)
+        match &self.body {
+            Body::Custom(custom) => custom.ordered,
+            Body::Kernel(kernel) => kernel.prints,
+            _ => false,
+        }
+    }
+
+    /// Whether it is sure to end, and to have no effect, on any data.
+    pub(crate) fn can_be_tried(&self) -> bool {
+        match &self.body {
+            Body::Map(map) => map.user_function().is_none_or(|function| function.bounded),
+            Body::Kernel(_) | Body::Custom(_) => false,
+            _ => true,
+        }
     }
 
     /// Checks a call's form, and returns its attributes with the defaults filled in.
@@ -138,9 +187,22 @@ impl Definition {
     }
 }
 
-// Within a graph, a name stands for one operation.
+// Within a graph, a name stands for one operation, or for the instances of one generic function.
 impl Hash for Definition {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.name.hash(state);
+        match &self.body {
+            Body::Map(map) => map.user_function().map(|function| function.identity).hash(state),
+            Body::Kernel(kernel) => kernel.digest.hash(state),
+            _ => {}
+        }
     }
+}
+
+/// An identifier for a kernel: the `names` of its operations without their modules, and enough of
+/// a digest of its `details` to tell kernels apart in a profiler.
+pub fn symbol<'n>(names: impl IntoIterator<Item = &'n str>, details: &impl Hash) -> String {
+    let names: Vec<_> = names.into_iter().filter_map(|name| name.rsplit("::").next()).collect();
+    let plain = names.join("_").replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
+    format!("{plain}_{}", &Digest::of(details).to_string()[..6])
 }

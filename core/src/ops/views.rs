@@ -111,7 +111,7 @@ fn from_either_end(position: i64, size: usize) -> Option<usize> {
     usize::try_from(position).ok().filter(|&position| position <= size)
 }
 
-fn resolve_axis(view: &View, axis: i64) -> Result<usize> {
+pub(super) fn resolve_axis(view: &View, axis: i64) -> Result<usize> {
     let rank = view.layout.rank();
     from_either_end(axis, rank).filter(|&axis| axis < rank).ok_or_else(|| {
         refuse(

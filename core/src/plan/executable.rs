@@ -1,8 +1,10 @@
 //! A schedule with its own memory and prepared library calls: all but the outside addresses.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use kernweave_provider::{Error, ErrorKind, Result};
+use kernweave_jit::ir::Fault;
+use kernweave_provider::{Error, ErrorKind, Location, Result};
 
 use super::faults::Faults;
 use crate::backend::{Action, Address, Backend, Command, Function, KernelLaunch, Memory, Origin};
@@ -20,15 +22,16 @@ pub(crate) struct Executable {
 struct ReadyStep {
     code: Code,
     operands: Vec<Slot>,
+    /// Its range in the arena.
+    workspace: Range<usize>,
     after: Vec<usize>,
     origin: Origin,
 }
 
 enum Code {
-    /// Each kernel's function, group count and fault word.
-    Kernels(Vec<(Function, u32, Option<usize>)>),
-    /// The call, and its workspace's offset in the arena.
-    Library(Arc<LibraryCall>, usize),
+    /// Each kernel's function and fault word.
+    Kernels(Vec<(Function, Option<usize>)>),
+    Library(Arc<LibraryCall>),
 }
 
 impl Executable {
@@ -40,34 +43,39 @@ impl Executable {
             let code = match &entry.step.work {
                 Work::Generated(generated) => {
                     let functions = generated.functions.get().expect("chosen steps are loaded");
-                    let kernels =
-                        generated.launches.iter().zip(functions).map(|(launch, function)| {
-                            let faults = &launch.kernel.faults;
-                            let word = (!faults.is_empty()).then(|| {
-                                fault_words.push(
-                                    faults
-                                        .iter()
-                                        .map(|f| (f.message, origin_of(f.origin)))
-                                        .collect(),
-                                );
-                                fault_words.len() - 1
-                            });
-                            (function.clone(), launch.groups, word)
+                    // A fault in code written in Rust has a line of its own.
+                    let meaning = |fault: &Fault| {
+                        let mut origin = origin_of(fault.origin);
+                        fault.site.iter().for_each(|site| {
+                            origin.location = Location::new(site.file(), site.line())
                         });
+                        (fault.message, origin)
+                    };
+                    let kernels = generated.program.kernels.iter().zip(functions).map(
+                        |(kernel, function)| {
+                            let word = (!kernel.faults.is_empty()).then_some(fault_words.len());
+                            fault_words
+                                .extend(word.map(|_| kernel.faults.iter().map(meaning).collect()));
+                            (function.clone(), word)
+                        },
+                    );
                     Code::Kernels(kernels.collect())
                 }
                 Work::Library(library) => {
                     let call = library.prepare(backend, graph, &entry.step.operands);
                     let call =
                         call.and_then(|call| within_workspace(call, library.workspace_bytes));
-                    Code::Library(
-                        Arc::new(call.map_err(|e| origin_of(0).blame(e))?),
-                        workspace.start,
-                    )
+                    Code::Library(Arc::new(call.map_err(|e| origin_of(0).blame(e))?))
                 }
             };
             let (operands, after) = (entry.operands.clone(), entry.after.clone());
-            steps.push(ReadyStep { code, operands, after, origin: origin_of(0) });
+            steps.push(ReadyStep {
+                code,
+                operands,
+                workspace: workspace.clone(),
+                after,
+                origin: origin_of(0),
+            });
         }
         let faults = (!fault_words.is_empty()).then(|| Faults::new(backend, fault_words));
         Ok(Self { steps, arena, faults: faults.transpose()?.map(Arc::new) })
@@ -82,18 +90,20 @@ impl Executable {
         };
         let command = |step: &ReadyStep| {
             let operands = step.operands.iter().map(address);
-            let launch = |(function, groups, word): &(Function, u32, Option<usize>)| {
+            let workspace = arena.plus(step.workspace.start);
+            let launch = |(function, word): &(Function, Option<usize>)| {
+                let workspace = (!step.workspace.is_empty()).then_some(workspace);
                 let word =
                     word.zip(self.faults.as_ref()).map(|(word, faults)| faults.address(word));
-                let arguments = operands.clone().chain(word).collect();
-                KernelLaunch { function: function.clone(), groups: *groups, arguments }
+                let arguments = operands.clone().chain(workspace).chain(word).collect();
+                KernelLaunch { function: function.clone(), arguments }
             };
             let action = match &step.code {
                 Code::Kernels(kernels) => Action::Kernels(kernels.iter().map(launch).collect()),
-                Code::Library(call, workspace) => Action::Library {
+                Code::Library(call) => Action::Library {
                     call: call.clone(),
                     operands: operands.clone().collect(),
-                    workspace: arena.plus(*workspace),
+                    workspace,
                 },
             };
             Command { action, after: step.after.clone(), origin: step.origin.clone() }

@@ -18,21 +18,25 @@ pub trait Generator: Send + Sync {
     fn cover(&self, graph: &Ordered, tasks: &[TaskId], fuse: bool) -> Vec<Vec<TaskId>>;
 
     /// The memory that a group touches, and its work with the addresses left out.
-    fn pose(&self, graph: &Ordered, group: &[TaskId]) -> (Vec<Access>, Box<dyn Problem>);
+    fn pose<'g>(
+        &self,
+        graph: &'g Ordered,
+        group: &[TaskId],
+    ) -> (Vec<Access>, Box<dyn Problem + 'g>);
 }
 
 pub trait Problem {
     /// Equal for problems that have the same kernels.
     fn digest(&self) -> Digest;
 
-    /// The kernels to run, in order. Each takes one argument for every access.
-    fn launches(&self, capabilities: Capabilities) -> Vec<Launch>;
+    fn program(&self, capabilities: Capabilities) -> Program;
 }
 
-/// The origin of a fault in the kernel is its task's place in the group.
-pub struct Launch {
-    pub kernel: Arc<Kernel>,
-    pub groups: u32,
+pub struct Program {
+    /// They run in order. Each takes an argument for every access, and then the workspace if there
+    /// is one. The origin of a fault is its task's place in the group.
+    pub kernels: Vec<Arc<Kernel>>,
+    pub workspace_bytes: usize,
 }
 
 /// An operand of a step.

@@ -9,7 +9,7 @@ mod schedule;
 mod step;
 
 pub(crate) use choose::Chosen;
-pub use generator::{Access, Generator, JIT, Launch, Problem};
+pub use generator::{Access, Generator, JIT, Problem, Program};
 use kernweave_provider::Result;
 pub use order::Ordered;
 pub(crate) use place::Placed;

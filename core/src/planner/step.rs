@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use kernweave_provider::host::CandidateParts;
 use kernweave_provider::{Result, Setup, Target};
 
-use super::{Access, JIT, Launch, Ordered};
+use super::{Access, JIT, Ordered, Program};
 use crate::backend::{Backend, Function};
 use crate::cache::Digest;
 use crate::graph::TaskId;
@@ -30,8 +30,8 @@ pub(crate) enum Work {
 pub(crate) struct Generated {
     /// Covers the source and the launch sizes, so that it outdates timings when the JIT changes.
     pub digest: Digest,
-    pub launches: Vec<Launch>,
-    /// One for each launch, once something needs to run them.
+    pub program: Program,
+    /// One for each kernel, once something needs to run them.
     pub functions: OnceLock<Vec<Function>>,
 }
 
@@ -80,11 +80,11 @@ impl Work {
 
     pub fn label(&self) -> String {
         match self {
-            Self::Generated(generated) if generated.launches.is_empty() => {
+            Self::Generated(generated) if generated.program.kernels.is_empty() => {
                 "nothing to launch".to_owned()
             }
             Self::Generated(generated) => {
-                let names = generated.launches.iter().map(|launch| launch.kernel.name.as_str());
+                let names = generated.program.kernels.iter().map(|kernel| kernel.name.as_str());
                 names.collect::<Vec<_>>().join(" + ")
             }
             Self::Library(library) => library.candidate.label.clone(),
@@ -100,7 +100,7 @@ impl Work {
 
     pub fn workspace_bytes(&self) -> usize {
         match self {
-            Self::Generated(_) => 0,
+            Self::Generated(generated) => generated.program.workspace_bytes,
             Self::Library(library) => library.workspace_bytes,
         }
     }

@@ -1,6 +1,7 @@
 //! The handles that a user builds a graph with.
 
 mod math;
+mod reductions;
 mod views;
 
 use std::fmt;

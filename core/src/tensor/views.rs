@@ -11,7 +11,7 @@ fn signed(size: usize) -> i64 {
     i64::try_from(size).unwrap_or(i64::MAX)
 }
 
-fn list(name: &str, sizes: &[usize]) -> Attributes {
+pub(super) fn list(name: &str, sizes: &[usize]) -> Attributes {
     Attributes::new().with(name, sizes.iter().copied().map(signed).collect::<Vec<_>>())
 }
 

@@ -1,16 +1,16 @@
 //! Compiles generated C to a shared library with the system's compiler, and loads it.
 
 use std::ffi::c_void;
-use std::ops::Range;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::{env, fs, io};
 
-use kernweave_core::backend::Codegen;
+use kernweave_core::backend::{Address, Codegen};
 use kernweave_core::cache::{Cache, Digest};
 use kernweave_core::provider::{Error, ErrorKind, Result};
 use kernweave_jit::ir::Kernel;
 use kernweave_jit::print::{C, C_ENTRY, print};
+use rayon::prelude::*;
 use tempfile::TempDir;
 
 use crate::host::{HostKernel, Loader};
@@ -90,7 +90,7 @@ impl Loader for Compiler {
         let key = Digest::of(&(self.identity, &flags, &source));
         let binary =
             cache.get_or_make(key, || self.compile(&source, &flags, cache).map_err(failed))?;
-        Ok(Box::new(Compiled::open(&binary, cache).map_err(failed)?))
+        Ok(Box::new(Compiled::open(&binary, kernel.groups, cache).map_err(failed)?))
     }
 }
 
@@ -101,13 +101,14 @@ fn private_folder(cache: &Cache) -> io::Result<TempDir> {
 }
 
 struct Compiled {
-    entry: unsafe extern "C" fn(*const *mut c_void, u32, u32),
+    entry: unsafe extern "C" fn(*const *mut c_void, u32, u32) -> bool,
+    groups: u32,
     _library: libloading::Library,
 }
 
 impl Compiled {
     /// Loads a copy of `binary`, so that what runs is what the checksum was taken of.
-    fn open(binary: &[u8], cache: &Cache) -> io::Result<Self> {
+    fn open(binary: &[u8], groups: u32, cache: &Cache) -> io::Result<Self> {
         let folder = private_folder(cache)?;
         let path = folder.path().join("kernel.so");
         fs::write(&path, binary)?;
@@ -118,15 +119,39 @@ impl Compiled {
         // defines the entry with this signature. The pointer is kept together with the library.
         unsafe {
             let library = libloading::Library::new(&path).map_err(described)?;
-            Ok(Self { entry: *library.get(C_ENTRY).map_err(described)?, _library: library })
+            Ok(Self { entry: *library.get(C_ENTRY).map_err(described)?, groups, _library: library })
         }
     }
 }
 
 impl HostKernel for Compiled {
-    unsafe fn run(&self, arguments: &[*mut c_void], groups: Range<u32>) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { (self.entry)(arguments.as_ptr(), groups.start, groups.end) };
-        Ok(())
+    unsafe fn run(&self, arguments: &[Address]) -> Result<()> {
+        let run = |first: u32, count: u32| {
+            let arguments: Vec<_> = arguments.iter().map(|address| address.pointer()).collect();
+            // SAFETY: the caller's promise. Groups that race get unspecified values, and stay in bounds.
+            match unsafe {
+                (self.entry)(
+                    arguments.as_ptr(),
+                    first,
+                    self.groups.min(first.saturating_add(count)),
+                )
+            } {
+                true => Ok(()),
+                false => Err(Error::new(
+                    ErrorKind::OutOfMemory,
+                    "the host has no room for a group's threads",
+                )),
+            }
+        };
+        if !self.is_parallel() {
+            return run(0, 1);
+        }
+        // A few shares for each thread even out their speeds.
+        let share = self.groups.div_ceil(8 * rayon::current_num_threads() as u32);
+        (0..self.groups.div_ceil(share)).into_par_iter().try_for_each(|nth| run(nth * share, share))
+    }
+
+    fn is_parallel(&self) -> bool {
+        self.groups > 1
     }
 }

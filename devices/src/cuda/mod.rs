@@ -37,6 +37,8 @@ pub(crate) struct Cuda {
     info: DeviceInfo,
     context: Arc<Context>,
     nvrtc: Nvrtc,
+    /// The most that one group can have, in bytes.
+    shared_memory: usize,
 }
 
 impl Cuda {
@@ -81,7 +83,11 @@ impl Cuda {
             dialect: &CUDA,
             note: None,
         };
-        Ok(Self { info, context: Arc::new(Context::retain(device)?), nvrtc })
+        let shared_memory = attribute(
+            device,
+            CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
+        )? as usize;
+        Ok(Self { info, context: Arc::new(Context::retain(device)?), nvrtc, shared_memory })
     }
 
     /// The target is a real architecture, since a driver refuses PTX that is newer than itself.
@@ -151,11 +157,19 @@ impl Backend for Cuda {
     }
 
     fn load(&self, kernel: &Arc<Kernel>, codegen: Codegen, cache: &Cache) -> Result<Function> {
+        let (needed, most) = (kernel.shared_layout().1, self.shared_memory);
+        if needed > most {
+            let problem = format!(
+                "a group needs {needed} bytes of shared memory, and {} has {most}",
+                self.info.name
+            );
+            return Err(Error::new(ErrorKind::Compile, problem).with_help("use smaller tiles"));
+        }
         let source = format!("{}\n{}", CUDA.prelude, print(kernel, &CUDA));
         let options = self.compiler_options(codegen);
         let key = Digest::of(&(self.nvrtc.version, &options, &source));
         let cubin = cache.get_or_make(key, || self.nvrtc.compile(&source, &options))?;
-        Ok(Arc::new(Module::load(&self.context, &cubin, &kernel.name, kernel.group_size)?))
+        Ok(Arc::new(Module::load(&self.context, &cubin, kernel)?))
     }
 
     fn quiesced(&self, work: &mut dyn FnMut()) -> Result<()> {

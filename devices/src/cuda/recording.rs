@@ -107,7 +107,7 @@ unsafe fn enqueue(current: &Current<'_>, command: &Command, stream: CUstream) ->
             launch.arguments.iter().map(|address| address.pointer()).collect();
         let mut arguments: Vec<*mut c_void> =
             pointers.iter_mut().map(|p| std::ptr::from_mut(p).cast()).collect();
-        let (function, groups, threads) = (module.function, launch.groups, module.threads);
+        let Module { function, groups, threads, shared_bytes, .. } = *module;
         // SAFETY: the kernel takes exactly these pointers, which the driver copies before it returns.
         unsafe {
             cu!(
@@ -120,7 +120,7 @@ unsafe fn enqueue(current: &Current<'_>, command: &Command, stream: CUstream) ->
                     threads,
                     1,
                     1,
-                    0,
+                    shared_bytes,
                     stream,
                     arguments.as_mut_ptr(),
                     null_mut()

@@ -4,8 +4,6 @@
 mod memory;
 mod recording;
 
-use std::ffi::c_void;
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -32,26 +30,41 @@ pub(crate) trait Loader: Send + Sync {
 }
 
 pub(crate) trait HostKernel: Send + Sync {
+    /// Runs the whole launch, on the current thread pool if it [can use one](Self::is_parallel).
+    ///
     /// # Safety
-    /// The arguments are valid for the kernel, and no other thread writes what these groups touch.
-    unsafe fn run(&self, arguments: &[*mut c_void], groups: Range<u32>) -> Result<()>;
+    /// The arguments are valid for the kernel, and nothing else uses them meanwhile.
+    unsafe fn run(&self, arguments: &[Address]) -> Result<()>;
+
+    fn is_parallel(&self) -> bool;
 }
 
-pub(crate) struct Interpreter;
+pub(crate) struct Interpreter {
+    /// Also report races and reads of unwritten memory.
+    pub watchful: bool,
+}
+
+struct Interpreted {
+    kernel: Arc<Kernel>,
+    watchful: bool,
+}
 
 impl Loader for Interpreter {
     fn load(&self, kernel: &Arc<Kernel>, _: Codegen, _: &Cache) -> Result<Box<dyn HostKernel>> {
-        Ok(Box::new(kernel.clone()))
+        Ok(Box::new(Interpreted { kernel: kernel.clone(), watchful: self.watchful }))
     }
 }
 
-impl HostKernel for Arc<Kernel> {
-    unsafe fn run(&self, arguments: &[*mut c_void], groups: Range<u32>) -> Result<()> {
-        let arguments: Vec<_> = arguments.iter().map(|pointer| pointer.cast()).collect();
+impl HostKernel for Interpreted {
+    unsafe fn run(&self, arguments: &[Address]) -> Result<()> {
+        let arguments: Vec<_> = arguments.iter().map(|address| address.pointer().cast()).collect();
         // SAFETY: the caller's promise.
-        unsafe { interpret::run(self, &arguments, groups) }.map_err(|defect| {
-            Error::new(ErrorKind::Fault, format!("in the kernel {}, {defect}", self.name))
-        })
+        unsafe { interpret::run(&self.kernel, &arguments, self.watchful) }
+            .map_err(|defect| Error::new(ErrorKind::Fault, defect.to_string()))
+    }
+
+    fn is_parallel(&self) -> bool {
+        false
     }
 }
 

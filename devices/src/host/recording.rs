@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use kernweave_core::backend::{Action, Command, KernelLaunch, Recording};
 use kernweave_core::provider::Result;
-use rayon::prelude::*;
 
 use super::{HostKernel, Queue};
 
@@ -19,7 +18,9 @@ pub(super) struct CommandList {
 impl CommandList {
     pub fn new(queue: Arc<Queue>, commands: Vec<Command>) -> Self {
         let single = |command: &Command| match &command.action {
-            Action::Kernels(launches) => launches.iter().all(|launch| launch.groups == 1),
+            Action::Kernels(launches) => {
+                launches.iter().all(|launch| !kernel_of(launch).is_parallel())
+            }
             Action::Library { .. } => false,
         };
         Self { queue, inline: commands.iter().all(single), commands }
@@ -32,9 +33,9 @@ impl CommandList {
             // SAFETY: the caller's promise.
             let done = unsafe {
                 match &command.action {
-                    Action::Kernels(launches) => {
-                        launches.iter().try_for_each(|launch| run_kernel(launch))
-                    }
+                    Action::Kernels(launches) => launches
+                        .iter()
+                        .try_for_each(|launch| kernel_of(launch).run(&launch.arguments)),
                     Action::Library { call, operands, workspace } => {
                         call.enqueue(operands, *workspace, std::ptr::null_mut())
                     }
@@ -68,23 +69,8 @@ impl Recording for CommandList {
     }
 }
 
-/// # Safety
-/// The launch's addresses are valid.
-unsafe fn run_kernel(launch: &KernelLaunch) -> Result<()> {
-    let kernel = launch.function.downcast_ref::<Box<dyn HostKernel>>().expect("the host loaded it");
-    let run = |groups| {
-        let arguments: Vec<_> = launch.arguments.iter().map(|address| address.pointer()).collect();
-        // SAFETY: the caller's promise. No two groups write the same element.
-        unsafe { kernel.run(&arguments, groups) }
-    };
-    if launch.groups == 1 {
-        return run(0..1);
-    }
-    // A few shares for each thread even out their speeds.
-    let share = launch.groups.div_ceil(8 * rayon::current_num_threads() as u32);
-    (0..launch.groups.div_ceil(share)).into_par_iter().try_for_each(|nth| {
-        run(nth * share..launch.groups.min((nth * share).saturating_add(share)))
-    })
+fn kernel_of(launch: &KernelLaunch) -> &dyn HostKernel {
+    &**launch.function.downcast_ref::<Box<dyn HostKernel>>().expect("the host loaded it")
 }
 
 /// Reorders `commands` so that the last one that may run always does. A missing dependency, or

@@ -1,44 +1,79 @@
 //! Builds kernels from Rust expressions over [`Value`]s.
 
+mod complex;
+mod control;
+mod faults;
+mod memory;
+mod ranges;
 mod value;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{RefCell, RefMut};
+use std::rc::Rc;
 
+pub use complex::Complex;
+pub use memory::{Memory, Variable};
+use ranges::{Range, Ranges};
 pub use value::{IntoValue, Value};
 
 use crate::ir::{
-    Array, ArrayId, Expression, Fault, Kernel, Operand, Register, RegisterId, Scalar, Space,
-    Statement, Type,
+    Expression, Kernel, Operand, Piece, Register, RegisterId, Scalar, Site, Statement, Type,
 };
 
-/// A kernel under construction. Statements go at the end of the innermost open block.
-pub struct Builder {
-    kernel: RefCell<Kernel>,
-    origin: Cell<usize>,
+/// A kernel under construction. Statements go at the end of the innermost open block. A clone
+/// builds the same kernel.
+#[derive(Clone)]
+pub struct Builder(Rc<RefCell<State>>);
+
+struct State {
+    /// Its body is the innermost open block.
+    kernel: Kernel,
+    ranges: Ranges,
+    /// By label: whether anything breaks out of that block.
+    broken: Vec<bool>,
+    fault_register: Option<RegisterId>,
+    origin: usize,
+    site: Option<Site>,
+    /// The line that the open block has last been told of.
+    marked: Option<Site>,
 }
 
 impl Builder {
-    pub fn new(name: &str, group_size: u32) -> Self {
+    pub fn new(name: &str, groups: u32, group_size: u32) -> Self {
         let kernel = Kernel {
             name: name.to_owned(),
+            groups,
             group_size,
             arrays: Vec::new(),
             registers: Vec::new(),
             body: Vec::new(),
             faults: Vec::new(),
         };
-        Self { kernel: RefCell::new(kernel), origin: Cell::new(0) }
+        let (ranges, broken) = (Ranges::default(), Vec::new());
+        Self(Rc::new(RefCell::new(State {
+            kernel,
+            ranges,
+            broken,
+            fault_register: None,
+            origin: 0,
+            site: None,
+            marked: None,
+        })))
     }
 
     pub fn finish(self) -> Kernel {
-        self.kernel.into_inner()
+        self.set_site(None);
+        self.handle_faults();
+        self.state().kernel.clone()
     }
 
-    /// Declares an array. All arguments are declared before any other.
-    pub fn array(&self, space: Space, ty: Type, len: usize) -> Memory<'_> {
-        let arrays = &mut self.kernel.borrow_mut().arrays;
-        arrays.push(Array { ty, len, space });
-        Memory { builder: self, id: arrays.len() - 1, ty }
+    /// Sets the line of Rust that the statements and faults that follow come from.
+    pub fn set_site(&self, site: Option<Site>) {
+        self.state().site = site;
+    }
+
+    pub fn value(&self, operand: Operand) -> Value<'_> {
+        let ty = self.state().kernel.type_of(operand);
+        Value::new(self, operand, ty)
     }
 
     pub fn constant(&self, scalar: Scalar) -> Value<'_> {
@@ -54,148 +89,68 @@ impl Builder {
     }
 
     pub fn group_index(&self) -> Value<'_> {
-        self.emit(Type::U32, Expression::GroupIndex)
+        let groups = self.state().kernel.groups;
+        self.emit_within(Type::U32, Expression::GroupIndex, (0, i128::from(groups.max(1)) - 1))
     }
 
     pub fn thread_index(&self) -> Value<'_> {
-        if self.kernel.borrow().group_size == 1 {
-            return self.integer(Type::U32, 0);
-        }
-        self.emit(Type::U32, Expression::ThreadIndex)
-    }
-
-    pub fn variable<'b>(&'b self, initial: Value<'b>) -> Variable<'b> {
-        let id = self.register(initial.ty(), true);
-        self.push(Statement::Let(id, Expression::Copy(initial.operand())));
-        Variable { builder: self, id, ty: initial.ty() }
-    }
-
-    pub fn when(&self, condition: Value<'_>, then: impl FnOnce()) {
-        self.branch(condition, then, || ());
-    }
-
-    pub fn branch(&self, condition: Value<'_>, then: impl FnOnce(), otherwise: impl FnOnce()) {
-        match condition.known() {
-            Some(0) => otherwise(),
-            Some(_) => then(),
-            None => {
-                let (then, otherwise) = (self.block(then), self.block(otherwise));
-                self.push(Statement::If { condition: condition.operand(), then, otherwise });
-            }
-        }
-    }
-
-    /// Runs `body` for each count from zero up to `end`.
-    pub fn repeat<'b>(&'b self, end: Value<'b>, body: impl FnOnce(Value<'b>)) {
-        self.counted(end, false, body);
-    }
-
-    /// As [`repeat`](Self::repeat), and asks the device's compiler to unroll the loop.
-    pub fn repeat_unrolled<'b>(&'b self, end: Value<'b>, body: impl FnOnce(Value<'b>)) {
-        self.counted(end, true, body);
+        let threads = self.state().kernel.group_size;
+        self.emit_within(Type::U32, Expression::ThreadIndex, (0, i128::from(threads) - 1))
     }
 
     pub fn barrier(&self) {
         self.push(Statement::Barrier);
     }
 
-    /// Sets the [`Fault::origin`] of the faults that follow.
-    pub fn set_origin(&self, origin: usize) {
-        self.origin.set(origin);
+    pub fn print(&self, pieces: Vec<Piece>) {
+        self.push(Statement::Print(pieces));
     }
 
-    pub fn fault_if(&self, condition: Value<'_>, message: &'static str) {
-        self.when(condition, || {
-            let index = self.kernel.borrow().faults.len();
-            self.kernel.borrow_mut().faults.push(Fault { message, origin: self.origin.get() });
-            self.push(Statement::Fault(index));
-        });
+    fn state(&self) -> RefMut<'_, State> {
+        self.0.borrow_mut()
     }
 
-    fn counted<'b>(&'b self, end: Value<'b>, unroll: bool, body: impl FnOnce(Value<'b>)) {
-        if end.known() == Some(1) {
-            return body(self.integer(end.ty(), 0));
-        }
-        let counter = self.register(end.ty(), true);
-        let body = self.block(|| body(Value::new(self, Operand::Register(counter), end.ty())));
-        self.push(Statement::For { counter, end: end.operand(), unroll, body });
-    }
-
-    fn block(&self, build: impl FnOnce()) -> Vec<Statement> {
-        let outer = std::mem::take(&mut self.kernel.borrow_mut().body);
-        build();
-        std::mem::replace(&mut self.kernel.borrow_mut().body, outer)
-    }
-
-    fn register(&self, ty: Type, mutable: bool) -> RegisterId {
-        let registers = &mut self.kernel.borrow_mut().registers;
-        registers.push(Register { ty, mutable });
-        registers.len() - 1
+    fn register(&self, ty: Type, mutable: bool, range: Range) -> RegisterId {
+        let mut state = self.state();
+        state.ranges.declare(range);
+        state.kernel.registers.push(Register { ty, mutable });
+        state.kernel.registers.len() - 1
     }
 
     fn push(&self, statement: Statement) {
-        self.kernel.borrow_mut().body.push(statement);
+        let mut state = self.state();
+        let line = |site: Option<Site>| site.map(|site| (site.file(), site.line()));
+        if let Some(site) = state.site.filter(|_| line(state.site) != line(state.marked)) {
+            state.kernel.body.push(Statement::Line(site));
+        }
+        // After a nested block, the line that was marked last is not known.
+        state.marked =
+            state.site.filter(|_| statement.blocks().iter().all(|block| block.is_empty()));
+        state.kernel.body.push(statement);
     }
 
     fn emit(&self, ty: Type, expression: Expression) -> Value<'_> {
-        let id = self.register(ty, false);
+        let range = {
+            let state = self.state();
+            state.ranges.infer(&expression, ty, |operand| state.kernel.type_of(operand))
+        };
+        self.emit_within(ty, expression, range)
+    }
+
+    fn emit_within(&self, ty: Type, expression: Expression, range: Range) -> Value<'_> {
+        if range.0 == range.1 && !ty.is_float() {
+            return self.constant(Scalar::from_integer(ty, range.0));
+        }
+        let id = self.register(ty, false, range);
+        let exact = |operand| !self.value(operand).ty().is_float();
+        let is_condition = matches!(
+            expression,
+            Expression::Compare(..) | Expression::Unary(..) | Expression::Binary(..)
+        );
+        if ty == Type::Bool && is_condition && expression.operands().into_iter().all(exact) {
+            self.state().ranges.define_condition(id, expression.clone());
+        }
         self.push(Statement::Let(id, expression));
         Value::new(self, Operand::Register(id), ty)
-    }
-}
-
-/// A register that can be assigned.
-#[derive(Clone, Copy)]
-pub struct Variable<'b> {
-    builder: &'b Builder,
-    id: RegisterId,
-    ty: Type,
-}
-
-impl<'b> Variable<'b> {
-    pub fn get(self) -> Value<'b> {
-        self.builder.emit(self.ty, Expression::Copy(Operand::Register(self.id)))
-    }
-
-    pub fn set(self, value: Value<'b>) {
-        assert_eq!(value.ty(), self.ty, "a variable keeps its type");
-        self.builder.push(Statement::Set(self.id, value.operand()));
-    }
-}
-
-/// An array of the kernel.
-#[derive(Clone, Copy)]
-pub struct Memory<'b> {
-    builder: &'b Builder,
-    id: ArrayId,
-    ty: Type,
-}
-
-impl<'b> Memory<'b> {
-    pub fn ty(self) -> Type {
-        self.ty
-    }
-
-    pub fn load(self, index: Value<'b>) -> Value<'b> {
-        self.builder.emit(self.ty, Expression::Load(self.id, index.operand()))
-    }
-
-    /// Loads `count` elements in one access: a power of two, of 16 bytes at most.
-    pub fn load_lanes(self, index: Value<'b>, count: usize) -> Vec<Value<'b>> {
-        if count == 1 {
-            return vec![self.load(index)];
-        }
-        let lanes: Vec<_> = (0..count).map(|_| self.builder.register(self.ty, false)).collect();
-        let value = |&id| Value::new(self.builder, Operand::Register(id), self.ty);
-        let values = lanes.iter().map(value).collect();
-        self.builder.push(Statement::LoadLanes { lanes, array: self.id, index: index.operand() });
-        values
-    }
-
-    /// Stores `lanes` in one access, under the rule of [`load_lanes`](Self::load_lanes).
-    pub fn store(self, index: Value<'b>, lanes: &[Value<'b>]) {
-        assert!(lanes.iter().all(|lane| lane.ty() == self.ty), "an array keeps its type");
-        let lanes = lanes.iter().map(|lane| lane.operand()).collect();
-        self.builder.push(Statement::Store { lanes, array: self.id, index: index.operand() });
     }
 }

@@ -4,7 +4,7 @@
 use std::ops;
 
 use super::Builder;
-use crate::ir::{BinaryOp, Comparison, Expression, Function, Operand, Scalar, Type, UnaryOp};
+use crate::ir::{BinaryOp, Comparison, Expression, Function, Operand, Scalar, Type, UnaryOp, WARP};
 
 /// The result of an expression in a kernel under construction.
 #[derive(Clone, Copy)]
@@ -43,7 +43,7 @@ impl<'b> Value<'b> {
         Self { builder, operand, ty }
     }
 
-    pub(super) fn operand(self) -> Operand {
+    pub fn operand(self) -> Operand {
         self.operand
     }
 
@@ -62,9 +62,56 @@ impl<'b> Value<'b> {
         }
     }
 
-    /// The value of an integer or `bool` constant.
+    /// The value of an integer or a `bool`, if there is only one that it can have.
     pub fn known(self) -> Option<i128> {
-        self.scalar().filter(|_| !self.ty.is_float()).map(Scalar::integer)
+        Some(self.range())
+            .filter(|range| range.0 == range.1 && !self.ty.is_float())
+            .map(|range| range.0)
+    }
+
+    /// The least and the greatest value that an integer can have.
+    pub fn range(self) -> (i128, i128) {
+        self.builder.state().ranges.of(self.operand)
+    }
+
+    /// This integer, which the caller knows to lie within `bounds`.
+    pub fn within(self, bounds: (i128, i128)) -> Self {
+        let known = self.range();
+        let range = (known.0.max(bounds.0), known.1.min(bounds.1));
+        if range == known || range.0 > range.1 {
+            self
+        } else {
+            self.builder.emit_within(self.ty, Expression::Copy(self.operand), range)
+        }
+    }
+
+    /// The same bits as another type of the same size.
+    pub fn bitcast(self, to: Type) -> Self {
+        match self.scalar() {
+            _ if self.ty == to => self,
+            _ if self.ty.is_integer() && to.is_integer() => self.cast(to),
+            Some(scalar) => self.builder.constant(Scalar::from_bits(to, scalar.bits())),
+            None => self.builder.emit(to, Expression::Bitcast(self.operand)),
+        }
+    }
+
+    /// This value as the `lane` of the warp has it. Only the lane's low five bits count.
+    pub fn shuffle(self, lane: Self) -> Self {
+        let (bits, word) =
+            (self.ty.unsigned(), if self.ty.bytes() == 8 { Type::U64 } else { Type::U32 });
+        let value = if self.ty.is_float() { self.bitcast(bits) } else { self }.cast(word).operand;
+        let lane = (lane.cast(Type::U32) & (WARP - 1)).operand;
+        let shuffled = self.builder.emit(word, Expression::Shuffle { value, lane });
+        if self.ty.is_float() {
+            shuffled.cast(bits).bitcast(self.ty)
+        } else {
+            shuffled.cast(self.ty)
+        }
+    }
+
+    /// A bit for each lane of the warp in which this condition holds.
+    pub fn ballot(self) -> Self {
+        self.builder.emit(Type::U32, Expression::Ballot(self.operand))
     }
 
     pub fn cast(self, to: Type) -> Self {
@@ -146,24 +193,39 @@ impl<'b> Value<'b> {
         invalid.select(constant(1), self)
     }
 
-    fn compare(self, comparison: Comparison, other: Self) -> Self {
+    pub fn compare(self, comparison: Comparison, other: Self) -> Self {
         if let Some((a, b)) = self.scalar().zip(other.scalar()) {
             return self.builder.constant(a.compare(comparison, b));
         }
         self.builder.emit(Type::Bool, Expression::Compare(comparison, self.operand, other.operand))
     }
 
-    fn unary(self, op: UnaryOp) -> Self {
+    pub fn unary(self, op: UnaryOp) -> Self {
         match self.scalar() {
             Some(scalar) => self.builder.constant(scalar.unary(op)),
             None => self.builder.emit(self.ty, Expression::Unary(op, self.operand)),
         }
     }
 
-    fn binary(self, op: BinaryOp, other: Self) -> Self {
+    pub fn binary(self, op: BinaryOp, other: Self) -> Self {
         use BinaryOp::{Add, And, Div, Mul, Or, Rem, Sub};
         if let Some(folded) = self.scalar().zip(other.scalar()).and_then(|(a, b)| a.binary(op, b)) {
             return self.builder.constant(folded);
+        }
+        if matches!(op, Div | Rem) && self.ty.is_integer() {
+            let (dividend, divisor) = (self.range(), other.range());
+            if dividend.0 >= 0 && dividend.1 < divisor.0 {
+                return if op == Rem { self } else { 0.like(self) };
+            }
+            // A GPU has no divider, and emulates 64 bits at several times the cost of 32.
+            let small = |range: (i128, i128)| range.0 >= 0 && range.1 <= u32::MAX.into();
+            if self.ty.bytes() == 8
+                && small(dividend)
+                && small(divisor)
+                && !other.known().is_some_and(|by| by.count_ones() == 1)
+            {
+                return self.cast(Type::U32).binary(op, other.cast(Type::U32)).cast(self.ty);
+            }
         }
         let logical = self.ty == Type::Bool;
         match (self.known(), op, other.known()) {

@@ -1,12 +1,14 @@
-//! Turns structured control flow into jumps, so that a thread can pause at a barrier.
+//! Turns structured control flow into jumps, so that a thread can pause where it waits.
 
-use crate::ir::{Operand, RegisterId, Statement};
+use crate::ir::{Label, Operand, RegisterId, Statement};
 
 pub(super) enum Instruction<'k> {
     /// A statement that holds no others.
     Plain(&'k Statement),
     Jump(usize),
     JumpUnless(Operand, usize),
+    /// A jump to the end of a block that is still being flattened.
+    Leave(Label),
     /// Sets a loop's counter to zero.
     Reset(RegisterId),
     /// Leaves a loop whose counter has reached the end.
@@ -33,6 +35,18 @@ pub(super) fn flatten<'k>(block: &'k [Statement], code: &mut Vec<Instruction<'k>
                 code.push(Instruction::Continue(*counter, test));
                 code[test] = Instruction::ExitAt(*counter, *end, code.len());
             }
+            Statement::Block { label, repeats, body } => {
+                let start = code.len();
+                flatten(body, code);
+                code.extend(repeats.then_some(Instruction::Jump(start)));
+                let end = code.len();
+                let leaves = |instruction: &&mut _| matches!(instruction, Instruction::Leave(left) if left == label);
+                code[start..]
+                    .iter_mut()
+                    .filter(leaves)
+                    .for_each(|leave| *leave = Instruction::Jump(end));
+            }
+            Statement::Break(label) => code.push(Instruction::Leave(*label)),
             plain => code.push(Instruction::Plain(plain)),
         }
     }

@@ -5,14 +5,23 @@
 
 mod ops;
 mod scalar;
+mod walk;
 
-pub use ops::{BinaryOp, Comparison, Function, UnaryOp};
+pub use ops::{AtomicOp, BinaryOp, Comparison, Function, UnaryOp};
 pub use scalar::{Scalar, Type};
+pub use walk::walk;
+
+/// The threads that a shuffle or a ballot spans, on every device.
+pub const WARP: usize = 32;
+
+/// A line of a kernel written in Rust.
+pub type Site = &'static std::panic::Location<'static>;
 
 #[derive(Clone, Debug)]
 pub struct Kernel {
     /// An identifier that is valid in every dialect.
     pub name: String,
+    pub groups: u32,
     /// The threads in one group.
     pub group_size: u32,
     /// Arguments come first, in the order in which they are passed.
@@ -27,6 +36,23 @@ pub struct Kernel {
 impl Kernel {
     pub fn arguments(&self) -> impl Iterator<Item = &Array> {
         self.arrays.iter().filter(|array| matches!(array.space, Space::Argument { .. }))
+    }
+
+    /// Whether any statement, however deeply nested, passes the `test`.
+    pub fn contains(&self, test: impl Fn(&Statement) -> bool) -> bool {
+        walk(&self.body).any(test)
+    }
+
+    /// Each shared array's offset in one block, and the block's size.
+    pub fn shared_layout(&self) -> (Vec<(ArrayId, usize)>, usize) {
+        let (mut offsets, mut bytes) = (Vec::new(), 0);
+        for (id, array) in
+            self.arrays.iter().enumerate().filter(|(_, array)| array.space == Space::Shared)
+        {
+            offsets.push((id, bytes));
+            bytes += (array.len * array.ty.bytes()).next_multiple_of(16);
+        }
+        (offsets, bytes)
     }
 
     pub fn type_of(&self, operand: Operand) -> Type {
@@ -66,10 +92,12 @@ pub struct Fault {
     pub message: &'static str,
     /// Says where it came from, in the terms of whoever built the kernel.
     pub origin: usize,
+    pub site: Option<Site>,
 }
 
 pub type ArrayId = usize;
 pub type RegisterId = usize;
+pub type Label = usize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operand {
@@ -88,7 +116,32 @@ pub enum Expression {
     Select(Operand, Operand, Operand),
     /// Converts to the register's type. Narrow floats convert to and from `f32` only.
     Cast(Operand),
+    /// Keeps the bits, and takes the register's type, which has the same size.
+    Bitcast(Operand),
     Load(ArrayId, Operand),
+    /// Changes a 4- or 8-byte element in one step, with relaxed ordering, and gives its old value.
+    Atomic {
+        op: AtomicOp,
+        array: ArrayId,
+        index: Operand,
+        value: Operand,
+    },
+    /// As `Atomic`: stores `value` if the element's bits are `expected`. Integers only.
+    CompareExchange {
+        array: ArrayId,
+        index: Operand,
+        expected: Operand,
+        value: Operand,
+    },
+    /// A `u32` or `u64` as another lane of the warp has it. All lanes take part.
+    Shuffle {
+        value: Operand,
+        lane: Operand,
+    },
+    /// A `u32` with a bit for each lane whose condition holds. All lanes take part.
+    Ballot(Operand),
+    /// A barrier that also says whether the condition holds in any thread of the group.
+    BarrierAny(Operand),
     /// The group's place in the launch, as a `u32`.
     GroupIndex,
     /// The thread's place in its group, as a `u32`.
@@ -126,6 +179,25 @@ pub enum Statement {
     },
     /// Waits for the whole group, and makes its writes to shared arrays visible.
     Barrier,
-    /// Reports a fault and carries on.
-    Fault(usize),
+    /// Runs its body once, or over and over, until that breaks out.
+    Block {
+        label: Label,
+        repeats: bool,
+        body: Vec<Statement>,
+    },
+    /// Leaves an enclosing block.
+    Break(Label),
+    /// Reports the fault of this index, and carries on.
+    Fault(Operand),
+    /// Writes to the process's standard output.
+    Print(Vec<Piece>),
+    /// The statements that follow come from this line.
+    Line(Site),
+}
+
+#[derive(Clone, Debug)]
+pub enum Piece {
+    Text(String),
+    /// A `bool`, an `i64`, a `u64` or an `f64`, and for the last how many decimals to show.
+    Value(Operand, usize),
 }

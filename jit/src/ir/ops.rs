@@ -5,6 +5,19 @@ pub enum UnaryOp {
     Neg,
     /// Logical on `bool`, bitwise on integers.
     Not,
+    /// This and the next two take a `u32` or a `u64`, and give the same type.
+    CountOnes,
+    LeadingZeros,
+    ReverseBits,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AtomicOp {
+    Add,
+    /// On floats, this and `Max` pass over a NaN.
+    Min,
+    Max,
+    Exchange,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,6 +72,14 @@ impl Comparison {
     }
 }
 
+mod math {
+    pub use libm::*;
+
+    pub fn rsqrt(x: f64) -> f64 {
+        1.0 / sqrt(x)
+    }
+}
+
 macro_rules! functions {
     ($($variant:ident $name:ident($($argument:ident),+),)*) => {
         /// A function of C's mathematics library, on `f32` or `f64`.
@@ -77,7 +98,7 @@ macro_rules! functions {
 
             pub fn evaluate(self, arguments: &[f64]) -> f64 {
                 match (self, arguments) {
-                    $((Self::$variant, &[$($argument),+]) => libm::$name($($argument),+),)*
+                    $((Self::$variant, &[$($argument),+]) => math::$name($($argument),+),)*
                     _ => unreachable!("{self:?} was built with {} arguments", arguments.len()),
                 }
             }
@@ -86,7 +107,7 @@ macro_rules! functions {
 }
 
 functions! {
-    Abs fabs(x), Sqrt sqrt(x), Cbrt cbrt(x),
+    Abs fabs(x), Sqrt sqrt(x), Rsqrt rsqrt(x), Cbrt cbrt(x),
     Exp exp(x), Exp2 exp2(x), ExpM1 expm1(x),
     Log log(x), Log2 log2(x), Log10 log10(x), Log1p log1p(x),
     Sin sin(x), Cos cos(x), Tan tan(x), Asin asin(x), Acos acos(x), Atan atan(x),
@@ -94,5 +115,5 @@ functions! {
     Erf erf(x),
     Floor floor(x), Ceil ceil(x), Trunc trunc(x), Round round(x), RoundTiesEven rint(x),
     Pow pow(x, y), Atan2 atan2(y, x), Hypot hypot(x, y), Copysign copysign(x, y), Fmod fmod(x, y),
-    Fma fma(x, y, z),
+    Fmin fmin(x, y), Fmax fmax(x, y), Fma fma(x, y, z),
 }

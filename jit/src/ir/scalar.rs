@@ -3,7 +3,7 @@
 use float8::{F8E4M3, F8E5M2};
 use half::{bf16, f16};
 
-use super::{BinaryOp, Comparison, Function, UnaryOp};
+use super::{AtomicOp, BinaryOp, Comparison, Function, UnaryOp};
 
 /// The type of a register or of an array's elements. Floats narrower than `f32` are for storage
 /// only: they can be moved and cast, and take no part in arithmetic.
@@ -32,7 +32,7 @@ impl Type {
         format!("{self:?}").to_lowercase()
     }
 
-    pub fn bytes(self) -> usize {
+    pub const fn bytes(self) -> usize {
         match self {
             Self::Bool | Self::I8 | Self::U8 | Self::F8E4M3 | Self::F8E5M2 => 1,
             Self::I16 | Self::U16 | Self::F16 | Self::BF16 => 2,
@@ -61,15 +61,20 @@ impl Type {
         self.is_float() && self.bytes() < 4
     }
 
-    /// The least and the greatest value of an integer type.
+    /// The unsigned integer of the same size.
+    pub fn unsigned(self) -> Self {
+        [Self::U8, Self::U16, Self::U32, Self::U64][self.bytes().ilog2() as usize]
+    }
+
+    /// The least and the greatest value of an integer type or of `bool`.
     pub fn range(self) -> (i128, i128) {
-        let count = 1_i128 << self.bits();
+        let count = if self == Self::Bool { 2 } else { 1_i128 << self.bits() };
         if self.is_signed() { (-count / 2, count / 2 - 1) } else { (0, count - 1) }
     }
 }
 
 /// A value of any [`Type`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Scalar {
     ty: Type,
     /// As in memory, extended with zeros.
@@ -152,6 +157,13 @@ impl Scalar {
             UnaryOp::Neg => Self::from_bits(self.ty, self.bits.wrapping_neg()),
             UnaryOp::Not if self.ty == Type::Bool => (self.bits == 0).into(),
             UnaryOp::Not => Self::from_bits(self.ty, !self.bits),
+            UnaryOp::CountOnes => Self::from_bits(self.ty, self.bits.count_ones().into()),
+            UnaryOp::LeadingZeros => {
+                Self::from_bits(self.ty, (self.bits.leading_zeros() - (64 - self.ty.bits())).into())
+            }
+            UnaryOp::ReverseBits => {
+                Self::from_bits(self.ty, self.bits.reverse_bits() >> (64 - self.ty.bits()))
+            }
         }
     }
 
@@ -187,6 +199,22 @@ impl Scalar {
             BinaryOp::Shr => a >> shift,
         };
         Some(Self::from_bits(self.ty, value as u64))
+    }
+
+    /// What an element that holds this becomes.
+    pub fn updated(self, op: AtomicOp, value: Self) -> Self {
+        let holds = |a: Self, comparison, b| a.compare(comparison, b).bits != 0;
+        let replaced = match op {
+            AtomicOp::Add => return self.binary(BinaryOp::Add, value).unwrap_or(self),
+            AtomicOp::Exchange => true,
+            AtomicOp::Min => {
+                holds(value, Comparison::Lt, self) || holds(self, Comparison::Ne, self)
+            }
+            AtomicOp::Max => {
+                holds(self, Comparison::Lt, value) || holds(self, Comparison::Ne, self)
+            }
+        };
+        if replaced { value } else { self }
     }
 
     pub fn compare(self, comparison: Comparison, other: Self) -> Self {

@@ -19,6 +19,48 @@ typedef _Bool bool;
 KW_INLINE u32 f32_to_bits(f32 x) { return (union { f32 x; u32 bits; }){x}.bits; }
 KW_INLINE f32 f32_from_bits(u32 bits) { return (union { u32 bits; f32 x; }){bits}.x; }
 KW_INLINE f64 f64_from_bits(u64 bits) { return (union { u64 bits; f64 x; }){bits}.x; }
+KW_INLINE u64 f64_to_bits(f64 x) { return (union { f64 x; u64 bits; }){x}.bits; }
+
+KW_INLINE u32 count_ones_u32(u32 x) { return __builtin_popcount(x); }
+KW_INLINE u64 count_ones_u64(u64 x) { return __builtin_popcountll(x); }
+KW_INLINE u32 leading_zeros_u32(u32 x) { return x ? __builtin_clz(x) : 32; }
+KW_INLINE u64 leading_zeros_u64(u64 x) { return x ? __builtin_clzll(x) : 64; }
+KW_INLINE u64 reverse_bits_u64(u64 x) {
+    x = (x >> 1 & 0x5555555555555555) | (x & 0x5555555555555555) << 1;
+    x = (x >> 2 & 0x3333333333333333) | (x & 0x3333333333333333) << 2;
+    x = (x >> 4 & 0x0f0f0f0f0f0f0f0f) | (x & 0x0f0f0f0f0f0f0f0f) << 4;
+    return __builtin_bswap64(x);
+}
+KW_INLINE u32 reverse_bits_u32(u32 x) { return reverse_bits_u64(x) >> 32; }
+
+KW_INLINE f32 kw_rsqrtf(f32 x) { return 1.0f / __builtin_sqrtf(x); }
+KW_INLINE f64 kw_rsqrt(f64 x) { return 1.0 / __builtin_sqrt(x); }
+
+int dprintf(int file, const char *format, ...);
+
+// Replaces `*at`, whose value is `old`, by `update`, and gives the old value.
+#define KW_ATOMIC(name, T, update)                                                                 \
+    KW_INLINE T atomic_##name##_##T(T *at, T x) {                                                  \
+        T old, new;                                                                                \
+        __atomic_load(at, &old, __ATOMIC_RELAXED);                                                 \
+        do new = update;                                                                           \
+        while (!__atomic_compare_exchange(at, &old, &new, 1, __ATOMIC_RELAXED, __ATOMIC_RELAXED)); \
+        return old;                                                                                \
+    }
+#define KW_ATOMICS(T)                                   \
+    KW_ATOMIC(min, T, x < old || old != old ? x : old)  \
+    KW_ATOMIC(max, T, x > old || old != old ? x : old)  \
+    KW_ATOMIC(exchange, T, x)
+#define KW_FLOAT_ATOMICS(T) KW_ATOMICS(T) KW_ATOMIC(add, T, old + x)
+#define KW_INTEGER_ATOMICS(T)                                                                      \
+    KW_ATOMICS(T)                                                                                  \
+    KW_INLINE T atomic_add_##T(T *at, T x) { return __atomic_fetch_add(at, x, __ATOMIC_RELAXED); } \
+    KW_INLINE T compare_exchange_##T(T *at, T old, T x) {                                          \
+        __atomic_compare_exchange_n(at, &old, x, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED);           \
+        return old;                                                                                \
+    }
+KW_INTEGER_ATOMICS(i32) KW_INTEGER_ATOMICS(u32) KW_INTEGER_ATOMICS(i64) KW_INTEGER_ATOMICS(u64)
+KW_FLOAT_ATOMICS(f32) KW_FLOAT_ATOMICS(f64)
 
 // A call to the C library keeps a loop from being vectorised, so the functions that activations
 // use are written out here without branches. Each is within 3 ulp. The polynomials are

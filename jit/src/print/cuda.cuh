@@ -16,6 +16,42 @@ typedef double f64;
 KW_INLINE u32 f32_to_bits(f32 x) { return __float_as_uint(x); }
 KW_INLINE f32 f32_from_bits(u32 bits) { return __uint_as_float(bits); }
 KW_INLINE f64 f64_from_bits(u64 bits) { return __longlong_as_double(bits); }
+KW_INLINE u64 f64_to_bits(f64 x) { return __double_as_longlong(x); }
+
+KW_INLINE u32 count_ones_u32(u32 x) { return __popc(x); }
+KW_INLINE u64 count_ones_u64(u64 x) { return __popcll(x); }
+KW_INLINE u32 leading_zeros_u32(u32 x) { return __clz(x); }
+KW_INLINE u64 leading_zeros_u64(u64 x) { return __clzll(x); }
+KW_INLINE u32 reverse_bits_u32(u32 x) { return __brev(x); }
+KW_INLINE u64 reverse_bits_u64(u64 x) { return __brevll(x); }
+
+#define SHUFFLE(value, lane) __shfl_sync(0xffffffff, value, lane)
+#define BALLOT(condition) __ballot_sync(0xffffffff, condition)
+#define BARRIER_ANY(condition) __syncthreads_or(condition)
+
+// `U` is the unsigned type of the same size, which is the only one that CUDA has every atomic for.
+#define KW_INTEGER_ATOMICS(T, U)                                                            \
+    KW_INLINE T atomic_add_##T(T *at, T x) { return atomicAdd((U *)at, (U)x); }             \
+    KW_INLINE T atomic_min_##T(T *at, T x) { return atomicMin(at, x); }                     \
+    KW_INLINE T atomic_max_##T(T *at, T x) { return atomicMax(at, x); }                     \
+    KW_INLINE T atomic_exchange_##T(T *at, T x) { return atomicExch((U *)at, (U)x); }       \
+    KW_INLINE T compare_exchange_##T(T *at, T old, T x) { return atomicCAS((U *)at, (U)old, (U)x); }
+// Stores `x` for as long as it `beats` the old value, which is never so once that has moved past it.
+#define KW_FLOAT_EXTREME(name, T, U, beats)                                                 \
+    KW_INLINE T atomic_##name##_##T(T *at, T x) {                                           \
+        for (U bits = *(volatile U *)at, seen;; bits = seen) {                              \
+            const T old = T##_from_bits(bits);                                              \
+            if (!(x beats old || old != old)) return old;                                   \
+            if ((seen = atomicCAS((U *)at, bits, T##_to_bits(x))) == bits) return old;      \
+        }                                                                                   \
+    }
+#define KW_FLOAT_ATOMICS(T, U)                                                              \
+    KW_FLOAT_EXTREME(min, T, U, <) KW_FLOAT_EXTREME(max, T, U, >)                           \
+    KW_INLINE T atomic_add_##T(T *at, T x) { return atomicAdd(at, x); }                     \
+    KW_INLINE T atomic_exchange_##T(T *at, T x) { return T##_from_bits(atomicExch((U *)at, T##_to_bits(x))); }
+KW_INTEGER_ATOMICS(i32, u32) KW_INTEGER_ATOMICS(u32, u32)
+KW_INTEGER_ATOMICS(i64, u64) KW_INTEGER_ATOMICS(u64, u64)
+KW_FLOAT_ATOMICS(f32, u32) KW_FLOAT_ATOMICS(f64, u64)
 
 #define KW_NATIVE_F16
 KW_INLINE f32 f16_to_f32(u16 bits) {

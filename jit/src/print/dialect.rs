@@ -8,7 +8,11 @@ pub struct Dialect {
     pub(super) kernel: &'static str,
     pub(super) restrict: &'static str,
     pub(super) shared: &'static str,
+    /// The declaration of `shared_block`, for shared arrays of over [`STATIC_SHARED`] bytes in all.
+    pub(super) shared_block: &'static str,
     pub(super) barrier: &'static str,
+    /// What precedes the arguments of `printf`.
+    pub(super) print: &'static str,
     pub(super) group_index: &'static str,
     pub(super) thread_index: &'static str,
     pub(super) unroll: &'static str,
@@ -22,21 +26,33 @@ pub struct Dialect {
     pub(super) host_loop: bool,
 }
 
-/// The function that C source exports: `void (void *const *arguments, u32 first, u32 end)`.
+/// Up to this many bytes, shared arrays are declared one by one. Beyond it the launch provides them.
+pub const STATIC_SHARED: usize = 48 << 10;
+
+/// The function that C source exports: `bool (void *const *arguments, u32 first, u32 end)`. It runs
+/// that range of groups, and returns false if there is no memory for their threads.
 pub const C_ENTRY: &str = "kernweave_run";
 
-/// C11 with GNU built-ins, for groups of one thread.
+/// C11 with GNU built-ins.
 pub const C: Dialect = Dialect {
-    prelude: concat!(include_str!("c.h"), "\n", include_str!("narrow_floats.h")),
-    kernel: "static inline void",
+    prelude: concat!(
+        include_str!("c.h"),
+        "\n",
+        include_str!("c_threads.h"),
+        "\n",
+        include_str!("narrow_floats.h")
+    ),
+    kernel: "static inline u32",
     restrict: "restrict",
-    shared: "_Alignas(16)",
+    shared: "",
+    shared_block: "u8 *const shared_block = team->shared;",
     barrier: "",
+    print: "dprintf(1, ",
     group_index: "group",
-    thread_index: "0u",
+    thread_index: "thread",
     unroll: "#pragma GCC unroll 64",
     math_prefix: "__builtin_",
-    own_math: &["expf", "tanhf", "erff"],
+    own_math: &["expf", "tanhf", "erff", "rsqrtf", "rsqrt"],
     wide_access: false,
     host_loop: true,
 };
@@ -47,7 +63,9 @@ pub const CUDA: Dialect = Dialect {
     kernel: "extern \"C\" __global__ void __launch_bounds__({threads})",
     restrict: "__restrict__",
     shared: "__shared__ __align__(16)",
+    shared_block: "extern __shared__ __align__(16) u8 shared_block[];",
     barrier: "__syncthreads();",
+    print: "printf(",
     group_index: "blockIdx.x",
     thread_index: "threadIdx.x",
     unroll: "#pragma unroll",

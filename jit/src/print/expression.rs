@@ -1,37 +1,91 @@
 //! Prints expressions so that C's rules give Rust's results.
 
-use super::{Printer, array_name};
-use crate::ir::{BinaryOp, Expression, Function, Operand, Scalar, Type, UnaryOp};
+use super::Printer;
+use crate::ir::{BinaryOp, Expression, Function, Operand, Piece, Scalar, Type, UnaryOp};
 
 impl Printer<'_> {
     /// The text of an `expression` whose result is a `ty`.
     pub(super) fn expression(&self, expression: &Expression, ty: Type) -> String {
+        let text = |operand| self.operand(operand);
+        let typed = |name: &str, arguments: String| format!("{name}_{}({arguments})", ty.name());
         match *expression {
             Expression::Copy(value) => text(value),
-            Expression::Unary(UnaryOp::Neg, value) if ty.is_float() => format!("-{}", text(value)),
-            Expression::Unary(UnaryOp::Neg, value) => {
-                binary(BinaryOp::Sub, Operand::Constant(Scalar::from_bits(ty, 0)), value, ty)
-            }
-            Expression::Unary(UnaryOp::Not, value) => {
-                format!("{}{}", if ty == Type::Bool { '!' } else { '~' }, text(value))
-            }
-            Expression::Binary(op, a, b) => binary(op, a, b, ty),
+            Expression::Unary(op, value) => match op {
+                UnaryOp::Neg if ty.is_float() => format!("-{}", text(value)),
+                UnaryOp::Neg => binary(BinaryOp::Sub, "0", &text(value), ty),
+                UnaryOp::Not => {
+                    format!("{}{}", if ty == Type::Bool { '!' } else { '~' }, text(value))
+                }
+                UnaryOp::CountOnes => typed("count_ones", text(value)),
+                UnaryOp::LeadingZeros => typed("leading_zeros", text(value)),
+                UnaryOp::ReverseBits => typed("reverse_bits", text(value)),
+            },
+            Expression::Binary(op, a, b) => binary(op, &text(a), &text(b), ty),
             Expression::Compare(comparison, a, b) => {
                 format!("{} {} {}", text(a), comparison.symbol(), text(b))
             }
             Expression::Call(function, ref arguments) => {
-                format!("{}({})", self.function(function, ty), list(arguments))
+                format!("{}({})", self.function(function, ty), self.list(arguments))
             }
             Expression::Select(condition, then, otherwise) => {
                 format!("{} ? {} : {}", text(condition), text(then), text(otherwise))
             }
             Expression::Cast(value) => cast(&text(value), self.kernel.type_of(value), ty),
-            Expression::Load(array, index) => {
-                format!("{}[{}]", array_name(self.kernel, array), text(index))
+            Expression::Bitcast(value) => bitcast(&text(value), self.kernel.type_of(value), ty),
+            Expression::Load(array, index) => format!("{}[{}]", self.array(array), text(index)),
+            Expression::Atomic { op, array, index, value } => {
+                let name = format!("atomic_{op:?}").to_lowercase();
+                typed(&name, format!("{} + {}", self.array(array), self.list(&[index, value])))
             }
+            Expression::CompareExchange { array, index, expected, value } => typed(
+                "compare_exchange",
+                format!("{} + {}", self.array(array), self.list(&[index, expected, value])),
+            ),
+            Expression::Shuffle { value, lane } => {
+                format!("SHUFFLE({})", self.list(&[value, lane]))
+            }
+            Expression::Ballot(condition) => format!("BALLOT({})", text(condition)),
+            Expression::BarrierAny(condition) => format!("BARRIER_ANY({})", text(condition)),
             Expression::GroupIndex => self.dialect.group_index.to_owned(),
             Expression::ThreadIndex => self.dialect.thread_index.to_owned(),
         }
+    }
+
+    pub(super) fn operand(&self, operand: Operand) -> String {
+        match operand {
+            Operand::Register(id) => self.register(id),
+            Operand::Constant(scalar) => constant(scalar),
+        }
+    }
+
+    pub(super) fn list(&self, operands: &[Operand]) -> String {
+        operands.iter().map(|&operand| self.operand(operand)).collect::<Vec<_>>().join(", ")
+    }
+
+    /// The call that prints the `pieces`.
+    pub(super) fn print_call(&self, pieces: &[Piece]) -> String {
+        let (mut format, mut arguments) = (String::new(), String::new());
+        for piece in pieces {
+            match *piece {
+                Piece::Text(ref text) => format.extend(text.bytes().map(|byte| match byte {
+                    b'%' => "%%".to_owned(),
+                    b'\n' => "\\n".to_owned(),
+                    b' '..=b'~' if !b"\"\\?".contains(&byte) => char::from(byte).to_string(),
+                    _ => format!("\\{byte:03o}"),
+                })),
+                Piece::Value(value, decimals) => {
+                    let (conversion, choice) = match self.kernel.type_of(value) {
+                        Type::Bool => ("%s".to_owned(), r#" ? "true" : "false""#),
+                        Type::I64 => ("%lld".to_owned(), ""),
+                        Type::U64 => ("%llu".to_owned(), ""),
+                        _ => (format!("%.{decimals}f"), ""),
+                    };
+                    format += &conversion;
+                    arguments += &format!(", {}{choice}", self.operand(value));
+                }
+            }
+        }
+        format!("{}\"{format}\"{arguments});", self.dialect.print)
     }
 
     fn function(&self, function: Function, ty: Type) -> String {
@@ -39,17 +93,6 @@ impl Printer<'_> {
         let own = self.dialect.own_math.contains(&name.as_str());
         format!("{}{name}", if own { "kw_" } else { self.dialect.math_prefix })
     }
-}
-
-pub(super) fn text(operand: Operand) -> String {
-    match operand {
-        Operand::Register(id) => format!("v{id}"),
-        Operand::Constant(scalar) => constant(scalar),
-    }
-}
-
-pub(super) fn list(operands: &[Operand]) -> String {
-    operands.iter().map(|&operand| text(operand)).collect::<Vec<_>>().join(", ")
 }
 
 fn constant(scalar: Scalar) -> String {
@@ -70,8 +113,8 @@ fn constant(scalar: Scalar) -> String {
     if text.starts_with('-') { format!("({text})") } else { text }
 }
 
-fn binary(op: BinaryOp, a: Operand, b: Operand, ty: Type) -> String {
-    let (a, symbol, b) = (text(a), op.symbol(), text(b));
+fn binary(op: BinaryOp, a: &str, b: &str, ty: Type) -> String {
+    let symbol = op.symbol();
     // Signed overflow is undefined in C, and narrow types are promoted to a signed `int`.
     let unsigned = if ty.bytes() == 8 { "u64" } else { "u32" };
     let may_overflow = ty.is_integer() && !matches!(ty, Type::U32 | Type::U64);
@@ -107,4 +150,14 @@ fn cast(value: &str, from: Type, to: Type) -> String {
         bound(greatest + 1),
         result(greatest),
     )
+}
+
+fn bitcast(value: &str, from: Type, to: Type) -> String {
+    // Narrow floats are held as their bits already.
+    let is_native = |ty: Type| ty.is_float() && !ty.is_narrow_float();
+    match (is_native(from), is_native(to)) {
+        (true, _) => format!("({}){}_to_bits({value})", to.name(), from.name()),
+        (_, true) => format!("{}_from_bits({value})", to.name()),
+        _ => format!("({}){value}", to.name()),
+    }
 }

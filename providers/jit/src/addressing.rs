@@ -35,6 +35,10 @@ pub(crate) fn parts(dtype: DType) -> usize {
     dtype.size() / dtype.real().size()
 }
 
+pub(crate) fn gcd(a: usize, b: usize) -> usize {
+    if b == 0 { a } else { gcd(b, a % b) }
+}
+
 /// The largest power of two that divides every one of `numbers`.
 pub(crate) fn common_multiple(numbers: impl IntoIterator<Item = usize>) -> usize {
     1 << numbers.into_iter().fold(1 << 30, |bits, number| bits | number).trailing_zeros()

@@ -3,10 +3,12 @@
 //! The elements are cut into rows along which every operand has a single stride, and the rows into
 //! pieces. A piece needs one division for each operand's axis, and none for each element.
 
-use kernweave_core::planner::Launch;
-use kernweave_jit::build::{IntoValue, Value};
+use std::sync::Arc;
 
-use crate::addressing::{Run, common_multiple, position};
+use kernweave_jit::build::{IntoValue, Value};
+use kernweave_jit::ir::Kernel;
+
+use crate::addressing::{Run, common_multiple, gcd, position};
 use crate::emit::{Emitter, launch};
 use crate::region::{Operand, Region, WIDEST_ACCESS};
 
@@ -16,7 +18,7 @@ const THREADS: usize = 256;
 const CPU_GRAIN: usize = 16_384;
 
 /// Each thread of a GPU takes a piece that fills a 16-byte access of its narrowest operand.
-pub(crate) fn by_lanes(region: &Region) -> Launch {
+pub(crate) fn by_lanes(region: &Region) -> Arc<Kernel> {
     let row = row_len(region);
     let widest = |operand: &Operand| {
         let most = WIDEST_ACCESS / operand.dtype.size();
@@ -32,31 +34,28 @@ pub(crate) fn by_lanes(region: &Region) -> Launch {
         let Emitter { builder, index, .. } = *emitter;
         let piece =
             builder.group_index().cast(index) * THREADS + builder.thread_index().cast(index);
-        let whole_groups = pieces.count().is_multiple_of(THREADS);
-        builder.when(
-            if whole_groups { builder.constant(true.into()) } else { piece.lt(pieces.count()) },
-            || {
-                let (first, len) = pieces.locate(piece);
-                let wide = |_, operand: &Operand| Run {
-                    start: start(operand, first),
-                    stride: inner_stride(operand),
-                    count: pieces.len,
-                    multiple: common_multiple([pieces.len, row_multiple(operand, row)]),
-                };
-                builder.branch(
-                    len.eq(pieces.len),
-                    || emitter.evaluate(pieces.len, &[], wide),
-                    || {
-                        one_by_one(emitter, first, len);
-                    },
-                );
-            },
-        );
+
+        builder.when(piece.lt(pieces.count()), || {
+            let (first, len) = pieces.locate(piece);
+            let wide = |_, operand: &Operand| Run {
+                start: start(operand, first),
+                stride: inner_stride(operand),
+                count: pieces.len,
+                multiple: common_multiple([pieces.len, row_multiple(operand, row)]),
+            };
+            builder.branch(
+                len.eq(pieces.len),
+                || emitter.evaluate(pieces.len, &[], wide),
+                || {
+                    one_by_one(emitter, first, len);
+                },
+            );
+        });
     })
 }
 
 /// Each group of a CPU is a plain loop, which the C compiler vectorises.
-pub(crate) fn by_loops(region: &Region) -> Launch {
+pub(crate) fn by_loops(region: &Region) -> Arc<Kernel> {
     let row = row_len(region);
     let pieces = Pieces { rows: region.len() / row, row, len: row.min(CPU_GRAIN) };
     let in_group = (CPU_GRAIN / pieces.len).min(pieces.count());
@@ -104,9 +103,6 @@ fn one_by_one<'b>(emitter: &Emitter<'b>, first: Value<'b>, len: Value<'b>) {
 }
 
 fn row_len(region: &Region) -> usize {
-    fn gcd(a: usize, b: usize) -> usize {
-        if b == 0 { a } else { gcd(b, a % b) }
-    }
     let inner_sizes = region.operands.iter().filter_map(|operand| operand.layout.shape().last());
     inner_sizes.copied().fold(region.len(), gcd)
 }

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use kernweave_core::ops::{Lane, Primitive};
-use kernweave_core::planner::Launch;
-use kernweave_jit::build::Builder;
-use kernweave_jit::ir::Type;
+use kernweave_core::ops::{Lane, Map, Primitive};
+use kernweave_core::provider::Number;
+use kernweave_jit::build::{Builder, Memory};
+use kernweave_jit::ir::{Kernel, Space, Type};
 
 use crate::addressing::{Argument, Run, parts};
 use crate::region::{Operand, Region, Source};
@@ -18,32 +18,59 @@ pub(crate) struct Emitter<'b> {
     region: &'b Region,
 }
 
-/// Builds the kernel of a region, whose `body` runs in each of `groups` groups of `threads`.
+/// Builds the one kernel of a region, whose `body` runs in each of `groups` groups of `threads`.
 pub(crate) fn launch(
     region: &Region,
     groups: usize,
     threads: usize,
     body: impl FnOnce(&Emitter<'_>),
-) -> Launch {
-    let builder = Builder::new(&region.name(), threads as u32);
+) -> Arc<Kernel> {
+    kernel(region, "", groups, threads, 0, body)
+}
+
+/// Builds one of a region's kernels, which share a workspace of this many `u64` words.
+pub(crate) fn kernel(
+    region: &Region,
+    suffix: &str,
+    groups: usize,
+    threads: usize,
+    workspace: usize,
+    body: impl FnOnce(&Emitter<'_>),
+) -> Arc<Kernel> {
+    // More groups than this would need more memory than any device has, so they are never run.
+    let builder = Builder::new(
+        &(region.name() + suffix),
+        groups.try_into().unwrap_or(u32::MAX),
+        threads as u32,
+    );
     let arguments =
         region.operands.iter().map(|operand| Argument::declare(&builder, operand)).collect();
+    if workspace > 0 {
+        builder.array(Space::Argument { writable: true }, Type::U64, workspace);
+    }
     // A GPU is quicker with 32 bits; half the range is left for threads that overshoot. A C
     // compiler vectorises only with 64, where it need not allow for wrapping.
     let reach = |operand: &Operand| {
         operand.layout.span().end.max(operand.layout.len()) * parts(operand.dtype)
     };
-    let small =
-        region.operands.iter().map(reach).chain([groups * threads]).all(|size| size < 1 << 31);
+    let small = region
+        .operands
+        .iter()
+        .map(reach)
+        .chain([groups * threads, region.len()])
+        .all(|size| size < 1 << 31);
     let index = if small && threads > 1 { Type::U32 } else { Type::U64 };
     body(&Emitter { builder: &builder, arguments, index, region });
-    // More groups than this would need more memory than any device has, so they are never run.
-    Launch { kernel: Arc::new(builder.finish()), groups: groups.try_into().unwrap_or(u32::MAX) }
+    Arc::new(builder.finish())
 }
 
 impl<'b> Emitter<'b> {
+    pub fn workspace(&self) -> Memory<'b> {
+        self.builder.memory(self.arguments.len())
+    }
+
     /// Carries `count` elements through the region's nodes and stores the results. `run` says where
-    /// they are in the operand of an index, and `sums` are their values in the product, if there is one.
+    /// they lie in each operand, and `sums` are their values in the product, if there is one.
     pub fn evaluate(
         &self,
         count: usize,
@@ -56,30 +83,51 @@ impl<'b> Emitter<'b> {
         };
         let mut loaded = vec![None; self.arguments.len()];
         let mut values = Vec::<Vec<Lane<'b>>>::new();
-        for (origin, node) in self.region.nodes.iter().enumerate() {
-            let Some(Primitive::Map(map)) = node.operation.primitive() else {
+        for (id, node) in self.region.nodes.iter().enumerate() {
+            if self.map(id).is_none() {
                 values.push(sums.to_vec());
                 continue;
-            };
-            let lanes_of = |source: &Source| match *source {
+            }
+            let lanes_of = |(input, source): (usize, &Source)| match *source {
                 Source::Node(earlier) => values[earlier].clone(),
-                Source::Literal(number) => {
-                    vec![Lane::literal(self.builder, number, node.operand_type); count]
-                }
+                Source::Literal(number) => vec![self.literal(id, input, number); count],
                 Source::Operand(index) => loaded[index]
                     .get_or_insert_with(|| self.arguments[index].load(run_of(index)))
                     .clone(),
             };
-            let inputs: Vec<_> = node.inputs.iter().map(lanes_of).collect();
-            self.builder.set_origin(origin);
-            let apply = |lane: usize| {
-                let operands: Vec<_> = inputs.iter().map(|input| input[lane]).collect();
-                map.apply(&operands, node.operand_type, node.result_type)
-            };
-            values.push((0..count).map(apply).collect());
+            let inputs: Vec<_> = node.inputs.iter().enumerate().map(lanes_of).collect();
+            values.push(self.apply(id, &inputs));
         }
         for &(index, node) in &self.region.stores {
             self.arguments[index].store(run_of(index), &values[node]);
+        }
+    }
+
+    /// A literal as one `input` of an element-wise node.
+    pub fn literal(&self, node: usize, input: usize, number: Number) -> Lane<'b> {
+        let declared = self.map(node).and_then(|map| map.parameter_type(input));
+        Lane::literal(
+            self.builder,
+            number,
+            declared.unwrap_or(self.region.nodes[node].operand_type),
+        )
+    }
+
+    /// Applies an element-wise node to each lane of its `inputs`.
+    pub fn apply(&self, id: usize, inputs: &[Vec<Lane<'b>>]) -> Vec<Lane<'b>> {
+        let (node, map) = (&self.region.nodes[id], self.map(id).expect("the node is element-wise"));
+        self.builder.set_origin(id);
+        let apply = |lane: usize| {
+            let operands: Vec<_> = inputs.iter().map(|input| input[lane]).collect();
+            map.apply(&operands, node.operand_type, node.result_type)
+        };
+        (0..inputs[0].len()).map(apply).collect()
+    }
+
+    fn map(&self, node: usize) -> Option<&'b Map> {
+        match self.region.nodes[node].operation.primitive() {
+            Some(Primitive::Map(map)) => Some(map),
+            _ => None,
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Groups tasks into kernels: element-wise tasks of one size, after at most one matrix product.
+//! Groups tasks into kernels: element-wise tasks of one size, alone, after one matrix product, or
+//! around reductions over the same axes.
 //!
 //! Tasks are taken in order, and each joins the groups that it depends on and that nothing else
 //! has depended on yet. A group with no dependants cannot close a cycle, so no search is needed.
@@ -6,47 +7,54 @@
 use std::collections::HashMap;
 
 use kernweave_core::graph::{Task, TaskId, View};
-use kernweave_core::ops::Primitive;
 use kernweave_core::planner::Ordered;
+
+use crate::frame::Frame;
 
 /// Bounds a kernel's compile time and its number of arguments.
 const MAX_TASKS: usize = 64;
 
-#[derive(Default)]
-struct Group {
+struct Group<'g> {
     /// In order. Empty once the group has joined another.
     tasks: Vec<TaskId>,
-    product: Option<TaskId>,
+    frame: Frame<'g>,
     /// Something outside depends on it, so it takes no more tasks.
     closed: bool,
 }
 
 pub(crate) fn fuse(graph: &Ordered, tasks: &[TaskId]) -> Vec<Vec<TaskId>> {
-    let mut groups = Vec::<Group>::new();
+    let mut groups = Vec::<Group<'_>>::new();
     let mut owners = HashMap::<TaskId, usize>::with_capacity(tasks.len());
     for &task in tasks {
-        let product = is_product(graph.task(task)).then_some(task);
-        let mut group = Group { tasks: vec![task], product, closed: false };
-        let mut feeders: Vec<_> =
-            graph.predecessors(task).filter_map(|t| owners.get(&t).copied()).collect();
-        // Products first: an epilogue saves more than any other merge.
-        feeders.sort_by_key(|&id| (groups[id].product.is_none(), id));
+        let frame = Frame::of(graph.task(task));
+        let mut group = Group { tasks: vec![task], frame, closed: false };
+        let joins = matches!(frame, Frame::Flat | Frame::Rows { .. });
+        let mut feeders: Vec<_> = graph
+            .predecessors(task)
+            .filter(|_| joins)
+            .filter_map(|t| owners.get(&t).copied())
+            .collect();
+        // Products and reductions first: fusing with one saves more than any other merge.
+        feeders.sort_by_key(|&id| (groups[id].frame == Frame::Flat, id));
         feeders.dedup();
 
         let mut id = groups.len();
-        for feeder in feeders.into_iter().filter(|_| product.is_none()) {
+        for feeder in feeders {
             let other = &mut groups[feeder];
             other.closed = other.closed || other.has_dependant_before(graph, task);
-            if !other.closed && !other.is_delayed_by(graph, task) && group.suits(graph, other) {
-                let joined = std::mem::take(other);
+            if !other.closed
+                && !other.is_delayed_by(graph, task)
+                && let Some(frame) = group.joint_frame(graph, other)
+            {
+                let joined = std::mem::take(&mut other.tasks);
                 // The first group to join lends its number, so a growing chain is not renumbered.
                 if id == groups.len() {
                     id = feeder;
                 } else {
-                    owners.extend(joined.tasks.iter().map(|&member| (member, id)));
+                    owners.extend(joined.iter().map(|&member| (member, id)));
                 }
-                group.product = group.product.or(joined.product);
-                group.tasks.extend(joined.tasks);
+                group.frame = frame;
+                group.tasks.extend(joined);
                 group.tasks.sort();
             }
         }
@@ -60,20 +68,20 @@ pub(crate) fn fuse(graph: &Ordered, tasks: &[TaskId]) -> Vec<Vec<TaskId>> {
 }
 
 fn is_product(task: &Task) -> bool {
-    matches!(task.operation.primitive(), Some(Primitive::Matmul))
+    matches!(Frame::of(task), Frame::Product(_))
 }
 
-/// Each view of a task, and whether it is written.
+/// Each view of a task, and whether it is written. Reads come first.
 fn accesses(task: &Task) -> impl Iterator<Item = (&View, bool)> {
     task.reads().map(|view| (view, false)).chain(task.results.iter().map(|view| (view, true)))
 }
 
-impl Group {
+impl<'g> Group<'g> {
     fn holds(&self, task: TaskId) -> bool {
         self.tasks.binary_search(&task).is_ok()
     }
 
-    fn members<'g>(&self, graph: &'g Ordered) -> impl Iterator<Item = &'g Task> {
+    fn members(&self, graph: &'g Ordered) -> impl Iterator<Item = &'g Task> {
         self.tasks.iter().map(|&task| graph.task(task))
     }
 
@@ -84,26 +92,45 @@ impl Group {
 
     /// Whether `task` would make this group's product wait for one that could run beside it.
     fn is_delayed_by(&self, graph: &Ordered, task: TaskId) -> bool {
-        self.product.is_some_and(|product| {
-            let mut others = graph.predecessors(task).filter(|&other| !self.holds(other));
-            others.any(|other| graph.depth(other) >= graph.depth(product))
-        })
+        let mut others = graph.predecessors(task).filter(|&other| !self.holds(other));
+        // The group's last task is as deep as its product.
+        matches!(self.frame, Frame::Product(_))
+            && others
+                .any(|other| graph.depth(other) >= graph.depth(self.tasks[self.tasks.len() - 1]))
     }
 
-    /// Whether one thread can carry an element through the tasks of both groups.
-    fn suits(&self, graph: &Ordered, other: &Self) -> bool {
-        let len = |group: &Self| graph.task(group.tasks[0]).results[0].layout.len();
-        let follows = |epilogue: &Self, product: TaskId| {
-            let shape = graph.task(product).results[0].layout.shape();
-            let mut views = epilogue.members(graph).flat_map(accesses);
-            epilogue.product.is_none()
-                && views.all(|(view, _)| view.layout.reshaped(shape).is_some())
+    /// The frame in which one kernel can run the tasks of both groups, if there is one.
+    fn joint_frame(&self, graph: &'g Ordered, other: &Self) -> Option<Frame<'g>> {
+        let (frame, added) = match (self.frame, other.frame) {
+            _ if self.tasks.len() + other.tasks.len() > MAX_TASKS => return None,
+            (Frame::Flat, frame) => (frame, self),
+            (frame, Frame::Flat) => (frame, other),
+            (ours @ Frame::Rows { .. }, theirs) if ours == theirs => (ours, other),
+            _ => return None,
         };
-        self.tasks.len() + other.tasks.len() <= MAX_TASKS
-            && len(self) == len(other)
-            && self.product.is_none_or(|product| follows(other, product))
-            && other.product.is_none_or(|product| follows(self, product))
-            && self.members(graph).all(|a| other.members(graph).all(|b| meet_element_wise(a, b)))
+        let len = |group: &Self| graph.task(group.tasks[0]).results[0].layout.len();
+        let fits =
+            || added.members(graph).flat_map(accesses).all(|(view, _)| frame.place(view).is_some());
+        let suits = match frame {
+            Frame::Alone => false,
+            Frame::Rows { .. } => {
+                let mut tasks = [&self.tasks[..], &other.tasks].concat();
+                tasks.sort();
+                fits()
+                    && only_forward(
+                        frame,
+                        tasks.iter().flat_map(|&task| accesses(graph.task(task))).collect(),
+                    )
+            }
+            Frame::Flat | Frame::Product(_) => {
+                len(self) == len(other)
+                    && fits()
+                    && self
+                        .members(graph)
+                        .all(|a| other.members(graph).all(|b| meet_element_wise(a, b)))
+            }
+        };
+        suits.then_some(frame)
     }
 }
 
@@ -115,6 +142,23 @@ fn meet_element_wise(a: &Task, b: &Task) -> bool {
             let private = || (we_write || !is_product(a)) && (they_write || !is_product(b));
             !((we_write || they_write) && ours.may_overlap(theirs))
                 || (private() && ours.coincides(theirs))
+        })
+    })
+}
+
+/// Whether the `accesses`, in order, only pass values on. A kernel of rows may read an element
+/// again, or from several threads, so it must not write what it has read.
+fn only_forward(frame: Frame<'_>, accesses: Vec<(&View, bool)>) -> bool {
+    accesses.iter().enumerate().all(|(nth, &(earlier, writes))| {
+        let mut meeting = accesses[nth + 1..]
+            .iter()
+            .filter(|(later, also)| (writes || *also) && earlier.may_overlap(later));
+        meeting.all(|(later, _)| {
+            writes
+                && frame
+                    .place(earlier)
+                    .zip(frame.place(later))
+                    .is_some_and(|(a, b)| a.coincides(&b))
         })
     })
 }

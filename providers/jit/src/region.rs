@@ -2,19 +2,22 @@
 
 use std::sync::Arc;
 
-use kernweave_core::cache::Digest;
 use kernweave_core::graph::{Input, TaskId, View};
-use kernweave_core::ops::{Definition, Primitive};
+use kernweave_core::ops::{Definition, Primitive, symbol};
 use kernweave_core::planner::{Access, Ordered};
 use kernweave_core::provider::{DType, Layout, Number};
+
+use crate::frame::Frame;
 
 /// The bytes in the widest access that any device makes.
 pub(crate) const WIDEST_ACCESS: usize = 16;
 
 #[derive(Hash)]
 pub(crate) struct Region {
-    /// The shape of a product's result, or else one axis that holds every element.
+    /// The shape of a product's result or of a reduction's input, or else one axis for every element.
     pub shape: Vec<usize>,
+    /// The shape of a reduction's result, where reduced axes have size one.
+    pub kept: Option<Vec<usize>>,
     pub operands: Vec<Operand>,
     /// One for each task.
     pub nodes: Vec<Node>,
@@ -25,7 +28,7 @@ pub(crate) struct Region {
 #[derive(Hash)]
 pub(crate) struct Operand {
     pub dtype: DType,
-    /// From the operand's first element. Beside a product it has the region's shape, and otherwise
+    /// From the operand's first element. Beside a product or a reduction it has the region's shape, and otherwise
     /// as few axes as possible.
     pub layout: Layout,
     pub alignment: usize,
@@ -38,6 +41,8 @@ pub(crate) struct Node {
     pub inputs: Vec<Source>,
     pub operand_type: DType,
     pub result_type: DType,
+    /// Beside a reduction: it has one value for each of the results.
+    pub per_row: bool,
 }
 
 #[derive(Clone, Copy, Hash)]
@@ -65,11 +70,15 @@ impl Region {
         let tasks = || group.iter().map(|&id| graph.task(id));
         let is_product =
             |operation: &Definition| matches!(operation.primitive(), Some(Primitive::Matmul));
-        let product = tasks().find(|task| is_product(&task.operation));
-        let product_shape = product.map(|task| task.results[0].layout.shape());
-        let element_wise = |view: &View| {
-            let reshaped = product_shape.map(|shape| view.layout.reshaped(shape));
-            view.with_layout(reshaped.flatten().unwrap_or_else(|| view.layout.merged()))
+        let frame =
+            tasks().map(Frame::of).find(|frame| *frame != Frame::Flat).unwrap_or(Frame::Flat);
+        let element_wise = |view: &View| frame.place(view).expect("fusion checked that it fits");
+        let (shape, kept) = match frame {
+            Frame::Product(shape) => (shape.to_vec(), None),
+            Frame::Rows { shape, kept } => (shape.to_vec(), Some(kept.to_vec())),
+            Frame::Flat | Frame::Alone => {
+                (vec![graph.task(group[0]).results[0].layout.len()], None)
+            }
         };
 
         let mut accesses = Vec::<Access>::new();
@@ -93,7 +102,7 @@ impl Region {
                 }
                 Input::View(view) => {
                     let view = element_wise(view);
-                    match latest.iter().find(|(written, _)| *written == view) {
+                    match latest.iter().find(|(written, _)| written.coincides(&view)) {
                         Some(&(_, node)) => Source::Node(node),
                         None => Source::Operand(access(view, false)),
                     }
@@ -103,9 +112,10 @@ impl Region {
             let result = element_wise(&task.results[0]);
             let (operation, operand_type, result_type) =
                 (task.operation.clone(), task.operand_type, result.dtype);
-            latest.retain(|(written, _)| *written != result);
+            latest.retain(|(written, _)| !written.coincides(&result));
             latest.push((result, nodes.len()));
-            nodes.push(Node { operation, inputs, operand_type, result_type });
+            let per_row = task.results[0].layout.len() < shape.iter().product();
+            nodes.push(Node { operation, inputs, operand_type, result_type, per_row });
         }
         latest.retain(|&(_, node)| graph.used_outside(group[node], 0, group));
         let stores = latest.into_iter().map(|(view, node)| (access(view, true), node)).collect();
@@ -116,10 +126,8 @@ impl Region {
             alignment: view.alignment().min(WIDEST_ACCESS),
             written: *writes,
         };
-        let len = graph.task(group[0]).results[0].layout.len();
-        let shape = product_shape.map_or_else(|| vec![len], <[_]>::to_vec);
         let region =
-            Self { shape, operands: accesses.iter().map(operand).collect(), nodes, stores };
+            Self { shape, kept, operands: accesses.iter().map(operand).collect(), nodes, stores };
         (accesses, region)
     }
 
@@ -147,13 +155,7 @@ impl Region {
         })
     }
 
-    /// The first few operations, and enough of the digest to tell kernels apart in a profiler.
     pub fn name(&self) -> String {
-        let operations = self.nodes.iter().take(4).map(|node| &*node.operation.name);
-        format!(
-            "{}_{}",
-            operations.collect::<Vec<_>>().join("_"),
-            &Digest::of(self).to_string()[..6]
-        )
+        symbol(self.nodes.iter().take(4).map(|node| &*node.operation.name), self)
     }
 }

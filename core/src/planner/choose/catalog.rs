@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
+use kernweave_jit::ir::Kernel;
 use kernweave_jit::print::print;
 use kernweave_provider::Result;
 use rayon::prelude::*;
@@ -13,7 +14,7 @@ use crate::backend::Codegen;
 use crate::cache::Digest;
 use crate::graph::TaskId;
 use crate::planner::step::Generated;
-use crate::planner::{Launch, Ordered, Step, Work};
+use crate::planner::{Ordered, Step, Work};
 
 pub(super) struct Catalog<'a> {
     graph: &'a Ordered,
@@ -48,8 +49,8 @@ impl<'a> Catalog<'a> {
         let missing: Vec<_> = steps.into_iter().filter_map(missing).collect();
         let (Runtime { backend, cache, .. }, codegen) = (self.runtime, self.codegen);
         missing.into_par_iter().try_for_each(|(code, origin)| {
-            let load = |launch: &Launch| backend.load(&launch.kernel, codegen, cache);
-            let functions: Result<_> = code.launches.iter().map(load).collect();
+            let load = |kernel| backend.load(kernel, codegen, cache);
+            let functions: Result<_> = code.program.kernels.iter().map(load).collect();
             let functions = functions.map_err(|error| origin.blame(error))?;
             code.functions.get_or_init(|| functions);
             Ok(())
@@ -61,11 +62,11 @@ impl<'a> Catalog<'a> {
         let mut known = self.known.borrow_mut();
         let generated = known.entry(problem.digest()).or_insert_with(|| {
             let device = self.runtime.backend.info();
-            let launches = problem.launches(device.capabilities);
-            let source = |launch: &Launch| (print(&launch.kernel, device.dialect), launch.groups);
-            let sources: Vec<_> = launches.iter().map(source).collect();
+            let program = problem.program(device.capabilities);
+            let source = |kernel: &Arc<Kernel>| (print(kernel, device.dialect), kernel.groups);
+            let sources: Vec<_> = program.kernels.iter().map(source).collect();
             let digest = Digest::of(&(device.dialect.prelude, sources, self.codegen));
-            Arc::new(Generated { digest, launches, functions: OnceLock::new() })
+            Arc::new(Generated { digest, program, functions: OnceLock::new() })
         });
         Step { tasks, operands, work: Work::Generated(generated.clone()) }
     }

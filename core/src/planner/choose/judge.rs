@@ -16,7 +16,7 @@ use super::bids::Bid;
 use super::trial::{Expected, Trial};
 use crate::Tune;
 use crate::cache::Digest;
-use crate::graph::MAX_BYTES;
+use crate::graph::{MAX_BYTES, TaskId};
 use crate::planner::step::Library;
 use crate::planner::{Step, Work};
 
@@ -153,6 +153,9 @@ impl<'a> Judge<'a> {
     ) -> Result<Option<f64>> {
         let mut total = 0.0;
         for step in steps {
+            if !self.can_be_tried(&step.tasks) {
+                return Ok(None);
+            }
             let digest = step.work.digest();
             if !self.times.contains_key(&digest) {
                 let time = self.measure(digest, || Trial::time_step(self.context, step))?;
@@ -243,13 +246,15 @@ impl<'a> Judge<'a> {
             || self.context.runtime.cache.get(self.code_key(bid, candidate)).is_some()
     }
 
+    fn can_be_tried(&self, tasks: &[TaskId]) -> bool {
+        tasks.iter().all(|&task| self.context.graph.task(task).operation.can_be_tried())
+    }
+
     fn why_untimed(&self, bid: &Bid) -> Option<&'static str> {
-        let primitive = |&task| self.context.graph.task(task).operation.primitive().is_some();
         if !self.context.options.timed() {
             Some("timing is off, so ranks decide")
-        } else if !bid.tasks.iter().all(primitive) {
-            // Random data may be invalid for it, and it may have an effect.
-            Some("it has no decomposition to be tried against, so ranks decide")
+        } else if !self.can_be_tried(&bid.tasks) {
+            Some("it cannot safely be tried on random data, so ranks decide")
         } else {
             None
         }

@@ -77,7 +77,7 @@ fn worth_timing_whole(contest: &Contest<'_>, chosen: &Chosen) -> bool {
         && !contest.bids.bids.is_empty()
         && chosen.steps.len() <= MAX_FINALIST_STEPS
         && !(1..chosen.steps.len()).all(follows_previous)
-        && graph.task_ids().all(|task| graph.task(task).operation.primitive().is_some())
+        && graph.task_ids().all(|task| graph.task(task).operation.can_be_tried())
 }
 
 fn fastest_finalist(

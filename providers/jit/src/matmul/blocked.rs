@@ -1,9 +1,10 @@
 //! The product on a CPU. A core packs a panel of the right side so that its rows are contiguous,
 //! and runs strips of the left side over it in loops that the C compiler vectorises.
 
-use kernweave_core::planner::Launch;
+use std::sync::Arc;
+
 use kernweave_jit::build::IntoValue;
-use kernweave_jit::ir::Space;
+use kernweave_jit::ir::{Kernel, Space};
 
 use super::{Planes, matrix_run, multiply_add, zero};
 use crate::emit::{Emitter, launch};
@@ -16,7 +17,7 @@ const TILE_STRIPS: usize = 64;
 /// A panel this deep stays in the first-level cache.
 const PANEL_DEPTH: usize = 128;
 
-pub(crate) fn blocked(region: &Region, product: &Product) -> Launch {
+pub(crate) fn blocked(region: &Region, product: &Product) -> Arc<Kernel> {
     let Product { m, n, k, sum_type, .. } = *product;
     let (strip_rows, panel_depth) = (STRIP_ROWS.min(m), PANEL_DEPTH.min(k));
     let rows = strip_rows * TILE_STRIPS.min(m.div_ceil(strip_rows));

@@ -2,12 +2,13 @@
 //! shared memory, and each thread keeps a small block of sums in registers. The next slab is
 //! fetched while the current one is multiplied.
 
+use std::sync::Arc;
+
 use kernweave_core::backend::Capabilities;
 use kernweave_core::ops::Lane;
-use kernweave_core::planner::Launch;
 use kernweave_core::provider::DType;
 use kernweave_jit::build::{Builder, IntoValue, Value, Variable};
-use kernweave_jit::ir::{Space, Type};
+use kernweave_jit::ir::{Kernel, Space, Type};
 
 use super::{Planes, matrix_run, multiply_add, zero};
 use crate::addressing::Argument;
@@ -18,7 +19,7 @@ use crate::region::{Product, Region, WIDEST_ACCESS};
 /// a side therefore fetches `n` elements of that side's slab.
 const SIDE: usize = 16;
 
-pub(crate) fn tiled(region: &Region, product: &Product, capabilities: Capabilities) -> Launch {
+pub(crate) fn tiled(region: &Region, product: &Product, capabilities: Capabilities) -> Arc<Kernel> {
     // Blocks of 8 × 8 need the registers, enough tiles to fill the device, and an epilogue that is
     // short enough to repeat 64 times.
     let large = product.sum_type.size() <= 4

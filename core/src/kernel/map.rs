@@ -1,0 +1,139 @@
+//! What a device function's `map` expands to.
+
+use std::any::{Any, TypeId};
+use std::sync::Arc;
+
+use kernweave_jit::build::Builder;
+use kernweave_jit::ir::{Space, Statement};
+use kernweave_jit::lang::Data;
+use kernweave_jit::lang::trace::{self, Body};
+use kernweave_provider::{Attributes, DType, Error, ErrorKind, Layout, Result};
+
+use super::{element_of, traced_error};
+use crate::graph::{Argument, View};
+use crate::ops::{Definition, Lane, ir_type, typing};
+use crate::{Operand, Tensor};
+
+/// A device function of numbers.
+pub(crate) struct UserFunction {
+    pub identity: TypeId,
+    pub parameters: Vec<DType>,
+    /// It has no loop whose length depends on the data, so it can be tried on random data.
+    pub bounded: bool,
+    result: DType,
+    body: Body,
+}
+
+impl UserFunction {
+    /// The type that the `f32` parameters are given, and that of the result.
+    pub fn types(&self, arguments: &[Argument]) -> Result<(DType, DType)> {
+        let pairs = || arguments.iter().zip(&self.parameters);
+        let floats: Vec<_> = pairs()
+            .filter(|(argument, dtype)| **dtype == DType::F32 && !argument.is_weak())
+            .map(|pair| pair.0.clone())
+            .collect();
+        let given = if floats.is_empty() { DType::F32 } else { typing::common_type(&floats)? };
+        let adapted = |dtype: DType| {
+            if dtype == DType::F32 && given.computed_in() == dtype { given } else { dtype }
+        };
+        for (argument, &parameter) in pairs() {
+            let expected = Argument::strong(View {
+                storage: 0,
+                dtype: adapted(parameter),
+                layout: Layout::dense(&[]),
+            });
+            let common = typing::common_type(&[expected, argument.clone()])?;
+            if common != adapted(parameter) {
+                return Err(typing::mismatch(parameter, common));
+            }
+        }
+        Ok((adapted(DType::F32), adapted(self.result)))
+    }
+
+    pub fn apply<'b>(&self, inputs: &[Lane<'b>]) -> Result<Lane<'b>, trace::Mistake> {
+        let arguments: Vec<_> = inputs
+            .iter()
+            .zip(&self.parameters)
+            .map(|(lane, &dtype)| lane.to(dtype).parts())
+            .collect();
+        trace::inline(arguments[0][0].builder(), &arguments, self.body)
+            .map(|parts| Lane::from_parts(&parts))
+    }
+
+    /// Traces the function once, so that its mistakes are found while the graph is built.
+    fn examine(&mut self, name: &str, arguments: &[Argument]) -> Result<()> {
+        let builder = Builder::new("", 1, 1);
+        let lane = |(argument, &dtype): (&Argument, &DType)| match argument {
+            Argument::Literal(number) => Lane::literal(&builder, *number, dtype),
+            Argument::Tensor { .. } => Lane::Real(
+                builder.array(Space::Private, ir_type(dtype), 1).load(builder.group_index()),
+            ),
+        };
+        let inputs: Vec<_> = arguments.iter().zip(&self.parameters).map(lane).collect();
+        self.apply(&inputs).map_err(|mistake| traced_error(name, mistake))?;
+        let traced = builder.finish();
+        if traced.contains(|statement| matches!(statement, Statement::Print(_))) {
+            return Err(Error::new(
+                ErrorKind::Compile,
+                "a function that prints cannot be mapped, since fusion may drop or repeat it",
+            )
+            .with_help("call it from a `#[kernel]`"));
+        }
+        self.bounded = !traced
+            .contains(|statement| matches!(statement, Statement::Block { repeats: true, .. }));
+        Ok(())
+    }
+}
+
+pub struct MapCall<'g> {
+    name: &'static str,
+    first: Tensor<'g>,
+    operands: Vec<Operand<'g>>,
+    /// The result's, then each parameter's. `None` where it is no element type.
+    types: Vec<Option<DType>>,
+}
+
+fn dtype_of<T: Data>() -> Option<DType> {
+    element_of::<T>().filter(|(_, extra)| extra.is_none()).map(|(dtype, _)| dtype)
+}
+
+impl<'g> MapCall<'g> {
+    pub fn new<R: Data>(name: &'static str, first: Tensor<'g>) -> Self {
+        Self { name, first, operands: Vec::new(), types: vec![dtype_of::<R>()] }
+    }
+
+    pub fn operand<T: Data>(mut self, operand: impl Into<Operand<'g>>) -> Self {
+        self.operands.push(operand.into());
+        self.types.push(dtype_of::<T>());
+        self
+    }
+
+    /// The type of `function` tells it from every other, and from its other instances.
+    #[track_caller]
+    pub fn finish(self, function: &dyn Any, body: Body) -> Tensor<'g> {
+        let graph = self.first.graph();
+        graph.tensor(self.name, Some(self.first), |draft| {
+            let mut parameters: Vec<_> =
+                self.types.iter().copied().collect::<Option<_>>().ok_or_else(|| {
+                    Error::new(ErrorKind::Type, "only a function of numbers can be mapped")
+                        .with_help("call it from a `#[kernel]`")
+                })?;
+            let arguments: Vec<_> = self
+                .operands
+                .iter()
+                .map(|operand| operand.resolve(graph, draft))
+                .collect::<Result<_>>()?;
+            let result = parameters.remove(0);
+            let mut function = UserFunction {
+                identity: function.type_id(),
+                parameters,
+                bounded: true,
+                result,
+                body,
+            };
+            function.examine(self.name, &arguments)?;
+            let operation = Arc::new(Definition::user_function(self.name, function));
+            Ok(draft.apply(&operation, arguments, Attributes::new())?.remove(0))
+        })
+    }
+}

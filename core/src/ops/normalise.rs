@@ -1,0 +1,130 @@
+//! Softmax and the norms. Each is decomposed into reductions and element-wise steps in at least
+//! `f32`, which the JIT fuses into one kernel.
+
+use kernweave_provider::{
+    Attributes, Decomposer, Error, ErrorKind, Operation, Result, TensorType, Term,
+};
+
+use super::Definition;
+
+pub(super) fn definitions() -> Vec<Definition> {
+    let norm = |name, operands| {
+        Operation::new(name, operands..=operands, same_as_first).attribute_or("eps", 1e-5)
+    };
+    let operations = [
+        Operation::new("softmax", 1..=1, same_as_first)
+            .attribute_or("axis", -1)
+            .decomposition(|graph, x, attributes| widened(graph, x, attributes, softmax)),
+        norm("layer_norm", 3)
+            .decomposition(|graph, x, attributes| widened(graph, x, attributes, layer_norm)),
+        norm("rms_norm", 2)
+            .decomposition(|graph, x, attributes| widened(graph, x, attributes, rms_norm)),
+    ];
+    operations.map(Definition::decomposed).into()
+}
+
+/// The operands after the first are parameters, which have its type and its last axes.
+fn same_as_first(operands: &[TensorType], _: &Attributes) -> Result<Vec<TensorType>> {
+    let (x, parameters) = (&operands[0], &operands[1..]);
+    if !x.dtype().is_float() {
+        return Err(Error::new(ErrorKind::Type, format!("it takes floats, not {}", x.dtype()))
+            .with_help("`cast` the operand"));
+    }
+    for parameter in parameters {
+        if parameter.dtype() != x.dtype() {
+            return Err(super::typing::mismatch(x.dtype(), parameter.dtype()));
+        }
+        if !x.shape().ends_with(parameter.shape()) || parameter.shape() != parameters[0].shape() {
+            return Err(Error::new(
+                ErrorKind::Shape,
+                format!("{parameter} is not the last axes of {x}, or not like the gain"),
+            )
+            .with_help("give the gain and the bias the shape of the axes to normalise over"));
+        }
+    }
+    Ok(vec![x.clone()])
+}
+
+type Formula = fn(&mut dyn Decomposer, &[Term], &Attributes) -> Result<Term>;
+
+/// Applies a `formula` in the type that the operands are computed in.
+fn widened(
+    graph: &mut dyn Decomposer,
+    operands: &[Term],
+    attributes: &Attributes,
+    formula: Formula,
+) -> Result<Vec<Term>> {
+    let ty = graph.type_of(operands[0])?;
+    if ty.shape().contains(&0) {
+        return Ok(vec![operands[0]]);
+    }
+    let (narrow, wide) = (ty.dtype(), ty.dtype().computed_in());
+    let cast = |graph: &mut dyn Decomposer, x, to| {
+        if narrow == wide {
+            Ok(x)
+        } else {
+            Ok(graph.call("cast", &[x], Attributes::new().with("to", to))?[0])
+        }
+    };
+    // Broadcast first, so that a parameter's cast has the size of the steps that it fuses with.
+    let full = Attributes::new()
+        .with("shape", ty.shape().iter().map(|&size| size as i64).collect::<Vec<_>>());
+    let mut terms = Vec::new();
+    for &operand in operands {
+        let broadcast = graph.call("broadcast", &[operand], full.clone())?[0];
+        terms.push(cast(graph, broadcast, wide)?);
+    }
+    let gain_rank = operands
+        .get(1)
+        .map(|&gain| graph.type_of(gain))
+        .transpose()?
+        .map(|gain| gain.shape().len() as i64);
+    let attributes = gain_rank
+        .into_iter()
+        .fold(attributes.clone(), |all, rank| all.with("axis", (-rank..0).collect::<Vec<_>>()));
+    let result = formula(graph, &terms, &attributes)?;
+    Ok(vec![cast(graph, result, narrow)?])
+}
+
+fn reduce(
+    graph: &mut dyn Decomposer,
+    name: &str,
+    x: Term,
+    attributes: &Attributes,
+) -> Result<Term> {
+    let axis = attributes.get("axis").cloned().into_iter();
+    Ok(graph.call(
+        name,
+        &[x],
+        axis.fold(Attributes::new().with("keepdims", true), |all, axis| all.with("axis", axis)),
+    )?[0])
+}
+
+fn softmax(graph: &mut dyn Decomposer, x: &[Term], attributes: &Attributes) -> Result<Term> {
+    let greatest = reduce(graph, "max", x[0], attributes)?;
+    let shifted = graph.apply("sub", &[x[0], greatest])?;
+    let powers = graph.apply("exp", &[shifted])?;
+    let total = reduce(graph, "sum", powers, attributes)?;
+    let scale = graph.apply("recip", &[total])?;
+    graph.apply("mul", &[powers, scale])
+}
+
+fn rms_norm(graph: &mut dyn Decomposer, x: &[Term], attributes: &Attributes) -> Result<Term> {
+    let squares = graph.apply("mul", &[x[0], x[0]])?;
+    let (mean, eps) = (
+        reduce(graph, "mean", squares, attributes)?,
+        graph.literal(attributes.float("eps")?.into()),
+    );
+    let padded = graph.apply("add", &[mean, eps])?;
+    let scale = graph.apply("rsqrt", &[padded])?;
+    let scaled = graph.apply("mul", &[x[0], scale])?;
+    graph.apply("mul", &[scaled, x[1]])
+}
+
+/// The variance is that of the centred values, which does not cancel where the mean is large.
+fn layer_norm(graph: &mut dyn Decomposer, x: &[Term], attributes: &Attributes) -> Result<Term> {
+    let mean = reduce(graph, "mean", x[0], attributes)?;
+    let centred = graph.apply("sub", &[x[0], mean])?;
+    let scaled = rms_norm(graph, &[centred, x[1]], attributes)?;
+    graph.apply("add", &[scaled, x[2]])
+}

@@ -1,0 +1,51 @@
+//! Reductions, and the operations made of them.
+
+use kernweave_provider::Attributes;
+
+use super::Tensor;
+use super::views::list;
+
+macro_rules! reductions {
+    ($($name:ident $all:ident $doc:literal,)*) => {$(
+        #[doc = concat!($doc, " over `axes`, which the result does not have.")]
+        #[track_caller]
+        pub fn $name(self, axes: impl AsRef<[usize]>) -> Self {
+            self.apply(stringify!($name), &[], list("axis", axes.as_ref()))
+        }
+
+        #[doc = concat!("[`", stringify!($name), "`](Self::", stringify!($name), ") over every axis.")]
+        #[track_caller]
+        pub fn $all(self) -> Self {
+            self.apply(stringify!($name), &[], Attributes::new())
+        }
+    )*};
+}
+
+impl Tensor<'_> {
+    reductions! {
+        sum sum_all "The sum",
+        prod prod_all "The product",
+        mean mean_all "The mean",
+        max max_all "The greatest element, or NaN if there is one,",
+        min min_all "The least element, or NaN if there is one,",
+        argmax argmax_all "The first position of the greatest element, as `i64`,",
+    }
+
+    /// `exp(x) / sum(exp(x))` along `axis`, without overflow.
+    #[track_caller]
+    pub fn softmax(self, axis: usize) -> Self {
+        self.apply("softmax", &[], list("axis", &[axis]))
+    }
+
+    /// `(x - mean) / sqrt(variance + eps) · gain + bias`, over the last axes, which `gain` has.
+    #[track_caller]
+    pub fn layer_norm(self, gain: Self, bias: Self, eps: f64) -> Self {
+        self.apply("layer_norm", &[gain.into(), bias.into()], Attributes::new().with("eps", eps))
+    }
+
+    /// `x / sqrt(mean(x²) + eps) · gain`, over the last axes, which `gain` has.
+    #[track_caller]
+    pub fn rms_norm(self, gain: Self, eps: f64) -> Self {
+        self.apply("rms_norm", &[gain.into()], Attributes::new().with("eps", eps))
+    }
+}

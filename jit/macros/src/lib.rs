@@ -1,0 +1,54 @@
+//! Turns a subset of Rust into code that builds Kernweave's IR. Use it through `kernweave`.
+//!
+//! Each expression becomes a call on `Expr<T>`, where `T` is its type in the original. The original
+//! is compiled too, so rustc checks types and borrows, and the macros check only the subset.
+
+mod control;
+mod data;
+mod expression;
+mod items;
+mod methods;
+mod pattern;
+mod statement;
+mod std_macros;
+
+use proc_macro::TokenStream;
+use syn::{DeriveInput, ItemFn, parse_macro_input};
+
+/// Makes a function a kernel, which `name::launch(extent, arguments…)` adds to a graph.
+///
+/// One parameter says where the thread is: an `Index1`, `Index2` or `Index3`, for which `launch`
+/// takes the extent to cover, or a `Group`, for which it takes a `Grid`. Each `&View`, `&mut View`
+/// or `&mut Out` takes a tensor. Any other parameter takes a Rust value, which is compiled in, or a
+/// tensor with no axes, which is read at run time.
+#[proc_macro_attribute]
+pub fn kernel(arguments: TokenStream, item: TokenStream) -> TokenStream {
+    parse_macro_input!(arguments as syn::parse::Nothing);
+    items::kernel(parse_macro_input!(item as ItemFn))
+        .unwrap_or_else(syn::Error::into_compile_error)
+        .into()
+}
+
+/// Lets kernels call a function, which stays an ordinary Rust function too. If it takes and returns
+/// numbers, `name::map(tensors…)` applies it to each element, fused like a built-in operation.
+#[proc_macro_attribute]
+pub fn device(arguments: TokenStream, item: TokenStream) -> TokenStream {
+    parse_macro_input!(arguments as syn::parse::Nothing);
+    let function = parse_macro_input!(item as ItemFn);
+    let traced = items::device(&function).unwrap_or_else(syn::Error::into_compile_error);
+    // It may be used only by kernels, which call its traced twin.
+    quote::quote!(#[allow(dead_code)] #function #traced).into()
+}
+
+/// Lets kernels use a `Copy` struct whose fields they can all use.
+#[proc_macro_derive(Data)]
+pub fn derive_data(item: TokenStream) -> TokenStream {
+    data::derive(parse_macro_input!(item as DeriveInput))
+        .unwrap_or_else(syn::Error::into_compile_error)
+        .into()
+}
+
+/// The error for something outside the subset.
+fn unsupported(at: impl quote::ToTokens, what: &str, instead: &str) -> syn::Error {
+    syn::Error::new_spanned(at, format!("kernels have no {what}; {instead}"))
+}

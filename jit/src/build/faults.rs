@@ -1,0 +1,90 @@
+//! What a thread does once it has faulted: it notes the fault in a register, leaves every loop that
+//! might not end, still reaches its barriers, and reports at the end.
+
+use super::{Builder, Value, Variable};
+use crate::ir::{Expression, Fault, Label, Statement, Type, walk};
+
+/// What the fault register holds while there is none.
+const NO_FAULT: usize = u32::MAX as usize;
+
+impl Builder {
+    /// Sets the [`Fault::origin`] of the faults that follow.
+    pub fn set_origin(&self, origin: usize) {
+        self.state().origin = origin;
+    }
+
+    pub fn fault_if(&self, condition: Value<'_>, message: &'static str) {
+        if condition.known() == Some(0) {
+            return;
+        }
+        let index = {
+            let mut state = self.state();
+            let fault = Fault { message, origin: state.origin, site: state.site };
+            state.kernel.faults.push(fault);
+            state.kernel.faults.len() - 1
+        };
+        // Keeping the least index keeps the cause, and not what followed from it. It needs no branch.
+        let (register, index) = (self.fault_register(), self.integer(Type::U32, index));
+        register.set(condition.select(index, NO_FAULT).at_most(register.get()));
+    }
+
+    /// Completes the body of a kernel that can fault.
+    pub(super) fn handle_faults(&self) {
+        if self.state().kernel.faults.is_empty() {
+            return;
+        }
+        let mut body = std::mem::take(&mut self.state().kernel.body);
+        self.end_loops(&mut body, None);
+        self.declare(self.fault_register(), self.integer(Type::U32, NO_FAULT));
+        self.extend(body);
+        let index = self.fault_register().get();
+        self.when(index.ne(NO_FAULT), || self.push(Statement::Fault(index.operand())));
+    }
+
+    fn fault_register(&self) -> Variable<'_> {
+        let known = self.state().fault_register;
+        let id = known.unwrap_or_else(|| self.undeclared(Type::U32).id());
+        self.state().fault_register = Some(id);
+        self.variable_of(id)
+    }
+
+    fn has_faulted(&self) -> Value<'_> {
+        self.fault_register().get().ne(NO_FAULT)
+    }
+
+    /// Makes each unbounded loop end after a fault. Threads that wait for one another inside such
+    /// loops must leave together: they vote where they meet, and leave the `outermost`.
+    fn end_loops(&self, block: &mut Vec<Statement>, outermost: Option<(Label, bool)>) {
+        let mut voted = false;
+        for mut statement in std::mem::take(block) {
+            let mut within = outermost;
+            if let Statement::Block { label, repeats: true, body } = &mut statement {
+                if walk(body).any(Statement::waits) {
+                    within = within.or(Some((*label, walk(body).any(Statement::is_barrier))));
+                } else {
+                    body.splice(
+                        0..0,
+                        self.capture(|| self.when(self.has_faulted(), || self.leave(*label))),
+                    );
+                }
+            }
+            statement.blocks_mut().into_iter().for_each(|inner| self.end_loops(inner, within));
+            block.extend(self.capture(|| match outermost {
+                Some((label, true)) if matches!(statement, Statement::Barrier) => {
+                    self.when(self.barrier_any(self.has_faulted()), || self.leave(label));
+                }
+                Some((label, false))
+                    if statement.is_warp_wide() && !std::mem::replace(&mut voted, true) =>
+                {
+                    self.push(statement);
+                    self.when(self.has_faulted().ballot().ne(0), || self.leave(label));
+                }
+                _ => self.push(statement),
+            }));
+        }
+    }
+
+    fn barrier_any<'b>(&'b self, condition: Value<'b>) -> Value<'b> {
+        self.emit(Type::Bool, Expression::BarrierAny(condition.operand()))
+    }
+}

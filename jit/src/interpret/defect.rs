@@ -1,0 +1,52 @@
+use std::fmt;
+
+use crate::ir::{ArrayId, Site};
+
+/// A thread, and the line that it had reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Culprit {
+    pub group: u32,
+    pub thread: u32,
+    pub site: Option<Site>,
+}
+
+impl fmt::Display for Culprit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "thread {} of group {}", self.thread, self.group)?;
+        self.site.iter().try_for_each(|site| write!(f, " at {}:{}", site.file(), site.line()))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Touch {
+    Read,
+    Write,
+    Atomic,
+}
+
+impl fmt::Display for Touch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(["reads", "writes", "atomically updates"][*self as usize])
+    }
+}
+
+/// Something that a compiled kernel would get away with, and must not do.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Defect {
+    #[error("{by} uses index {index} of array {array}, which has {len} elements")]
+    OutOfBounds { by: Culprit, array: ArrayId, index: i128, len: usize },
+    #[error("{by} makes a misaligned {bytes}-byte access to array {array}")]
+    Misaligned { by: Culprit, array: ArrayId, bytes: usize },
+    #[error("{by} writes array {array}, which is read-only")]
+    ReadOnly { by: Culprit, array: ArrayId },
+    #[error("{by} makes an unchecked division that is undefined")]
+    Division { by: Culprit },
+    #[error("{by} panics: {message}")]
+    Panic { by: Culprit, message: &'static str },
+    #[error("{by} reads element {index} of shared memory that nothing has written")]
+    Unwritten { by: Culprit, index: usize },
+    #[error("a data race on element {index} of {memory} memory: {} {} it, and {} {} it with no barrier between", .first.0, .first.1, .second.0, .second.1)]
+    Race { index: usize, memory: &'static str, first: (Culprit, Touch), second: (Culprit, Touch) },
+    #[error("a divergent {what}: {waiting} waits for {absent}, which {}", if *.ended { "has ended" } else { "waits elsewhere" })]
+    Divergent { what: &'static str, waiting: Culprit, absent: Culprit, ended: bool },
+}

@@ -1,0 +1,242 @@
+//! One thread: its registers, and what each statement does to them and to memory.
+
+use std::io::Write;
+
+use super::defect::{Culprit, Defect, Touch};
+use super::flatten::Instruction;
+use super::memory::{OwnedArrays, read, write};
+use super::watch::Watch;
+use crate::ir::{
+    ArrayId, Expression, Kernel, Operand, Piece, RegisterId, Scalar, Site, Space, Statement, Type,
+};
+
+type Result<T> = std::result::Result<T, Box<Defect>>;
+
+pub(super) struct Thread<'k> {
+    pub registers: Vec<Scalar>,
+    /// The barrier or warp operation that it has paused at, or `None` at the end.
+    pub waiting: Option<&'k Statement>,
+    kernel: &'k Kernel,
+    index: u32,
+    group: u32,
+    site: Option<Site>,
+    next: usize,
+    private: OwnedArrays,
+    /// The start of each array.
+    pointers: Vec<*mut u8>,
+    fault_word: Option<*mut u8>,
+}
+
+impl<'k> Thread<'k> {
+    pub fn new(kernel: &'k Kernel, index: u32, arguments: &[*mut u8]) -> Self {
+        let mut pointers = arguments.to_vec();
+        let fault_word = if kernel.faults.is_empty() { None } else { pointers.pop() };
+        pointers.resize(kernel.arrays.len(), std::ptr::null_mut());
+        let registers = kernel.registers.iter().map(|r| Scalar::from_bits(r.ty, 0)).collect();
+        let private = OwnedArrays::new(kernel, Space::Private);
+        Self {
+            registers,
+            waiting: None,
+            kernel,
+            index,
+            group: 0,
+            site: None,
+            next: 0,
+            private,
+            pointers,
+            fault_word,
+        }
+    }
+
+    pub fn start(&mut self, group: u32, shared: &mut OwnedArrays) {
+        (self.group, self.next, self.site) = (group, 0, None);
+        self.private.poison();
+        self.private.lend(&mut self.pointers);
+        shared.lend(&mut self.pointers);
+    }
+
+    pub fn culprit(&self) -> Culprit {
+        Culprit { group: self.group, thread: self.index, site: self.site }
+    }
+
+    pub fn get(&self, operand: Operand) -> Scalar {
+        match operand {
+            Operand::Constant(scalar) => scalar,
+            Operand::Register(id) => self.registers[id],
+        }
+    }
+
+    /// Runs until the thread must wait for others, or ends.
+    pub fn resume(&mut self, code: &[Instruction<'k>], watch: &mut Option<Watch>) -> Result<()> {
+        self.waiting = None;
+        while let Some(instruction) = code.get(self.next) {
+            self.next += 1;
+            match *instruction {
+                Instruction::Plain(statement) if statement.waits() => {
+                    self.waiting = Some(statement);
+                    break;
+                }
+                Instruction::Plain(statement) => self.execute(statement, watch)?,
+                Instruction::Jump(target) => self.next = target,
+                Instruction::JumpUnless(condition, target) => {
+                    if self.get(condition).bits() == 0 {
+                        self.next = target;
+                    }
+                }
+                Instruction::Reset(counter) => self.set_bits(counter, 0),
+                Instruction::ExitAt(counter, end, target) => {
+                    if self.registers[counter].integer() >= self.get(end).integer() {
+                        self.next = target;
+                    }
+                }
+                Instruction::Continue(counter, target) => {
+                    self.set_bits(counter, self.registers[counter].bits() + 1);
+                    self.next = target;
+                }
+                Instruction::Leave(label) => unreachable!("no block {label} encloses its break"),
+            }
+        }
+        Ok(())
+    }
+
+    fn execute(&mut self, statement: &Statement, watch: &mut Option<Watch>) -> Result<()> {
+        match *statement {
+            Statement::Let(id, ref expression) => {
+                self.registers[id] = self.evaluate(expression, self.registers[id].ty(), watch)?
+            }
+            Statement::Set(id, value) => self.registers[id] = self.get(value),
+            Statement::LoadLanes { ref lanes, array, index } => {
+                let (start, ty) = self.locate(array, index, lanes.len(), Touch::Read, watch)?;
+                for (lane, &id) in lanes.iter().enumerate() {
+                    // SAFETY: `locate` checked that every lane is inside the array.
+                    self.registers[id] = unsafe { read(start.add(lane * ty.bytes()), ty) };
+                }
+            }
+            Statement::Store { ref lanes, array, index } => {
+                let (start, ty) = self.locate(array, index, lanes.len(), Touch::Write, watch)?;
+                for (lane, &value) in lanes.iter().enumerate() {
+                    // SAFETY: `locate` checked that every lane is inside the array.
+                    unsafe { write(start.add(lane * ty.bytes()), self.get(value)) };
+                }
+            }
+            Statement::Fault(index) => {
+                let index = self.get(index).bits();
+                let fault = &self.kernel.faults[index as usize];
+                if watch.is_some() && fault.site.is_some() {
+                    let by = Culprit { site: fault.site, ..self.culprit() };
+                    return Err(Box::new(Defect::Panic { by, message: fault.message }));
+                }
+                let word = self.fault_word.expect("a kernel with faults is given a word for them");
+                // SAFETY: the caller of `run` gave a valid word.
+                unsafe { write(word, Scalar::from_bits(Type::U32, index + 1)) };
+            }
+            Statement::Print(ref pieces) => {
+                let text: String = pieces.iter().map(|piece| self.show(piece)).collect();
+                // As on a GPU, output that nobody takes is no error.
+                let _ = std::io::stdout().write_all(text.as_bytes());
+            }
+            Statement::Line(site) => self.site = Some(site),
+            _ => unreachable!("control flow became jumps"),
+        }
+        Ok(())
+    }
+
+    fn evaluate(
+        &self,
+        expression: &Expression,
+        ty: Type,
+        watch: &mut Option<Watch>,
+    ) -> Result<Scalar> {
+        let mut update = |array, index, new: &dyn Fn(Scalar) -> Scalar| {
+            let (address, _) = self.locate(array, index, 1, Touch::Atomic, watch)?;
+            // SAFETY: `locate` checked that the element is inside the array.
+            Ok::<_, Box<Defect>>(unsafe {
+                let old = read(address, ty);
+                write(address, new(old));
+                old
+            })
+        };
+        Ok(match *expression {
+            Expression::Copy(value) => self.get(value),
+            Expression::Unary(op, value) => self.get(value).unary(op),
+            Expression::Binary(op, a, b) => self
+                .get(a)
+                .binary(op, self.get(b))
+                .ok_or_else(|| Defect::Division { by: self.culprit() })?,
+            Expression::Compare(comparison, a, b) => self.get(a).compare(comparison, self.get(b)),
+            Expression::Call(function, ref arguments) => {
+                let mut values = [0.0; 3];
+                for (value, &argument) in values.iter_mut().zip(arguments) {
+                    *value = self.get(argument).float();
+                }
+                Scalar::call(function, ty, &values[..arguments.len()])
+            }
+            Expression::Select(condition, then, otherwise) => {
+                self.get(if self.get(condition).bits() != 0 { then } else { otherwise })
+            }
+            Expression::Cast(value) => self.get(value).cast(ty),
+            Expression::Bitcast(value) => Scalar::from_bits(ty, self.get(value).bits()),
+            // SAFETY: `locate` checks that the element is inside the array.
+            Expression::Load(array, index) => unsafe {
+                read(self.locate(array, index, 1, Touch::Read, watch)?.0, ty)
+            },
+            Expression::Atomic { op, array, index, value } => {
+                update(array, index, &|old| old.updated(op, self.get(value)))?
+            }
+            Expression::CompareExchange { array, index, expected, value } => {
+                update(array, index, &|old| {
+                    if old == self.get(expected) { self.get(value) } else { old }
+                })?
+            }
+            Expression::GroupIndex => Scalar::from_bits(ty, self.group.into()),
+            Expression::ThreadIndex => Scalar::from_bits(ty, self.index.into()),
+            Expression::Shuffle { .. } | Expression::Ballot(_) | Expression::BarrierAny(_) => {
+                unreachable!("the group completes these")
+            }
+        })
+    }
+
+    /// The address and type of `count` elements that one access may touch.
+    fn locate(
+        &self,
+        id: ArrayId,
+        index: Operand,
+        count: usize,
+        touch: Touch,
+        watch: &mut Option<Watch>,
+    ) -> Result<(*mut u8, Type)> {
+        let (array, by, index) =
+            (&self.kernel.arrays[id], self.culprit(), self.get(index).integer());
+        if index < 0 || index + count as i128 > array.len as i128 {
+            return Err(Box::new(Defect::OutOfBounds { by, array: id, index, len: array.len }));
+        }
+        if touch != Touch::Read && array.space == (Space::Argument { writable: false }) {
+            return Err(Box::new(Defect::ReadOnly { by, array: id }));
+        }
+        let (index, bytes) = (index as usize, count * array.ty.bytes());
+        let start = self.pointers[id].wrapping_add(index * array.ty.bytes());
+        if !start.addr().is_multiple_of(bytes) {
+            return Err(Box::new(Defect::Misaligned { by, array: id, bytes }));
+        }
+        if let Some(watch) = watch {
+            (index..index + count)
+                .try_for_each(|index| watch.note(self.kernel, id, index, by, touch))?;
+        }
+        Ok((start, array.ty))
+    }
+
+    fn show(&self, piece: &Piece) -> String {
+        match *piece {
+            Piece::Text(ref text) => text.clone(),
+            Piece::Value(value, decimals) => match self.get(value) {
+                value if value.ty() == Type::Bool => (value.bits() != 0).to_string(),
+                value if value.ty().is_integer() => value.integer().to_string(),
+                value => format!("{:.decimals$}", value.float()),
+            },
+        }
+    }
+
+    fn set_bits(&mut self, id: RegisterId, bits: u64) {
+        self.registers[id] = Scalar::from_bits(self.registers[id].ty(), bits);
+    }
+}

@@ -1,0 +1,78 @@
+//! Finds data races, and reads of shared memory that nothing has written.
+//!
+//! Two accesses to an element are ordered only if one thread makes both, or if one group makes both
+//! with a barrier between them.
+
+use std::collections::HashMap;
+
+use super::defect::{Culprit, Defect, Touch};
+use crate::ir::{ArrayId, Kernel, Space};
+
+#[derive(Default)]
+pub(super) struct Watch {
+    global: HashMap<(ArrayId, usize), History>,
+    shared: HashMap<(ArrayId, usize), History>,
+    /// The barriers that the running group has passed.
+    epoch: usize,
+}
+
+/// For each kind of [`Touch`]: the first, which speaks for earlier groups, and the last two by
+/// different threads, of which one is not the thread that comes next.
+#[derive(Default)]
+struct History([[Option<(Culprit, usize)>; 3]; 3]);
+
+impl Watch {
+    pub fn start_group(&mut self) {
+        self.shared.clear();
+    }
+
+    pub fn pass_barrier(&mut self) {
+        self.epoch += 1;
+    }
+
+    pub fn note(
+        &mut self,
+        kernel: &Kernel,
+        array: ArrayId,
+        index: usize,
+        by: Culprit,
+        touch: Touch,
+    ) -> Result<(), Defect> {
+        let (histories, memory) = match kernel.arrays[array].space {
+            Space::Shared => (&mut self.shared, "shared"),
+            Space::Argument { writable: true } => (&mut self.global, "global"),
+            Space::Argument { writable: false } | Space::Private => return Ok(()),
+        };
+        let History(kinds) = histories.entry((array, index)).or_default();
+        let unordered = |&(other, epoch): &(Culprit, usize)| {
+            other.group != by.group || (other.thread != by.thread && epoch == self.epoch)
+        };
+        for earlier in [Touch::Write, Touch::Atomic, Touch::Read] {
+            let conflicts = touch != earlier || touch == Touch::Write;
+            if let Some((other, _)) = kinds[earlier as usize]
+                .into_iter()
+                .flatten()
+                .find(|access| conflicts && unordered(access))
+            {
+                return Err(Defect::Race {
+                    index,
+                    memory,
+                    first: (other, earlier),
+                    second: (by, touch),
+                });
+            }
+        }
+        if memory == "shared" && touch != Touch::Write && kinds[Touch::Write as usize][0].is_none()
+        {
+            return Err(Defect::Unwritten { by, index });
+        }
+        let [first, before, last] = &mut kinds[touch as usize];
+        first.get_or_insert((by, self.epoch));
+        if let Some(previous) =
+            last.replace((by, self.epoch)).filter(|(other, _)| other.thread != by.thread)
+        {
+            *before = Some(previous);
+        }
+        Ok(())
+    }
+}

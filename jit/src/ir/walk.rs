@@ -1,0 +1,98 @@
+//! What statements hold and use, for passes that treat them all alike.
+
+use super::{Expression, Operand, Piece, RegisterId, Statement};
+
+/// Every statement of a `block`, each before those that it holds.
+pub fn walk(block: &[Statement]) -> impl Iterator<Item = &Statement> {
+    let mut pending: Vec<_> = block.iter().rev().collect();
+    std::iter::from_fn(move || {
+        let statement = pending.pop()?;
+        pending.extend(statement.blocks().into_iter().flatten().rev());
+        Some(statement)
+    })
+}
+
+impl Statement {
+    pub fn blocks(&self) -> [&[Statement]; 2] {
+        match self {
+            Self::If { then, otherwise, .. } => [then, otherwise],
+            Self::For { body, .. } | Self::Block { body, .. } => [body, &[]],
+            _ => [&[], &[]],
+        }
+    }
+
+    pub fn blocks_mut(&mut self) -> Vec<&mut Vec<Statement>> {
+        match self {
+            Self::If { then, otherwise, .. } => vec![then, otherwise],
+            Self::For { body, .. } | Self::Block { body, .. } => vec![body],
+            _ => Vec::new(),
+        }
+    }
+
+    /// Whether it waits for the whole group.
+    pub fn is_barrier(&self) -> bool {
+        matches!(self, Self::Barrier | Self::Let(_, Expression::BarrierAny(_)))
+    }
+
+    /// Whether it waits for the whole warp.
+    pub fn is_warp_wide(&self) -> bool {
+        matches!(self, Self::Let(_, Expression::Shuffle { .. } | Expression::Ballot(_)))
+    }
+
+    pub fn waits(&self) -> bool {
+        self.is_barrier() || self.is_warp_wide()
+    }
+
+    /// The registers that it declares.
+    pub fn declared(&self) -> &[RegisterId] {
+        match self {
+            Self::Let(id, _) | Self::For { counter: id, .. } => std::slice::from_ref(id),
+            Self::LoadLanes { lanes, .. } => lanes,
+            _ => &[],
+        }
+    }
+
+    /// What it reads or assigns, leaving out the statements that it holds.
+    pub fn operands(&self) -> Vec<Operand> {
+        match *self {
+            Self::Let(_, ref expression) => expression.operands(),
+            Self::Set(id, value) => vec![Operand::Register(id), value],
+            Self::LoadLanes { index: one, .. }
+            | Self::If { condition: one, .. }
+            | Self::Fault(one) => vec![one],
+            Self::Store { ref lanes, index, .. } => [lanes, &[index][..]].concat(),
+            Self::For { counter, end, .. } => vec![Operand::Register(counter), end],
+            Self::Print(ref pieces) => {
+                let value = |piece: &Piece| {
+                    if let Piece::Value(value, _) = piece { Some(*value) } else { None }
+                };
+                pieces.iter().filter_map(value).collect()
+            }
+            Self::Barrier | Self::Block { .. } | Self::Break(_) | Self::Line(_) => Vec::new(),
+        }
+    }
+}
+
+impl Expression {
+    pub fn operands(&self) -> Vec<Operand> {
+        use Expression::*;
+        match *self {
+            GroupIndex | ThreadIndex => Vec::new(),
+            Copy(a)
+            | Unary(_, a)
+            | Cast(a)
+            | Bitcast(a)
+            | Load(_, a)
+            | Ballot(a)
+            | BarrierAny(a) => vec![a],
+            Binary(_, a, b)
+            | Compare(_, a, b)
+            | Atomic { index: a, value: b, .. }
+            | Shuffle { value: a, lane: b } => vec![a, b],
+            Select(a, b, c) | CompareExchange { index: a, expected: b, value: c, .. } => {
+                vec![a, b, c]
+            }
+            Call(_, ref arguments) => arguments.clone(),
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! Indexing, and the methods of views.
+
+use super::places::{Place, narrowed};
+use super::{Expr, Node, assign, constant, here, parts_of, read};
+use crate::build::{Builder, Value};
+use crate::ir::{AtomicOp, Type};
+use crate::lang::handles::Position;
+use crate::lang::{Atomic, Data, Integer, Out, View};
+
+/// The elements of a view.
+#[derive(Clone)]
+pub(super) struct Axes {
+    pub first: Place,
+    /// The size and the stride of each axis.
+    pub axes: Vec<(usize, usize)>,
+    /// Strides count whole elements, and not scalars.
+    pub in_elements: bool,
+}
+
+/// What can be indexed. The item's type does not wait for the index's to be inferred.
+pub trait Container {
+    type Item: Data;
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`{C}` cannot be indexed by `{Self}`",
+    note = "use a `usize`, or a `[usize; N]` for a view with `N` axes"
+)]
+pub trait IndexOf<C>: Data {}
+
+impl<T: Data, const N: usize> Container for [T; N] {
+    type Item = T;
+}
+
+impl<T: Data, const N: usize> IndexOf<[T; N]> for usize {}
+
+/// A kernel parameter that takes a tensor.
+#[diagnostic::on_unimplemented(
+    message = "a kernel cannot take a reference to `{Self}`",
+    note = "take a `&View`, a `&mut View` or a `&mut Out`, or the value itself"
+)]
+pub trait Tensor: Container {
+    const RANK: usize;
+    const READABLE: bool;
+}
+
+#[track_caller]
+pub fn index<C: Container, I: IndexOf<C>>(container: Expr<C>, at: Expr<I>) -> Expr<C::Item> {
+    element(container, at, true)
+}
+
+#[track_caller]
+fn element<C: Container, I>(container: Expr<C>, at: Expr<I>, checked: bool) -> Expr<C::Item> {
+    let builder = here();
+    let at = at.values(&builder);
+    let inside = |sizes: &[usize]| {
+        let all = builder.constant(true.into());
+        let inside = at
+            .iter()
+            .zip(sizes)
+            .filter(|_| checked)
+            .fold(all, |all, (at, &size)| all & at.lt(size));
+        builder.fault_if(!inside, "index out of bounds");
+        inside
+    };
+    if let Node::View(Axes { first, axes, in_elements }) = container.target() {
+        let inside = inside(&axes.iter().map(|axis| axis.0).collect::<Vec<_>>());
+        let steps = at
+            .iter()
+            .zip(&axes)
+            .fold(builder.integer(Type::U64, 0), |sum, (&at, axis)| sum + at * axis.1);
+        return Expr::of(Node::Place(first.advanced(steps, inside, |cell| {
+            if in_elements { first.dense_step(cell) } else { 1 }
+        })));
+    }
+
+    let parts = parts_of::<C::Item>().len();
+    let len = size_of::<C>().checked_div(size_of::<C::Item>()).unwrap_or(0);
+    let inside = inside(&[len]);
+    match (at[0].known().map(|at| at as usize), container.target()) {
+        (Some(at), _) if at < len => narrowed(container, at * parts..(at + 1) * parts),
+        _ if len == 0 => super::variable(super::zeroed()),
+        (_, Node::Variable(_)) => narrowed(container, 0..1),
+        (_, node) => {
+            let whole = if let Node::Place(place) = node {
+                place
+            } else {
+                Place::holding(&builder, &container.values(&builder))
+            };
+            let first = whole.narrowed(0..parts);
+            Expr::of(Node::Place(first.advanced(at[0], inside, |cell| first.dense_step(cell))))
+        }
+    }
+}
+
+fn sizes<C>(view: Expr<C>) -> Vec<usize> {
+    match view.target() {
+        Node::View(view) => view.axes.iter().map(|axis| axis.0).collect(),
+        _ => unreachable!("a view is only ever made by a launch or by `shared`"),
+    }
+}
+
+impl<T: Data, const N: usize> Expr<[T; N]> {
+    pub fn len(self) -> Expr<usize> {
+        constant(N)
+    }
+
+    pub fn is_empty(self) -> Expr<bool> {
+        constant(N == 0)
+    }
+}
+
+macro_rules! tensors {
+    ($($kind:ident $readable:literal),*) => {$(
+        impl<T: Data, const N: usize> Container for $kind<T, N> {
+            type Item = T;
+        }
+
+        impl<T: Data, I: Position<N>, const N: usize> IndexOf<$kind<T, N>> for I {}
+
+        impl<T: Data, const N: usize> Tensor for $kind<T, N> {
+            const RANK: usize = N;
+            const READABLE: bool = $readable;
+        }
+
+        impl<T: Data, const N: usize> Expr<$kind<T, N>> {
+            pub fn len(self) -> Expr<usize> {
+                constant(sizes(self).iter().product())
+            }
+
+            pub fn is_empty(self) -> Expr<bool> {
+                constant(sizes(self).contains(&0))
+            }
+
+            pub fn shape(self) -> Expr<[usize; N]> {
+                let sizes = sizes(self);
+                constant(std::array::from_fn(|axis| sizes[axis]))
+            }
+
+            /// # Safety
+            /// As for the method that this stands for.
+            #[track_caller]
+            pub unsafe fn set_unchecked(self, at: Expr<impl Position<N>>, value: Expr<T>) -> Expr<()> {
+                assign(element(self, at, false), value)
+            }
+        }
+    )*};
+}
+
+tensors!(View true, Out false);
+
+impl<T: Data, const N: usize> Expr<View<T, N>> {
+    /// # Safety
+    /// As for the method that this stands for.
+    #[track_caller]
+    pub unsafe fn get_unchecked(self, at: Expr<impl Position<N>>) -> Expr<T> {
+        read(element(self, at, false))
+    }
+}
+
+macro_rules! atomics {
+    ($($name:ident $op:ident),*) => {
+        impl<T: Atomic, const N: usize> Expr<View<T, N>> {$(
+            #[track_caller]
+            pub fn $name(self, at: Expr<impl Position<N>>, value: Expr<T>) -> Expr<T> {
+                let builder = here();
+                let value = value.value(&builder);
+                updated(&builder, element(self, at, true), |memory, at| memory.atomic(AtomicOp::$op, at, value))
+            }
+        )*}
+    };
+}
+
+atomics!(atomic_add Add, atomic_min Min, atomic_max Max, atomic_exchange Exchange);
+
+impl<T: Atomic + Integer, const N: usize> Expr<View<T, N>> {
+    #[track_caller]
+    pub fn atomic_compare_exchange(
+        self,
+        at: Expr<impl Position<N>>,
+        expected: Expr<T>,
+        value: Expr<T>,
+    ) -> Expr<T> {
+        let builder = here();
+        let (expected, value) = (expected.value(&builder), value.value(&builder));
+        updated(&builder, element(self, at, true), |memory, at| {
+            memory.compare_exchange(at, expected, value)
+        })
+    }
+}
+
+/// The old value that `update` gives, or zero where the element is out of bounds.
+fn updated<'b, T>(
+    builder: &'b Builder,
+    element: Expr<T>,
+    update: impl FnOnce(crate::build::Memory<'b>, Value<'b>) -> Value<'b>,
+) -> Expr<T> {
+    let Node::Place(Place { cells, inside, .. }) = element.target() else {
+        unreachable!("a view's element is a place")
+    };
+    let old = builder.variable(builder.integer(cells[0].ty, 0));
+    builder.when(builder.value(inside), || {
+        old.set(update(builder.memory(cells[0].array), builder.value(cells[0].base)))
+    });
+    Expr::of_value(old.get())
+}
