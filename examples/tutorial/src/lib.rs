@@ -1,8 +1,11 @@
-//! What the tutorial's programs share: seeded data, and plain Rust in f64 to check them against.
+//! What the tutorial's programs share: seeded data, plain Rust in f64 to check them against, and
+//! timing.
 
 use std::f64::consts::{SQRT_2, TAU};
+use std::ops::Range;
 
 use anyhow::{Result, ensure};
+use kernweave::Plan;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
@@ -14,6 +17,12 @@ pub fn normal(len: usize, seed: u64) -> Vec<f32> {
         (-2.0 * (1.0 - radius).ln()).sqrt() * (TAU * angle).cos()
     };
     (0..len).map(|_| box_muller() as f32).collect()
+}
+
+/// `len` numbers, spread evenly over `range`, that depend only on `seed`.
+pub fn uniform(len: usize, range: Range<f32>, seed: u64) -> Vec<f32> {
+    let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
+    (0..len).map(|_| rng.random_range(range.clone())).collect()
 }
 
 /// `x @ weight.T + bias`, for row-major matrices. `weight` has a row for each element of `bias`.
@@ -45,6 +54,14 @@ pub fn check<T: Copy + Into<f64>>(
     let error = difference.fold(0.0, f64::hypot) / expected.iter().copied().fold(0.0, f64::hypot);
     ensure!(error <= limit, "{what}: the relative error is {error:.1e}, and the limit {limit:e}");
     println!("{what}: relative error {error:.1e} (limit {limit:e})");
+    Ok(())
+}
+
+/// Prints the mean time of a few runs, on the device's clock. The plan should have run once, so
+/// that it is warm.
+pub fn print_time(plan: &mut Plan) -> Result<()> {
+    const RUNS: u32 = 5;
+    println!("one run takes {:.1?}", plan.time(RUNS as usize)? / RUNS);
     Ok(())
 }
 
