@@ -13,7 +13,8 @@ use crate::random::random;
 
 type Entry = (&'static str, fn(&Device, Profile) -> Result<Workload<'static>>);
 
-const WORKLOADS: &[Entry] = &[("gemm_gelu", gemm_gelu), ("wide_dag", wide_dag)];
+const WORKLOADS: &[Entry] =
+    &[("gemm_gelu", gemm_gelu), ("softmax", softmax), ("wide_dag", wide_dag)];
 
 /// The workloads of these names, or all of them if there are no names.
 pub fn select(names: &[String]) -> Result<Vec<Entry>> {
@@ -41,6 +42,27 @@ fn gemm_gelu(device: &Device, profile: Profile) -> Result<Workload<'static>> {
     Ok(workload(program, allowance(BF16, profile), move || {
         let [x, w, b] = [&x, &w, &b].map(Matrix::new);
         x.sampled(|x| x.matmul(&w.t()).plus(&b).map(host::gelu_tanh))
+    }))
+}
+
+/// Attention's scaled softmax: a test of reading and writing each row once.
+fn softmax(device: &Device, profile: Profile) -> Result<Workload<'static>> {
+    const COLUMNS: usize = 4096;
+    const SCALE: f64 = 0.125;
+    let x = random("x", BF16, &[32768, COLUMNS], 1.0)?;
+
+    let program = Program::new(device);
+    program.output("y", (program.input("x", &x.upload(device)?) * SCALE).softmax(1));
+
+    Ok(workload(program, allowance(BF16, profile), move || {
+        Matrix::new(&x).sampled(|x| {
+            let mut weights = x.map(|x| (SCALE * x).exp());
+            for row in weights.values.chunks_mut(COLUMNS) {
+                let total: f64 = row.iter().sum();
+                row.iter_mut().for_each(|weight| *weight /= total);
+            }
+            weights
+        })
     }))
 }
 
