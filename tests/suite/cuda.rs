@@ -1,6 +1,6 @@
 //! Capture, and what a provider's own CUDA calls can do to it.
 
-use std::process::Command;
+
 use std::ptr::null_mut;
 
 use cudarc::driver::sys;
@@ -123,15 +123,9 @@ fn a_call_that_breaks_the_capture_is_an_error(_: &Device) {
 
 fn a_fatal_error_loses_the_device(device: &Device) {
     // The process does not recover, so the test runs itself in a child.
-    const IN_CHILD: &str = "KERNWEAVE_TEST_CHILD";
-    if std::env::var_os(IN_CHILD).is_none() {
-        let mut child = Command::new(std::env::current_exe().unwrap());
-        let output =
-            child.arg("a_fatal_error_loses_the_device").env(IN_CHILD, "1").output().unwrap();
-        return assert!(
-            String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed"),
-            "{output:?}"
-        );
+    if !in_child() {
+        output_of_child("a_fatal_error_loses_the_device");
+        return;
     }
     let (buffer, mut bystander) =
         (device.zeros(DType::F32, [1]).unwrap(), mixed(PLAIN, &untimed()));

@@ -21,6 +21,9 @@ mod cuda;
 mod elementwise;
 #[cfg(feature = "cuda")]
 mod generated_cuda;
+mod fuzz;
+mod kernels;
+mod language;
 mod lifetimes;
 mod matmul;
 mod mistakes;
@@ -28,6 +31,7 @@ mod numbers;
 mod planning;
 mod providers;
 mod random_graphs;
+mod reductions;
 mod running;
 mod support;
 
@@ -66,14 +70,18 @@ const MODULES: &[&[Case]] = &[
     elementwise::CASES,
     #[cfg(feature = "cuda")]
     generated_cuda::CASES,
-    lifetimes::CASES,
+    fuzz::CASES,
+kernels::CASES,
+language::CASES,
+lifetimes::CASES,
     matmul::CASES,
     mistakes::CASES,
     numbers::CASES,
     planning::CASES,
     providers::CASES,
     random_graphs::CASES,
-    running::CASES,
+    reductions::CASES,
+running::CASES,
 ];
 
 fn main() -> std::process::ExitCode {

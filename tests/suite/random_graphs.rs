@@ -107,7 +107,7 @@ impl<'g> Model<'g> {
         let a = self.pick();
         let ([rows, columns], values) = (a.shape(), self.read(&a));
         let map = |function: fn(f64) -> f64| values.iter().copied().map(function).collect();
-        match self.random.random_range(0..16) {
+        match self.random.random_range(0..18) {
             0 | 1 => self.add(-a.tensor, map(|x| -x), true),
             2 => self.add(a.tensor.relu(), map(|x| x.max(0.0)), true),
             3 => self.add(a.tensor * 2, map(|x| x * 2.0), true),
@@ -164,7 +164,16 @@ impl<'g> Model<'g> {
                     self.add(reshaped.copy(), values, true);
                 }
             }
-            _ => self.output(&a),
+            15 => {
+    let sums = values.chunks(columns).map(|row| row.iter().sum()).collect();
+    self.add(a.tensor.sum([1]).reshape([rows, 1]), sums, true);
+}
+16 => {
+    let greatest = |column: usize| values.iter().skip(column).step_by(columns).copied().fold(f64::MIN, f64::max);
+    let shifted = values.iter().enumerate().map(|(at, x)| x - greatest(at % columns)).collect();
+    self.add(a.tensor - a.tensor.max([0]), shifted, true);
+}
+_ => self.output(&a),
         }
     }
 
@@ -181,8 +190,7 @@ fn every_planned_run_equals_the_tasks_in_order(device: &Device) {
         .into_iter()
         .find(|(name, _)| *name == device.name())
         .map_or(60, |(_, seeds)| seeds);
-    let seeds = std::env::var("KERNWEAVE_SEEDS").map_or(default, |seeds| seeds.parse().unwrap());
-    for seed in 0..seeds {
+    for seed in 0..seeds(default) {
         let graph = Graph::new();
         let mut model = Model {
             random: random(seed),

@@ -147,3 +147,23 @@ pub fn gelu_tanh(x: f64) -> f64 {
 pub fn product(a: &[f64], b: &[f64], [m, n, k]: [usize; 3]) -> Vec<f64> {
     (0..m * n).map(|at| (0..k).map(|i| a[at / n * k + i] * b[i * n + at % n]).sum()).collect()
 }
+
+const IN_CHILD: &str = "KERNWEAVE_TEST_CHILD";
+
+pub fn in_child() -> bool {
+    std::env::var_os(IN_CHILD).is_some()
+}
+
+/// Runs one test in a process of its own, where it must pass, and returns what it printed.
+pub fn output_of_child(test: &str) -> String {
+    let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+    let output = child.arg(test).env(IN_CHILD, "1").output().unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout).into_owned();
+    assert!(printed.contains("ok. 1 passed"), "{output:?}");
+    printed
+}
+
+/// How many cases a seeded test generates.
+pub fn seeds(default: u64) -> u64 {
+    std::env::var("KERNWEAVE_SEEDS").map_or(default, |seeds| seeds.parse().unwrap())
+}

@@ -248,7 +248,9 @@ impl Translator {
     }
 
     fn call(&mut self, whole: &Expr, call: &ExprCall) -> Result<TokenStream> {
-        let callee = match &*call.func {
+        // A path that a declarative macro passed in comes wrapped.
+let function = if let Expr::Group(wrapped) = &*call.func { &wrapped.expr } else { &call.func };
+let callee = match &**function {
             Expr::Path(callee)
                 if callee.path.get_ident().is_none_or(|name| !self.variables.contains(name)) =>
             {
@@ -265,7 +267,7 @@ impl Translator {
         let mut path = callee.path.clone();
         let last = path.segments.pop().expect("a path has a segment").into_value();
         let (name, generics) = (&last.ident, &last.arguments);
-        if is_capitalised(name) {
+        if is_capitalised(name) || is_number_type(name) {
             if ["Some", "Ok", "Err"].iter().any(|variant| name == variant) {
                 return Err(unsupported(whole, "enums", "use a tuple of a `bool` and the value"));
             }

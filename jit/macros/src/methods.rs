@@ -32,7 +32,7 @@ pub(crate) fn is_known(method: &str) -> bool {
 
 /// The types whose names are not capitalised.
 pub(crate) fn is_number_type(name: &Ident) -> bool {
-    "i8 i16 i32 i64 isize u8 u16 u32 u64 usize f8e4m3 f8e5m2 f16 bf16 f32 f64 c32 c64"
+    "i8 i16 i32 i64 isize u8 u16 u32 u64 usize f8e4m3 f8e5m2 f16 bf16 f32 f64 c32 c64 f16x2 bf16x2"
         .split(' ')
         .any(|ty| name == ty)
 }

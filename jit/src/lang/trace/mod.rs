@@ -142,6 +142,12 @@ pub fn constant<T: Data>(value: T) -> Expr<T> {
     Expr::of(Node::Values(scalars_of(value).into_iter().map(Operand::Constant).collect()))
 }
 
+/// The value of a `usize` that is known while the kernel is built.
+pub fn known(value: Expr<usize>) -> Option<usize> {
+let builder = with_tracer(|tracer| tracer.builder.clone());
+value.value(&builder).known().map(|value| value as usize)
+}
+
 pub fn zeroed<T: Data>() -> Expr<T> {
     let zero = |part: Part| Operand::Constant(Scalar::from_bits(part.ty, 0));
     Expr::of(Node::Values(parts_of::<T>().into_iter().map(zero).collect()))

@@ -1,0 +1,385 @@
+//! Launches, groups, atomics and device functions in a graph.
+
+use kernweave::ErrorKind::{Access, Compile, Fault, Shape, Type};
+use kernweave::prelude::*;
+
+use crate::support::*;
+
+cases! {
+    EVERY: a_kernel_runs_between_library_calls, a_load_does_not_move_past_a_store, strided_views_and_wide_elements_are_addressed,
+        groups_share_memory_across_barriers, warps_shuffle_vote_and_reduce, atomics_are_atomic, shared_memory_may_pass_48_kib,
+        a_device_function_fuses_like_a_built_in, a_panic_fails_the_run_with_its_line, loops_end_after_a_panic,
+        a_printing_kernel_is_kept;
+    COMPILED: a_launch_may_pass_65535_groups_on_any_axis;
+    CHECK: checks_that_shapes_make_needless_are_not_emitted, wrong_arguments_are_refused, the_checker_finds_what_hardware_hides;
+}
+
+#[device]
+fn soft_cap(x: f32, cap: f32) -> f32 {
+    cap * (x / cap).tanh()
+}
+
+#[kernel]
+fn scale_rows<T: Float>(matrix: &mut View<T, 2>, first: T, step: T, [row, column]: Index2) {
+    matrix[[row, column]] *= first + step * row.cast::<T>();
+}
+
+fn a_kernel_runs_between_library_calls(device: &Device) {
+    let graph = Graph::new();
+    let ones = graph.constant(&filled(device, DType::F32, &[3, 3], 1.0));
+    let square = ones.matmul(ones);
+    scale_rows::launch::<f32>([2, 3], square, 1.0, graph.scalar("step", 10.0_f32));
+    graph.output("y", square.matmul(ones));
+    for mut plan in plans(device, &graph) {
+        assert_eq!(run_for_y(&mut plan), [[9.0; 3], [99.0; 3], [9.0; 3]].concat());
+        plan.set("step", 1.0_f32).unwrap();
+        assert_eq!(run_for_y(&mut plan)[3], 18.0);
+    }
+}
+
+fn a_load_does_not_move_past_a_store(device: &Device) {
+    #[kernel]
+    fn cross(pair: &mut View<i32>, _: Index1) {
+        let (first, second) = (pair[0], pair[1]);
+        pair[1] = 10 * first;
+        pair[0] = 10 * second;
+    }
+    let graph = Graph::new();
+    let pair = graph.constant(&device.upload(&[1, 2], [2]).unwrap()).copy();
+    cross::launch(1, pair);
+    graph.output("y", pair);
+    assert_eq!(evaluate(device, &graph), [20.0, 10.0]);
+}
+
+fn a_launch_may_pass_65535_groups_on_any_axis(device: &Device) {
+    #[kernel]
+    fn number(out: &mut Out<u32, 2>, at: Index2) {
+        out[at] = (at[0] * out.shape()[1] + at[1]) as u32;
+    }
+    for shape in [[2_097_153, 8], [8, 2_097_153]] {
+        let (graph, buffer) = (Graph::new(), device.zeros(DType::U32, shape).unwrap());
+        poison(&buffer);
+        number::launch(shape, graph.buffer(&buffer));
+        device.compile(&graph).unwrap().run().unwrap();
+        assert!(buffer.read::<u32>().unwrap().into_iter().eq(0..8 * 2_097_153));
+    }
+}
+
+fn strided_views_and_wide_elements_are_addressed(device: &Device) {
+    #[derive(Clone, Copy, Data)]
+    struct Point {
+        x: f32,
+        y: f32,
+        rest: [f32; 2],
+    }
+    #[kernel]
+    fn mix(points: &View<Point, 2>, signs: &View<bool, 3>, out: &mut Out<kernweave::c32, 3>, [i, j, k]: Index3) {
+        // SAFETY: the launch has the shape of `signs`.
+        let (point, negative) = (points[[i, j]], unsafe { signs.get_unchecked([i, j, k]) });
+        out[[i, j, k]] = kernweave::c32::new(if negative { -point.x } else { point.y }, point.rest[k]);
+    }
+    let (graph, data) = (Graph::new(), (0..5 * 3 * 4).map(f64::from).collect::<Vec<_>>());
+    let points = graph.constant(&upload(device, DType::F32, &[5, 3, 4], &data)).permute([1, 0, 2]);
+    let (signs, out) = (graph.constant(&device.upload(&[true, false], [2]).unwrap()), graph.empty(DType::C32, [3, 5, 2]));
+    mix::launch([3, 5, 2], points, signs.broadcast([3, 5, 2]), out);
+    graph.output("y", out);
+    let starts = (0..15).map(|at| f64::from(at % 5 * 12 + at / 5 * 4));
+    assert_eq!(evaluate(device, &graph), starts.flat_map(|x| [-x, x + 2.0, x + 1.0, x + 3.0]).collect::<Vec<_>>());
+}
+
+fn groups_share_memory_across_barriers(device: &Device) {
+    #[device]
+    fn tree_sum(partial: &mut View<(i64, bool)>, group: Group<2>) -> i64 {
+        let (thread, mut stride) = (group.thread(), group.size() / 2);
+        while stride > 0 {
+            group.barrier();
+            if thread < stride && partial[thread + stride].1 {
+                partial[thread].0 += partial[thread + stride].0;
+            }
+            stride /= 2;
+        }
+        group.barrier();
+        partial[0].0
+    }
+    #[kernel]
+    fn tile_sums(x: &View<i64, 2>, sums: &mut Out<i64, 2>, group: Group<2>) {
+        let mut partial = group.shared([group.size()]);
+        partial[group.thread()] = (x[group.global_at()], true);
+        let sum = tree_sum(&mut partial, group);
+        if group.thread_at()[0] == 3 && group.thread_at()[1] == 15 {
+            sums[group.index_at()] = sum;
+        }
+    }
+    let (graph, x) = (Graph::new(), draw(&mut random(13), DType::I64, &[12, 32], 1e9));
+    let sums = graph.empty(DType::I64, [3, 2]);
+    tile_sums::launch(Grid::new([3, 2], [4, 16]), graph.constant(&upload(device, DType::I64, &[12, 32], &x)), sums);
+    graph.output("y", sums);
+    let mut expected = [0.0; 6];
+    x.iter().enumerate().for_each(|(at, x)| expected[at / 128 * 2 + at % 32 / 16] += x);
+    assert_eq!(evaluate(device, &graph), expected);
+}
+
+fn warps_shuffle_vote_and_reduce(device: &Device) {
+    #[kernel]
+    fn warps(x: &View<f64>, out: &mut Out<[f64; 10]>, group: Group) {
+        let value = x[group.global()];
+        // The second warp of each group takes no part.
+        if group.warp() == 1 {
+            out[group.global()] = [0.0; 10];
+            return;
+        }
+        let (narrow, flag) = group.shuffle((value as i8, value > 0.0), 35);
+        out[group.global()] = [
+            narrow as f64 + flag as u8 as f64, group.shuffle_xor(value, 5), group.shuffle_up(value, 3),
+            group.shuffle_down(bf16::from_f64(value), 30).to_f64(), group.ballot(value > 0.0) as f64,
+            group.any(value > 90.0) as u8 as f64, group.all(value > -90.0) as u8 as f64,
+            group.warp_sum(value), group.warp_min(value as i32) as f64, group.warp_max(value as f32) as f64,
+        ];
+    }
+    let (graph, x) = (Graph::new(), draw(&mut random(14), DType::I8, &[192], 94.0));
+    let out = graph.empty(DType::F64, [192, 10]);
+    warps::launch(Grid::linear(2, 96), graph.constant(&upload(device, DType::F64, &[192], &x)), out);
+    graph.output("y", out);
+    let of_thread = |at: usize| {
+        let (warp, lane) = (&x[at / 32 * 32..][..32], at % 32);
+        let ballot: u32 = (0..32).map(|lane| u32::from(warp[lane] > 0.0) << lane).sum();
+        let (least, greatest) = warp.iter().fold((f64::MAX, f64::MIN), |(a, b), &x| (a.min(x), b.max(x)));
+        let results = [
+            warp[3] + f64::from(warp[3] > 0.0), warp[lane ^ 5], warp[lane.checked_sub(3).unwrap_or(lane)],
+            *warp.get(lane + 30).unwrap_or(&warp[lane]), ballot.into(), (greatest > 90.0).into(), (least > -90.0).into(),
+            warp.iter().sum(), least, greatest,
+        ];
+        if at / 32 % 3 == 1 { [0.0; 10] } else { results }
+    };
+    assert_same(&evaluate(device, &graph), &(0..192).flat_map(of_thread).collect::<Vec<_>>(), "warps");
+}
+
+fn atomics_are_atomic(device: &Device) {
+    #[kernel]
+    fn tally<T: kernweave::Atomic>(totals: &mut View<T>, group: Group) {
+        let (mut own, value) = (group.shared::<T, 1>([1]), (group.global() % 100).cast::<T>());
+        if group.thread() == 0 {
+            own[0] = T::ZERO;
+        }
+        group.barrier();
+        own.atomic_add(0, value);
+        group.barrier();
+        if group.thread() == 0 {
+            totals.atomic_add(0, own[0]);
+        }
+        totals.atomic_min(1, value + T::ONE);
+        totals.atomic_max(2, value);
+        let replaced = totals.atomic_exchange(3, T::ONE);
+        totals.atomic_add(4, replaced);
+    }
+    #[kernel]
+    fn count_by_swapping(count: &mut View<u64>, _: Index1) {
+        let mut seen = 0;
+        loop {
+            let found = count.atomic_compare_exchange(0, seen, seen + 1);
+            if found == seen {
+                break;
+            }
+            seen = found;
+        }
+    }
+    macro_rules! check {
+        ($($ty:ty),*) => {$(
+            let graph = Graph::new();
+            let totals = graph.full(<$ty as kernweave::Element>::DTYPE, [5], 7);
+            tally::launch::<$ty>(Grid::linear(40, 50), totals);
+            graph.output("y", totals);
+            assert_eq!(evaluate(device, &graph), [99007.0, 1.0, 99.0, 1.0, 2013.0]);
+        )*};
+    }
+    check!(i32, u32, i64, u64, f32, f64);
+    let graph = Graph::new();
+    let count = graph.full(DType::U64, [1], 0);
+    count_by_swapping::launch(2000, count);
+    graph.output("y", count);
+    assert_eq!(evaluate(device, &graph), [2000.0]);
+}
+
+fn shared_memory_may_pass_48_kib(device: &Device) {
+    #[kernel]
+    fn reverse(x: &mut View<f64>, len: usize, group: Group) {
+        let mut staged = group.shared::<f64, 1>([len]);
+        for at in (group.thread()..len).step_by(group.size()) {
+            staged[at] = x[at];
+        }
+        group.barrier();
+        for at in (group.thread()..len).step_by(group.size()) {
+            x[at] = staged[len - 1 - at];
+        }
+    }
+    let (graph, mut x) = (Graph::new(), draw(&mut random(15), DType::F64, &[7001], 1.0));
+    let tensor = graph.constant(&upload(device, DType::F64, &[7001], &x)).copy();
+    reverse::launch(Grid::linear(1, 1024), tensor, 7001);
+    graph.output("y", tensor);
+    x.reverse();
+    assert_eq!(evaluate(device, &graph), x);
+}
+
+fn a_device_function_fuses_like_a_built_in(device: &Device) {
+    // Under a built-in's name it is still the user's function, and no library may take it for its own.
+    #[device]
+    fn relu<T: Numeric>(x: T, shift: i32) -> T {
+        x + shift.cast()
+    }
+    let (graph, x) = (Graph::new(), draw(&mut random(16), DType::BF16, &[16, 16], 1.0));
+    let tensor = graph.constant(&upload(device, DType::BF16, &[16, 16], &x));
+    let y = soft_cap::map(relu::map::<f32>(tensor.matmul(tensor), -1), graph.scalar("cap", 2.0_f32));
+    assert_eq!(y.dtype(), DType::BF16);
+    graph.output("y", y);
+    let fused = device.compile_with(&graph, &untimed().provider("jit")).unwrap();
+    assert_eq!(tasks(&fused), ["jit: matmul suite::kernels::relu suite::kernels::soft_cap"]);
+    let expected: Vec<f64> = product(&x, &x, [16; 3]).iter().map(|&sum| soft_cap(relu(sum as f32, -1), 2.0).into()).collect();
+    plans(device, &graph).for_each(|mut plan| assert_close(&run_for_y(&mut plan), &expected, DType::BF16, plan.explain()));
+}
+
+fn a_panic_fails_the_run_with_its_line(device: &Device) {
+    const LINE: u32 = line!();
+    #[kernel]
+    fn risky(x: &mut View<i32>, which: i32, at: Index1) {
+        match which {
+            0 => x[at + 1] = 7,
+            1 => x[at] = 1 / (which - 1),
+            2 => assert!(at < 3, "only three fit"),
+            3 => x[at] = [1, 2][at],
+            _ => x[at] = i32::MAX + which,
+        }
+    }
+    let (graph, buffer) = (Graph::new(), device.zeros(DType::I32, [5]).unwrap());
+    risky::launch(4, graph.buffer(&buffer).slice(0, ..4), graph.scalar("which", 0));
+    let mut plan = device.compile(&graph).unwrap();
+    for (which, message) in (0..).zip(["index out of bounds", "division by zero", "only three fit", "index out of bounds"]) {
+        plan.set("which", which as i32).unwrap();
+        let error = assert_error(plan.run(), Fault, message).to_string();
+        assert!(error.contains("kernels::risky") && error.contains(&format!("{}:{}", file!(), LINE + 4 + which)), "{error}");
+    }
+    plan.set("which", 4).and_then(|()| plan.run()).unwrap();
+    assert_eq!(buffer.read::<i32>().unwrap(), [i32::MIN + 3, i32::MIN + 3, i32::MIN + 3, i32::MIN + 3, 0]);
+}
+
+fn loops_end_after_a_panic(device: &Device) {
+    #[kernel]
+    fn search(x: &mut View<i32>, meeting: i32, group: Group) {
+        let mut at = group.thread();
+        loop {
+            at += x[at] as usize + 64;
+            if meeting == 1 {
+                group.barrier();
+            } else if meeting == 2 {
+                at = group.shuffle_xor(at, 1);
+            }
+        }
+    }
+    for meeting in 0..3 {
+        let graph = Graph::new();
+        search::launch(Grid::linear(2, 64), graph.buffer(&device.zeros(DType::I32, [200]).unwrap()), meeting);
+        assert_error(device.compile(&graph).unwrap().run(), Fault, "index out of bounds");
+    }
+}
+
+fn a_printing_kernel_is_kept(device: &Device) {
+    #[kernel]
+    fn report(x: &View<f32>, at: Index1) {
+        println!("{{\"100%\"}} é {at} {:.2} {} {}", x[at], -3_i8, x[at] > 0.0);
+    }
+    // Only another process can see what is printed.
+    if !in_child() {
+        let output = output_of_child(&format!("{}::kernels::a_printing_kernel_is_kept", device.name().trim_end_matches(":0")));
+        return assert!(output.contains("{\"100%\"} é 0 1.50 -3 true\n{\"100%\"} é 0 -2.00 -3 false\n"), "{output}");
+    }
+    let graph = Graph::new();
+    [1.5, -2.0].into_iter().for_each(|value| report::launch(1, graph.full(DType::F32, [1], value)));
+    device.compile(&graph).unwrap().run().unwrap();
+}
+
+fn checks_that_shapes_make_needless_are_not_emitted(device: &Device) {
+    #[kernel]
+    fn blur(x: &View<f32, 2>, out: &mut Out<f32, 2>, [row, column]: Index2) {
+        let [rows, columns] = x.shape();
+        if row == 0 || row + 1 >= rows {
+            return;
+        }
+        let mut sum = x[[row - 1, column]] + x[[row + 1, (column + 1).min(columns - 1)]];
+        for other in (column..columns).step_by(7) {
+            sum += x[[row, other]];
+        }
+        out[[row, column]] = sum;
+    }
+    let checks = |extent| {
+        let graph = Graph::new();
+        let out = graph.empty(DType::F32, [70, 90]);
+        blur::launch(extent, graph.input("x", DType::F32, [70, 90]), out);
+        graph.output("y", out);
+        device.compile(&graph).unwrap().explain().source().contains("*fault")
+    };
+    assert_eq!([[70, 90], [70, 91]].map(checks), [false, true]);
+}
+
+#[kernel]
+fn flawed(x: &View<f32>, out: &mut View<f32>, flaw: u32, group: Group) {
+    let (thread, mut shared) = (group.thread(), group.shared::<f32, 1>([group.size() + 1]));
+    shared[thread] = x[thread];
+    if flaw == 2 && thread >= 5 {
+        return;
+    }
+    if flaw != 1 {
+        group.barrier();
+    }
+    if flaw == 6 {
+        shared[thread] = 0.0;
+    }
+    let mut value = shared[if flaw == 3 { group.size() } else { thread ^ 1 }];
+    if flaw == 4 && thread != 9 {
+        value = group.warp_sum(value);
+    }
+    out[if flaw == 5 { thread } else { group.global() }] = value;
+}
+
+fn the_checker_finds_what_hardware_hides(device: &Device) {
+    let run = |flaw| {
+        let graph = Graph::new();
+        let out = graph.empty(DType::F32, [64]);
+        flawed::launch(Grid::linear(2, 32), graph.full(DType::F32, [32], 1), out, flaw);
+        graph.output("y", out);
+        device.compile(&graph).unwrap().run()
+    };
+    run(0).unwrap();
+    let reports = [
+        (1, "thread 0 of group 0 at tests/suite/kernels.rs:"),
+        (2, "waits for thread 5 of group 0"),
+        (6, "a data race on element 1 of shared memory"),
+        (3, "reads element 32 of shared memory that nothing has written"),
+        (4, "a divergent warp operation"),
+        (5, "a data race on element 0 of global memory: thread 0 of group 0"),
+    ];
+    reports.into_iter().for_each(|(flaw, report)| _ = assert_error(run(flaw), Fault, report));
+}
+
+fn wrong_arguments_are_refused(device: &Device) {
+    #[kernel]
+    fn misused(out: &mut Out<f32>, len: usize, at: Index1) {
+        out[at] += endless(len);
+    }
+    #[device]
+    fn endless(n: usize) -> f32 {
+        if n == 0 { 0.0 } else { endless(n - 1) }
+    }
+    let refused = |kind, text: &str, build: for<'g> fn(Tensor<'g>, Tensor<'g>)| {
+        let graph = Graph::new();
+        build(graph.input("x", DType::F32, [64]), graph.empty(DType::F32, [64]));
+        assert_eq!(assert_error(device.compile(&graph), kind, text).location().unwrap().file(), file!());
+    };
+    refused(Type, "`x` takes f32, and is given f16[64]", |x, out| flawed::launch(Grid::linear(1, 32), x.cast(DType::F16), out, 0));
+    refused(Shape, "`out` takes 1 axes", |x, out| flawed::launch(Grid::linear(1, 32), x, out.reshape([8, 8]), 0));
+    refused(Access, "inputs are read-only", |x, out| flawed::launch(Grid::linear(1, 32), out, x, 0));
+    refused(Access, "`out` is written, and overlaps `x`", |_, out| flawed::launch(Grid::linear(1, 32), out.slice(0, 9..), out, 0));
+    refused(Shape, "at most 1024", |x, out| flawed::launch(Grid::linear(1, 2048), x, out, 0));
+    refused(Compile, "groups of 20 threads", |x, out| flawed::launch(Grid::linear(1, 20), x, out, 4));
+    refused(Compile, "an `Out` is read", |_, out| misused::launch(64, out, 3));
+    refused(Compile, "recursion does not end", |x, out| misused::launch(64, out, x.graph().scalar("len", 3_u64)));
+    refused(Type, "types differ: f32 and f64", |x, _| _ = soft_cap::map(x.cast(DType::F64), 1.0));
+}
