@@ -33,8 +33,8 @@ pub use half::{bf16, f16};
 #[doc(hidden)]
 pub use kernweave_core::__private;
 pub use kernweave_core::{
-    Atomic, Data, Extent, Float, Grid, Group, Index1, Index2, Index3, Integer, KernelArgument,
-    Numeric, Out, View, bf16x2, device, f16x2, kernel,
+    Atomic, Data, Extent, Float, ForeignArgument, ForeignKernel, Grid, Group, Index1, Index2,
+    Index3, Integer, KernelArgument, Numeric, Out, View, bf16x2, device, f16x2, kernel,
 };
 pub use kernweave_core::{
     Buffer, Element, Explanation, Graph, Operand, Options, Plan, Profile, Rival, Submission,
@@ -57,4 +57,5 @@ pub mod prelude {
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
-struct ReadmeExamples;
+#[doc = include_str!("../docs/kernels.md")]
+struct ManualExamples;

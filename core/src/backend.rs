@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use kernweave_jit::ir::Kernel;
 use kernweave_jit::print::Dialect;
-use kernweave_provider::{Error, Location, Result, Target};
+use kernweave_provider::{Error, ErrorKind, Location, Result, Target};
 
 use crate::cache::Cache;
 use crate::registered::LibraryCall;
@@ -37,7 +37,15 @@ pub trait Backend: Send + Sync {
     unsafe fn read(&self, from: Address, to: *mut u8, bytes: usize) -> Result<()>;
 
     /// Compiles a kernel, or takes it from the cache, and loads it.
-    fn load(&self, kernel: &Arc<Kernel>, codegen: Codegen, cache: &Cache) -> Result<Function>;
+    fn load(&self, kernel: &Arc<Kernel>, codegen: &Codegen, cache: &Cache) -> Result<Function>;
+
+    fn load_foreign(&self, _: &ForeignLaunch, _: &Codegen, _: &Cache) -> Result<Function> {
+        Err(Error::new(
+            ErrorKind::Unavailable,
+            format!("{} cannot run a CUDA kernel", self.info().name),
+        )
+        .with_help("use a CUDA device, or write it as a `#[kernel]`"))
+    }
 
     /// Runs `work` on this thread with the device current, its queue empty and no capture open.
     fn quiesced(&self, work: &mut dyn FnMut()) -> Result<()>;
@@ -85,12 +93,35 @@ pub struct Capabilities {
     pub units: usize,
 }
 
-#[derive(Clone, Copy, Debug, Hash)]
+#[derive(Clone, Debug, Hash)]
 pub struct Codegen {
     pub fast_math: bool,
     /// A multiplication and an addition may round once.
     pub contract: bool,
     pub line_info: bool,
+    /// For the device's compiler, after its own.
+    pub flags: Vec<String>,
+}
+
+#[derive(Debug, Hash)]
+pub enum ForeignCode {
+    Source(String),
+    /// What the driver loads as it is, with a NUL after it.
+    Image(Vec<u8>),
+}
+
+#[derive(Debug, Hash)]
+pub struct ForeignLaunch {
+    pub name: String,
+    pub code: Arc<ForeignCode>,
+    /// Along x, y and z.
+    pub groups: [u32; 3],
+    pub threads: [u32; 3],
+    pub shared_bytes: u32,
+    /// For each pointer: whether the kernel writes through it.
+    pub writes: Vec<bool>,
+    /// The arguments that are no pointers, each with its position, in order.
+    pub values: Vec<(usize, Vec<u8>)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

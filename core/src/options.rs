@@ -44,6 +44,7 @@ pub struct Options {
     pub(crate) tf32: bool,
     pub(crate) provider: Option<String>,
     pub(crate) memory_limit: Option<usize>,
+    compiler_flags: Vec<String>,
 }
 
 impl Default for Options {
@@ -56,6 +57,7 @@ impl Default for Options {
             tf32: false,
             provider: None,
             memory_limit: None,
+            compiler_flags: Vec::new(),
         }
     }
 }
@@ -102,6 +104,15 @@ impl Options {
         Self { memory_limit: Some(bytes), ..self }
     }
 
+    /// Passes one more flag to the device's compiler: NVRTC, or the CPU's C compiler.
+    ///
+    /// # Safety
+    /// The flag leaves kernels their meaning. One that lets the compiler drop a check does not.
+    pub unsafe fn compiler_flag(mut self, flag: &str) -> Self {
+        self.compiler_flags.push(flag.to_owned());
+        self
+    }
+
     pub(crate) fn timed(&self) -> bool {
         self.tune != Tune::Off && self.profile != Profile::Repro
     }
@@ -116,6 +127,7 @@ impl Options {
             fast_math: self.profile == Profile::Fast,
             contract: self.profile != Profile::Repro,
             line_info: self.profile == Profile::Debug,
+            flags: self.compiler_flags.clone(),
         }
     }
 

@@ -1,6 +1,5 @@
 //! Capture, and what a provider's own CUDA calls can do to it.
 
-
 use std::ptr::null_mut;
 
 use cudarc::driver::sys;

@@ -25,6 +25,13 @@ fn every_type_and_kind_of_kernel_compiles(device: &Device) {
     }
     let (large, scalar) =
         (graph.input("large", DType::BF16, [512, 512]), graph.input("scalar", DType::F32, []));
+    graph.output("rows", large.softmax(1).sum([0]).argmax_all());
+    graph.output("split", large.cast(DType::C32).prod_all());
+    for seed in 0..8 {
+        let state = graph.input(&format!("state {seed}"), DType::I64, [65, 4]).copy();
+        crate::fuzz::launch_random(seed, state);
+        graph.output(&format!("fuzzed {seed}"), state);
+    }
     graph.output("tiles", large.matmul(large).gelu_tanh());
     for dtype in [DType::F32, DType::F64] {
         let x = scalar.cast(dtype);

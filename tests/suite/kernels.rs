@@ -73,18 +73,30 @@ fn strided_views_and_wide_elements_are_addressed(device: &Device) {
         rest: [f32; 2],
     }
     #[kernel]
-    fn mix(points: &View<Point, 2>, signs: &View<bool, 3>, out: &mut Out<kernweave::c32, 3>, [i, j, k]: Index3) {
+    fn mix(
+        points: &View<Point, 2>,
+        signs: &View<bool, 3>,
+        out: &mut Out<kernweave::c32, 3>,
+        [i, j, k]: Index3,
+    ) {
         // SAFETY: the launch has the shape of `signs`.
         let (point, negative) = (points[[i, j]], unsafe { signs.get_unchecked([i, j, k]) });
-        out[[i, j, k]] = kernweave::c32::new(if negative { -point.x } else { point.y }, point.rest[k]);
+        out[[i, j, k]] =
+            kernweave::c32::new(if negative { -point.x } else { point.y }, point.rest[k]);
     }
     let (graph, data) = (Graph::new(), (0..5 * 3 * 4).map(f64::from).collect::<Vec<_>>());
     let points = graph.constant(&upload(device, DType::F32, &[5, 3, 4], &data)).permute([1, 0, 2]);
-    let (signs, out) = (graph.constant(&device.upload(&[true, false], [2]).unwrap()), graph.empty(DType::C32, [3, 5, 2]));
+    let (signs, out) = (
+        graph.constant(&device.upload(&[true, false], [2]).unwrap()),
+        graph.empty(DType::C32, [3, 5, 2]),
+    );
     mix::launch([3, 5, 2], points, signs.broadcast([3, 5, 2]), out);
     graph.output("y", out);
     let starts = (0..15).map(|at| f64::from(at % 5 * 12 + at / 5 * 4));
-    assert_eq!(evaluate(device, &graph), starts.flat_map(|x| [-x, x + 2.0, x + 1.0, x + 3.0]).collect::<Vec<_>>());
+    assert_eq!(
+        evaluate(device, &graph),
+        starts.flat_map(|x| [-x, x + 2.0, x + 1.0, x + 3.0]).collect::<Vec<_>>()
+    );
 }
 
 fn groups_share_memory_across_barriers(device: &Device) {
@@ -112,7 +124,11 @@ fn groups_share_memory_across_barriers(device: &Device) {
     }
     let (graph, x) = (Graph::new(), draw(&mut random(13), DType::I64, &[12, 32], 1e9));
     let sums = graph.empty(DType::I64, [3, 2]);
-    tile_sums::launch(Grid::new([3, 2], [4, 16]), graph.constant(&upload(device, DType::I64, &[12, 32], &x)), sums);
+    tile_sums::launch(
+        Grid::new([3, 2], [4, 16]),
+        graph.constant(&upload(device, DType::I64, &[12, 32], &x)),
+        sums,
+    );
     graph.output("y", sums);
     let mut expected = [0.0; 6];
     x.iter().enumerate().for_each(|(at, x)| expected[at / 128 * 2 + at % 32 / 16] += x);
@@ -130,28 +146,50 @@ fn warps_shuffle_vote_and_reduce(device: &Device) {
         }
         let (narrow, flag) = group.shuffle((value as i8, value > 0.0), 35);
         out[group.global()] = [
-            narrow as f64 + flag as u8 as f64, group.shuffle_xor(value, 5), group.shuffle_up(value, 3),
-            group.shuffle_down(bf16::from_f64(value), 30).to_f64(), group.ballot(value > 0.0) as f64,
-            group.any(value > 90.0) as u8 as f64, group.all(value > -90.0) as u8 as f64,
-            group.warp_sum(value), group.warp_min(value as i32) as f64, group.warp_max(value as f32) as f64,
+            narrow as f64 + flag as u8 as f64,
+            group.shuffle_xor(value, 5),
+            group.shuffle_up(value, 3),
+            group.shuffle_down(bf16::from_f64(value), 30).to_f64(),
+            group.ballot(value > 0.0) as f64,
+            group.any(value > 90.0) as u8 as f64,
+            group.all(value > -90.0) as u8 as f64,
+            group.warp_sum(value),
+            group.warp_min(value as i32) as f64,
+            group.warp_max(value as f32) as f64,
         ];
     }
     let (graph, x) = (Graph::new(), draw(&mut random(14), DType::I8, &[192], 94.0));
     let out = graph.empty(DType::F64, [192, 10]);
-    warps::launch(Grid::linear(2, 96), graph.constant(&upload(device, DType::F64, &[192], &x)), out);
+    warps::launch(
+        Grid::linear(2, 96),
+        graph.constant(&upload(device, DType::F64, &[192], &x)),
+        out,
+    );
     graph.output("y", out);
     let of_thread = |at: usize| {
         let (warp, lane) = (&x[at / 32 * 32..][..32], at % 32);
         let ballot: u32 = (0..32).map(|lane| u32::from(warp[lane] > 0.0) << lane).sum();
-        let (least, greatest) = warp.iter().fold((f64::MAX, f64::MIN), |(a, b), &x| (a.min(x), b.max(x)));
+        let (least, greatest) =
+            warp.iter().fold((f64::MAX, f64::MIN), |(a, b), &x| (a.min(x), b.max(x)));
         let results = [
-            warp[3] + f64::from(warp[3] > 0.0), warp[lane ^ 5], warp[lane.checked_sub(3).unwrap_or(lane)],
-            *warp.get(lane + 30).unwrap_or(&warp[lane]), ballot.into(), (greatest > 90.0).into(), (least > -90.0).into(),
-            warp.iter().sum(), least, greatest,
+            warp[3] + f64::from(warp[3] > 0.0),
+            warp[lane ^ 5],
+            warp[lane.checked_sub(3).unwrap_or(lane)],
+            *warp.get(lane + 30).unwrap_or(&warp[lane]),
+            ballot.into(),
+            (greatest > 90.0).into(),
+            (least > -90.0).into(),
+            warp.iter().sum(),
+            least,
+            greatest,
         ];
         if at / 32 % 3 == 1 { [0.0; 10] } else { results }
     };
-    assert_same(&evaluate(device, &graph), &(0..192).flat_map(of_thread).collect::<Vec<_>>(), "warps");
+    assert_same(
+        &evaluate(device, &graph),
+        &(0..192).flat_map(of_thread).collect::<Vec<_>>(),
+        "warps",
+    );
 }
 
 fn atomics_are_atomic(device: &Device) {
@@ -228,13 +266,19 @@ fn a_device_function_fuses_like_a_built_in(device: &Device) {
     }
     let (graph, x) = (Graph::new(), draw(&mut random(16), DType::BF16, &[16, 16], 1.0));
     let tensor = graph.constant(&upload(device, DType::BF16, &[16, 16], &x));
-    let y = soft_cap::map(relu::map::<f32>(tensor.matmul(tensor), -1), graph.scalar("cap", 2.0_f32));
+    let y =
+        soft_cap::map(relu::map::<f32>(tensor.matmul(tensor), -1), graph.scalar("cap", 2.0_f32));
     assert_eq!(y.dtype(), DType::BF16);
     graph.output("y", y);
     let fused = device.compile_with(&graph, &untimed().provider("jit")).unwrap();
     assert_eq!(tasks(&fused), ["jit: matmul suite::kernels::relu suite::kernels::soft_cap"]);
-    let expected: Vec<f64> = product(&x, &x, [16; 3]).iter().map(|&sum| soft_cap(relu(sum as f32, -1), 2.0).into()).collect();
-    plans(device, &graph).for_each(|mut plan| assert_close(&run_for_y(&mut plan), &expected, DType::BF16, plan.explain()));
+    let expected: Vec<f64> = product(&x, &x, [16; 3])
+        .iter()
+        .map(|&sum| soft_cap(relu(sum as f32, -1), 2.0).into())
+        .collect();
+    plans(device, &graph).for_each(|mut plan| {
+        assert_close(&run_for_y(&mut plan), &expected, DType::BF16, plan.explain())
+    });
 }
 
 fn a_panic_fails_the_run_with_its_line(device: &Device) {
@@ -252,13 +296,25 @@ fn a_panic_fails_the_run_with_its_line(device: &Device) {
     let (graph, buffer) = (Graph::new(), device.zeros(DType::I32, [5]).unwrap());
     risky::launch(4, graph.buffer(&buffer).slice(0, ..4), graph.scalar("which", 0));
     let mut plan = device.compile(&graph).unwrap();
-    for (which, message) in (0..).zip(["index out of bounds", "division by zero", "only three fit", "index out of bounds"]) {
+    for (which, message) in (0..).zip([
+        "index out of bounds",
+        "division by zero",
+        "only three fit",
+        "index out of bounds",
+    ]) {
         plan.set("which", which as i32).unwrap();
         let error = assert_error(plan.run(), Fault, message).to_string();
-        assert!(error.contains("kernels::risky") && error.contains(&format!("{}:{}", file!(), LINE + 4 + which)), "{error}");
+        assert!(
+            error.contains("kernels::risky")
+                && error.contains(&format!("{}:{}", file!(), LINE + 4 + which)),
+            "{error}"
+        );
     }
     plan.set("which", 4).and_then(|()| plan.run()).unwrap();
-    assert_eq!(buffer.read::<i32>().unwrap(), [i32::MIN + 3, i32::MIN + 3, i32::MIN + 3, i32::MIN + 3, 0]);
+    assert_eq!(
+        buffer.read::<i32>().unwrap(),
+        [i32::MIN + 3, i32::MIN + 3, i32::MIN + 3, i32::MIN + 3, 0]
+    );
 }
 
 fn loops_end_after_a_panic(device: &Device) {
@@ -276,7 +332,11 @@ fn loops_end_after_a_panic(device: &Device) {
     }
     for meeting in 0..3 {
         let graph = Graph::new();
-        search::launch(Grid::linear(2, 64), graph.buffer(&device.zeros(DType::I32, [200]).unwrap()), meeting);
+        search::launch(
+            Grid::linear(2, 64),
+            graph.buffer(&device.zeros(DType::I32, [200]).unwrap()),
+            meeting,
+        );
         assert_error(device.compile(&graph).unwrap().run(), Fault, "index out of bounds");
     }
 }
@@ -288,8 +348,14 @@ fn a_printing_kernel_is_kept(device: &Device) {
     }
     // Only another process can see what is printed.
     if !in_child() {
-        let output = output_of_child(&format!("{}::kernels::a_printing_kernel_is_kept", device.name().trim_end_matches(":0")));
-        return assert!(output.contains("{\"100%\"} é 0 1.50 -3 true\n{\"100%\"} é 0 -2.00 -3 false\n"), "{output}");
+        let output = output_of_child(&format!(
+            "{}::kernels::a_printing_kernel_is_kept",
+            device.name().trim_end_matches(":0")
+        ));
+        return assert!(
+            output.contains("{\"100%\"} é 0 1.50 -3 true\n{\"100%\"} é 0 -2.00 -3 false\n"),
+            "{output}"
+        );
     }
     let graph = Graph::new();
     [1.5, -2.0].into_iter().for_each(|value| report::launch(1, graph.full(DType::F32, [1], value)));
@@ -371,15 +437,30 @@ fn wrong_arguments_are_refused(device: &Device) {
     let refused = |kind, text: &str, build: for<'g> fn(Tensor<'g>, Tensor<'g>)| {
         let graph = Graph::new();
         build(graph.input("x", DType::F32, [64]), graph.empty(DType::F32, [64]));
-        assert_eq!(assert_error(device.compile(&graph), kind, text).location().unwrap().file(), file!());
+        assert_eq!(
+            assert_error(device.compile(&graph), kind, text).location().unwrap().file(),
+            file!()
+        );
     };
-    refused(Type, "`x` takes f32, and is given f16[64]", |x, out| flawed::launch(Grid::linear(1, 32), x.cast(DType::F16), out, 0));
-    refused(Shape, "`out` takes 1 axes", |x, out| flawed::launch(Grid::linear(1, 32), x, out.reshape([8, 8]), 0));
-    refused(Access, "inputs are read-only", |x, out| flawed::launch(Grid::linear(1, 32), out, x, 0));
-    refused(Access, "`out` is written, and overlaps `x`", |_, out| flawed::launch(Grid::linear(1, 32), out.slice(0, 9..), out, 0));
+    refused(Type, "`x` takes f32, and is given f16[64]", |x, out| {
+        flawed::launch(Grid::linear(1, 32), x.cast(DType::F16), out, 0)
+    });
+    refused(Shape, "`out` takes 1 axes", |x, out| {
+        flawed::launch(Grid::linear(1, 32), x, out.reshape([8, 8]), 0)
+    });
+    refused(Access, "inputs are read-only", |x, out| {
+        flawed::launch(Grid::linear(1, 32), out, x, 0)
+    });
+    refused(Access, "`out` is written, and overlaps `x`", |_, out| {
+        flawed::launch(Grid::linear(1, 32), out.slice(0, 9..), out, 0)
+    });
     refused(Shape, "at most 1024", |x, out| flawed::launch(Grid::linear(1, 2048), x, out, 0));
-    refused(Compile, "groups of 20 threads", |x, out| flawed::launch(Grid::linear(1, 20), x, out, 4));
+    refused(Compile, "groups of 20 threads", |x, out| {
+        flawed::launch(Grid::linear(1, 20), x, out, 4)
+    });
     refused(Compile, "an `Out` is read", |_, out| misused::launch(64, out, 3));
-    refused(Compile, "recursion does not end", |x, out| misused::launch(64, out, x.graph().scalar("len", 3_u64)));
+    refused(Compile, "recursion does not end", |x, out| {
+        misused::launch(64, out, x.graph().scalar("len", 3_u64))
+    });
     refused(Type, "types differ: f32 and f64", |x, _| _ = soft_cap::map(x.cast(DType::F64), 1.0));
 }

@@ -27,11 +27,17 @@ macro_rules! corpus {
 
 type Function = (&'static str, fn(i32, i32) -> i64);
 
-fn compare(device: &Device, functions: &[Function], launch: for<'g> fn(Tensor<'g>, Tensor<'g>, Tensor<'g>)) {
-    let edges = [i32::MIN, -40000, -129, -7, -1, 0, 1, 2, 3, 5, 12, 31, 32, 127, 255, 300, 40000, i32::MAX];
+fn compare(
+    device: &Device,
+    functions: &[Function],
+    launch: for<'g> fn(Tensor<'g>, Tensor<'g>, Tensor<'g>),
+) {
+    let edges =
+        [i32::MIN, -40000, -129, -7, -1, 0, 1, 2, 3, 5, 12, 31, 32, 127, 255, 300, 40000, i32::MAX];
     let mut random = random(12);
     let pairs = edges.iter().flat_map(|&x| edges.map(|y| (x, y)));
-    let (x, y): (Vec<_>, Vec<_>) = pairs.chain((0..100).map(|_| (random.random(), random.random()))).unzip();
+    let (x, y): (Vec<_>, Vec<_>) =
+        pairs.chain((0..100).map(|_| (random.random(), random.random()))).unzip();
     let graph = Graph::new();
     let [a, b] = [&x, &y].map(|values| graph.constant(&device.upload(values, [x.len()]).unwrap()));
     let results = graph.empty(DType::I64, [x.len(), functions.len()]);
@@ -72,7 +78,7 @@ mod flow {
             0 => 5,
             1 => 6,
             n @ 2..5 => n as i64 * 7,
-            5 => return -8,
+            5 => -8,
             12 => 9,
             SPECIAL => 10,
             n if n == y => 11,
@@ -204,7 +210,13 @@ fn structs(x: i32, y: i32) -> i64 {
     bump(&mut second, &x);
     let Mixed { small, wide: [a, b, c], pair: (short, _), .. } = second;
     let Wrapper(unsigned) = Wrapper(x as u16 > 5);
-    (small as f32 + first.small as f32) as i64 + a + 2 * b + 3 * c + short as i64 + second.flag as i64 + unsigned as i64
+    (small as f32 + first.small as f32) as i64
+        + a
+        + 2 * b
+        + 3 * c
+        + short as i64
+        + second.flag as i64
+        + unsigned as i64
 }
 
 #[device]
@@ -239,6 +251,9 @@ fn swaps(x: i32, y: i32) -> i64 {
     } else {
         b = y / 2;
     }
+    let mut c = Float::erf(0.0_f32) as i32;
+    (a, (c, _)) = (c, (a, 0));
+    a ^= c;
     a as i64 * 3 + b as i64
 }
 
@@ -285,13 +300,19 @@ fn integer_methods_match_rustc(device: &Device) {
 fn casts(x: i32, y: i32) -> i64 {
     let ratio = x as f64 / y as f64;
     let special = if x > y { f32::INFINITY } else { f32::NAN };
-    (ratio as i64) ^ (x as f32 as u8 as i64) ^ (special.is_nan() as i64) << 9 ^ (special as i16 as i64) << 10 ^ (300.0 as u8 as i64) << 30
+    (ratio as i64)
+        ^ (x as f32 as u8 as i64)
+        ^ (special.is_nan() as i64) << 9
+        ^ (special as i16 as i64) << 10
+        ^ (300.0 as u8 as i64) << 30
 }
 
 #[device]
 fn exact_functions(x: i32, y: i32) -> i64 {
     let (a, b) = (x as f32 / 8.0, y as f32);
-    let picked = a.floor().copysign(b).max(a.round()).min(b.abs().sqrt()) + (a % 3.0).signum() + 2.0_f32.powi(y % 8);
+    let picked = a.floor().copysign(b).max(a.round()).min(b.abs().sqrt())
+        + (a % 3.0).signum()
+        + 2.0_f32.powi(y % 8);
     i64::from(f32::from_bits(picked.to_bits() ^ 1).to_bits()) + a.is_sign_negative() as i64
 }
 
@@ -303,8 +324,12 @@ fn halved<T: Float>(x: i32, y: i32) -> f32 {
 
 #[device]
 fn narrow_floats(x: i32, y: i32) -> i64 {
-    let pair = f16x2(f16::from_f32(x as f32 % 99.0), f16::ONE) * f16x2(f16::from_f32(0.3), f16::from_f32(y as f32 % 9.0));
-    let sum = halved::<bf16>(x, y) + halved::<f16>(x, y) + halved::<kernweave::f8e4m3>(x, y) + halved::<kernweave::f8e5m2>(x, y);
+    let pair = f16x2(f16::from_f32(x as f32 % 99.0), f16::ONE)
+        * f16x2(f16::from_f32(0.3), f16::from_f32(y as f32 % 9.0));
+    let sum = halved::<bf16>(x, y)
+        + halved::<f16>(x, y)
+        + halved::<kernweave::f8e4m3>(x, y)
+        + halved::<kernweave::f8e5m2>(x, y);
     i64::from(sum.to_bits()) + i64::from(pair.0.to_bits() & 0x7fff) + pair.1.to_f32() as i64
 }
 
@@ -312,7 +337,10 @@ fn narrow_floats(x: i32, y: i32) -> i64 {
 fn complex(x: i32, y: i32) -> i64 {
     let z = c32::new((x % 50) as f32, (y % 50) as f32);
     let w = (z * z.conj() + z * z).scale(0.5) / c32::new(0.0, 2.0);
-    (w.re * 4.0) as i64 * 100_000 + (w.im * 4.0) as i64 + z.norm_sqr() as i64 + (z == z.conj()) as i64
+    (w.re * 4.0) as i64 * 100_000
+        + (w.im * 4.0) as i64
+        + z.norm_sqr() as i64
+        + (z == z.conj()) as i64
 }
 
 fn floats_match_rustc(device: &Device) {

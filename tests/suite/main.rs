@@ -20,8 +20,10 @@ mod cublas;
 mod cuda;
 mod elementwise;
 #[cfg(feature = "cuda")]
-mod generated_cuda;
+mod foreign;
 mod fuzz;
+#[cfg(feature = "cuda")]
+mod generated_cuda;
 mod kernels;
 mod language;
 mod lifetimes;
@@ -70,10 +72,12 @@ const MODULES: &[&[Case]] = &[
     elementwise::CASES,
     #[cfg(feature = "cuda")]
     generated_cuda::CASES,
+    #[cfg(feature = "cuda")]
+    foreign::CASES,
     fuzz::CASES,
-kernels::CASES,
-language::CASES,
-lifetimes::CASES,
+    kernels::CASES,
+    language::CASES,
+    lifetimes::CASES,
     matmul::CASES,
     mistakes::CASES,
     numbers::CASES,
@@ -81,7 +85,7 @@ lifetimes::CASES,
     providers::CASES,
     random_graphs::CASES,
     reductions::CASES,
-running::CASES,
+    running::CASES,
 ];
 
 fn main() -> std::process::ExitCode {

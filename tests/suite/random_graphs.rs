@@ -165,15 +165,18 @@ impl<'g> Model<'g> {
                 }
             }
             15 => {
-    let sums = values.chunks(columns).map(|row| row.iter().sum()).collect();
-    self.add(a.tensor.sum([1]).reshape([rows, 1]), sums, true);
-}
-16 => {
-    let greatest = |column: usize| values.iter().skip(column).step_by(columns).copied().fold(f64::MIN, f64::max);
-    let shifted = values.iter().enumerate().map(|(at, x)| x - greatest(at % columns)).collect();
-    self.add(a.tensor - a.tensor.max([0]), shifted, true);
-}
-_ => self.output(&a),
+                let sums = values.chunks(columns).map(|row| row.iter().sum()).collect();
+                self.add(a.tensor.sum([1]).reshape([rows, 1]), sums, true);
+            }
+            16 => {
+                let greatest = |column: usize| {
+                    values.iter().skip(column).step_by(columns).copied().fold(f64::MIN, f64::max)
+                };
+                let shifted =
+                    values.iter().enumerate().map(|(at, x)| x - greatest(at % columns)).collect();
+                self.add(a.tensor - a.tensor.max([0]), shifted, true);
+            }
+            _ => self.output(&a),
         }
     }
 

@@ -28,11 +28,14 @@ fn check_all(device: &Device, dtype: DType, shape: &[usize], axes: &[usize], ran
     let (graph, x) = (Graph::new(), draw(random, DType::I8, shape, 9.0));
     let tensor = graph.constant(&upload(device, dtype, shape, &x)).copy();
     let greatest = |row: &[f64]| row.iter().copied().fold(f64::MIN, f64::max);
-    let references: [(_, _, &dyn Fn(&[f64]) -> f64); 5] = [
+    type Reference<'r> = &'r dyn Fn(&[f64]) -> f64;
+    let references: [(_, _, Reference); 5] = [
         ("sum", tensor.sum(axes), &|row| row.iter().sum()),
         ("max", tensor.max(axes), &greatest),
         ("min", (tensor - 1).min(axes), &|row| row.iter().copied().fold(f64::MAX, f64::min) - 1.0),
-        ("prod", tensor.gt(-8).select(1, -1).prod(axes), &|row| row.iter().map(|&x| if x > -8.0 { 1.0 } else { -1.0 }).product()),
+        ("prod", tensor.gt(-8).select(1, -1).prod(axes), &|row| {
+            row.iter().map(|&x| if x > -8.0 { 1.0 } else { -1.0 }).product()
+        }),
         ("argmax", tensor.argmax(axes), &|row| {
             let best = greatest(row);
             row.iter().position(|&x| x == best).unwrap() as f64
@@ -43,8 +46,13 @@ fn check_all(device: &Device, dtype: DType, shape: &[usize], axes: &[usize], ran
     references.iter().for_each(|(name, ..)| poison(plan.output(name).unwrap()));
     plan.run().unwrap();
     for (name, result, reference) in references {
-        let expected = rounded(result.dtype(), rows(&x, shape, axes).iter().map(|row| reference(row)));
-        assert_same(&values(plan.output(name).unwrap()), &expected, (name, dtype, shape, axes, plan.explain()));
+        let expected =
+            rounded(result.dtype(), rows(&x, shape, axes).iter().map(|row| reference(row)));
+        assert_same(
+            &values(plan.output(name).unwrap()),
+            &expected,
+            (name, dtype, shape, axes, plan.explain()),
+        );
     }
 }
 
@@ -59,7 +67,8 @@ fn reductions_over_any_axes_match_plain_rust(device: &Device) {
 }
 
 fn long_rows_are_split_and_joined(device: &Device) {
-    let (mut random, long) = (random(18), if device.name() == "check" { 20_000 } else { 1_000_000 });
+    let (mut random, long) =
+        (random(18), if device.name() == "check" { 20_000 } else { 1_000_000 });
     check_all(device, DType::F32, &[long + 8], &[0], &mut random);
     check_all(device, DType::I64, &[3, long / 3 + 1], &[1], &mut random);
     check_all(device, DType::F16, &[long / 12, 12], &[0], &mut random);
@@ -67,21 +76,38 @@ fn long_rows_are_split_and_joined(device: &Device) {
 
 fn softmax_and_the_norms_match_f64(device: &Device) {
     let mut random = random(19);
-    for (dtype, [count, len]) in [(DType::F32, [5, 7]), (DType::BF16, [3, 4096]), (DType::F16, [9, 200]), (DType::F64, [2, 5001])] {
+    for (dtype, [count, len]) in [
+        (DType::F32, [5, 7]),
+        (DType::BF16, [3, 4096]),
+        (DType::F16, [9, 200]),
+        (DType::F64, [2, 5001]),
+    ] {
         let graph = Graph::new();
         let mut tensor = |shape: &[usize]| {
-            let values = rounded(dtype, draw(&mut random, dtype, shape, 3.0).iter().map(|x| x + 20.0));
+            let values =
+                rounded(dtype, draw(&mut random, dtype, shape, 3.0).iter().map(|x| x + 20.0));
             (graph.constant(&upload(device, dtype, shape, &values)), values)
         };
         let (x, gain, bias) = (tensor(&[count, len]), tensor(&[len]), tensor(&[len]));
-        let results = [x.0.softmax(1), x.0.t().softmax(0).t(), x.0.rms_norm(gain.0, 0.5), x.0.layer_norm(gain.0, bias.0, 1e-5)];
-        results.iter().enumerate().for_each(|(nth, &result)| graph.output(&nth.to_string(), result));
+        let results = [
+            x.0.softmax(1),
+            x.0.t().softmax(0).t(),
+            x.0.rms_norm(gain.0, 0.5),
+            x.0.layer_norm(gain.0, bias.0, 1e-5),
+        ];
+        results
+            .iter()
+            .enumerate()
+            .for_each(|(nth, &result)| graph.output(&nth.to_string(), result));
         let mut plan = device.compile(&graph).unwrap();
         plan.run().unwrap();
-        let mean = |row: &[f64], f: &dyn Fn(f64) -> f64| row.iter().map(|&x| f(x)).sum::<f64>() / len as f64;
+        let mean = |row: &[f64], f: &dyn Fn(f64) -> f64| {
+            row.iter().map(|&x| f(x)).sum::<f64>() / len as f64
+        };
         for nth in 0..4 {
             let of_row = |row: &[f64]| -> Vec<f64> {
-                let (powers, centre, square) = (mean(row, &f64::exp), mean(row, &|x| x), mean(row, &|x| x * x));
+                let (powers, centre, square) =
+                    (mean(row, &f64::exp), mean(row, &|x| x), mean(row, &|x| x * x));
                 let spread = (mean(row, &|x| (x - centre).powi(2)) + 1e-5).sqrt();
                 let element = |(at, &x): (usize, &f64)| match nth {
                     0 | 1 => x.exp() / powers / len as f64,
@@ -91,18 +117,27 @@ fn softmax_and_the_norms_match_f64(device: &Device) {
                 row.iter().enumerate().map(element).collect()
             };
             let expected: Vec<_> = x.1.chunks(len).flat_map(of_row).collect();
-            assert_close(&values(plan.output(&nth.to_string()).unwrap()), &expected, dtype, (nth, dtype));
+            assert_close(
+                &values(plan.output(&nth.to_string()).unwrap()),
+                &expected,
+                dtype,
+                (nth, dtype),
+            );
         }
     }
 }
 
 fn work_before_between_and_after_reductions_fuses(device: &Device) {
     let graph = Graph::new();
-    let (x, gain) = (graph.input("x", DType::BF16, [8, 64]), graph.input("gain", DType::BF16, [64]));
+    let (x, gain) =
+        (graph.input("x", DType::BF16, [8, 64]), graph.input("gain", DType::BF16, [64]));
     graph.output("softmax", (x * 0.125).softmax(1));
     graph.output("norm", (x + x).layer_norm(gain, gain, 1e-5).gelu());
     graph.output("length", (x * x).sum([0]).sqrt());
-    assert_eq!(tasks(&device.compile(&graph).unwrap()), ["jit: mul softmax", "jit: add layer_norm gelu", "jit: mul sum sqrt"]);
+    assert_eq!(
+        tasks(&device.compile(&graph).unwrap()),
+        ["jit: mul softmax", "jit: add layer_norm gelu", "jit: mul sum sqrt"]
+    );
 
     // In place, the kernel must not overwrite what other threads have still to read.
     let graph = Graph::new();
@@ -115,7 +150,12 @@ fn work_before_between_and_after_reductions_fuses(device: &Device) {
 fn nans_ties_and_empty_axes_follow_numpy(device: &Device) {
     let gives = |build: for<'g> fn(Tensor<'g>) -> Tensor<'g>, expected: &[f64]| {
         let (graph, least) = (Graph::new(), f64::NEG_INFINITY);
-        let x = upload(device, DType::F32, &[2, 4], &[1.0, f64::NAN, 9.0, f64::NAN, least, least, least, least]);
+        let x = upload(
+            device,
+            DType::F32,
+            &[2, 4],
+            &[1.0, f64::NAN, 9.0, f64::NAN, least, least, least, least],
+        );
         graph.output("y", build(graph.constant(&x)));
         assert_same(&evaluate(device, &graph), expected, "");
     };

@@ -11,6 +11,7 @@ cases! {
         writing_an_input_leaves_a_bound_buffer_alone, a_constant_cannot_be_written_while_it_is_held,
         a_fault_fails_the_run_and_the_plan_runs_again, threads_share_a_buffer_in_submission_order,
         every_profile_computes_the_same_function, the_repro_profile_contracts_nothing;
+    COMPILED: a_compiler_flag_reaches_the_compiler;
     CUDA: running_out_of_memory_leaves_the_device_usable;
 }
 
@@ -186,4 +187,18 @@ fn running_out_of_memory_leaves_the_device_usable(device: &Device) {
     let mut plan = doubling(device);
     plan.write("x", &[1.0_f32; 2]).unwrap();
     assert_eq!(run_for_y(&mut plan), [2.0; 2]);
+}
+
+fn a_compiler_flag_reaches_the_compiler(device: &Device) {
+    let graph = Graph::new();
+    graph.output("y", graph.full(DType::F32, [2], 3));
+    // SAFETY: one flag defines a name that no kernel uses, and the compiler refuses the other.
+    let [harmless, unknown] =
+        ["-DUNUSED", "--no-such-flag"].map(|flag| unsafe { Options::new().compiler_flag(flag) });
+    assert_eq!(run_for_y(&mut device.compile_with(&graph, &harmless).unwrap()), [3.0; 2]);
+    assert_error(
+        device.compile_with(&graph, &unknown),
+        kernweave::ErrorKind::Compile,
+        "no-such-flag",
+    );
 }

@@ -45,7 +45,9 @@ impl Draft {
                     self, operation, *reduction, source, attributes,
                 )?)
             }
-            Body::Kernel(_) | Body::Empty => unreachable!("these are not called by name"),
+            Body::Kernel(_) | Body::Foreign(_) | Body::Empty => {
+                unreachable!("these are not called by name")
+            }
             Body::View(build) => {
                 let weak = arguments[0].is_weak();
                 let source = self.materialize(arguments[0].clone())?;

@@ -49,6 +49,13 @@ impl<const N: usize> Grid<N> {
     pub fn new(groups: [usize; N], threads: [usize; N]) -> Self {
         Self { groups, threads }
     }
+
+    /// The groups and the threads along CUDA's axes, which run from the last.
+    pub(super) fn xyz(self) -> [[u32; 3]; 2] {
+        [self.groups, self.threads].map(|sizes| {
+            [0, 1, 2].map(|axis| sizes.iter().rev().nth(axis).map_or(1, |&size| size as u32))
+        })
+    }
 }
 
 impl<const N: usize> Extent<Group<N>> for Grid<N> {

@@ -1,10 +1,12 @@
 //! Brings kernels and device functions written in Rust into a graph.
 
 mod extent;
+mod foreign;
 mod launch;
 mod map;
 
 pub use extent::{Extent, Grid};
+pub use foreign::{ForeignArgument, ForeignKernel};
 use kernweave_jit::lang::Data;
 use kernweave_jit::lang::trace::{Mistake, parts_of};
 use kernweave_provider::{DType, Error, ErrorKind, Location};

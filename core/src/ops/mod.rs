@@ -22,6 +22,7 @@ use kernweave_provider::{Attribute, Attributes, Error, ErrorKind, Operation, Res
 pub use map::{Lane, Map, ir_type};
 pub use reduce::Reduction;
 
+use crate::backend::ForeignLaunch;
 use crate::cache::Digest;
 use crate::graph::{Draft, View};
 use crate::kernel::UserFunction;
@@ -44,6 +45,7 @@ pub(crate) enum Body {
     Matmul,
     Reduce(Reduction),
     Kernel(UserKernel),
+    Foreign(Arc<ForeignLaunch>),
     /// Makes a temporary, and writes nothing to it.
     Empty,
     /// Gives another view of its operand.
@@ -61,6 +63,7 @@ pub enum Primitive<'a> {
     /// Over the axes on which the result has size one. At least two elements make each result.
     Reduce(Reduction),
     Kernel(&'a UserKernel),
+    Foreign(&'a Arc<ForeignLaunch>),
     Empty,
 }
 
@@ -103,6 +106,10 @@ impl Definition {
         Self::new(name, kernel.writes().count(), Body::Kernel(kernel))
     }
 
+    pub(crate) fn foreign(name: &str, launch: ForeignLaunch) -> Self {
+        Self::new(name, launch.writes.len(), Body::Foreign(Arc::new(launch)))
+    }
+
     pub(crate) fn user_function(name: &str, function: UserFunction) -> Self {
         Self::new(name, function.parameters.len(), Body::Map(Map(map::Kind::User(function))))
     }
@@ -139,6 +146,7 @@ impl Definition {
             Body::Matmul => Some(Primitive::Matmul),
             Body::Reduce(reduction) => Some(Primitive::Reduce(*reduction)),
             Body::Kernel(kernel) => Some(Primitive::Kernel(kernel)),
+            Body::Foreign(launch) => Some(Primitive::Foreign(launch)),
             Body::Empty => Some(Primitive::Empty),
             Body::View(_) | Body::Custom(_) => None,
         }
@@ -156,7 +164,7 @@ impl Definition {
     pub(crate) fn can_be_tried(&self) -> bool {
         match &self.body {
             Body::Map(map) => map.user_function().is_none_or(|function| function.bounded),
-            Body::Kernel(_) | Body::Custom(_) => false,
+            Body::Kernel(_) | Body::Foreign(_) | Body::Custom(_) => false,
             _ => true,
         }
     }

@@ -51,14 +51,16 @@ impl Executable {
                         });
                         (fault.message, origin)
                     };
-                    let kernels = generated.program.kernels.iter().zip(functions).map(
-                        |(kernel, function)| {
-                            let word = (!kernel.faults.is_empty()).then_some(fault_words.len());
-                            fault_words
-                                .extend(word.map(|_| kernel.faults.iter().map(meaning).collect()));
-                            (function.clone(), word)
-                        },
-                    );
+                    let kernels = functions.iter().enumerate().map(|(nth, function)| {
+                        let faults = generated
+                            .program
+                            .kernels
+                            .get(nth)
+                            .map_or(&[][..], |kernel| &kernel.faults);
+                        let word = (!faults.is_empty()).then_some(fault_words.len());
+                        fault_words.extend(word.map(|_| faults.iter().map(meaning).collect()));
+                        (function.clone(), word)
+                    });
                     Code::Kernels(kernels.collect())
                 }
                 Work::Library(library) => {

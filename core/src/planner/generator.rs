@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kernweave_jit::ir::Kernel;
 
 use super::Ordered;
-use crate::backend::Capabilities;
+use crate::backend::{Capabilities, ForeignLaunch};
 use crate::cache::Digest;
 use crate::graph::{TaskId, View};
 
@@ -32,11 +32,14 @@ pub trait Problem {
     fn program(&self, capabilities: Capabilities) -> Program;
 }
 
+#[derive(Default)]
 pub struct Program {
     /// They run in order. Each takes an argument for every access, and then the workspace if there
     /// is one. The origin of a fault is its task's place in the group.
     pub kernels: Vec<Arc<Kernel>>,
     pub workspace_bytes: usize,
+    /// A kernel that has no IR, in place of those.
+    pub foreign: Option<Arc<ForeignLaunch>>,
 }
 
 /// An operand of a step.

@@ -80,12 +80,16 @@ impl Work {
 
     pub fn label(&self) -> String {
         match self {
-            Self::Generated(generated) if generated.program.kernels.is_empty() => {
-                "nothing to launch".to_owned()
-            }
             Self::Generated(generated) => {
-                let names = generated.program.kernels.iter().map(|kernel| kernel.name.as_str());
-                names.collect::<Vec<_>>().join(" + ")
+                let Program { kernels, foreign, .. } = &generated.program;
+                let names = kernels
+                    .iter()
+                    .map(|kernel| &*kernel.name)
+                    .chain(foreign.iter().map(|launch| &*launch.name));
+                names
+                    .map(str::to_owned)
+                    .reduce(|a, b| format!("{a} + {b}"))
+                    .unwrap_or("nothing to launch".to_owned())
             }
             Self::Library(library) => library.candidate.label.clone(),
         }

@@ -74,7 +74,7 @@ impl Loader for Compiler {
     fn load(
         &self,
         kernel: &Arc<Kernel>,
-        codegen: Codegen,
+        codegen: &Codegen,
         cache: &Cache,
     ) -> Result<Box<dyn HostKernel>> {
         let failed = |error: io::Error| {
@@ -86,7 +86,9 @@ impl Loader for Compiler {
         };
         let source = format!("{}\n{}", C.prelude, print(kernel, &C));
         let contraction = if codegen.contract { "-ffp-contract=fast" } else { "-ffp-contract=off" };
-        let flags = [FLAGS, &[contraction], if codegen.line_info { &["-g"] } else { &[] }].concat();
+        let extra: Vec<_> = codegen.flags.iter().map(String::as_str).collect();
+        let flags =
+            [FLAGS, &[contraction], if codegen.line_info { &["-g"] } else { &[] }, &extra].concat();
         let key = Digest::of(&(self.identity, &flags, &source));
         let binary =
             cache.get_or_make(key, || self.compile(&source, &flags, cache).map_err(failed))?;

@@ -15,16 +15,16 @@ use context::{Context, cu};
 use cudarc::driver::sys::{self, CUdevice, CUdevice_attribute, CUevent_flags};
 use driver::{check, driver};
 use kernweave_core::backend::{
-    Address, Backend, Capabilities, Codegen, Command, DeviceInfo, Fence, Function, Memory,
-    Recording, Replay,
+    Address, Backend, Capabilities, Codegen, Command, DeviceInfo, Fence, ForeignCode,
+    ForeignLaunch, Function, Memory, Recording, Replay,
 };
 use kernweave_core::cache::{Cache, Digest};
 use kernweave_core::provider::{DeviceKind, Error, ErrorKind, Result, Target, Version};
 use kernweave_jit::ir::Kernel;
-use kernweave_jit::print::{CUDA, print};
+use kernweave_jit::print::{CUDA, STATIC_SHARED, print};
 pub use nvrtc::Nvrtc;
 use recording::CudaRecording;
-use resources::{DeviceMemory, Event, Module, VisibleMemory};
+use resources::{DeviceMemory, Event, Launch, Module, VisibleMemory};
 
 /// Up to this size an upload is queued without waiting for the work before it.
 const SMALL_UPLOAD: usize = 4096;
@@ -91,7 +91,7 @@ impl Cuda {
     }
 
     /// The target is a real architecture, since a driver refuses PTX that is newer than itself.
-    fn compiler_options(&self, codegen: Codegen) -> Vec<String> {
+    fn compiler_options(&self, codegen: &Codegen) -> Vec<String> {
         let version = self.info.target.architecture();
         // From Hopper on, the suffix unlocks the instructions of that one architecture.
         let suffix = if version.major() >= 9 { "a" } else { "" };
@@ -102,7 +102,26 @@ impl Cuda {
             (codegen.line_info, "-lineinfo"),
         ];
         let switches = switches.into_iter().filter(|(on, _)| *on).map(|(_, flag)| flag.to_owned());
-        switches.chain([architecture]).collect()
+        switches.chain([architecture]).chain(codegen.flags.iter().cloned()).collect()
+    }
+
+    fn compile(&self, source: &str, codegen: &Codegen, cache: &Cache) -> Result<Vec<u8>> {
+        let options = self.compiler_options(codegen);
+        cache.get_or_make(Digest::of(&(self.nvrtc.version, &options, source)), || {
+            self.nvrtc.compile(source, &options)
+        })
+    }
+
+    fn module(&self, image: &[u8], name: &str, launch: Launch) -> Result<Function> {
+        let (needed, most) = (launch.shared_bytes, self.shared_memory);
+        if needed > most {
+            let problem = format!(
+                "a group needs {needed} bytes of shared memory, and {} has {most}",
+                self.info.name
+            );
+            return Err(Error::new(ErrorKind::Compile, problem).with_help("use smaller tiles"));
+        }
+        Ok(Arc::new(Module::load(&self.context, image, name, launch)?))
     }
 }
 
@@ -156,20 +175,35 @@ impl Backend for Cuda {
         current.synchronize()
     }
 
-    fn load(&self, kernel: &Arc<Kernel>, codegen: Codegen, cache: &Cache) -> Result<Function> {
-        let (needed, most) = (kernel.shared_layout().1, self.shared_memory);
-        if needed > most {
-            let problem = format!(
-                "a group needs {needed} bytes of shared memory, and {} has {most}",
-                self.info.name
-            );
-            return Err(Error::new(ErrorKind::Compile, problem).with_help("use smaller tiles"));
-        }
-        let source = format!("{}\n{}", CUDA.prelude, print(kernel, &CUDA));
-        let options = self.compiler_options(codegen);
-        let key = Digest::of(&(self.nvrtc.version, &options, &source));
-        let cubin = cache.get_or_make(key, || self.nvrtc.compile(&source, &options))?;
-        Ok(Arc::new(Module::load(&self.context, &cubin, kernel)?))
+    fn load(&self, kernel: &Arc<Kernel>, codegen: &Codegen, cache: &Cache) -> Result<Function> {
+        let cubin =
+            self.compile(&format!("{}\n{}", CUDA.prelude, print(kernel, &CUDA)), codegen, cache)?;
+        let shared_bytes =
+            Some(kernel.shared_layout().1).filter(|&bytes| bytes > STATIC_SHARED).unwrap_or(0);
+        let (groups, threads) = ([kernel.groups, 1, 1], [kernel.group_size, 1, 1]);
+        self.module(
+            &cubin,
+            &kernel.name,
+            Launch { groups, threads, shared_bytes, values: Vec::new() },
+        )
+    }
+
+    fn load_foreign(
+        &self,
+        foreign: &ForeignLaunch,
+        codegen: &Codegen,
+        cache: &Cache,
+    ) -> Result<Function> {
+        let image = match &*foreign.code {
+            ForeignCode::Source(source) => &self.compile(source, codegen, cache)?,
+            ForeignCode::Image(image) => image,
+        };
+        let ForeignLaunch { groups, threads, shared_bytes, ref values, .. } = *foreign;
+        self.module(
+            image,
+            &foreign.name,
+            Launch { groups, threads, shared_bytes: shared_bytes as usize, values: values.clone() },
+        )
     }
 
     fn quiesced(&self, work: &mut dyn FnMut()) -> Result<()> {

@@ -11,7 +11,7 @@ use kernweave_core::provider::Result;
 
 use super::capture::{Capture, Executable};
 use super::context::{Context, Current, cu};
-use super::resources::Module;
+use super::resources::{Launch, Module};
 
 pub(super) struct CudaRecording {
     context: Arc<Context>,
@@ -107,20 +107,24 @@ unsafe fn enqueue(current: &Current<'_>, command: &Command, stream: CUstream) ->
             launch.arguments.iter().map(|address| address.pointer()).collect();
         let mut arguments: Vec<*mut c_void> =
             pointers.iter_mut().map(|p| std::ptr::from_mut(p).cast()).collect();
-        let Module { function, groups, threads, shared_bytes, .. } = *module;
-        // SAFETY: the kernel takes exactly these pointers, which the driver copies before it returns.
+        let Launch { groups: [x, y, z], threads: [tx, ty, tz], shared_bytes, ref values } =
+            module.launch;
+        values.iter().for_each(|(position, bytes)| {
+            arguments.insert(*position, bytes.as_ptr().cast_mut().cast())
+        });
+        // SAFETY: the kernel takes exactly these arguments, which the driver copies before it returns.
         unsafe {
             cu!(
                 current,
                 cuLaunchKernel(
-                    function,
-                    groups,
-                    1,
-                    1,
-                    threads,
-                    1,
-                    1,
-                    shared_bytes,
+                    module.function,
+                    x,
+                    y,
+                    z,
+                    tx,
+                    ty,
+                    tz,
+                    shared_bytes as u32,
                     stream,
                     arguments.as_mut_ptr(),
                     null_mut()

@@ -9,8 +9,6 @@ use std::time::Duration;
 use cudarc::driver::sys::{self, CUdeviceptr, CUevent, CUevent_flags, CUfunction, CUmodule};
 use kernweave_core::backend::{Address, Fence, Memory};
 use kernweave_core::provider::{Error, ErrorKind, Result};
-use kernweave_jit::ir::Kernel;
-use kernweave_jit::print::STATIC_SHARED;
 
 use super::context::{Context, cu, gate};
 use super::driver::driver;
@@ -95,10 +93,17 @@ pub(super) struct Module {
     context: Arc<Context>,
     module: CUmodule,
     pub function: CUfunction,
-    pub groups: u32,
-    pub threads: u32,
-    /// The shared memory that the launch must provide.
-    pub shared_bytes: u32,
+    pub launch: Launch,
+}
+
+/// All of a launch but its pointers.
+pub(super) struct Launch {
+    pub groups: [u32; 3],
+    pub threads: [u32; 3],
+    /// The shared memory that the kernel does not declare itself.
+    pub shared_bytes: usize,
+    /// Arguments by value, each with its position, in order.
+    pub values: Vec<(usize, Vec<u8>)>,
 }
 
 // SAFETY: the driver's handles may be used from any thread on which the context is current.
@@ -107,25 +112,17 @@ unsafe impl Send for Module {}
 unsafe impl Sync for Module {}
 
 impl Module {
-    pub fn load(context: &Arc<Context>, cubin: &[u8], kernel: &Kernel) -> Result<Self> {
-        let (groups, threads) = (kernel.groups, kernel.group_size);
-        let shared_bytes = Some(kernel.shared_layout().1)
-            .filter(|&bytes| bytes > STATIC_SHARED)
-            .unwrap_or(0) as u32;
-        let name = CString::new(&*kernel.name).expect("a kernel's name is an identifier");
+    pub fn load(context: &Arc<Context>, image: &[u8], name: &str, launch: Launch) -> Result<Self> {
+        let name = CString::new(name)
+            .map_err(|_| Error::new(ErrorKind::Name, "a kernel's name has a NUL"))?;
+        let shared_bytes = launch.shared_bytes;
         let (current, _gate) = (context.enter()?, gate());
         let mut module = null_mut();
-        // SAFETY: the image is a whole cubin from NVRTC, and the out-pointers are to locals.
+        // SAFETY: the image is from NVRTC or vouched for by the user, and the out-pointers are to locals.
         unsafe {
-            cu!(current, cuModuleLoadData(&mut module, cubin.as_ptr().cast()))?;
-            let mut loaded = Self {
-                context: context.clone(),
-                module,
-                function: null_mut(),
-                groups,
-                threads,
-                shared_bytes,
-            };
+            cu!(current, cuModuleLoadData(&mut module, image.as_ptr().cast()))?;
+            let mut loaded =
+                Self { context: context.clone(), module, function: null_mut(), launch };
             cu!(current, cuModuleGetFunction(&mut loaded.function, module, name.as_ptr()))?;
             let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
             cu!(current, cuFuncSetAttribute(loaded.function, limit, shared_bytes as i32))

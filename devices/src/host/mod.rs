@@ -24,7 +24,7 @@ pub(crate) trait Loader: Send + Sync {
     fn load(
         &self,
         kernel: &Arc<Kernel>,
-        codegen: Codegen,
+        codegen: &Codegen,
         cache: &Cache,
     ) -> Result<Box<dyn HostKernel>>;
 }
@@ -50,7 +50,7 @@ struct Interpreted {
 }
 
 impl Loader for Interpreter {
-    fn load(&self, kernel: &Arc<Kernel>, _: Codegen, _: &Cache) -> Result<Box<dyn HostKernel>> {
+    fn load(&self, kernel: &Arc<Kernel>, _: &Codegen, _: &Cache) -> Result<Box<dyn HostKernel>> {
         Ok(Box::new(Interpreted { kernel: kernel.clone(), watchful: self.watchful }))
     }
 }
@@ -132,7 +132,7 @@ impl Backend for Host {
         Ok(())
     }
 
-    fn load(&self, kernel: &Arc<Kernel>, codegen: Codegen, cache: &Cache) -> Result<Function> {
+    fn load(&self, kernel: &Arc<Kernel>, codegen: &Codegen, cache: &Cache) -> Result<Function> {
         Ok(Arc::new(self.loader.load(kernel, codegen, cache)?))
     }
 

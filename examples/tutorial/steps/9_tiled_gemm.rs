@@ -23,7 +23,6 @@ fn padded(matrix: &View<f32, 2>, row: usize, column: usize) -> f32 {
 /// `c = a @ b`. A group has `SIDE × SIDE` threads, and each computes `WORK × WORK` elements. Those
 /// lie `SIDE` apart, so that neighbouring threads touch neighbouring memory.
 #[kernel]
-#[allow(clippy::needless_range_loop, reason = "kernels loop only over ranges")]
 fn gemm<const SIDE: usize, const WORK: usize>(
     a: &View<f32, 2>,
     b: &View<f32, 2>,

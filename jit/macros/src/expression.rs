@@ -48,20 +48,9 @@ impl Translator {
             }
             Expr::Binary(binary) => self.binary(binary)?,
             Expr::Assign(assignment) => {
-                if matches!(
-                    *assignment.left,
-                    Expr::Tuple(_) | Expr::Array(_) | Expr::Struct(_) | Expr::Infer(_)
-                ) {
-                    return refuse(
-                        "destructuring assignment",
-                        "bind with `let`, then assign each part",
-                    );
-                }
-                self.assignment(
-                    &assignment.left,
-                    &assignment.right,
-                    |place, value| quote_spanned!(span=> __kw::assign(#place, #value)),
-                )?
+                let (whole, value) = (self.temporary(), self.value(&assignment.right)?);
+                let stores = self.stores(&assignment.left, &quote!(#whole))?;
+                quote_spanned!(span=> { let #whole = #value; #stores __kw::constant(()) })
             }
             // rustc gives a literal the type that it is cast to.
             Expr::Cast(cast) if is_literal(&cast.expr) => {
@@ -200,24 +189,40 @@ impl Translator {
         let span = binary.op.span();
         let function = Ident::new(name, span);
         if assigns {
-            return self.assignment(&binary.left, &binary.right, |place, value| {
-                quote_spanned!(span=> __kw::assign(#place, __kw::#function(__kw::read(#place), #value)))
-            });
+            // As in Rust, the right side is evaluated first.
+            let (place, value) = (self.temporary(), self.temporary());
+            let (left, right) = (self.place(&binary.left)?, self.value(&binary.right)?);
+            return Ok(quote_spanned!(span=> {
+                let #value = #right;
+                let #place = #left;
+                __kw::assign(#place, __kw::#function(__kw::read(#place), #value))
+            }));
         }
         let (left, right) = (self.value(&binary.left)?, self.value(&binary.right)?);
         Ok(quote_spanned!(span=> __kw::#function(#left, #right)))
     }
 
-    /// As in Rust, the right side is evaluated first.
-    fn assignment(
-        &mut self,
-        left: &Expr,
-        right: &Expr,
-        store: impl FnOnce(&Ident, &Ident) -> TokenStream,
-    ) -> Result<TokenStream> {
-        let (place, value) = (self.temporary(), self.temporary());
-        let (left, right, store) = (self.place(left)?, self.value(right)?, store(&place, &value));
-        Ok(quote!({ let #value = #right; let #place = #left; #store }))
+    /// Assigns `value` to a place, or its elements to a tuple of places.
+    fn stores(&mut self, target: &Expr, value: &TokenStream) -> Result<TokenStream> {
+        let span = target.span();
+        match target {
+            Expr::Infer(_) => Ok(quote!()),
+            Expr::Tuple(tuple) => {
+                let element = |(member, target)| {
+                    self.stores(
+                        target,
+                        &quote_spanned!(span=> __kw::field(#value, |whole| &whole.#member)),
+                    )
+                };
+                numbered(&tuple.elems).into_iter().map(element).collect()
+            }
+            Expr::Array(_) | Expr::Struct(_) | Expr::Call(_) => {
+                Err(unsupported(target, "such destructuring", "assign to a tuple of places"))
+            }
+            _ => {
+                self.place(target).map(|place| quote_spanned!(span=> __kw::assign(#place, #value);))
+            }
+        }
     }
 
     /// A tuple or a struct. A closure that is never called spells it out, to give it its type.
@@ -249,8 +254,9 @@ impl Translator {
 
     fn call(&mut self, whole: &Expr, call: &ExprCall) -> Result<TokenStream> {
         // A path that a declarative macro passed in comes wrapped.
-let function = if let Expr::Group(wrapped) = &*call.func { &wrapped.expr } else { &call.func };
-let callee = match &**function {
+        let function =
+            if let Expr::Group(wrapped) = &*call.func { &wrapped.expr } else { &call.func };
+        let callee = match &**function {
             Expr::Path(callee)
                 if callee.path.get_ident().is_none_or(|name| !self.variables.contains(name)) =>
             {
@@ -287,6 +293,11 @@ let callee = match &**function {
             .qself
             .as_ref()
             .map_or(path.to_token_stream(), |owner| owner.ty.to_token_stream());
+        // As in `Float::erf(x)`, where the argument gives the type.
+        let is_trait = path.segments.last().is_some_and(|owner| {
+            ["Numeric", "Float", "Integer"].iter().any(|name| owner.ident == name)
+        });
+        let ty = if is_trait && callee.qself.is_none() { quote!(_) } else { ty };
         Ok(quote_spanned!(span=> __kw::Expr::<#ty>::#name #generics (#(#arguments),*)))
     }
 

@@ -69,7 +69,7 @@ pub(crate) fn kernel(function: ItemFn) -> Result<TokenStream> {
 
         const _: () = {
             #(#others)*
-            #[allow(dead_code)]
+            #[allow(dead_code, clippy::needless_range_loop)]
             #signature #body
         };
 

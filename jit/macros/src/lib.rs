@@ -36,8 +36,8 @@ pub fn device(arguments: TokenStream, item: TokenStream) -> TokenStream {
     parse_macro_input!(arguments as syn::parse::Nothing);
     let function = parse_macro_input!(item as ItemFn);
     let traced = items::device(&function).unwrap_or_else(syn::Error::into_compile_error);
-    // It may be used only by kernels, which call its traced twin.
-    quote::quote!(#[allow(dead_code)] #function #traced).into()
+    // It may be used only by kernels, which call its traced twin, and they have no iterators.
+    quote::quote!(#[allow(dead_code, clippy::needless_range_loop)] #function #traced).into()
 }
 
 /// Lets kernels use a `Copy` struct whose fields they can all use.

@@ -118,15 +118,21 @@ impl Translator {
             pattern => (pattern, quote!(_)),
         };
         // No tuple is made only to be taken apart, so its elements may be views and references.
-if let (Pat::Tuple(patterns), Some(Expr::Tuple(values))) = (&local.pat, local.init.as_ref().filter(|init| init.diverge.is_none()).map(|init| &*init.expr))
-    && patterns.elems.len() == values.elems.len()
-{
-    let (names, values): (Vec<_>, _) = (values.elems.iter().map(|_| self.temporary()).collect(), self.values(&values.elems)?);
-    let bind = |(pattern, name)| self.bind(pattern, &quote!(#name));
-    let bindings: Vec<_> = patterns.elems.iter().zip(&names).map(bind).collect::<Result<_>>()?;
-    return Ok(quote!(#(let #names = #values;)* #(#bindings)*));
-}
-let value = match (&local.init, pattern) {
+        if let (Pat::Tuple(patterns), Some(Expr::Tuple(values))) = (
+            &local.pat,
+            local.init.as_ref().filter(|init| init.diverge.is_none()).map(|init| &*init.expr),
+        ) && patterns.elems.len() == values.elems.len()
+        {
+            let (names, values): (Vec<_>, _) = (
+                values.elems.iter().map(|_| self.temporary()).collect(),
+                self.values(&values.elems)?,
+            );
+            let bind = |(pattern, name)| self.bind(pattern, &quote!(#name));
+            let bindings: Vec<_> =
+                patterns.elems.iter().zip(&names).map(bind).collect::<Result<_>>()?;
+            return Ok(quote!(#(let #names = #values;)* #(#bindings)*));
+        }
+        let value = match (&local.init, pattern) {
             (Some(init), _) if init.diverge.is_some() => {
                 return Err(unsupported(local, "`let … else`", "use `match`"));
             }

@@ -150,6 +150,9 @@ impl Builder {
         if ty == Type::Bool && is_condition && expression.operands().into_iter().all(exact) {
             self.state().ranges.define_condition(id, expression.clone());
         }
+        if ty.is_integer() {
+            self.state().ranges.define_offset(id, &expression);
+        }
         self.push(Statement::Let(id, expression));
         Value::new(self, Operand::Register(id), ty)
     }

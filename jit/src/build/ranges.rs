@@ -12,6 +12,8 @@ pub(super) struct Ranges {
     known: Vec<Range>,
     /// By register: what a `bool` one stands for.
     conditions: Vec<Option<Expression>>,
+    /// By register: another that it is a constant more than, with no wrapping.
+    offsets: Vec<Option<(Operand, i128)>>,
     /// The ranges that assumptions have narrowed, as they were before.
     narrowed: Vec<(RegisterId, Range)>,
 }
@@ -28,6 +30,22 @@ impl Ranges {
     pub fn declare(&mut self, range: Range) {
         self.known.push(range);
         self.conditions.push(None);
+        self.offsets.push(None);
+    }
+
+    /// Lets what is assumed of `x + 1` hold for `x` too.
+    pub fn define_offset(&mut self, id: RegisterId, expression: &Expression) {
+        if let Expression::Binary(
+            op @ (BinaryOp::Add | BinaryOp::Sub),
+            source,
+            Operand::Constant(by),
+        ) = *expression
+        {
+            let (by, from) =
+                (if op == BinaryOp::Add { by.integer() } else { -by.integer() }, self.of(source));
+            self.offsets[id] =
+                (self.known[id] == (from.0 + by, from.1 + by)).then_some((source, by));
+        }
     }
 
     pub fn define_condition(&mut self, id: RegisterId, condition: Expression) {
@@ -136,13 +154,20 @@ impl Ranges {
     /// Assumes that `low + gap <= high`.
     fn order(&mut self, low: Operand, high: Operand, gap: i128) {
         let (a, b) = (self.of(low), self.of(high));
-        for (operand, range) in
-            [(low, (a.0, a.1.min(b.1 - gap))), (high, (b.0.max(a.0 + gap), b.1))]
-        {
+        self.narrow(low, (a.0, b.1 - gap));
+        self.narrow(high, (a.0 + gap, b.1));
+    }
+
+    fn narrow(&mut self, mut operand: Operand, mut bounds: Range) {
+        while let Operand::Register(id) = operand {
+            let range = (self.known[id].0.max(bounds.0), self.known[id].1.min(bounds.1));
             // An empty range is in code that never runs.
-            if let (Operand::Register(id), true) = (operand, range.0 <= range.1) {
-                self.narrowed.push((id, std::mem::replace(&mut self.known[id], range)));
+            if range.0 > range.1 || range == self.known[id] {
+                return;
             }
+            self.narrowed.push((id, std::mem::replace(&mut self.known[id], range)));
+            let Some((source, by)) = self.offsets[id] else { return };
+            (operand, bounds) = (source, (range.0 - by, range.1 - by));
         }
     }
 }

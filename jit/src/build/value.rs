@@ -222,7 +222,7 @@ impl<'b> Value<'b> {
             if self.ty.bytes() == 8
                 && small(dividend)
                 && small(divisor)
-                && !other.known().is_some_and(|by| by.count_ones() == 1)
+                && other.known().is_none_or(|by| by.count_ones() != 1)
             {
                 return self.cast(Type::U32).binary(op, other.cast(Type::U32)).cast(self.ty);
             }

@@ -54,6 +54,11 @@ pub trait Numeric:
         converted(value)
     }
 
+    /// [`cast`](Self::cast) from `f64`.
+    fn from_f64(value: f64) -> Self {
+        converted(value)
+    }
+
     /// [`cast`](Self::cast) to `f32`.
     fn to_f32(self) -> f32 {
         converted(self)

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use kernweave_core::backend::Capabilities;
 use kernweave_core::cache::Digest;
 use kernweave_core::graph::TaskId;
-use kernweave_core::ops::{Primitive, UserKernel};
+use kernweave_core::ops::Primitive;
 use kernweave_core::planner::{Access, Generator, Ordered, Problem, Program};
 use region::Region;
 
@@ -38,39 +38,48 @@ impl Generator for Jit {
         group: &[TaskId],
     ) -> (Vec<Access>, Box<dyn Problem + 'g>) {
         let task = graph.task(group[0]);
-        match task.operation.primitive() {
-            Some(Primitive::Kernel(kernel)) => {
-                let accesses = task.reads().zip(kernel.writes()).map(|(view, writes)| Access {
-                    view: view.clone(),
-                    reads: true,
-                    writes,
-                });
-                (accesses.collect(), Box::new(Written(Some(kernel))))
-            }
-            Some(Primitive::Empty) => (
-                vec![Access { view: task.results[0].clone(), reads: false, writes: true }],
-                Box::new(Written(None)),
-            ),
-            _ => {
-                let (accesses, region) = Region::cut(graph, group);
-                (accesses, Box::new(region))
-            }
-        }
+        let Some(given @ (Primitive::Kernel(_) | Primitive::Foreign(_) | Primitive::Empty)) =
+            task.operation.primitive()
+        else {
+            let (accesses, region) = Region::cut(graph, group);
+            return (accesses, Box::new(region));
+        };
+        let writes: Vec<_> = match given {
+            Primitive::Kernel(kernel) => kernel.writes().collect(),
+            Primitive::Foreign(launch) => launch.writes.clone(),
+            _ => vec![true],
+        };
+        // A kernel's arguments are its task's inputs. `empty` has only its result.
+        let views = task.reads().chain(&task.results).cloned();
+        (
+            views.zip(writes).map(|(view, writes)| Access { view, reads: true, writes }).collect(),
+            Box::new(Given(given)),
+        )
     }
 }
 
-/// A kernel that the user wrote, or none.
-struct Written<'g>(Option<&'g UserKernel>);
+/// A task that brings its own kernel, or needs none.
+struct Given<'g>(Primitive<'g>);
 
-impl Problem for Written<'_> {
+impl Problem for Given<'_> {
     fn digest(&self) -> Digest {
-        self.0.map_or_else(|| Digest::of(&()), |kernel| kernel.digest)
+        match self.0 {
+            Primitive::Kernel(kernel) => kernel.digest,
+            Primitive::Foreign(launch) => Digest::of(launch),
+            _ => Digest::of(&()),
+        }
     }
 
     fn program(&self, capabilities: Capabilities) -> Program {
-        Program {
-            kernels: self.0.iter().map(|kernel| Arc::new(kernel.build(capabilities))).collect(),
-            workspace_bytes: 0,
+        match self.0 {
+            Primitive::Kernel(kernel) => Program {
+                kernels: vec![Arc::new(kernel.build(capabilities))],
+                ..Program::default()
+            },
+            Primitive::Foreign(launch) => {
+                Program { foreign: Some(launch.clone()), ..Program::default() }
+            }
+            _ => Program::default(),
         }
     }
 }
@@ -89,6 +98,6 @@ impl Problem for Region {
             (_, None, true) => vec![elementwise::by_lanes(self)],
             (_, None, false) => vec![elementwise::by_loops(self)],
         };
-        Program { kernels, workspace_bytes: 0 }
+        Program { kernels, ..Program::default() }
     }
 }

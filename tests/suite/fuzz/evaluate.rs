@@ -10,8 +10,13 @@ pub fn run(program: &Program) -> Vec<i64> {
         let firsts: Vec<_> = threads.iter().copied().step_by(VARIABLES).collect();
         for (index, variables) in threads.chunks_mut(VARIABLES).enumerate() {
             match *statement {
-                Statement::Exchange { distance, .. } => variables[0] = firsts[index / GROUP * GROUP + (index + distance) % GROUP],
-                _ => _ = Thread { index, variables, totals, bound: Vec::new(), loops: 0 }.statement(statement),
+                Statement::Exchange { distance, .. } => {
+                    variables[0] = firsts[index / GROUP * GROUP + (index + distance) % GROUP]
+                }
+                _ => {
+                    _ = Thread { index, variables, totals, bound: Vec::new(), loops: 0 }
+                        .statement(statement)
+                }
             }
         }
     }
@@ -48,22 +53,32 @@ impl Thread<'_> {
 
     fn statement(&mut self, statement: &Statement) -> Result<(), Jump> {
         match statement {
-            Statement::Assign { variable, value } => self.variables[self.value(variable) as usize % VARIABLES] = self.value(value),
+            Statement::Assign { variable, value } => {
+                self.variables[self.value(variable) as usize % VARIABLES] = self.value(value)
+            }
             Statement::If { comparison, sides, blocks } => {
                 let [a, b] = sides.each_ref().map(|side| self.value(side));
-                let holds = [a < b, a <= b && b != 0, a == b, a != b || a < 0][usize::from(*comparison)];
+                let holds =
+                    [a < b, a <= b && b != 0, a == b, a != b || a < 0][usize::from(*comparison)];
                 self.block(&[a, b], &blocks[usize::from(!holds)])?;
             }
             Statement::For { bounds, reversed, body } => {
-                let [start, end] = bounds.each_ref().map(|bound| i64::from(self.value(bound) as i8 >> 5));
-                self.passes(if *reversed { (start..=end).rev().collect() } else { (start..end).collect() }, body);
+                let [start, end] =
+                    bounds.each_ref().map(|bound| i64::from(self.value(bound) as i8 >> 5));
+                self.passes(
+                    if *reversed { (start..=end).rev().collect() } else { (start..end).collect() },
+                    body,
+                );
             }
             Statement::Loop(body) => self.passes(vec![1, 2, 3], body),
             Statement::Break if self.loops > 0 => return Err(Jump::Break),
             Statement::Continue if self.loops > 0 => return Err(Jump::Continue),
             Statement::Atomic { total, value } => {
                 let (old, value) = (self.totals[*total], self.value(value));
-                self.totals[*total] = [old.min(value), old.max(value)].get(*total).copied().unwrap_or(old.wrapping_add(value));
+                self.totals[*total] = [old.min(value), old.max(value)]
+                    .get(*total)
+                    .copied()
+                    .unwrap_or(old.wrapping_add(value));
             }
             Statement::Break | Statement::Continue | Statement::Exchange { .. } => {}
         }
@@ -75,7 +90,9 @@ impl Thread<'_> {
             Expression::Constant(value) => *value,
             Expression::Thread => self.index as i64,
             Expression::Variable(which) => self.variables[self.value(which) as usize % VARIABLES],
-            Expression::Bound(back) => self.bound.iter().rev().nth(*back).copied().unwrap_or(self.index as i64),
+            Expression::Bound(back) => {
+                self.bound.iter().rev().nth(*back).copied().unwrap_or(self.index as i64)
+            }
             Expression::Apply { op, ty, operands } => {
                 let [a, b] = operands.each_ref().map(|operand| self.value(operand));
                 macro_rules! within {

@@ -18,18 +18,26 @@ cases! {
 /// The kernels in one graph, which compile in parallel.
 const BATCH: u64 = 64;
 
+#[cfg(feature = "cuda")]
+pub fn launch_random(seed: u64, state: Tensor) {
+    trace::launch(&Program::random(seed), state);
+}
+
 /// For each program: whether the device gives what plain Rust does.
 fn agree(device: &Device, programs: &[Program]) -> Vec<bool> {
     let graph = Graph::new();
     for (nth, program) in programs.iter().enumerate() {
-        // The last row is what the atomics go to.
-        let state = graph.constant(&device.upload(&program.start, [THREADS + 1, VARIABLES]).unwrap()).copy();
-        trace::launch(program, state.slice(0, ..THREADS), state.index(0, THREADS));
+        let state = graph
+            .constant(&device.upload(&program.start, [THREADS + 1, VARIABLES]).unwrap())
+            .copy();
+        trace::launch(program, state);
         graph.output(&nth.to_string(), state);
     }
     let mut plan = device.compile(&graph).unwrap();
     plan.run().unwrap();
-    let agrees = |(nth, program): (usize, _)| plan.read::<i64>(&nth.to_string()).unwrap() == evaluate::run(program);
+    let agrees = |(nth, program): (usize, _)| {
+        plan.read::<i64>(&nth.to_string()).unwrap() == evaluate::run(program)
+    };
     programs.iter().enumerate().map(agrees).collect()
 }
 
@@ -38,7 +46,9 @@ fn random_kernels_match_plain_rust(device: &Device) {
     for first in (0..count).step_by(BATCH as usize) {
         let programs: Vec<_> = (first..count.min(first + BATCH)).map(Program::random).collect();
         if let Some(wrong) = agree(device, &programs).iter().position(|agrees| !agrees) {
-            let least = programs[wrong].clone().shrunk(|program| !agree(device, std::slice::from_ref(program))[0]);
+            let least = programs[wrong]
+                .clone()
+                .shrunk(|program| !agree(device, std::slice::from_ref(program))[0]);
             panic!("seed {} is wrong, and still is as {:#?}", first + wrong as u64, least.body);
         }
     }
@@ -46,6 +56,9 @@ fn random_kernels_match_plain_rust(device: &Device) {
 
 fn shrinking_keeps_only_what_fails(_: &Device) {
     let has_atomic = |program: &Program| format!("{:?}", program.body).contains("Atomic");
-    let large = (0..).map(Program::random).find(|program| has_atomic(program) && program.body.len() > 5).unwrap();
+    let large = (0..)
+        .map(Program::random)
+        .find(|program| has_atomic(program) && program.body.len() > 5)
+        .unwrap();
     assert!(matches!(large.shrunk(has_atomic).body[..], [Statement::Atomic { .. }]));
 }

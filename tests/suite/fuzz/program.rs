@@ -25,23 +25,44 @@ pub enum Expression {
     /// knows ranges for these, so they exercise its folding.
     Bound(usize),
     /// An operation in the integer type of this number.
-    Apply { op: u8, ty: u8, operands: Box<[Expression; 2]> },
+    Apply {
+        op: u8,
+        ty: u8,
+        operands: Box<[Expression; 2]>,
+    },
 }
 
 #[derive(Clone, Debug)]
 pub enum Statement {
-    Assign { variable: Expression, value: Expression },
+    Assign {
+        variable: Expression,
+        value: Expression,
+    },
     /// Binds both sides.
-    If { comparison: u8, sides: [Expression; 2], blocks: [Vec<Statement>; 2] },
+    If {
+        comparison: u8,
+        sides: [Expression; 2],
+        blocks: [Vec<Statement>; 2],
+    },
     /// Over the `i8` bounds divided by 32. It binds the counter.
-    For { bounds: [Expression; 2], reversed: bool, body: Vec<Statement> },
+    For {
+        bounds: [Expression; 2],
+        reversed: bool,
+        body: Vec<Statement>,
+    },
     /// An unbounded loop that ends after three passes.
     Loop(Vec<Statement>),
     Break,
     Continue,
-    Atomic { total: usize, value: Expression },
+    Atomic {
+        total: usize,
+        value: Expression,
+    },
     /// Every thread takes variable 0 from the one this far on, through shared memory or a shuffle.
-    Exchange { distance: usize, shuffled: bool },
+    Exchange {
+        distance: usize,
+        shuffled: bool,
+    },
 }
 
 pub const OPERATIONS: u8 = 15;
@@ -56,7 +77,9 @@ impl Program {
     /// Drops or unwraps statements for as long as the program still `fails`.
     pub fn shrunk(mut self, fails: impl Fn(&Self) -> bool) -> Self {
         let with = |program: &Self, body| Self { body, start: program.start.clone() };
-        while let Some(next) = smaller(&self.body).into_iter().map(|body| with(&self, body)).find(&fails) {
+        while let Some(next) =
+            smaller(&self.body).into_iter().map(|body| with(&self, body)).find(&fails)
+        {
             self = next;
         }
         self
@@ -66,7 +89,8 @@ impl Program {
 fn smaller(block: &[Statement]) -> Vec<Vec<Statement>> {
     let mut blocks = Vec::new();
     for (at, statement) in block.iter().enumerate() {
-        let mut replace = |by: &[Statement]| blocks.push([&block[..at], by, &block[at + 1..]].concat());
+        let mut replace =
+            |by: &[Statement]| blocks.push([&block[..at], by, &block[at + 1..]].concat());
         replace(&[]);
         for side in 0..statement.clone().blocks().len() {
             let inner = statement.clone().blocks()[side].clone();
@@ -110,22 +134,46 @@ fn expression(random: &mut Random, depth: u32) -> Expression {
         6 => Expression::Variable(Box::new(expression(random, depth + 1))),
         _ => {
             let operands = Box::new([(); 2].map(|()| expression(random, depth + 1)));
-            Expression::Apply { op: random.random_range(0..OPERATIONS), ty: random.random_range(0..8), operands }
+            Expression::Apply {
+                op: random.random_range(0..OPERATIONS),
+                ty: random.random_range(0..8),
+                operands,
+            }
         }
     }
 }
 
 /// Only a statement that all threads reach together is `uniform`.
 fn statement(random: &mut Random, depth: u32, uniform: bool) -> Statement {
-    let block = |random: &mut Random| (0..random.random_range(1..4)).map(|_| statement(random, depth + 1, false)).collect();
+    let block = |random: &mut Random| {
+        (0..random.random_range(1..4)).map(|_| statement(random, depth + 1, false)).collect()
+    };
     let two = |random: &mut Random| [(); 2].map(|()| expression(random, 1));
     match random.random_range(if depth < 3 { 0..12 } else { 0..6 }) {
-        0 if uniform => Statement::Exchange { distance: random.random_range(0..GROUP), shuffled: random.random() },
-        0 => if random.random() { Statement::Break } else { Statement::Continue },
-        1 => Statement::Atomic { total: random.random_range(0..VARIABLES), value: expression(random, 0) },
+        0 if uniform => Statement::Exchange {
+            distance: random.random_range(0..GROUP),
+            shuffled: random.random(),
+        },
+        0 => {
+            if random.random() {
+                Statement::Break
+            } else {
+                Statement::Continue
+            }
+        }
+        1 => Statement::Atomic {
+            total: random.random_range(0..VARIABLES),
+            value: expression(random, 0),
+        },
         2..6 => Statement::Assign { variable: expression(random, 2), value: expression(random, 0) },
-        6..9 => Statement::If { comparison: random.random_range(0..4), sides: two(random), blocks: [block(random), block(random)] },
-        9 | 10 => Statement::For { bounds: two(random), reversed: random.random(), body: block(random) },
+        6..9 => Statement::If {
+            comparison: random.random_range(0..4),
+            sides: two(random),
+            blocks: [block(random), block(random)],
+        },
+        9 | 10 => {
+            Statement::For { bounds: two(random), reversed: random.random(), body: block(random) }
+        }
         _ => Statement::Loop(block(random)),
     }
 }

@@ -12,7 +12,9 @@ thread_local! {
     static PROGRAMS: RefCell<Vec<Vec<Statement>>> = const { RefCell::new(Vec::new()) };
 }
 
-pub fn launch<'g>(program: &Program, variables: kernweave::Tensor<'g>, totals: kernweave::Tensor<'g>) {
+/// `state` has a row of variables for each thread, and then one that the atomics go to.
+pub fn launch(program: &Program, state: kernweave::Tensor) {
+    let (variables, totals) = (state.slice(0, ..THREADS), state.index(0, THREADS));
     let number = PROGRAMS.with_borrow_mut(|programs| {
         programs.push(program.body.clone());
         programs.len() - 1
@@ -28,7 +30,8 @@ fn body(inputs: &mut Inputs) {
     let (state, totals): (Expr<View<[i64; VARIABLES]>>, _) = (inputs.take(), inputs.take());
     let (number, group): (Expr<usize>, Expr<Group>) = (inputs.take(), inputs.position());
     let own = index(state, group.global());
-    let mut thread = Thread { group, variables: variable(read(own)), totals, bound: Vec::new(), exits: None };
+    let mut thread =
+        Thread { group, variables: variable(read(own)), totals, bound: Vec::new(), exits: None };
     thread.block(&[], &PROGRAMS.with_borrow(|programs| programs[known(number).unwrap()].clone()));
     assign(own, read(thread.variables));
 }
@@ -56,7 +59,9 @@ impl Thread {
 
     fn statement(&self, statement: &Statement) -> Expr<()> {
         match statement {
-            Statement::Assign { variable, value } => assign(self.variable(variable), self.value(value)),
+            Statement::Assign { variable, value } => {
+                assign(self.variable(variable), self.value(value))
+            }
             Statement::If { comparison, sides, blocks } => {
                 let ([a, b], zero) = (sides.each_ref().map(|side| self.value(side)), constant(0));
                 let holds = match comparison {
@@ -65,12 +70,19 @@ impl Thread {
                     2 => eq(a, b),
                     _ => or(ne(a, b), || lt(a, zero)),
                 };
-                branch(holds, || self.clone().block(&[a, b], &blocks[0]), || self.clone().block(&[a, b], &blocks[1]))
+                branch(
+                    holds,
+                    || self.clone().block(&[a, b], &blocks[0]),
+                    || self.clone().block(&[a, b], &blocks[1]),
+                )
             }
             Statement::For { bounds, reversed, body } => {
-                let [start, end] = bounds.each_ref().map(|bound| shr(cast::<_, i8>(self.value(bound)), constant(5)));
+                let [start, end] = bounds
+                    .each_ref()
+                    .map(|bound| shr(cast::<_, i8>(self.value(bound)), constant(5)));
                 let range = Range::new(start, end, *reversed);
-                (if *reversed { range.rev() } else { range }).each(|exit, counter| self.pass(exit, cast(counter), body))
+                (if *reversed { range.rev() } else { range })
+                    .each(|exit, counter| self.pass(exit, cast(counter), body))
             }
             Statement::Loop(body) => {
                 let passes = variable(constant(0_i64));
@@ -86,7 +98,8 @@ impl Thread {
             }
             Statement::Atomic { total, value } => {
                 let update = [Expr::<View<i64>>::atomic_min, Expr::<View<i64>>::atomic_max];
-                let update: fn(_, Expr<usize>, _) -> _ = update.get(*total).copied().unwrap_or(Expr::<View<i64>>::atomic_add);
+                let update: fn(_, Expr<usize>, _) -> _ =
+                    update.get(*total).copied().unwrap_or(Expr::<View<i64>>::atomic_add);
                 update(self.totals, constant(*total), self.value(value));
                 constant(())
             }
@@ -114,10 +127,21 @@ impl Thread {
             Expression::Constant(value) => constant(*value),
             Expression::Thread => thread(),
             Expression::Variable(which) => read(self.variable(which)),
-            Expression::Bound(back) => self.bound.iter().rev().nth(*back).copied().unwrap_or_else(thread),
+            Expression::Bound(back) => {
+                self.bound.iter().rev().nth(*back).copied().unwrap_or_else(thread)
+            }
             Expression::Apply { op, ty, operands } => {
                 let [a, b] = operands.each_ref().map(|operand| self.value(operand));
-                let typed = [apply::<i8>, apply::<u8>, apply::<i16>, apply::<u16>, apply::<i32>, apply::<u32>, apply::<i64>, apply::<u64>];
+                let typed = [
+                    apply::<i8>,
+                    apply::<u8>,
+                    apply::<i16>,
+                    apply::<u16>,
+                    apply::<i32>,
+                    apply::<u32>,
+                    apply::<i64>,
+                    apply::<u64>,
+                ];
                 typed[usize::from(*ty)](*op, a, b)
             }
         }

@@ -47,10 +47,16 @@ impl<'a> Catalog<'a> {
             _ => None,
         };
         let missing: Vec<_> = steps.into_iter().filter_map(missing).collect();
-        let (Runtime { backend, cache, .. }, codegen) = (self.runtime, self.codegen);
+        let (Runtime { backend, cache, .. }, codegen) = (self.runtime, &self.codegen);
         missing.into_par_iter().try_for_each(|(code, origin)| {
             let load = |kernel| backend.load(kernel, codegen, cache);
-            let functions: Result<_> = code.program.kernels.iter().map(load).collect();
+            let foreign = code
+                .program
+                .foreign
+                .iter()
+                .map(|launch| backend.load_foreign(launch, codegen, cache));
+            let functions: Result<_> =
+                code.program.kernels.iter().map(load).chain(foreign).collect();
             let functions = functions.map_err(|error| origin.blame(error))?;
             code.functions.get_or_init(|| functions);
             Ok(())
@@ -65,7 +71,8 @@ impl<'a> Catalog<'a> {
             let program = problem.program(device.capabilities);
             let source = |kernel: &Arc<Kernel>| (print(kernel, device.dialect), kernel.groups);
             let sources: Vec<_> = program.kernels.iter().map(source).collect();
-            let digest = Digest::of(&(device.dialect.prelude, sources, self.codegen));
+            let digest =
+                Digest::of(&(device.dialect.prelude, sources, &program.foreign, &self.codegen));
             Arc::new(Generated { digest, program, functions: OnceLock::new() })
         });
         Step { tasks, operands, work: Work::Generated(generated.clone()) }

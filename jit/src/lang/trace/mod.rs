@@ -144,8 +144,8 @@ pub fn constant<T: Data>(value: T) -> Expr<T> {
 
 /// The value of a `usize` that is known while the kernel is built.
 pub fn known(value: Expr<usize>) -> Option<usize> {
-let builder = with_tracer(|tracer| tracer.builder.clone());
-value.value(&builder).known().map(|value| value as usize)
+    let builder = with_tracer(|tracer| tracer.builder.clone());
+    value.value(&builder).known().map(|value| value as usize)
 }
 
 pub fn zeroed<T: Data>() -> Expr<T> {

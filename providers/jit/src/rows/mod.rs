@@ -84,7 +84,7 @@ pub(crate) fn program(region: &Region, kept: &[usize], capabilities: Capabilitie
             launch("_join", joiners, 1, |rows| rows.join()),
         ]
     };
-    Program { kernels, workspace_bytes: words * size_of::<u64>() }
+    Program { kernels, workspace_bytes: words * size_of::<u64>(), foreign: None }
 }
 
 impl<'r> Shape<'r> {
