@@ -2,6 +2,7 @@
 
 mod bare_graph;
 mod cpu_pipeline;
+mod kernels;
 mod launch;
 mod planning;
 
@@ -13,6 +14,7 @@ fn main() -> anyhow::Result<()> {
     let best = Device::best()?;
     planning::bench(&mut criterion, &best)?;
     launch::bench(&mut criterion, &best)?;
+    kernels::bench(&mut criterion, &best)?;
     cpu_pipeline::bench(&mut criterion);
     criterion.final_summary();
     Ok(())

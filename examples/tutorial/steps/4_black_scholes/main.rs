@@ -4,27 +4,14 @@
 //! cargo run --release -p kernweave-tutorial --example black_scholes
 //! ```
 
-use std::f64::consts::FRAC_1_SQRT_2;
+mod kernels;
 
+use kernels::call_price;
 use kernweave::prelude::*;
 use kernweave_tutorial::{check, print_time, uniform};
 
 const OPTIONS: usize = 1 << 18;
 const RATE: f32 = 0.02;
-
-/// `Float` covers every width, and has functions that stable Rust lacks, such as `erf`.
-#[device]
-fn normal_cdf<T: Float>(x: T) -> T {
-    T::from_f32(0.5) * (T::ONE + (x * FRAC_1_SQRT_2.cast::<T>()).erf())
-}
-
-/// The price of a European call. A `#[device]` function may call others.
-#[device]
-fn call_price(spot: f32, strike: f32, years: f32, rate: f32, volatility: f32) -> f32 {
-    let spread = volatility * years.sqrt();
-    let d1 = ((spot / strike).ln() + rate * years) / spread + 0.5 * spread;
-    spot * normal_cdf(d1) - strike * (-rate * years).exp() * normal_cdf(d1 - spread)
-}
 
 fn main() -> anyhow::Result<()> {
     let spots = uniform(OPTIONS, 5.0..30.0, 1);
