@@ -2,6 +2,9 @@
 //!
 //! This crate is internal to Kernweave and has no stable API; use `kernweave`.
 
+// The macros expand to paths in `kernweave`, and standard operations use them.
+extern crate self as kernweave;
+
 #[allow(missing_docs)]
 pub mod backend;
 mod buffer;

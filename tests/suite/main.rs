@@ -21,6 +21,7 @@ mod cuda;
 mod elementwise;
 #[cfg(feature = "cuda")]
 mod generated_cuda;
+mod indexing;
 mod lifetimes;
 mod matmul;
 mod mistakes;
@@ -66,6 +67,7 @@ const MODULES: &[&[Case]] = &[
     elementwise::CASES,
     #[cfg(feature = "cuda")]
     generated_cuda::CASES,
+    indexing::CASES,
     lifetimes::CASES,
     matmul::CASES,
     mistakes::CASES,

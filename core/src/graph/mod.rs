@@ -4,6 +4,7 @@ mod call;
 mod decompose;
 mod draft;
 mod task;
+mod written;
 
 use std::cell::{Ref, RefCell};
 

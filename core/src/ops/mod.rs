@@ -3,12 +3,19 @@
 mod activation;
 mod arithmetic;
 mod complex;
+mod concat;
 mod convert;
+mod cumsum;
 mod float;
+mod indexing;
 mod map;
 pub(crate) mod matmul;
 mod normalise;
+mod operands;
+mod random;
 pub(crate) mod reduce;
+mod sort;
+mod take;
 pub(crate) mod typing;
 mod views;
 
@@ -26,7 +33,7 @@ use crate::cache::Digest;
 use crate::graph::{Draft, View};
 use crate::kernel::UserFunction;
 pub use crate::kernel::UserKernel;
-use crate::unknown_name;
+use crate::{Graph, Tensor, unknown_name};
 
 /// One operation.
 pub struct Definition {
@@ -48,8 +55,13 @@ pub(crate) enum Body {
     Empty,
     /// Gives another view of its operand.
     View(fn(&mut Draft, View, &Attributes) -> Result<View>),
+    Written(Written),
     Custom(OperationParts),
 }
+
+/// An operation that is written as a user would write it, with tensors and kernels.
+pub(crate) type Written =
+    for<'g> fn(&'g Graph, &[Tensor<'g>], &Attributes) -> Result<Vec<Tensor<'g>>>;
 
 /// The kinds of task that the JIT covers on every device.
 #[derive(Clone, Copy)]
@@ -70,11 +82,16 @@ pub(crate) fn standard() -> &'static HashMap<Arc<str>, Arc<Definition>> {
             activation::definitions(),
             arithmetic::definitions(),
             complex::definitions(),
+            concat::definitions(),
             convert::definitions(),
+            cumsum::definitions(),
             float::definitions(),
+            indexing::definitions(),
             matmul::definitions(),
             normalise::definitions(),
+            random::definitions(),
             reduce::definitions(),
+            sort::definitions(),
             views::definitions(),
         ];
         families.into_iter().flatten().map(|op| (op.name.clone(), Arc::new(op))).collect()
@@ -91,6 +108,10 @@ impl Definition {
             body,
             owner: None,
         }
+    }
+
+    fn written(name: &str, operands: RangeInclusive<usize>, body: Written) -> Self {
+        Self { operands, ..Self::new(name, 0, Body::Written(body)) }
     }
 
     fn attribute(mut self, name: &str, default: Option<Attribute>) -> Self {
@@ -140,7 +161,7 @@ impl Definition {
             Body::Reduce(reduction) => Some(Primitive::Reduce(*reduction)),
             Body::Kernel(kernel) => Some(Primitive::Kernel(kernel)),
             Body::Empty => Some(Primitive::Empty),
-            Body::View(_) | Body::Custom(_) => None,
+            Body::View(_) | Body::Written(_) | Body::Custom(_) => None,
         }
     }
 

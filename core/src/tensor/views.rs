@@ -7,7 +7,7 @@ use kernweave_provider::Attributes;
 use super::Tensor;
 
 /// Saturates, so that an absurd size is refused as too large and never taken as negative.
-fn signed(size: usize) -> i64 {
+pub(super) fn signed(size: usize) -> i64 {
     i64::try_from(size).unwrap_or(i64::MAX)
 }
 
@@ -15,7 +15,7 @@ pub(super) fn list(name: &str, sizes: &[usize]) -> Attributes {
     Attributes::new().with(name, sizes.iter().copied().map(signed).collect::<Vec<_>>())
 }
 
-fn on_axis(axis: usize) -> Attributes {
+pub(super) fn on_axis(axis: usize) -> Attributes {
     Attributes::new().with("axis", signed(axis))
 }
 

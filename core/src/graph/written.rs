@@ -1,0 +1,44 @@
+//! Calls of the standard operations that are written with tensors and kernels.
+
+use std::cell::RefCell;
+
+use kernweave_provider::{Attributes, Error, Result};
+
+use super::{Argument, Draft, Graph};
+use crate::Operand;
+use crate::ops::Written;
+
+impl Draft {
+    /// Tensors need a graph, so the draft is lent to one for the length of the call.
+    pub(super) fn written(
+        &mut self,
+        body: Written,
+        arguments: Vec<Argument>,
+        attributes: &Attributes,
+    ) -> Result<Vec<Argument>> {
+        let (origin, handles) = (self.origin.clone(), self.handles.len());
+        let earlier_mistake = self.mistake.take();
+        let fixed_location = self.fixed_location.replace(origin.location.clone());
+
+        let graph = Graph { draft: RefCell::new(std::mem::take(self)) };
+        let operands: Vec<_> = arguments.into_iter().map(|operand| graph.handle(operand)).collect();
+        let results = body(&graph, &operands, attributes).and_then(|results| {
+            let resolve = |result| Operand::from(result).resolve(&graph, &graph.draft());
+            results.into_iter().map(resolve).collect()
+        });
+        *self = graph.draft.into_inner();
+
+        self.handles.truncate(handles);
+        (self.origin, self.fixed_location) = (origin, fixed_location);
+        match std::mem::replace(&mut self.mistake, earlier_mistake) {
+            Some(mistake) => Err(without_origin(&mistake)),
+            None => results,
+        }
+    }
+}
+
+/// The user called the operation, and knows nothing of the inner call that made the mistake.
+fn without_origin(mistake: &Error) -> Error {
+    let error = Error::new(mistake.kind(), mistake.problem());
+    mistake.help().into_iter().fold(error, Error::with_help)
+}

@@ -1,0 +1,87 @@
+//! Checks and views of the operands of operations that are written with kernels.
+
+use kernweave_provider::{Attributes, DType, Error, ErrorKind, Result};
+
+use super::views::resolve_axis;
+use crate::graph::Argument;
+use crate::{Operand, Tensor};
+
+/// A shape, seen from one of its axes.
+pub(super) struct Along {
+    pub shape: Vec<usize>,
+    pub axis: usize,
+}
+
+impl Along {
+    /// The shape of `tensor`, from the axis that the attribute `axis` names.
+    pub fn of(tensor: Tensor<'_>, attributes: &Attributes) -> Result<Self> {
+        let Argument::Tensor { view, .. } = argument(tensor)? else {
+            return Err(
+                Error::new(ErrorKind::Shape, "a number has no axes").with_help("pass a tensor")
+            );
+        };
+        let axis = resolve_axis(&view, attributes.integer("axis")?)?;
+        Ok(Self { shape: tensor.shape(), axis })
+    }
+
+    pub fn size(&self) -> usize {
+        self.shape[self.axis]
+    }
+
+    /// The shape with `sizes` in place of the axis.
+    pub fn replaced(&self, sizes: &[usize]) -> Vec<usize> {
+        [&self.shape[..self.axis], sizes, &self.shape[self.axis + 1..]].concat()
+    }
+
+    /// The three axes that kernels work on: all before the axis, `size`, and all after it.
+    pub fn folded(&self, size: usize) -> [usize; 3] {
+        let (before, after) = (&self.shape[..self.axis], &self.shape[self.axis + 1..]);
+        [before.iter().product(), size, after.iter().product()]
+    }
+
+    /// The attribute `name`, which counts elements of the axis.
+    pub fn count(&self, attributes: &Attributes, name: &str) -> Result<usize> {
+        let (count, size) = (attributes.integer(name)?, self.size());
+        usize::try_from(count).ok().filter(|&count| count <= size).ok_or_else(|| {
+            let problem =
+                format!("`{name}` is {count}, and axis {} has {size} elements", self.axis);
+            Error::new(ErrorKind::Shape, problem).with_help(format!("use one from 0 to {size}"))
+        })
+    }
+}
+
+/// An operand of any integer type, as `i64`. A `u64` that is too large becomes negative.
+pub(super) fn integers<'g>(operand: Tensor<'g>, name: &str) -> Result<Tensor<'g>> {
+    if let Argument::Literal(_) = argument(operand)? {
+        return Ok(operand.graph().full(DType::I64, [], operand));
+    }
+    if !operand.dtype().is_integer() {
+        let problem = format!("`{name}` must have an integer type, not {}", operand.dtype());
+        return Err(Error::new(ErrorKind::Type, problem).with_help("`cast` it"));
+    }
+    Ok(converted(operand, DType::I64))
+}
+
+/// As [`integers`], for an operand that must have no axes.
+pub(super) fn one_integer<'g>(operand: Tensor<'g>, name: &str) -> Result<Tensor<'g>> {
+    if !operand.shape().is_empty() {
+        let problem = format!("`{name}` must have no axes, and is {operand:?}");
+        return Err(Error::new(ErrorKind::Shape, problem)
+            .with_help("pass a scalar, or pick one element with `index`"));
+    }
+    integers(operand, name)
+}
+
+/// A cast that makes no copy if the type is right already.
+pub(super) fn converted(tensor: Tensor<'_>, to: DType) -> Tensor<'_> {
+    if tensor.dtype() == to { tensor } else { tensor.cast(to) }
+}
+
+pub(super) fn wrong_type(kinds: &str, dtype: DType) -> Error {
+    Error::new(ErrorKind::Type, format!("it takes {kinds}, not {dtype}"))
+        .with_help("`cast` the operand")
+}
+
+fn argument(tensor: Tensor<'_>) -> Result<Argument> {
+    Operand::from(tensor).resolve(tensor.graph(), &tensor.graph().draft())
+}

@@ -1,0 +1,202 @@
+//! Joining, indexing at run time, running sums, sorting and random numbers.
+
+use kernweave::ErrorKind::{Fault, Shape, Type};
+use kernweave::prelude::*;
+
+use crate::support::*;
+
+cases! {
+    EVERY: concat_joins_strided_and_empty_parts, gather_takes_as_numpy_does, the_last_scattered_value_wins,
+        a_slice_follows_its_start_between_runs, an_index_out_of_range_fails_the_run, cumsum_carries_across_blocks,
+        sorting_is_stable_with_nan_last, uniform_gives_the_same_bits_everywhere, empty_tensors_give_empty_results;
+    CHECK: mistakes_name_the_operation_and_its_caller;
+}
+
+fn constant<'g>(
+    graph: &'g Graph,
+    device: &Device,
+    dtype: DType,
+    shape: &[usize],
+    values: &[f64],
+) -> Tensor<'g> {
+    graph.constant(&upload(device, dtype, shape, values))
+}
+
+/// Checks one result, with its shape.
+#[track_caller]
+fn assert_result(device: &Device, y: Tensor<'_>, shape: &[usize], expected: &[f64]) {
+    y.graph().output("y", y);
+    assert_same(&evaluate(device, y.graph()), expected, y);
+    assert_eq!(y.shape(), shape);
+}
+
+fn concat_joins_strided_and_empty_parts(device: &Device) {
+    let (graph, x) = (Graph::new(), draw(&mut random(1), DType::F16, &[3, 3], 9.0));
+    let a = constant(&graph, device, DType::F16, &[3, 3], &x);
+    let row = |r: usize| [x[3 * r], x[3 * r + 1], x[3 * r + 2], x[r], x[6 + r]];
+    let joined = a.concat(&[a.slice(1, ..0), a.t().step_by(1, 2)], 1);
+    assert_result(device, joined, &[3, 5], &[0, 1, 2].map(row).concat());
+}
+
+fn gather_takes_as_numpy_does(device: &Device) {
+    for (dtype, index_type) in [(DType::BF16, DType::I8), (DType::C32, DType::I64)] {
+        let (graph, x) = (Graph::new(), draw(&mut random(2), dtype, &[3, 5, 2], 9.0));
+        let table = constant(&graph, device, dtype, &[3, 5, 2], &x).permute([2, 1, 0]);
+        let indices = constant(&graph, device, index_type, &[2, 2], &[4.0, -2.0, 0.0, 4.0]).t();
+        let elements: Vec<_> = x.chunks(count(dtype, &[])).collect();
+        let element = |at: usize| elements[at % 3 * 10 + [4, 0, 3, 4][at / 3 % 4] * 2 + at / 12];
+        let expected: Vec<_> = (0..24).flat_map(element).copied().collect();
+        assert_result(device, table.gather(indices, 1), &[2, 2, 2, 3], &expected);
+    }
+}
+
+fn the_last_scattered_value_wins(device: &Device) {
+    let (graph, random) = (Graph::new(), &mut random(3));
+    let [mut x, at, new] = [(60, 99.0), (40, 30.0), (80, 99.0)]
+        .map(|(len, scale)| draw(random, DType::I32, &[len], scale));
+    let tensor = |shape: &[usize], values| constant(&graph, device, DType::I32, shape, values);
+    let y = tensor(&[2, 30], &x).scatter(tensor(&[5, 8], &at), tensor(&[2, 5, 8], &new), 1);
+    for (index, &value) in new.iter().enumerate() {
+        x[index / 40 * 30 + at[index % 40].rem_euclid(30.0) as usize] = value;
+    }
+    (x[0], x[30]) = (7.0, 7.0);
+    assert_result(device, y.scatter(graph.scalar("at", 0_u8), 7, 1), &[2, 30], &x);
+}
+
+fn a_slice_follows_its_start_between_runs(device: &Device) {
+    let (graph, x) = (Graph::new(), (0..16).map(f64::from).collect::<Vec<_>>());
+    let tensor = constant(&graph, device, DType::F32, &[16], &x);
+    graph.output("y", tensor.slice_at(graph.scalar("start", 0), 0, 4));
+    let mut plan = device.compile(&graph).unwrap();
+    for start in [-1, 13] {
+        plan.set("start", start).unwrap();
+        assert_error(plan.run(), Fault, "out of range");
+    }
+    for start in [12, 0, 4, 8] {
+        plan.set("start", start).unwrap();
+        assert_eq!(run_for_y(&mut plan), x[start as usize..][..4]);
+    }
+    assert_eq!(plan.read::<f32>("y").unwrap(), [8.0, 9.0, 10.0, 11.0]);
+}
+
+fn an_index_out_of_range_fails_the_run(device: &Device) {
+    for (dtype, index, scatters) in
+        [(DType::I32, 4.0, false), (DType::I32, -5.0, true), (DType::U64, f64::MAX, false)]
+    {
+        let graph = Graph::new();
+        let (x, at) =
+            (graph.full(DType::F32, [4], 1), constant(&graph, device, dtype, &[1], &[index]));
+        graph.output("y", if scatters { x.scatter(at, 0, 0) } else { x.gather(at, 0) });
+        assert_error(device.compile(&graph).unwrap().run(), Fault, "out of range");
+    }
+}
+
+fn cumsum_carries_across_blocks(device: &Device) {
+    for (dtype, size) in [(DType::I32, 4200), (DType::BF16, 130), (DType::F64, 64)] {
+        // Sums of small integers are exact in any order.
+        let (graph, mut x) = (Graph::new(), draw(&mut random(4), DType::I8, &[size, 2], 100.0));
+        let y = constant(&graph, device, dtype, &[size, 2], &x).t().cumsum(1).t();
+        (2..x.len()).for_each(|at| x[at] += x[at - 2]);
+        assert_result(device, y, &[size, 2], &rounded(dtype, x));
+    }
+}
+
+fn sorting_is_stable_with_nan_last(device: &Device) {
+    for (dtype, size) in [(DType::F32, 77), (DType::I16, 8), (DType::U64, 1)] {
+        let mut x = draw(&mut random(5), DType::I8, &[size, 2], 9.0);
+        if dtype.is_float() {
+            x[..8].copy_from_slice(&[
+                f64::NAN,
+                0.0,
+                f64::INFINITY,
+                -0.0,
+                -f64::NAN,
+                0.0,
+                0.5,
+                f64::NEG_INFINITY,
+            ]);
+        }
+        let (graph, x, k) = (Graph::new(), rounded(dtype, x), size.min(5));
+        let tensor = constant(&graph, device, dtype, &[size, 2], &x).t();
+        let (best, places) = tensor.top_k(k, 1);
+        let others = [tensor.argsort(1), best, places].map(|part| part.cast(DType::F64));
+        let y = tensor.sort(1).cast(DType::F64).concat(&others, 1);
+
+        let mut expected = Vec::new();
+        for row in 0..2 {
+            let value = |at: &usize| x[2 * at + row];
+            let compare = |a: f64, b: f64| a.partial_cmp(&b).unwrap_or(a.is_nan().cmp(&b.is_nan()));
+            let (mut up, mut down): (Vec<_>, Vec<_>) = (0..size).map(|at| (at, at)).unzip();
+            up.sort_by(|a, b| compare(value(a), value(b)));
+            down.sort_by(|a, b| compare(value(b), value(a)));
+            for order in [&up[..], &down[..k]] {
+                expected.extend(order.iter().map(value).chain(order.iter().map(|&at| at as f64)));
+            }
+        }
+        assert_result(device, y, &[2, 2 * (size + k)], &expected);
+    }
+}
+
+fn uniform_gives_the_same_bits_everywhere(device: &Device) {
+    fn split_mix(state: &mut u64) -> u64 {
+        *state = state.wrapping_add(0x9e3779b97f4a7c15);
+        let bits = (*state ^ (*state >> 30)).wrapping_mul(0xbf58476d1ce4e5b9);
+        let bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d049bb133111eb);
+        bits ^ (bits >> 31)
+    }
+    let stream = |mut seed: u64| {
+        let mut state = split_mix(&mut seed);
+        [(); 60].map(|()| (split_mix(&mut state) >> 40) as f64 / f64::from(1 << 24))
+    };
+    let graph = Graph::new();
+    let varying = graph.uniform([6, 10], graph.scalar("seed", 0_u64));
+    graph.output("y", graph.uniform([6, 10], 7).concat(&[varying], 0));
+    let mut plan = device.compile(&graph).unwrap();
+    for seed in [0, u64::MAX] {
+        plan.set("seed", seed).unwrap();
+        assert_eq!(run_for_y(&mut plan), [stream(7), stream(seed)].concat());
+    }
+}
+
+fn empty_tensors_give_empty_results(device: &Device) {
+    let graph = Graph::new();
+    let (none, some) = (graph.full(DType::I64, [2, 0], 0), graph.full(DType::I64, [2], 1));
+    let empties = [
+        none.cumsum(0),
+        none.cumsum(1),
+        none.sort(0),
+        none.argsort(1),
+        none.top_k(1, 0).1,
+        some.top_k(0, 0).0,
+        none.gather(some, 0),
+        some.gather(none, 0),
+        none.scatter(some, 1, 0),
+        some.slice_at(some.index(0, 0), 0, 0),
+        graph.uniform([0], 1).cast(DType::I64),
+    ];
+    assert_result(
+        device,
+        some.scatter(none, 5, 0).concat(&empties.map(Tensor::flatten), 0),
+        &[2],
+        &[1.0; 2],
+    );
+}
+
+fn mistakes_name_the_operation_and_its_caller(device: &Device) {
+    let check = |name: &str, kind, text, build: fn(Tensor<'_>) -> Tensor<'_>| {
+        let graph = Graph::new();
+        build(graph.input("x", DType::F32, [2, 3]));
+        let error = assert_error(device.compile(&graph).map(drop), kind, text).to_string();
+        assert!(error.starts_with(&format!("{name} at {}", file!())), "{error}");
+    };
+    check("concat", Shape, "do not join", |x| x.concat(&[x.t()], 0));
+    check("concat", Type, "types differ", |x| x.concat(&[x.cast(DType::I8)], 0));
+    check("gather", Type, "integer type", |x| x.gather(x, 0));
+    check("scatter", Shape, "does not broadcast", |x| x.scatter(x.argsort(0), x.t(), 0));
+    check("slice_at", Shape, "no axes", |x| x.slice_at(x.argsort(0), 0, 1));
+    check("cumsum", Shape, "no axis 2", |x| x.cumsum(2));
+    check("cumsum", Type, "not bool", |x| x.cast(DType::Bool).cumsum(0));
+    check("sort", Type, "real types", |x| x.cast(DType::C32).sort(0));
+    check("top_k", Shape, "`k` is 4", |x| x.top_k(4, 1).1);
+    check("uniform", Shape, "", |x| x.graph().uniform([usize::MAX; 2], 0));
+}
