@@ -8,7 +8,18 @@ use serde::Deserialize;
 use crate::support::{Sandbox, read_floats, test_data, trial};
 
 /// How the names of the ONNX cases start, for the operations that exist.
-const ONNX_FAMILIES: &[&str] = &["gemm_", "matmul_", "gelu_tanh_2", "hardswish"];
+const ONNX_FAMILIES: &[&str] = &[
+    "gemm_",
+    "matmul_",
+    "gelu_tanh_2",
+    "hardswish",
+    "cumsum_",
+    "argmax_",
+    "reduce_sum_",
+    "softmax_",
+    "layer_normalization_",
+    "rms_normalization_",
+];
 
 #[derive(Deserialize)]
 struct Case {
@@ -19,7 +30,7 @@ struct Case {
 
 pub fn trials() -> Vec<Trial> {
     let mut trials = vec![trial("numpy_files_of_every_layout_are_read", &["data"], numpy_files)];
-    for device in ["cpu", "cuda"] {
+    for device in ["cpu", "check", "cuda"] {
         for family in ONNX_FAMILIES {
             let name = format!("onnx_{}_matches_on_{device}", family.trim_end_matches('_'));
             trials.push(trial(&name, &["data", device], |sandbox| onnx(sandbox, family, device)));

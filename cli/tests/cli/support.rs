@@ -74,6 +74,8 @@ pub fn read_floats(path: PathBuf, key: &str) -> (Vec<usize>, Vec<f64>) {
     let values = match tensor.dtype() {
         Dtype::F32 => kernweave::DType::F32.decode(tensor.data()),
         Dtype::F64 => kernweave::DType::F64.decode(tensor.data()),
+        Dtype::I32 => kernweave::DType::I32.decode(tensor.data()),
+        Dtype::I64 => kernweave::DType::I64.decode(tensor.data()),
         other => panic!("`{key}` is {other}"),
     };
     (tensor.shape().to_vec(), values)
