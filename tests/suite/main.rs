@@ -21,7 +21,10 @@ mod cuda;
 mod elementwise;
 #[cfg(feature = "cuda")]
 mod generated_cuda;
+mod fuzz;
 mod indexing;
+mod kernels;
+mod language;
 mod lifetimes;
 mod matmul;
 mod mistakes;
@@ -29,6 +32,7 @@ mod numbers;
 mod planning;
 mod providers;
 mod random_graphs;
+mod reductions;
 mod running;
 mod support;
 
@@ -67,7 +71,10 @@ const MODULES: &[&[Case]] = &[
     elementwise::CASES,
     #[cfg(feature = "cuda")]
     generated_cuda::CASES,
+    fuzz::CASES,
     indexing::CASES,
+    kernels::CASES,
+    language::CASES,
     lifetimes::CASES,
     matmul::CASES,
     mistakes::CASES,
@@ -75,7 +82,8 @@ const MODULES: &[&[Case]] = &[
     planning::CASES,
     providers::CASES,
     random_graphs::CASES,
-    running::CASES,
+    reductions::CASES,
+running::CASES,
 ];
 
 fn main() -> std::process::ExitCode {
