@@ -24,6 +24,7 @@ mod foreign;
 mod fuzz;
 #[cfg(feature = "cuda")]
 mod generated_cuda;
+mod indexing;
 mod kernels;
 mod language;
 mod lifetimes;
@@ -75,6 +76,7 @@ const MODULES: &[&[Case]] = &[
     #[cfg(feature = "cuda")]
     foreign::CASES,
     fuzz::CASES,
+    indexing::CASES,
     kernels::CASES,
     language::CASES,
     lifetimes::CASES,
