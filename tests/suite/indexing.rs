@@ -87,7 +87,8 @@ fn an_index_out_of_range_fails_the_run(device: &Device) {
         let (x, at) =
             (graph.full(DType::F32, [4], 1), constant(&graph, device, dtype, &[1], &[index]));
         graph.output("y", if scatters { x.scatter(at, 0, 0) } else { x.gather(at, 0) });
-        assert_error(device.compile(&graph).unwrap().run(), Fault, "out of range");
+        let error = assert_error(device.compile(&graph).unwrap().run(), Fault, "out of range");
+        assert_eq!(error.location().unwrap().file(), file!());
     }
 }
 

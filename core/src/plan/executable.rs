@@ -43,12 +43,14 @@ impl Executable {
             let code = match &entry.step.work {
                 Work::Generated(generated) => {
                     let functions = generated.functions.get().expect("chosen steps are loaded");
-                    // A fault in code written in Rust has a line of its own.
+                    // A fault in the user's Rust has a line of its own. One in ours is the caller's.
                     let meaning = |fault: &Fault| {
                         let mut origin = origin_of(fault.origin);
-                        fault.site.iter().for_each(|site| {
-                            origin.location = Location::new(site.file(), site.line())
-                        });
+                        let is_ours =
+                            origin.operation.starts_with(concat!(env!("CARGO_CRATE_NAME"), "::"));
+                        if let Some(site) = fault.site.filter(|_| !is_ours) {
+                            origin.location = Location::new(site.file(), site.line());
+                        }
                         (fault.message, origin)
                     };
                     let kernels = functions.iter().enumerate().map(|(nth, function)| {
