@@ -9,7 +9,7 @@ cases! {
     EVERY: a_kernel_runs_between_library_calls, a_load_does_not_move_past_a_store, strided_views_and_wide_elements_are_addressed,
         groups_share_memory_across_barriers, warps_shuffle_vote_and_reduce, atomics_are_atomic, shared_memory_may_pass_48_kib,
         a_device_function_fuses_like_a_built_in, a_panic_fails_the_run_with_its_line, loops_end_after_a_panic,
-        a_printing_kernel_is_kept;
+        a_printing_kernel_is_kept, an_assertion_guards_what_follows_it;
     COMPILED: a_launch_may_pass_65535_groups_on_any_axis;
     CHECK: checks_that_shapes_make_needless_are_not_emitted, wrong_arguments_are_refused, the_checker_finds_what_hardware_hides;
 }
@@ -463,4 +463,23 @@ fn wrong_arguments_are_refused(device: &Device) {
         misused::launch(64, out, x.graph().scalar("len", 3_u64))
     });
     refused(Type, "types differ: f32 and f64", |x, _| _ = soft_cap::map(x.cast(DType::F64), 1.0));
+}
+
+fn an_assertion_guards_what_follows_it(device: &Device) {
+    #[kernel]
+    fn fill(out: &mut Out<f32>, len: usize, _: Index1) {
+        assert!(len <= out.len());
+        for at in (0..len).rev() {
+            // SAFETY: the assertion above.
+            unsafe { out.set_unchecked(at, 1.0) };
+        }
+    }
+    let graph = Graph::new();
+    let out = graph.full(DType::F32, [4], 0);
+    fill::launch(1, out, graph.scalar("len", 1_u64 << 60));
+    graph.output("y", out);
+    let mut plan = device.compile(&graph).unwrap();
+    assert_error(plan.run(), Fault, "assertion failed");
+    plan.set("len", 3_u64).unwrap();
+    assert_eq!(run_for_y(&mut plan), [1.0, 1.0, 1.0, 0.0]);
 }

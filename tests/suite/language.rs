@@ -257,8 +257,31 @@ fn swaps(x: i32, y: i32) -> i64 {
     a as i64 * 3 + b as i64
 }
 
+#[device]
+fn put(slots: &mut [u32; 4], at: usize) {
+    slots[at] += 7;
+}
+
+#[device]
+fn references(x: i32, y: i32) -> i64 {
+    let (at, mut pair, temporary) = (x as usize % 4, ([0_u32; 4], y & 1), &mut [1_u32; 4]);
+    let (slots, _) = &mut pair;
+    slots[at] += 100;
+    match &mut pair {
+        (slots, 1) => put(slots, at),
+        (_, flag) => *flag = 5,
+    }
+    let mut first = &mut pair.0;
+    let second = &mut first;
+    put(second, 3);
+    temporary[at] = 9;
+    let wide = 1 << 31;
+    debug_assert!(wide > 0_u64);
+    (pair.0[at] + pair.0[3] + temporary[2]) as i64 + pair.1 as i64 * 1000 + (wide >> 30) as i64
+}
+
 fn data_types_match_rustc(device: &Device) {
-    corpus!(device; structs, arrays, swaps);
+    corpus!(device; structs, arrays, swaps, references);
 }
 
 macro_rules! integer_methods {

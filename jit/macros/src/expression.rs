@@ -44,7 +44,11 @@ impl Translator {
             }
             Expr::Reference(reference) => {
                 let place = self.place(&reference.expr)?;
-                quote_spanned!(span=> __kw::borrow(#place))
+                // A temporary needs a place before anything can be written to it.
+                match reference.mutability {
+                    Some(_) => quote_spanned!(span=> __kw::borrow(__kw::variable(#place))),
+                    None => quote_spanned!(span=> __kw::borrow(#place)),
+                }
             }
             Expr::Binary(binary) => self.binary(binary)?,
             Expr::Assign(assignment) => {
@@ -336,7 +340,7 @@ fn is_literal(expression: &Expr) -> bool {
         Expr::Lit(literal) => {
             matches!(literal.lit, Lit::Int(_) | Lit::Float(_) | Lit::Bool(_) | Lit::Byte(_))
         }
-        Expr::Unary(syn::ExprUnary { op: UnOp::Neg(_), expr, .. })
+        Expr::Unary(syn::ExprUnary { op: UnOp::Neg(_) | UnOp::Not(_), expr, .. })
         | Expr::Paren(syn::ExprParen { expr, .. })
         | Expr::Group(syn::ExprGroup { expr, .. }) => is_literal(expr),
         _ => false,

@@ -50,7 +50,7 @@ impl Translator {
             let function = Ident::new(function, span);
             quote_spanned!(span=> __kw::#function(#value, __kw::constant(#constant)))
         };
-        let field = |member: &dyn ToTokens| quote_spanned!(span=> __kw::field(#value, |whole| &whole.#member));
+        let field = |member: &dyn ToTokens| quote_spanned!(span=> __kw::matched(#value, __kw::field(#value, |whole| &whole.#member)));
         match pattern {
             Pat::Wild(_) => {}
             Pat::Lit(_) | Pat::Path(_) | Pat::Const(_) => {
@@ -115,7 +115,7 @@ impl Translator {
                 for (index, inner) in array.elems.iter().enumerate() {
                     self.destructure(
                         inner,
-                        &quote_spanned!(span=> __kw::index(#value, __kw::constant(#index))),
+                        &quote_spanned!(span=> __kw::matched(#value, __kw::index(#value, __kw::constant(#index)))),
                         matcher,
                     )?;
                 }

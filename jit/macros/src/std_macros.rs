@@ -22,22 +22,26 @@ impl Translator {
         };
         let span = call.span();
         match name.as_str() {
-            "assert" | "assert_eq" | "assert_ne" => {
-                let (condition, rest): (Expr, _) = match (name.as_str(), &arguments()?[..]) {
-                    ("assert", [condition, rest @ ..]) => (condition.clone(), message(rest)),
-                    ("assert_eq", [a, b, rest @ ..]) => (parse_quote!((#a) == (#b)), message(rest)),
-                    (_, [a, b, rest @ ..]) => (parse_quote!((#a) != (#b)), message(rest)),
-                    _ => return Err(syn::Error::new(span, "the assertion lacks an operand")),
-                };
+            "assert" | "assert_eq" | "assert_ne" | "debug_assert" | "debug_assert_eq"
+            | "debug_assert_ne" => {
+                let (condition, rest): (Expr, _) =
+                    match (name.trim_start_matches("debug_"), &arguments()?[..]) {
+                        ("assert", [condition, rest @ ..]) => (condition.clone(), message(rest)),
+                        ("assert_eq", [a, b, rest @ ..]) => {
+                            (parse_quote!((#a) == (#b)), message(rest))
+                        }
+                        (_, [a, b, rest @ ..]) => (parse_quote!((#a) != (#b)), message(rest)),
+                        _ => return Err(syn::Error::new(span, "the assertion lacks an operand")),
+                    };
                 let message = rest.unwrap_or_else(|| {
                     format!("assertion failed: {}", condition.to_token_stream())
                 });
                 let condition = self.value(&condition)?;
-                Ok(quote_spanned!(span=> __kw::require(#condition, #message)))
-            }
-            // A kernel means what it means in a release build.
-            "debug_assert" | "debug_assert_eq" | "debug_assert_ne" => {
-                Ok(quote!(__kw::constant(())))
+                // As in a release build, a debug assertion is not made, and still informs types.
+                Ok(match name.starts_with("debug_") {
+                    true => quote_spanned!(span=> { let _ = || #condition; __kw::constant(()) }),
+                    false => quote_spanned!(span=> __kw::require(#condition, #message)),
+                })
             }
             "panic" | "unreachable" => {
                 let message =

@@ -3,6 +3,9 @@
 use super::{Builder, Value};
 use crate::ir::{BinaryOp, Expression, Label, Operand, Statement};
 
+/// A loop whose data could make it longer than this is built as an unbounded one, which a fault ends.
+const LONGEST_COUNTED: i128 = 1 << 20;
+
 impl Builder {
     pub fn when(&self, condition: Value<'_>, then: impl FnOnce()) {
         self.branch(condition, then, || ());
@@ -122,6 +125,15 @@ impl Builder {
         match end.range() {
             (_, ..=0) => {}
             (1, 1) => body(self.integer(ty, 0)),
+            (least, most) if least < most && most > LONGEST_COUNTED => {
+                let next = self.variable(self.integer(ty, 0));
+                self.labelled(true, |label| {
+                    let count = next.get();
+                    self.when(count.ge(end), || self.leave(label));
+                    next.set(count + 1);
+                    body(count);
+                });
+            }
             (_, most) => {
                 let counter = self.register(ty, true, (0, most - 1));
                 let body = self.capture(|| body(Value::new(self, Operand::Register(counter), ty)));

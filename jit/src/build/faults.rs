@@ -30,15 +30,20 @@ impl Builder {
 
     /// Completes the body of a kernel that can fault.
     pub(super) fn handle_faults(&self) {
-        if self.state().kernel.faults.is_empty() {
+        if self.state().fault_register.is_none() {
             return;
         }
+        let can_fault = !self.state().kernel.faults.is_empty();
         let mut body = std::mem::take(&mut self.state().kernel.body);
-        self.end_loops(&mut body, None);
+        if can_fault {
+            self.end_loops(&mut body, None);
+        }
         self.declare(self.fault_register(), self.integer(Type::U32, NO_FAULT));
         self.extend(body);
-        let index = self.fault_register().get();
-        self.when(index.ne(NO_FAULT), || self.push(Statement::Fault(index.operand())));
+        if can_fault {
+            let index = self.fault_register().get();
+            self.when(index.ne(NO_FAULT), || self.push(Statement::Fault(index.operand())));
+        }
     }
 
     fn fault_register(&self) -> Variable<'_> {
@@ -48,7 +53,7 @@ impl Builder {
         self.variable_of(id)
     }
 
-    fn has_faulted(&self) -> Value<'_> {
+    pub fn has_faulted(&self) -> Value<'_> {
         self.fault_register().get().ne(NO_FAULT)
     }
 

@@ -165,7 +165,15 @@ pub fn borrow<T>(place: Expr<T>) -> Expr<T> {
 }
 
 pub fn deref<T>(reference: Expr<T>) -> Expr<T> {
-    Expr::of(reference.target())
+    match reference.own_node() {
+        Node::Reference(node) => Expr { node, ..reference },
+        _ => reference,
+    }
+}
+
+/// A `part` of a value as a pattern binds it: by reference if the `whole` is one.
+pub fn matched<T, U>(whole: Expr<T>, part: Expr<U>) -> Expr<U> {
+    if matches!(whole.own_node(), Node::Reference(_)) { borrow(part) } else { part }
 }
 
 /// Reads a value that is to be stored. References exist only while tracing, so none can be.
@@ -184,12 +192,12 @@ pub(super) fn storable<T>(value: Expr<T>, builder: &Builder) -> Vec<Value<'_>> {
 pub fn assign<T>(place: Expr<T>, value: Expr<T>) -> Expr<()> {
     let builder = here();
     let values = storable(value, &builder);
-    match place.target() {
+    match place.own_node() {
         Node::Variable(id) => builder.variable_of(id).set(values[0]),
         Node::Place(place) => place.store(&builder, &values),
         _ if values.is_empty() => {}
         _ => mistake(
-            "this assigns to a temporary, or through a pattern's reference",
+            "this assigns to a temporary, or makes a reference point elsewhere",
             "assign to a `let mut` variable or to its fields",
         ),
     }

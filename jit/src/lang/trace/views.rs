@@ -54,12 +54,12 @@ fn element<C: Container, I>(container: Expr<C>, at: Expr<I>, checked: bool) -> E
     let builder = here();
     let at = at.values(&builder);
     let inside = |sizes: &[usize]| {
+        // The caller's promise may rest on an assertion, which a thread that has failed it runs past.
+        if !checked {
+            return !builder.has_faulted();
+        }
         let all = builder.constant(true.into());
-        let inside = at
-            .iter()
-            .zip(sizes)
-            .filter(|_| checked)
-            .fold(all, |all, (at, &size)| all & at.lt(size));
+        let inside = at.iter().zip(sizes).fold(all, |all, (at, &size)| all & at.lt(size));
         builder.fault_if(!inside, "index out of bounds");
         inside
     };
