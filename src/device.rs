@@ -2,6 +2,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 use std::{env, fmt};
 
+use kernweave_core::backend::Progress;
 use kernweave_core::cache::Cache;
 use kernweave_core::planner::JIT;
 use kernweave_core::registered::Registered;
@@ -21,6 +22,7 @@ pub struct Device(Arc<Runtime>);
 pub struct DeviceBuilder {
     providers: Vec<Box<dyn Provider>>,
     cache: Option<PathBuf>,
+    progress: Option<Box<Progress>>,
 }
 
 /// Shared by all devices, so that each library is looked for once.
@@ -44,6 +46,12 @@ impl DeviceBuilder {
     /// Keeps compiled code and timings in `folder`, whatever `KERNWEAVE_CACHE` says.
     pub fn cache(self, folder: impl Into<PathBuf>) -> Self {
         Self { cache: Some(folder.into()), ..self }
+    }
+
+    /// Gives `report` a line whenever a long build starts, goes on or ends. Otherwise those go to
+    /// standard error.
+    pub fn progress(self, report: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        Self { progress: Some(Box::new(report)), ..self }
     }
 
     /// As [`Device::open`].
@@ -71,6 +79,7 @@ impl DeviceBuilder {
         let mut runtime =
             Runtime::new(kernweave_devices::open(name)?, Box::new(Jit), providers, cache)?;
         runtime.notes.extend(note);
+        runtime.progress = self.progress.unwrap_or(runtime.progress);
         Ok(Device(Arc::new(runtime)))
     }
 }

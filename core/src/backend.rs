@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use kernweave_jit::ir::Kernel;
 use kernweave_jit::print::Dialect;
+use kernweave_provider::host::{CompilerAccess, ModuleAccess};
 use kernweave_provider::{Error, ErrorKind, Location, Result, Target};
 
 use crate::cache::Cache;
@@ -47,6 +48,21 @@ pub trait Backend: Send + Sync {
         .with_help("use a CUDA device, or write it as a `#[kernel]`"))
     }
 
+    /// The compiler that providers are lent, if the device has one for them.
+    fn compiler<'a>(
+        &'a self,
+        _: &'a Codegen,
+        _: &'a Cache,
+        _: &'a Progress,
+    ) -> Option<Box<dyn CompilerAccess + 'a>> {
+        None
+    }
+
+    /// Loads what that compiler gave.
+    fn load_image(&self, _: &[u8]) -> Result<Arc<dyn ModuleAccess>> {
+        Err(Error::new(ErrorKind::Unavailable, format!("{} loads no images", self.info().name)))
+    }
+
     /// Runs `work` on this thread with the device current, its queue empty and no capture open.
     fn quiesced(&self, work: &mut dyn FnMut()) -> Result<()>;
 
@@ -65,6 +81,9 @@ pub trait Backend: Send + Sync {
     /// The device's time for what `submit` queues.
     fn time(&self, submit: &mut dyn FnMut() -> Result<()>) -> Result<Duration>;
 }
+
+/// Takes a line about a long build.
+pub type Progress = dyn Fn(&str) + Send + Sync;
 
 pub struct DeviceInfo {
     /// What `Device::open` takes.

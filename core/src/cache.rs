@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fmt, fs};
 
 use kernweave_provider::Result;
+use parking_lot::{Condvar, Mutex};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest as _, Sha256};
@@ -85,11 +86,27 @@ impl Cache {
         });
     }
 
+    /// A thread that asks for an entry which another is making waits for that one.
     pub fn get_or_make(
         &self,
         key: Digest,
         make: impl FnOnce() -> Result<Vec<u8>>,
     ) -> Result<Vec<u8>> {
+        static MAKING: (Mutex<Vec<Digest>>, Condvar) = (Mutex::new(Vec::new()), Condvar::new());
+        struct Claim(Digest);
+
+        impl Drop for Claim {
+            fn drop(&mut self) {
+                MAKING.0.lock().retain(|key| *key != self.0);
+                MAKING.1.notify_all();
+            }
+        }
+
+        let mut making = MAKING.0.lock();
+        MAKING.1.wait_while(&mut making, |keys| keys.contains(&key));
+        making.push(key);
+        drop(making);
+        let _claim = Claim(key);
         match self.get(key) {
             Some(contents) => Ok(contents),
             None => make().inspect(|contents| self.put(key, contents)),

@@ -57,6 +57,10 @@ impl Registered {
         guarded(&self.name, || self.provider.compile(setup))
     }
 
+    pub(crate) fn source(&self, setup: &Setup<'_>) -> Result<String> {
+        guarded(&self.name, || self.provider.source(setup))
+    }
+
     pub(crate) fn prepare(
         self: &Arc<Self>,
         backend: &Arc<dyn Backend>,

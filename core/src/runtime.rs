@@ -1,8 +1,9 @@
+use std::io::Write;
 use std::sync::Arc;
 
 use kernweave_provider::{DType, Error, ErrorKind, Location, Result, TensorType};
 
-use crate::backend::Backend;
+use crate::backend::{Backend, Progress};
 use crate::buffer::check_data;
 use crate::cache::Cache;
 use crate::element::{Element, as_bytes};
@@ -16,6 +17,9 @@ pub struct Runtime {
     pub(crate) generator: Box<dyn Generator>,
     /// Those that serve other kinds of device too, so that pinning one can be explained.
     pub providers: Vec<Arc<Registered>>,
+    /// The JIT's offers, which compete like those of any provider.
+    pub(crate) specialist: Arc<Registered>,
+    pub progress: Box<Progress>,
     /// The fallbacks that every explanation must mention.
     pub notes: Vec<String>,
     pub(crate) cache: Cache,
@@ -40,7 +44,9 @@ impl Runtime {
         }
         let uncached = cache.folder().err().map(|why| format!("nothing is cached: {why}"));
         let notes = backend.info().note.iter().cloned().chain(uncached).collect();
-        Ok(Self { backend, generator, providers, notes, cache })
+        let specialist = Arc::new(Registered::new(generator.specialist())?);
+        let progress = Box::new(|line: &str| _ = writeln!(std::io::stderr(), "kernweave: {line}"));
+        Ok(Self { backend, generator, providers, specialist, progress, notes, cache })
     }
 
     #[track_caller]

@@ -2,9 +2,11 @@
 //!
 //! This crate is internal to Kernweave and has no stable API.
 
+mod headers;
 mod library;
 mod search;
 mod version;
 
+pub use headers::Headers;
 pub use library::{Library, MissingLibrary};
 pub use version::Version;

@@ -22,10 +22,26 @@ fn chosen_folders() -> Vec<PathBuf> {
     env::split_paths(&list).filter_map(|folder| std::path::absolute(folder).ok()).collect()
 }
 
-fn installed_folders() -> Vec<PathBuf> {
+fn installations() -> impl Iterator<Item = PathBuf> {
     let named = ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].into_iter().filter_map(env::var_os);
-    let roots = named.map(PathBuf::from).chain([PathBuf::from("/usr/local/cuda")]);
-    roots.flat_map(|root| ["lib64", "lib", "bin"].map(|folder| root.join(folder))).collect()
+    named.map(PathBuf::from).chain([PathBuf::from("/usr/local/cuda")])
+}
+
+fn installed_folders() -> Vec<PathBuf> {
+    installations()
+        .flat_map(|root| ["lib64", "lib", "bin"].map(|folder| root.join(folder)))
+        .collect()
+}
+
+/// The folders that may hold headers, best first. A chosen folder may be the headers' own, their
+/// package's, or the library folder beside them.
+pub(crate) fn header_folders() -> impl Iterator<Item = PathBuf> {
+    let around =
+        |folder: PathBuf| [folder.join("include"), folder.with_file_name("include"), folder];
+    let installed = installations().chain([PathBuf::from("/usr")]).map(|root| root.join("include"));
+    let folders = chosen_folders().into_iter().flat_map(around).chain(installed);
+    // CUDA 13 keeps its C++ library in a folder of its own.
+    folders.filter(|folder| folder.is_absolute()).flat_map(|folder| [folder.join("cccl"), folder])
 }
 
 /// The files beside `library` whose names start with `prefix`.

@@ -22,6 +22,8 @@ mod elementwise;
 #[cfg(feature = "cuda")]
 mod foreign;
 mod fuzz;
+#[cfg(all(feature = "cublas", feature = "cutlass"))]
+mod gemm;
 #[cfg(feature = "cuda")]
 mod generated_cuda;
 mod indexing;
@@ -29,6 +31,7 @@ mod kernels;
 mod language;
 mod lifetimes;
 mod matmul;
+mod miscompiles;
 mod mistakes;
 mod numbers;
 mod planning;
@@ -64,6 +67,11 @@ const CUBLAS: Needs = (&["cuda"], Some("cublas"));
 #[cfg(feature = "cuda")]
 const NVRTC: Needs = (&["check"], Some("nvrtc"));
 
+#[cfg(feature = "cutlass")]
+const CUTLASS: Needs = (&["cuda"], Some("cutlass"));
+#[cfg(feature = "cutlass")]
+const CUTLASS_HEADERS: Needs = (&["check"], Some("cutlass"));
+
 const MODULES: &[&[Case]] = &[
     bookkeeping::CASES,
     #[cfg(feature = "cublas")]
@@ -76,11 +84,16 @@ const MODULES: &[&[Case]] = &[
     #[cfg(feature = "cuda")]
     foreign::CASES,
     fuzz::CASES,
+    #[cfg(all(feature = "cublas", feature = "cutlass"))]
+    gemm::CASES,
+    #[cfg(all(feature = "cublas", feature = "cutlass"))]
+    gemm::offline::CASES,
     indexing::CASES,
     kernels::CASES,
     language::CASES,
     lifetimes::CASES,
     matmul::CASES,
+    miscompiles::CASES,
     mistakes::CASES,
     numbers::CASES,
     planning::CASES,
@@ -93,7 +106,8 @@ const MODULES: &[&[Case]] = &[
 fn main() -> std::process::ExitCode {
     // A cache of their own keeps the tests from seeing, or spoiling, the user's.
     let cache = tempfile::tempdir().unwrap();
-    support::CACHE.set(cache.path().to_owned()).unwrap();
+    let kept = std::env::var_os("KERNWEAVE_TEST_CACHE");
+    support::CACHE.set(kept.map_or(cache.path().to_owned(), Into::into)).unwrap();
     let required = std::env::var("KERNWEAVE_REQUIRE").unwrap_or_default();
     let required: Vec<_> = required.split(',').map(str::trim).collect();
 
@@ -128,7 +142,7 @@ fn absence(name: &str) -> Option<String> {
         "nvrtc" => {
             kernweave_devices::cuda::Nvrtc::load(u32::MAX).err().map(|error| error.to_string())
         }
-        "cublas" => {
+        "cublas" | "cutlass" => {
             let mut providers = Doctor::examine().unwrap().providers.into_iter();
             providers.find(|found| found.name == name && !found.available).map(|found| found.detail)
         }

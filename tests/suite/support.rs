@@ -69,11 +69,12 @@ pub fn untimed() -> Options {
 }
 
 /// The automatic choice; then each provider, fused and not; then without capture. The pinned ones
-/// are untimed, so that no check in the planner hides a provider's wrong result.
+/// are untimed, so that no check in the planner hides a provider's wrong result. CUTLASS takes
+/// seconds for each product, so it has tests of its own.
 pub fn variants(device: &Device) -> Vec<Options> {
     let pinned = |provider| [true, false].map(|fuse| untimed().provider(provider).fuse(fuse));
     let uncaptured = (device.kind() != DeviceKind::Cpu).then(|| untimed().capture(false));
-    let pinned = device.providers().into_iter().flat_map(pinned);
+    let pinned = device.providers().into_iter().filter(|&name| name != "cutlass").flat_map(pinned);
     [Options::new()].into_iter().chain(pinned).chain(uncaptured).collect()
 }
 
@@ -81,10 +82,20 @@ pub fn variants(device: &Device) -> Vec<Options> {
 pub fn plans(device: &Device, graph: &Graph) -> impl Iterator<Item = Plan> {
     variants(device).into_iter().map(move |options| {
         let plan = device.compile_with(graph, &options).unwrap();
-        let explanation = plan.explain().to_string();
-        assert!(!explanation.contains("disagrees"), "{explanation}");
+        assert_no_candidate_failed(&plan);
         plan
     })
+}
+
+/// The planner passes over a candidate that is wrong or does not compile, which a test must not.
+#[track_caller]
+pub fn assert_no_candidate_failed(plan: &Plan) {
+    let explanation = plan.explain().to_string();
+    let signs = ["disagrees", "NVRTC failed", "nvJitLink", "CUDA error", "panicked"];
+    let failed = |line: &str| {
+        !line.contains("is unavailable") && signs.iter().any(|sign| line.contains(sign))
+    };
+    assert!(!explanation.lines().any(failed), "{explanation}");
 }
 
 /// Checks that every variant gives exactly `expected` as `y`.

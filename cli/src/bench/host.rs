@@ -42,6 +42,35 @@ impl Matrix {
         self
     }
 
+    /// Multiplies by a matrix of the same shape, or every row by one row.
+    pub fn times(mut self, other: &Self) -> Self {
+        self.values.iter_mut().zip(other.values.iter().cycle()).for_each(|(a, b)| *a *= b);
+        self
+    }
+
+    /// The rows of a matrix of the same height, after these.
+    pub fn beside(&self, other: &Self) -> Self {
+        let values =
+            self.rows().zip(other.rows()).flat_map(|(ours, theirs)| [ours, theirs].concat());
+        Self { values: values.collect(), columns: self.columns + other.columns }
+    }
+
+    /// The first `columns` columns, and the rest.
+    pub fn split(&self, columns: usize) -> [Self; 2] {
+        [0..columns, columns..self.columns].map(|part| Self {
+            values: self.rows().flat_map(|row| &row[part.clone()]).copied().collect(),
+            columns: part.len(),
+        })
+    }
+
+    pub fn rms_norm(mut self, eps: f64) -> Self {
+        for row in self.values.chunks_mut(self.columns) {
+            let root = (row.iter().map(|x| x * x).sum::<f64>() / row.len() as f64 + eps).sqrt();
+            row.iter_mut().for_each(|x| *x /= root);
+        }
+        self
+    }
+
     pub fn map(self, function: fn(f64) -> f64) -> Self {
         Self { values: self.values.into_iter().map(function).collect(), ..self }
     }
@@ -71,4 +100,8 @@ impl Matrix {
 
 pub fn gelu_tanh(x: f64) -> f64 {
     0.5 * x * (1.0 + ((2.0 / PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh())
+}
+
+pub fn silu(x: f64) -> f64 {
+    x / (1.0 + (-x).exp())
 }

@@ -13,8 +13,13 @@ use crate::random::random;
 
 type Entry = (&'static str, fn(&Device, Profile) -> Result<Workload<'static>>);
 
-const WORKLOADS: &[Entry] =
-    &[("gemm_gelu", gemm_gelu), ("softmax", softmax), ("wide_dag", wide_dag)];
+const WORKLOADS: &[Entry] = &[
+    ("gemm_gelu", gemm_gelu),
+    ("gemm_custom", gemm_custom),
+    ("swiglu", swiglu),
+    ("softmax", softmax),
+    ("wide_dag", wide_dag),
+];
 
 /// The workloads of these names, or all of them if there are no names.
 pub fn select(names: &[String]) -> Result<Vec<Entry>> {
@@ -42,6 +47,53 @@ fn gemm_gelu(device: &Device, profile: Profile) -> Result<Workload<'static>> {
     Ok(workload(program, allowance(BF16, profile), move || {
         let [x, w, b] = [&x, &w, &b].map(Matrix::new);
         x.sampled(|x| x.matmul(&w.t()).plus(&b).map(host::gelu_tanh))
+    }))
+}
+
+/// One product with an epilogue that no library has built in.
+fn gemm_custom(device: &Device, profile: Profile) -> Result<Workload<'static>> {
+    const DEPTH: usize = 1024;
+    let x = random("x", BF16, &[8192, DEPTH], 1.0)?;
+    let w = random("w", BF16, &[4096, DEPTH], 0.03)?;
+    let (b, g) = (random("b", BF16, &[4096], 1.0)?, random("g", BF16, &[4096], 1.0)?);
+    let r = random("r", BF16, &[8192, 4096], 1.0)?;
+
+    let program = Program::new(device);
+    let product = program.input("x", &x.upload(device)?).matmul(constant(&program, &w)?.t());
+    let gated = constant(&program, &g)? * (product + constant(&program, &b)?).silu();
+    program.output("y", program.input("r", &r.upload(device)?) + gated);
+
+    Ok(workload(program, allowance(BF16, profile), move || {
+        let [x, w, b, g, r] = [&x, &w, &b, &g, &r].map(Matrix::new);
+        x.beside(&r).sampled(|rows| {
+            let [x, r] = rows.split(DEPTH);
+            x.matmul(&w.t()).plus(&b).map(host::silu).times(&g).plus(&r)
+        })
+    }))
+}
+
+/// A gated feed-forward block: a norm, two products that meet, and a third with a residual.
+fn swiglu(device: &Device, profile: Profile) -> Result<Workload<'static>> {
+    const EPS: f64 = 1e-5;
+    let (x, gain) = (random("x", BF16, &[4096, 1024], 1.0)?, random("gain", BF16, &[1024], 1.0)?);
+    let gate = random("gate", BF16, &[4096, 1024], 0.03)?;
+    let up = random("up", BF16, &[4096, 1024], 0.03)?;
+    let down = random("down", BF16, &[1024, 4096], 0.015)?;
+
+    let program = Program::new(device);
+    let input = program.input("x", &x.upload(device)?);
+    let normed = input.rms_norm(constant(&program, &gain)?, EPS);
+    let hidden = normed.matmul(constant(&program, &gate)?.t()).silu()
+        * normed.matmul(constant(&program, &up)?.t());
+    program.output("y", input + hidden.matmul(constant(&program, &down)?.t()));
+
+    Ok(workload(program, allowance(BF16, profile), move || {
+        let [x, gain, gate, up, down] = [&x, &gain, &gate, &up, &down].map(Matrix::new);
+        x.sampled(|x| {
+            let normed = x.clone().rms_norm(EPS).times(&gain);
+            let hidden = normed.matmul(&gate.t()).map(host::silu).times(&normed.matmul(&up.t()));
+            hidden.matmul(&down.t()).plus(&x)
+        })
     }))
 }
 

@@ -1,7 +1,10 @@
 //! The graph as a provider reads it.
 
-use crate::host::{GraphAccess, Side, ValueId};
-use crate::{Attributes, DType, Layout, Number, TensorType};
+use std::cmp::Ordering;
+use std::hash::{Hash, Hasher};
+
+use crate::host::{FunctionParts, GraphAccess, Side, ValueId};
+use crate::{Attributes, DType, Layout, Number, Result, TensorType};
 
 /// A graph's tasks, after those that nothing observes have been dropped.
 ///
@@ -25,9 +28,40 @@ impl<'g> GraphView<'g> {
     pub fn tasks_of(self, operation: &str) -> impl Iterator<Item = Task<'g>> {
         self.tasks().filter(move |task| task.operation() == operation)
     }
+
+    /// Whether `task` is element-wise, cannot fail and is sure to end, so that it can be part of a
+    /// [device function](Self::device_function).
+    pub fn is_pure_map(self, task: Task<'g>) -> bool {
+        self.0.is_pure_map(task.id)
+    }
+
+    /// CUDA C++ for the function `name`, which carries one element through pure element-wise `tasks`.
+    ///
+    /// It takes the `parameters` by value and then the `results` by reference, each as the real type
+    /// given with it. A parameter is an input of the tasks, or the result that such an input reads.
+    /// Types have the names of [`DType`], except that a `bool` is a `u8`. The text must follow
+    /// [the prelude](crate::services::Compiler::prelude).
+    pub fn device_function(
+        self,
+        name: &str,
+        tasks: &[Task<'g>],
+        parameters: &[(Value<'g>, DType)],
+        results: &[(Value<'g>, DType)],
+    ) -> Result<String> {
+        let ids =
+            |values: &[(Value<'g>, DType)]| values.iter().map(|(v, ty)| (v.id, *ty)).collect();
+        let tasks = tasks.iter().map(|task| task.id).collect();
+        self.0.device_function(&FunctionParts {
+            name,
+            tasks,
+            parameters: ids(parameters),
+            results: ids(results),
+        })
+    }
 }
 
-/// One call of an operation.
+/// One call of an operation. Tasks compare by their order in the graph, with the calls that have a
+/// decomposition last.
 #[derive(Clone, Copy)]
 pub struct Task<'g> {
     graph: &'g dyn GraphAccess,
@@ -56,9 +90,46 @@ impl<'g> Task<'g> {
         self.values(Side::Result, self.graph.task_facts(self.id).results)
     }
 
+    /// The tasks that must finish before this one starts.
+    pub fn predecessors(self) -> Vec<Task<'g>> {
+        self.graph.earlier_tasks(self.id).into_iter().map(|id| Self { id, ..self }).collect()
+    }
+
+    /// The most tasks that are not element-wise on any path up to and including this one. Such
+    /// tasks of equal depth do not depend on one another.
+    pub fn depth(self) -> usize {
+        self.graph.task_facts(self.id).depth
+    }
+
     fn values(self, side: Side, count: usize) -> Vec<Value<'g>> {
         let value = |index| Value { graph: self.graph, id: ValueId { task: self.id, side, index } };
         (0..count).map(value).collect()
+    }
+}
+
+impl PartialEq for Task<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id
+    }
+}
+
+impl Eq for Task<'_> {}
+
+impl Ord for Task<'_> {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.id.cmp(&other.id)
+    }
+}
+
+impl PartialOrd for Task<'_> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Hash for Task<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.id.hash(state);
     }
 }
 
@@ -119,6 +190,22 @@ impl<'g> Value<'g> {
     /// or observes it. An offer that takes both tasks need not write this value.
     pub fn sole_use(self) -> Option<Value<'g>> {
         self.graph.sole_use(self.id).map(|id| Self { id, ..self })
+    }
+
+    /// For a result: the inputs that may read some of it.
+    pub fn uses(self) -> Vec<Value<'g>> {
+        self.graph.uses(self.id).into_iter().map(|id| Self { id, ..self }).collect()
+    }
+
+    /// For a result: whether it may be seen other than by its [uses](Self::uses), such as from
+    /// outside the run.
+    pub fn is_observed(self) -> bool {
+        self.graph.is_observed(self.id)
+    }
+
+    /// Whether the two are the same elements of the same memory, in the same order.
+    pub fn coincides(self, other: Value<'g>) -> bool {
+        self.graph.coincide(self.id, other.id)
     }
 
     /// Whether the two may share memory.

@@ -2,10 +2,12 @@
 
 #![allow(missing_docs)]
 
+use std::ffi::c_void;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::services::Tiling;
 use crate::{Attribute, Attributes, DType, Decomposer, Layout, Number, Result, TensorType, Term};
 
 /// Whether a task reads or writes a value.
@@ -29,6 +31,7 @@ pub struct TaskFacts<'g> {
     pub attributes: &'g Attributes,
     pub inputs: usize,
     pub results: usize,
+    pub depth: usize,
 }
 
 /// What `Value` reports.
@@ -48,6 +51,61 @@ pub trait GraphAccess {
     fn producer(&self, input: ValueId) -> Option<ValueId>;
     fn sole_use(&self, result: ValueId) -> Option<ValueId>;
     fn may_overlap(&self, a: ValueId, b: ValueId) -> bool;
+    fn coincide(&self, a: ValueId, b: ValueId) -> bool;
+    fn uses(&self, result: ValueId) -> Vec<ValueId>;
+    fn is_observed(&self, result: ValueId) -> bool;
+    fn earlier_tasks(&self, task: usize) -> Vec<usize>;
+    fn is_pure_map(&self, task: usize) -> bool;
+    fn device_function(&self, function: &FunctionParts<'_>) -> Result<String>;
+}
+
+/// The arguments of `GraphView::device_function`.
+pub struct FunctionParts<'a> {
+    pub name: &'a str,
+    pub tasks: Vec<usize>,
+    pub parameters: Vec<(ValueId, DType)>,
+    pub results: Vec<(ValueId, DType)>,
+}
+
+/// The contents of a `Source`.
+#[derive(Clone, Debug, Default)]
+pub struct SourceParts {
+    pub text: String,
+    pub options: Vec<String>,
+    pub include: Vec<String>,
+    pub header_version: String,
+    /// A name, the time that it takes, and the bytes of memory.
+    pub heavy: Option<(String, Duration, u64)>,
+}
+
+/// The calls behind a `Compiler`.
+pub trait CompilerAccess: Sync {
+    fn prelude(&self) -> &str;
+    fn compile(&self, source: &SourceParts, for_linking: bool) -> Result<Vec<u8>>;
+    fn link(&self, parts: &[&[u8]]) -> Result<Vec<u8>>;
+}
+
+/// The call behind `Setup::load`.
+pub type Loader<'a> = dyn Fn(&[u8]) -> Result<Arc<dyn ModuleAccess>> + 'a;
+
+/// The calls behind a `Module`.
+pub trait ModuleAccess: Send + Sync {
+    fn kernel(self: Arc<Self>, name: &str, shared_bytes: usize) -> Result<Box<dyn KernelAccess>>;
+    fn read(&self, name: &str) -> Result<Vec<u8>>;
+    fn tensor_map(&self, tiling: &Tiling, address: *const c_void) -> Result<[u8; 128]>;
+}
+
+/// The call behind a `Kernel`.
+pub trait KernelAccess: Send + Sync {
+    /// # Safety
+    /// As for `Kernel::launch`.
+    unsafe fn launch(
+        &self,
+        stream: *mut c_void,
+        groups: [u32; 3],
+        threads: u32,
+        argument: &[u8],
+    ) -> Result<()>;
 }
 
 /// The contents of a `Candidate`.
@@ -58,6 +116,7 @@ pub struct CandidateParts {
     pub rank: i32,
     pub compile_cost: Duration,
     pub capturable: bool,
+    pub long_shot: bool,
 }
 
 /// The contents of an `Offer`.
@@ -67,6 +126,7 @@ pub struct OfferParts {
     pub operands: Vec<ValueId>,
     pub in_place: Vec<ValueId>,
     pub candidates: Vec<CandidateParts>,
+    pub last_resort: bool,
 }
 
 /// The contents of `Offers`.

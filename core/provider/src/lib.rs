@@ -8,6 +8,7 @@
 mod attributes;
 mod dtype;
 mod error;
+pub mod fused;
 mod graph;
 #[doc(hidden)]
 pub mod host;
@@ -18,13 +19,14 @@ mod offer;
 mod operation;
 mod overlap;
 mod provider;
+pub mod services;
 mod target;
 
 pub use attributes::{Attribute, Attributes};
 pub use dtype::DType;
 pub use error::{Error, ErrorKind, Location, Result};
 pub use graph::{GraphView, Task, Value};
-pub use kernweave_ffi::{Library, MissingLibrary, Version};
+pub use kernweave_ffi::{Headers, Library, MissingLibrary, Version};
 pub use layout::{Layout, TensorType};
 pub use number::Number;
 pub use offer::{Candidate, Offer, Offers};

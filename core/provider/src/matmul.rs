@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::{DType, Layout, Offer, Task, Value};
 
 /// One operand of a [`Gemm`]: where the matrices of a batch lie. Strides count elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Matrix {
     /// The element type.

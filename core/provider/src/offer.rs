@@ -20,7 +20,14 @@ impl Candidate {
             Error::new(ErrorKind::Provider, format!("a configuration is not serialisable: {error}"))
         })?;
         let (label, compile_cost) = (label.into(), Duration::ZERO);
-        Ok(Self(CandidateParts { label, config, rank: 1, compile_cost, capturable: true }))
+        Ok(Self(CandidateParts {
+            label,
+            config,
+            rank: 1,
+            compile_cost,
+            capturable: true,
+            long_shot: false,
+        }))
     }
 
     /// Decides where nothing is timed: the highest rank wins. Generated code has rank 0, and the
@@ -34,6 +41,12 @@ impl Candidate {
     /// cached result brings the candidate in.
     pub fn compile_cost(mut self, cost: Duration) -> Self {
         self.0.compile_cost = cost;
+        self
+    }
+
+    /// Says that it seldom wins, so that only thorough tuning tries it.
+    pub fn long_shot(mut self) -> Self {
+        self.0.long_shot = true;
         self
     }
 
@@ -56,7 +69,13 @@ impl Offer {
     /// before an epilogue: a pin holds the provider to that task.
     pub fn new<'g>(tasks: impl IntoIterator<Item = Task<'g>>) -> Self {
         let tasks = tasks.into_iter().map(|task| task.id).collect();
-        Self(OfferParts { tasks, operands: vec![], in_place: vec![], candidates: vec![] })
+        Self(OfferParts {
+            tasks,
+            operands: vec![],
+            in_place: vec![],
+            candidates: vec![],
+            last_resort: false,
+        })
     }
 
     /// Adds operands: inputs to read, or results to write. [`Call::pointer`](crate::Call::pointer)
@@ -69,6 +88,13 @@ impl Offer {
     /// Says that the step still works when `input` and an output are the very same elements.
     pub fn in_place(mut self, input: Value<'_>) -> Self {
         self.0.in_place.push(input.id);
+        self
+    }
+
+    /// Says that a larger offer should make this one needless. It is compiled and tried only if no
+    /// offer has taken its first task by then.
+    pub fn last_resort(mut self) -> Self {
+        self.0.last_resort = true;
         self
     }
 
@@ -93,6 +119,11 @@ impl Offers {
     /// reason, and so does the error if the provider is pinned.
     pub fn decline(&mut self, task: Task<'_>, reason: impl Into<String>) {
         self.0.declined.push((task.id, reason.into()));
+    }
+
+    #[doc(hidden)]
+    pub fn parts_mut(&mut self) -> &mut OffersParts {
+        &mut self.0
     }
 
     #[doc(hidden)]

@@ -2,6 +2,8 @@ use std::ffi::c_void;
 
 use serde::de::DeserializeOwned;
 
+use crate::host::{CompilerAccess, Loader};
+use crate::services::{Compiler, Module};
 use crate::{DeviceKind, Error, ErrorKind, GraphView, Offers, Operation, Result, Target};
 
 /// Runs sets of tasks in its own way, usually through a native library.
@@ -38,6 +40,11 @@ pub unsafe trait Provider: Send + Sync + 'static {
         Ok(Vec::new())
     }
 
+    /// The source that `compile` generates, for `explain` to show.
+    fn source(&self, _setup: &Setup<'_>) -> Result<String> {
+        Ok(String::new())
+    }
+
     /// Makes the handles for one step of one plan. The device's context is current, and no
     /// capture is open. Work that it puts on the device must have finished when it returns. An error
     /// rules the candidate out, with that reason.
@@ -66,12 +73,27 @@ pub struct Setup<'a> {
     compiled: &'a [u8],
     ordinal: usize,
     constants: &'a [Option<*const c_void>],
+    compiler: Option<&'a dyn CompilerAccess>,
+    loader: Option<&'a Loader<'a>>,
 }
 
 impl<'a> Setup<'a> {
     #[doc(hidden)]
     pub fn for_compile(config: &'a [u8], target: &'a Target) -> Self {
-        Self { config, target, compiled: &[], ordinal: 0, constants: &[] }
+        Self {
+            config,
+            target,
+            compiled: &[],
+            ordinal: 0,
+            constants: &[],
+            compiler: None,
+            loader: None,
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn with_compiler(self, compiler: Option<&'a dyn CompilerAccess>) -> Self {
+        Self { compiler, ..self }
     }
 
     #[doc(hidden)]
@@ -80,8 +102,9 @@ impl<'a> Setup<'a> {
         compiled: &'a [u8],
         ordinal: usize,
         constants: &'a [Option<*const c_void>],
+        loader: &'a Loader<'a>,
     ) -> Self {
-        Self { compiled, ordinal, constants, ..self }
+        Self { compiled, ordinal, constants, loader: Some(loader), ..self }
     }
 
     /// The configuration given to [`Candidate::new`](crate::Candidate::new).
@@ -94,6 +117,26 @@ impl<'a> Setup<'a> {
     /// What the plan is compiled for.
     pub fn target(&self) -> &Target {
         self.target
+    }
+
+    /// In `compile`, for a CUDA target: the device's compiler.
+    pub fn compiler(&self) -> Result<Compiler<'a>> {
+        self.compiler.map(Compiler).ok_or_else(|| {
+            Error::new(
+                ErrorKind::Unavailable,
+                "a compiler is lent only in `compile`, and only for CUDA",
+            )
+        })
+    }
+
+    /// In `prepare`: loads an image onto the device.
+    ///
+    /// # Safety
+    /// The image is what the [`Compiler`] gave for this target.
+    pub unsafe fn load(&self, image: &[u8]) -> Result<Module> {
+        let misplaced =
+            || Error::new(ErrorKind::Unavailable, "an image can be loaded only in `prepare`");
+        self.loader.ok_or_else(misplaced)?(image).map(Module)
     }
 
     /// In `prepare`: what `compile` returned.

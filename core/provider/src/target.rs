@@ -17,6 +17,7 @@ pub enum DeviceKind {
 pub struct Target {
     kind: DeviceKind,
     architecture: Version,
+    units: usize,
     tf32: bool,
     fast_math: bool,
 }
@@ -24,7 +25,12 @@ pub struct Target {
 impl Target {
     /// A target with strict arithmetic.
     pub fn new(kind: DeviceKind, architecture: Version) -> Self {
-        Self { kind, architecture, tf32: false, fast_math: false }
+        Self { kind, architecture, units: 1, tf32: false, fast_math: false }
+    }
+
+    /// Sets the number of multiprocessors.
+    pub fn with_units(self, units: usize) -> Self {
+        Self { units: units.max(1), ..self }
     }
 
     /// Allows or forbids TF32.
@@ -45,6 +51,11 @@ impl Target {
     /// The compute capability on CUDA, and 0.0 elsewhere.
     pub fn architecture(&self) -> Version {
         self.architecture
+    }
+
+    /// The multiprocessors on CUDA, and 1 elsewhere.
+    pub fn units(&self) -> usize {
+        self.units
     }
 
     /// Whether an `f32` matrix product may round its operands to TF32.

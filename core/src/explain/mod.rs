@@ -26,6 +26,8 @@ pub struct Explanation {
     #[serde(skip)]
     kernels: Vec<Arc<Kernel>>,
     #[serde(skip)]
+    offered_sources: Vec<String>,
+    #[serde(skip)]
     dialect: &'static Dialect,
 }
 
@@ -69,6 +71,7 @@ impl Explanation {
     pub(crate) fn new(runtime: &Runtime, graph: &Ordered, schedule: &Schedule) -> Self {
         let (device, ledger) = (runtime.backend.info(), &schedule.ledger);
         let (mut tasks, mut kernels, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+        let mut offered_sources = Vec::new();
         for entry in &schedule.entries {
             let step = &entry.step;
             tasks.push(TaskExplanation {
@@ -80,15 +83,25 @@ impl Explanation {
                 time_us: ledger.time_us(&step.work),
                 rivals: ledger.rivals(graph, &step.tasks, Some(&step.work)),
             });
-            if let Work::Generated(generated) = &step.work
-                && seen.insert(generated.digest)
-            {
-                kernels.extend(generated.program.kernels.iter().cloned());
+            match &step.work {
+                work if !seen.insert(work.digest()) => {}
+                Work::Generated(generated) => {
+                    kernels.extend(generated.program.kernels.iter().cloned())
+                }
+                Work::Library(library) => offered_sources.push(library.source()),
             }
         }
         let notes = [&runtime.notes[..], &ledger.notes].concat();
         let (arena_bytes, dialect) = (schedule.arena.bytes, device.dialect);
-        Self { device: device.name.clone(), tasks, arena_bytes, notes, kernels, dialect }
+        Self {
+            device: device.name.clone(),
+            tasks,
+            arena_bytes,
+            notes,
+            kernels,
+            offered_sources,
+            dialect,
+        }
     }
 
     /// The public fields, as one JSON object.
@@ -96,11 +109,13 @@ impl Explanation {
         serde_json::to_string(self).expect("strings and numbers are serialisable")
     }
 
-    /// The generated source: the helpers that all kernels share, then each distinct kernel.
+    /// The generated source: the helpers that all kernels share, then each distinct kernel, and
+    /// last those of offers, each of which is compiled on its own after the helpers.
     pub fn source(&self) -> String {
         let kernels = self.kernels.iter().map(|kernel| print(kernel, self.dialect));
         std::iter::once(self.dialect.prelude.to_owned())
             .chain(kernels)
+            .chain(self.offered_sources.iter().filter(|source| !source.is_empty()).cloned())
             .collect::<Vec<_>>()
             .join("\n")
     }

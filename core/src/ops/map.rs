@@ -121,6 +121,8 @@ pub(super) enum Kind {
         gives: Gives,
         real: RealFn,
         complex: Option<ComplexFn>,
+        /// A quicker form for a result that is narrower than `f32`.
+        narrow: Option<RealFn>,
     },
     Copy,
     Cast,
@@ -132,13 +134,20 @@ pub(super) enum Kind {
 impl Definition {
     /// An element-wise function of real operands, whose result has their type.
     pub(super) fn function(name: &str, operands: usize, domain: Domain, real: RealFn) -> Self {
-        let kind = Kind::Function { domain, gives: Gives::Same, real, complex: None };
+        let kind = Kind::Function { domain, gives: Gives::Same, real, complex: None, narrow: None };
         Self::new(name, operands, Body::Map(Map(kind)))
     }
 
     pub(super) fn giving(mut self, result: Gives) -> Self {
         if let Body::Map(Map(Kind::Function { gives, .. })) = &mut self.body {
             *gives = result;
+        }
+        self
+    }
+
+    pub(super) fn or_narrow(mut self, function: RealFn) -> Self {
+        if let Body::Map(Map(Kind::Function { narrow, .. })) = &mut self.body {
+            *narrow = Some(function);
         }
         self
     }
@@ -229,7 +238,9 @@ impl Map {
             if untouched { lanes.to_vec() } else { widened(lanes) }
         };
         match self.0 {
-            Kind::Function { real, complex, .. } => {
+            Kind::Function { real, complex, narrow, .. } => {
+                let real =
+                    narrow.filter(|_| result.is_float() && result.size() < 4).unwrap_or(real);
                 let operands = widened(inputs).into_iter();
                 match complex.filter(|_| operand_type.is_complex()) {
                     Some(complex) => {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use kernweave_jit::ir::Kernel;
+use kernweave_provider::Provider;
 
 use super::Ordered;
 use crate::backend::{Capabilities, ForeignLaunch};
@@ -16,6 +17,9 @@ pub trait Generator: Send + Sync {
     /// Splits primitive `tasks`, given in order, into groups that each run as one step. No task
     /// outside a group may depend on it and come before its last task.
     fn cover(&self, graph: &Ordered, tasks: &[TaskId], fuse: bool) -> Vec<Vec<TaskId>>;
+
+    /// The provider, also called [`JIT`], of kernels that are faster than these where they apply.
+    fn specialist(&self) -> Box<dyn Provider>;
 
     /// The memory that a group touches, and its work with the addresses left out.
     fn pose<'g>(

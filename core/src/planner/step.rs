@@ -46,6 +46,12 @@ pub(crate) struct Library {
 }
 
 impl Library {
+    pub fn source(&self) -> String {
+        let source =
+            self.provider.source(&Setup::for_compile(&self.candidate.config, &self.target));
+        source.unwrap_or_else(|error| format!("// {}\n", error.problem().escape_debug()))
+    }
+
     pub fn prepare(
         &self,
         backend: &Arc<dyn Backend>,
@@ -58,7 +64,8 @@ impl Library {
         };
         let constants: Vec<_> = operands.iter().map(constant).collect();
         let setup = Setup::for_compile(&self.candidate.config, &self.target);
-        let setup = setup.on_device(&self.compiled, backend.info().ordinal, &constants);
+        let loader = |image: &[u8]| backend.load_image(image);
+        let setup = setup.on_device(&self.compiled, backend.info().ordinal, &constants, &loader);
         self.provider.prepare(backend, &setup, self.candidate.capturable)
     }
 }

@@ -26,6 +26,8 @@ pub(super) struct Context {
     pub capture_stream: CUstream,
     /// Held while something is queued, so that nothing lands amid the launches of a run.
     pub turn: Mutex<()>,
+    /// The most that one group can have, in bytes.
+    pub shared_memory: usize,
     lost: OnceLock<Error>,
 }
 
@@ -42,10 +44,16 @@ pub(super) fn gate() -> ReentrantMutexGuard<'static, ()> {
 }
 
 impl Context {
-    pub fn retain(device: CUdevice) -> Result<Self> {
+    pub fn retain(device: CUdevice, shared_memory: usize) -> Result<Self> {
         let (raw, queue, capture_stream) = (null_mut(), null_mut(), null_mut());
-        let mut context =
-            Self { raw, queue, capture_stream, turn: Mutex::new(()), lost: OnceLock::new() };
+        let mut context = Self {
+            raw,
+            queue,
+            capture_stream,
+            turn: Mutex::new(()),
+            shared_memory,
+            lost: OnceLock::new(),
+        };
         let mut streams = [null_mut(); 2];
         // SAFETY: the out-pointers are to locals, and the context is current for the streams.
         unsafe {

@@ -3,9 +3,15 @@
 mod capture;
 mod context;
 mod driver;
+mod heavy;
+mod module;
+mod nvjitlink;
 mod nvrtc;
+mod ptx;
 mod recording;
 mod resources;
+mod tensor_map;
+mod toolchain;
 
 use std::ffi::CStr;
 use std::sync::Arc;
@@ -16,15 +22,18 @@ use cudarc::driver::sys::{self, CUdevice, CUdevice_attribute, CUevent_flags};
 use driver::{check, driver};
 use kernweave_core::backend::{
     Address, Backend, Capabilities, Codegen, Command, DeviceInfo, Fence, ForeignCode,
-    ForeignLaunch, Function, Memory, Recording, Replay,
+    ForeignLaunch, Function, Memory, Progress, Recording, Replay,
 };
-use kernweave_core::cache::{Cache, Digest};
+use kernweave_core::cache::Cache;
+use kernweave_core::provider::host::{CompilerAccess, ModuleAccess, SourceParts};
 use kernweave_core::provider::{DeviceKind, Error, ErrorKind, Result, Target, Version};
 use kernweave_jit::ir::Kernel;
 use kernweave_jit::print::{CUDA, STATIC_SHARED, print};
+use module::{Launch, Module};
 pub use nvrtc::Nvrtc;
 use recording::CudaRecording;
-use resources::{DeviceMemory, Event, Launch, Module, VisibleMemory};
+use resources::{DeviceMemory, Event, VisibleMemory};
+pub use toolchain::Toolchain;
 
 /// Up to this size an upload is queued without waiting for the work before it.
 const SMALL_UPLOAD: usize = 4096;
@@ -37,8 +46,8 @@ pub(crate) struct Cuda {
     info: DeviceInfo,
     context: Arc<Context>,
     nvrtc: Nvrtc,
-    /// The most that one group can have, in bytes.
-    shared_memory: usize,
+    /// The driver is new enough to assemble this NVRTC's PTX.
+    assembles: bool,
 }
 
 impl Cuda {
@@ -78,7 +87,7 @@ impl Cuda {
             fingerprint: description.clone(),
             description,
             ordinal,
-            target: Target::new(DeviceKind::Cuda, capability),
+            target: Target::new(DeviceKind::Cuda, capability).with_units(units),
             capabilities: Capabilities { concurrent: true, thread_groups: true, units },
             dialect: &CUDA,
             note: None,
@@ -87,41 +96,25 @@ impl Cuda {
             device,
             CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
         )? as usize;
-        Ok(Self { info, context: Arc::new(Context::retain(device)?), nvrtc, shared_memory })
+        let context = Arc::new(Context::retain(device, shared_memory)?);
+        Ok(Self { info, context, assembles: nvrtc.version <= driver.version, nvrtc })
     }
 
-    /// The target is a real architecture, since a driver refuses PTX that is newer than itself.
-    fn compiler_options(&self, codegen: &Codegen) -> Vec<String> {
-        let version = self.info.target.architecture();
-        // From Hopper on, the suffix unlocks the instructions of that one architecture.
-        let suffix = if version.major() >= 9 { "a" } else { "" };
-        let architecture = format!("-arch=sm_{}{}{suffix}", version.major(), version.minor());
-        let switches = [
-            (codegen.fast_math, "-use_fast_math"),
-            (!codegen.contract, "-fmad=false"),
-            (codegen.line_info, "-lineinfo"),
-        ];
-        let switches = switches.into_iter().filter(|(on, _)| *on).map(|(_, flag)| flag.to_owned());
-        switches.chain([architecture]).chain(codegen.flags.iter().cloned()).collect()
+    fn toolchain<'a>(
+        &'a self,
+        codegen: &'a Codegen,
+        cache: &'a Cache,
+        progress: &'a Progress,
+    ) -> Toolchain<'a> {
+        let mut toolchain =
+            Toolchain::new(&self.nvrtc, self.info.target.architecture(), codegen, cache, progress);
+        toolchain.assembler = self.assembles.then_some(&self.context);
+        toolchain
     }
 
-    fn compile(&self, source: &str, codegen: &Codegen, cache: &Cache) -> Result<Vec<u8>> {
-        let options = self.compiler_options(codegen);
-        cache.get_or_make(Digest::of(&(self.nvrtc.version, &options, source)), || {
-            self.nvrtc.compile(source, &options)
-        })
-    }
-
-    fn module(&self, image: &[u8], name: &str, launch: Launch) -> Result<Function> {
-        let (needed, most) = (launch.shared_bytes, self.shared_memory);
-        if needed > most {
-            let problem = format!(
-                "a group needs {needed} bytes of shared memory, and {} has {most}",
-                self.info.name
-            );
-            return Err(Error::new(ErrorKind::Compile, problem).with_help("use smaller tiles"));
-        }
-        Ok(Arc::new(Module::load(&self.context, image, name, launch)?))
+    fn compile(&self, text: String, codegen: &Codegen, cache: &Cache) -> Result<Vec<u8>> {
+        self.toolchain(codegen, cache, &|_| ())
+            .compile(&SourceParts { text, ..SourceParts::default() }, false)
     }
 }
 
@@ -177,15 +170,12 @@ impl Backend for Cuda {
 
     fn load(&self, kernel: &Arc<Kernel>, codegen: &Codegen, cache: &Cache) -> Result<Function> {
         let cubin =
-            self.compile(&format!("{}\n{}", CUDA.prelude, print(kernel, &CUDA)), codegen, cache)?;
+            self.compile(format!("{}\n{}", CUDA.prelude, print(kernel, &CUDA)), codegen, cache)?;
         let shared_bytes =
             Some(kernel.shared_layout().1).filter(|&bytes| bytes > STATIC_SHARED).unwrap_or(0);
         let (groups, threads) = ([kernel.groups, 1, 1], [kernel.group_size, 1, 1]);
-        self.module(
-            &cubin,
-            &kernel.name,
-            Launch { groups, threads, shared_bytes, values: Vec::new() },
-        )
+        let entry = Module::load(&self.context, &cubin)?.entry(&kernel.name, shared_bytes)?;
+        Ok(Arc::new(Launch { entry, groups, threads, values: Vec::new() }))
     }
 
     fn load_foreign(
@@ -195,15 +185,26 @@ impl Backend for Cuda {
         cache: &Cache,
     ) -> Result<Function> {
         let image = match &*foreign.code {
-            ForeignCode::Source(source) => &self.compile(source, codegen, cache)?,
+            ForeignCode::Source(source) => &self.compile(source.clone(), codegen, cache)?,
             ForeignCode::Image(image) => image,
         };
         let ForeignLaunch { groups, threads, shared_bytes, ref values, .. } = *foreign;
-        self.module(
-            image,
-            &foreign.name,
-            Launch { groups, threads, shared_bytes: shared_bytes as usize, values: values.clone() },
-        )
+        let entry =
+            Module::load(&self.context, image)?.entry(&foreign.name, shared_bytes as usize)?;
+        Ok(Arc::new(Launch { entry, groups, threads, values: values.clone() }))
+    }
+
+    fn compiler<'a>(
+        &'a self,
+        codegen: &'a Codegen,
+        cache: &'a Cache,
+        progress: &'a Progress,
+    ) -> Option<Box<dyn CompilerAccess + 'a>> {
+        Some(Box::new(self.toolchain(codegen, cache, progress)))
+    }
+
+    fn load_image(&self, image: &[u8]) -> Result<Arc<dyn ModuleAccess>> {
+        Ok(Module::load(&self.context, image)?)
     }
 
     fn quiesced(&self, work: &mut dyn FnMut()) -> Result<()> {

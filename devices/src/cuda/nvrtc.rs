@@ -68,6 +68,55 @@ impl Nvrtc {
 
     /// The cubin for `source`. The `options` name a real architecture, such as `-arch=sm_90a`.
     pub fn compile(&self, source: &str, options: &[String]) -> Result<Vec<u8>> {
+        self.build(source, options, [Product::Cubin]).map(|[cubin]| cubin)
+    }
+
+    pub(super) fn build<const N: usize>(
+        &self,
+        source: &str,
+        options: &[String],
+        products: [Product; N],
+    ) -> Result<[Vec<u8>; N]> {
+        on_deep_stack(|| {
+            let (program, mut built) =
+                (Program::compile(source, options)?, products.map(|_| Vec::new()));
+            for (bytes, product) in built.iter_mut().zip(products) {
+                // SAFETY: each pair of functions is a size and the copy of that size.
+                *bytes = unsafe {
+                    match product {
+                        Product::Cubin => program.fetch(sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN),
+                        Product::Ptx => program.fetch(sys::nvrtcGetPTXSize, sys::nvrtcGetPTX),
+                        Product::LtoIr => program.fetch(sys::nvrtcGetLTOIRSize, sys::nvrtcGetLTOIR),
+                    }
+                }?;
+            }
+            Ok(built)
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Product {
+    Cubin,
+    Ptx,
+    LtoIr,
+}
+
+/// NVIDIA's compilers recurse deeply on templates, and a pool's threads have small stacks.
+pub(super) fn on_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(256 << 20).spawn_scoped(scope, work);
+        let thread = thread.map_err(|error| {
+            Error::new(ErrorKind::Compile, format!("the compiler's thread did not start: {error}"))
+        })?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+struct Program(nvrtcProgram);
+
+impl Program {
+    fn compile(source: &str, options: &[String]) -> Result<Self> {
         let text = |text: &str| {
             CString::new(text).map_err(|error| Error::new(ErrorKind::Compile, error.to_string()))
         };
@@ -94,14 +143,10 @@ impl Nvrtc {
                     format!("{}\n{}", error.problem(), log.trim_end_matches(['\0', '\n']));
                 return Err(Error::new(ErrorKind::Compile, problem));
             }
-            program.fetch(sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN)
         }
+        Ok(program)
     }
-}
 
-struct Program(nvrtcProgram);
-
-impl Program {
     /// # Safety
     /// `copy` writes as many bytes as `size` says.
     unsafe fn fetch(

@@ -2,7 +2,6 @@
 
 use std::ffi::c_void;
 use std::ops::Range;
-use std::ptr::null_mut;
 use std::sync::Arc;
 
 use cudarc::driver::sys::CUstream;
@@ -10,8 +9,8 @@ use kernweave_core::backend::{Action, Command, KernelLaunch, Recording, Replay};
 use kernweave_core::provider::Result;
 
 use super::capture::{Capture, Executable};
-use super::context::{Context, Current, cu};
-use super::resources::{Launch, Module};
+use super::context::{Context, Current};
+use super::module::Launch;
 
 pub(super) struct CudaRecording {
     context: Arc<Context>,
@@ -102,35 +101,17 @@ unsafe fn capture(
 /// Every address is valid for the command.
 unsafe fn enqueue(current: &Current<'_>, command: &Command, stream: CUstream) -> Result<()> {
     let launch = |launch: &KernelLaunch| {
-        let module: &Module = launch.function.downcast_ref().expect("this device loaded it");
+        let Launch { entry, groups, threads, values } =
+            launch.function.downcast_ref().expect("this device loaded it");
         let mut pointers: Vec<_> =
             launch.arguments.iter().map(|address| address.pointer()).collect();
         let mut arguments: Vec<*mut c_void> =
             pointers.iter_mut().map(|p| std::ptr::from_mut(p).cast()).collect();
-        let Launch { groups: [x, y, z], threads: [tx, ty, tz], shared_bytes, ref values } =
-            module.launch;
         values.iter().for_each(|(position, bytes)| {
             arguments.insert(*position, bytes.as_ptr().cast_mut().cast())
         });
-        // SAFETY: the kernel takes exactly these arguments, which the driver copies before it returns.
-        unsafe {
-            cu!(
-                current,
-                cuLaunchKernel(
-                    module.function,
-                    x,
-                    y,
-                    z,
-                    tx,
-                    ty,
-                    tz,
-                    shared_bytes as u32,
-                    stream,
-                    arguments.as_mut_ptr(),
-                    null_mut()
-                )
-            )
-        }
+        // SAFETY: the kernel takes exactly these arguments, and was built for these sizes.
+        unsafe { entry.enqueue(current, stream, [*groups, *threads], &mut arguments) }
     };
     match &command.action {
         Action::Kernels(launches) => launches.iter().try_for_each(launch),

@@ -1,12 +1,12 @@
-//! Memory, modules and events. Each frees itself once the work that may use it has ended. An
+//! Memory and events. Each frees itself once the work that may use it has ended. An
 //! error in freeing means that the device is lost, and the next call reports that.
 
-use std::ffi::{CString, c_void};
+use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cudarc::driver::sys::{self, CUdeviceptr, CUevent, CUevent_flags, CUfunction, CUmodule};
+use cudarc::driver::sys::{self, CUdeviceptr, CUevent, CUevent_flags};
 use kernweave_core::backend::{Address, Fence, Memory};
 use kernweave_core::provider::{Error, ErrorKind, Result};
 
@@ -85,57 +85,6 @@ impl Drop for VisibleMemory {
         let start = self.address().pointer();
         // SAFETY: the allocation is ours, and the queue is past its last use.
         let _ = self.context.quiesced(|current| unsafe { cu!(current, cuMemFreeHost(start)) });
-    }
-}
-
-/// A loaded cubin and its one kernel.
-pub(super) struct Module {
-    context: Arc<Context>,
-    module: CUmodule,
-    pub function: CUfunction,
-    pub launch: Launch,
-}
-
-/// All of a launch but its pointers.
-pub(super) struct Launch {
-    pub groups: [u32; 3],
-    pub threads: [u32; 3],
-    /// The shared memory that the kernel does not declare itself.
-    pub shared_bytes: usize,
-    /// Arguments by value, each with its position, in order.
-    pub values: Vec<(usize, Vec<u8>)>,
-}
-
-// SAFETY: the driver's handles may be used from any thread on which the context is current.
-unsafe impl Send for Module {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for Module {}
-
-impl Module {
-    pub fn load(context: &Arc<Context>, image: &[u8], name: &str, launch: Launch) -> Result<Self> {
-        let name = CString::new(name)
-            .map_err(|_| Error::new(ErrorKind::Name, "a kernel's name has a NUL"))?;
-        let shared_bytes = launch.shared_bytes;
-        let (current, _gate) = (context.enter()?, gate());
-        let mut module = null_mut();
-        // SAFETY: the image is from NVRTC or vouched for by the user, and the out-pointers are to locals.
-        unsafe {
-            cu!(current, cuModuleLoadData(&mut module, image.as_ptr().cast()))?;
-            let mut loaded =
-                Self { context: context.clone(), module, function: null_mut(), launch };
-            cu!(current, cuModuleGetFunction(&mut loaded.function, module, name.as_ptr()))?;
-            let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-            cu!(current, cuFuncSetAttribute(loaded.function, limit, shared_bytes as i32))
-                .map(|()| loaded)
-        }
-    }
-}
-
-impl Drop for Module {
-    fn drop(&mut self) {
-        // SAFETY: every recording that launches the kernel holds the module, and the queue is empty.
-        let _ =
-            self.context.quiesced(|current| unsafe { cu!(current, cuModuleUnload(self.module)) });
     }
 }
 

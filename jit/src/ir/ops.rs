@@ -78,6 +78,12 @@ mod math {
     pub fn rsqrt(x: f64) -> f64 {
         1.0 / sqrt(x)
     }
+
+    pub use libm::exp2 as rough_exp2;
+
+    pub fn rough_recip(x: f64) -> f64 {
+        1.0 / x
+    }
 }
 
 macro_rules! functions {
@@ -116,4 +122,13 @@ functions! {
     Floor floor(x), Ceil ceil(x), Trunc trunc(x), Round round(x), RoundTiesEven rint(x),
     Pow pow(x, y), Atan2 atan2(y, x), Hypot hypot(x, y), Copysign copysign(x, y), Fmod fmod(x, y),
     Fmin fmin(x, y), Fmax fmax(x, y), Fma fma(x, y, z),
+    RoughExp2 rough_exp2(x), RoughRecip rough_recip(x),
+}
+
+impl Function {
+    /// Whether it is an `f32` function that may be two units in the last place off, and may flush
+    /// subnormal numbers to zero. Every prelude defines those.
+    pub fn is_rough(self) -> bool {
+        matches!(self, Self::RoughExp2 | Self::RoughRecip)
+    }
 }

@@ -33,6 +33,7 @@ KW_INLINE u64 reverse_bits_u64(u64 x) {
 }
 KW_INLINE u32 reverse_bits_u32(u32 x) { return reverse_bits_u64(x) >> 32; }
 
+KW_INLINE f32 kw_rough_recipf(f32 x) { return 1.0f / x; }
 KW_INLINE f32 kw_rsqrtf(f32 x) { return 1.0f / __builtin_sqrtf(x); }
 KW_INLINE f64 kw_rsqrt(f64 x) { return 1.0 / __builtin_sqrt(x); }
 
@@ -120,3 +121,5 @@ KW_INLINE f32 kw_erff(f32 x) {
     q = q * t - 1.849605513f;
     return __builtin_copysignf(a < 1.0f ? a + a * p : 1.0f - kw_expf(q), x);
 }
+
+KW_INLINE f32 kw_rough_exp2f(f32 x) { return kw_expf(x * 0.693147182f); }

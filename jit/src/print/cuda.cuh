@@ -25,6 +25,15 @@ KW_INLINE u64 leading_zeros_u64(u64 x) { return __clzll(x); }
 KW_INLINE u32 reverse_bits_u32(u32 x) { return __brev(x); }
 KW_INLINE u64 reverse_bits_u64(u64 x) { return __brevll(x); }
 
+KW_INLINE f32 kw_rough_exp2f(f32 x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+KW_INLINE f32 kw_rough_recipf(f32 x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
 #define SHUFFLE(value, lane) __shfl_sync(0xffffffff, value, lane)
 #define BALLOT(condition) __ballot_sync(0xffffffff, condition)
 #define BARRIER_ANY(condition) __syncthreads_or(condition)
@@ -72,6 +81,22 @@ KW_INLINE u16 f32_to_bf16(f32 x) {
     asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
     return bits;
 }
+#endif
+
+#if __CUDA_ARCH__ >= 890
+#define KW_NATIVE_F8
+#define KW_F8(kind)                                                                         \
+    KW_INLINE f32 f8##kind##_to_f32(u8 bits) {                                              \
+        u32 pair;                                                                           \
+        asm("cvt.rn.f16x2." #kind "x2 %0, %1;" : "=r"(pair) : "h"((u16)bits));              \
+        return f16_to_f32((u16)pair);                                                       \
+    }                                                                                       \
+    KW_INLINE u8 f32_to_f8##kind(f32 x) {                                                   \
+        u16 pair;                                                                           \
+        asm("cvt.rn.satfinite." #kind "x2.f32 %0, 0f00000000, %1;" : "=h"(pair) : "f"(x));  \
+        return (u8)pair;                                                                    \
+    }
+KW_F8(e4m3) KW_F8(e5m2)
 #endif
 
 // Going through a word of the whole size makes one instruction of an access, whatever the lanes.

@@ -90,7 +90,7 @@ impl Printer<'_> {
 
     fn function(&self, function: Function, ty: Type) -> String {
         let name = format!("{}{}", function.name(), if ty == Type::F32 { "f" } else { "" });
-        let own = self.dialect.own_math.contains(&name.as_str());
+        let own = function.is_rough() || self.dialect.own_math.contains(&name.as_str());
         format!("{}{name}", if own { "kw_" } else { self.dialect.math_prefix })
     }
 }
@@ -143,8 +143,10 @@ fn cast(value: &str, from: Type, to: Type) -> String {
     let (least, greatest) = to.range();
     let bound = |limit| constant(Scalar::from_integer(from, limit));
     let result = |limit| constant(Scalar::from_integer(to, limit));
+    // The first test catches a NaN, and also what truncates to zero: GCC 12 turns a cast there and
+    // back into `trunc`, which would give a negative zero.
     format!(
-        "{value} != {value} ? 0 : {value} <= {} ? {} : {value} >= {} ? {} : {plain}",
+        "!({value} >= 1 || {value} <= -1) ? 0 : {value} <= {} ? {} : {value} >= {} ? {} : {plain}",
         bound(least),
         result(least),
         bound(greatest + 1),

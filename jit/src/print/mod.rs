@@ -2,20 +2,18 @@
 
 mod dialect;
 mod expression;
+mod function;
 mod host;
 
 pub use dialect::{C, C_ENTRY, CUDA, Dialect, STATIC_SHARED};
+
+pub use function::print_function;
 
 use crate::ir::{ArrayId, Kernel, Label, Operand, RegisterId, Space, Statement};
 
 /// The source of `kernel`, which compiles after the dialect's prelude.
 pub fn print(kernel: &Kernel, dialect: &Dialect) -> String {
-    let team = dialect.host_loop && host::is_team(kernel);
-    let kept =
-        if team { host::kept_registers(kernel) } else { vec![false; kernel.registers.len()] };
-    let (source, loops, jumped_to) = Default::default();
-    let mut printer =
-        Printer { kernel, dialect, team, kept, waits: 0, loops, jumped_to, source, depth: 0 };
+    let mut printer = Printer::new(kernel, dialect);
     printer.definition();
     if dialect.host_loop {
         printer.entry();
@@ -39,7 +37,15 @@ struct Printer<'a> {
     depth: usize,
 }
 
-impl Printer<'_> {
+impl<'a> Printer<'a> {
+    fn new(kernel: &'a Kernel, dialect: &'a Dialect) -> Self {
+        let team = dialect.host_loop && host::is_team(kernel);
+        let kept =
+            if team { host::kept_registers(kernel) } else { vec![false; kernel.registers.len()] };
+        let (source, loops, jumped_to) = Default::default();
+        Self { kernel, dialect, team, kept, waits: 0, loops, jumped_to, source, depth: 0 }
+    }
+
     fn definition(&mut self) {
         let Self { kernel, dialect, team, .. } = *self;
         let (offsets, shared_bytes) = kernel.shared_layout();

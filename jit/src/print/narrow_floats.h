@@ -45,6 +45,7 @@ KW_INLINE bf16 f32_to_bf16(f32 x) {
 #endif
 
 // The 8-bit floats saturate: a cast never gives an infinity.
+#ifndef KW_NATIVE_F8
 KW_INLINE f32 f8e4m3_to_f32(f8e4m3 bits) {
     const u32 code = bits & 0x7fu;
     return with_sign(code == 0x7f ? f32_from_bits(0x7fc00000) : widen(code, 3, 7), bits >> 7);
@@ -57,3 +58,4 @@ KW_INLINE f32 f8e5m2_to_f32(f8e5m2 bits) { return f16_to_f32((f16)(bits << 8)); 
 KW_INLINE f8e5m2 f32_to_f8e5m2(f32 x) {
     return (x != x ? 0x7e : narrow(x, 2, 15, 57344.0f)) | (f32_to_bits(x) >> 31 << 7);
 }
+#endif

@@ -10,6 +10,7 @@ mod fusion;
 mod matmul;
 mod region;
 mod rows;
+mod tensor_cores;
 
 use std::sync::Arc;
 
@@ -18,6 +19,7 @@ use kernweave_core::cache::Digest;
 use kernweave_core::graph::TaskId;
 use kernweave_core::ops::Primitive;
 use kernweave_core::planner::{Access, Generator, Ordered, Problem, Program};
+use kernweave_core::provider::Provider;
 use region::Region;
 
 /// The JIT, as the planner sees it.
@@ -30,6 +32,10 @@ impl Generator for Jit {
         } else {
             tasks.iter().map(|&task| vec![task]).collect()
         }
+    }
+
+    fn specialist(&self) -> Box<dyn Provider> {
+        Box::new(tensor_cores::TensorCores)
     }
 
     fn pose<'g>(

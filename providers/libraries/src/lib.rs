@@ -6,6 +6,8 @@
 mod cpu;
 #[cfg(feature = "cublas")]
 mod cublas;
+#[cfg(feature = "cutlass")]
+mod cutlass;
 
 use kernweave_provider::Provider;
 
@@ -16,5 +18,7 @@ pub fn providers() -> Vec<Box<dyn Provider>> {
         Box::new(cpu::Cpu),
         #[cfg(feature = "cublas")]
         Box::new(cublas::Cublas),
+        #[cfg(feature = "cutlass")]
+        Box::new(cutlass::Cutlass),
     ]
 }

@@ -16,6 +16,9 @@ pub(super) fn tolerance(dtypes: impl Iterator<Item = DType>, target: &Target) ->
     dtypes.map(allowance).fold(0.0, f64::max)
 }
 
+/// The same where a product reads 8-bit floats. Tensor cores add those with 14 bits of mantissa.
+pub(super) const EIGHT_BIT_PRODUCT: f64 = 1.0 / 2048.0;
+
 /// `‖actual - expected‖ / ‖expected‖`, which is infinite if only one side has a NaN somewhere.
 pub(super) fn distance(dtype: DType, actual: &[u8], expected: &[u8]) -> f64 {
     const CHUNK: usize = 1 << 16;

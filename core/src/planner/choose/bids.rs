@@ -8,9 +8,10 @@ use kernweave_provider::{Error, ErrorKind, GraphView, Layout, Result, Target};
 use super::Ledger;
 use crate::cache::Digest;
 use crate::graph::{Input, TaskId, View};
+use crate::ops::Primitive;
 use crate::planner::{Access, JIT, Ordered};
 use crate::registered::Registered;
-use crate::{Options, Runtime, unknown_name};
+use crate::{Options, Runtime, Tune, unknown_name};
 
 /// An offer that may be taken.
 pub(super) struct Bid {
@@ -21,12 +22,16 @@ pub(super) struct Bid {
     pub anchor: TaskId,
     pub operands: Vec<Access>,
     pub candidates: Vec<CandidateParts>,
+    pub last_resort: bool,
+    /// The number of its tasks that are not element-wise.
+    pub weight: usize,
     /// Equal for bids that are the same problem.
     pub digest: Digest,
 }
 
 pub(super) struct Bids {
-    /// Largest first.
+    /// The lightest first, so that an offer for several products meets the best that each can do
+    /// alone. Among equals, the largest first.
     pub bids: Vec<Bid>,
     /// For each task, the provider that must run it.
     pub pins: Vec<Option<Arc<str>>>,
@@ -48,7 +53,7 @@ pub(super) fn gather(
     }
 
     let mut bids = Vec::new();
-    for provider in &runtime.providers {
+    for provider in runtime.providers.iter().chain([&runtime.specialist]) {
         if !provider.serves(target.kind())? {
             continue;
         }
@@ -77,8 +82,11 @@ pub(super) fn gather(
             let tasks: Vec<_> = graph.call(call).1.collect();
             ledger.refuse(tasks[0], &provider.name, &tasks, reason);
         }
-        for offer in answers.offers {
+        for mut offer in answers.offers {
             let Some(&first) = offer.tasks.first() else { continue };
+            offer
+                .candidates
+                .retain(|candidate| !candidate.long_shot || options.tune == Tune::Thorough);
             let anchor = graph.call(first).1.start;
             let mut tasks: Vec<_> = offer.tasks.iter().flat_map(|&id| graph.call(id).1).collect();
             tasks.sort_unstable();
@@ -87,8 +95,10 @@ pub(super) fn gather(
                 Some(pin) => **pin == provider.name,
                 None => graph.task(id).operation.primitive().is_none(),
             };
-            let allowed =
-                plan_pin.is_none_or(|pin| pin == provider.name) || tasks.iter().any(wanted);
+            // Under a pin, the JIT still runs all that the pinned provider does not know.
+            let allowed = plan_pin.is_none_or(|pin| pin == provider.name)
+                || provider.name == JIT
+                || tasks.iter().any(wanted);
             if allowed && (options.fuse || offer.tasks.len() == 1) {
                 match bid(graph, provider, target, offer, &tasks, anchor) {
                     Ok(bid) => bids.push(bid),
@@ -100,7 +110,9 @@ pub(super) fn gather(
     bids.retain(|bid| {
         bid.tasks.iter().all(|&id| pins[id].as_ref().is_none_or(|pin| **pin == bid.provider.name))
     });
-    bids.sort_by_key(|bid| std::cmp::Reverse(bid.tasks.len()));
+    bids.sort_by_key(|bid| {
+        (bid.weight.max(1), std::cmp::Reverse(bid.tasks.len()), bid.last_resort)
+    });
     Ok(Bids { bids, pins })
 }
 
@@ -178,7 +190,10 @@ fn bid(
     );
     let digest = Digest::of(&(&provider.name, version, target, &offer.candidates, problem));
     let (provider, tasks) = (provider.clone(), tasks.to_vec());
-    Ok(Bid { provider, tasks, anchor, operands, candidates: offer.candidates, digest })
+    let is_map = |id| matches!(graph.task(id).operation.primitive(), Some(Primitive::Map(_)));
+    let weight = tasks.iter().filter(|&&id| !is_map(id)).count();
+    let OfferParts { candidates, last_resort, .. } = offer;
+    Ok(Bid { provider, tasks, anchor, operands, candidates, last_resort, weight, digest })
 }
 
 /// The offer's operands, if a step that touches only those means the same as its tasks.

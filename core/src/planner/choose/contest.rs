@@ -7,7 +7,7 @@ use super::cover::Cover;
 use super::judge::Judge;
 use super::{Context, Ledger};
 use crate::graph::TaskId;
-use crate::planner::{Step, Work};
+use crate::planner::{JIT, Step, Work};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Rule {
@@ -27,7 +27,8 @@ pub(super) struct Contest<'a> {
 impl Contest<'_> {
     pub fn compile_ahead(&mut self) -> Result<()> {
         let needed = |bid| (bid, self.is_needed(&self.start, bid));
-        let bids: Vec<_> = self.bids.bids.iter().map(needed).collect();
+        let bids: Vec<_> =
+            self.bids.bids.iter().filter(|bid| !bid.last_resort).map(needed).collect();
         let (context, start) = (self.context, &self.start);
         self.judge.compile_ahead(&bids, |bid| {
             let displaced = start.steps_holding(&bid.tasks);
@@ -36,11 +37,14 @@ impl Contest<'_> {
         })
     }
 
-    /// Goes through the bids, largest first, and returns the steps that are left standing.
-    pub fn round(&mut self, rule: Rule, ledger: &mut Ledger) -> Result<Vec<Step>> {
+    /// Goes through the bids and returns the steps that are left standing. Unless it `merges`, a
+    /// heavy bid is taken only if the plan needs it.
+    pub fn round(&mut self, rule: Rule, merges: bool, ledger: &mut Ledger) -> Result<Vec<Step>> {
         let mut cover = self.start.clone();
         for bid in &self.bids.bids {
-            self.challenge(&mut cover, bid, rule, ledger)?;
+            if merges || bid.weight <= 1 || self.is_needed(&cover, bid) {
+                self.challenge(&mut cover, bid, rule, ledger)?;
+            }
         }
         let mut tasks = self.context.graph.task_ids();
         match tasks.find(|&task| self.is_unmet(&cover, task)) {
@@ -61,10 +65,12 @@ impl Contest<'_> {
         let left = leftovers(&displaced, bid);
         let from_library =
             |task| cover.step_of(task).is_some_and(|s| matches!(s.work, Work::Library(_)));
-        if left.iter().any(|&task| self.needs_provider(task) && from_library(task)) {
+        if left.iter().any(|&task| self.needs_provider(task) && from_library(task))
+            || (bid.last_resort && from_library(bid.anchor))
+        {
             return Ok(());
         }
-        let verdict = self.judge.verdict(bid)?;
+        let verdict = self.judge.verdict(bid, self.is_needed(&self.start, bid))?;
         ledger.judged(bid, &verdict);
         let Some(library) = &verdict.best else { return Ok(()) };
 
@@ -103,11 +109,20 @@ impl Contest<'_> {
             old.iter().copied().chain(new).for_each(|step| ledger.weighed(step));
             return Ok(after < before);
         }
-        Ok(old.iter().all(|step| step.work.rank() < new[0].work.rank()))
+        let (offer, rank) = (&new[0], new[0].work.rank());
+        let is_part = |step: &Step| {
+            step.tasks.len() < offer.tasks.len()
+                && step.tasks.iter().all(|task| offer.tasks.contains(task))
+        };
+        let yields = |step: &&Step| match step.work {
+            Work::Library(_) if is_part(step) => step.work.rank() <= rank,
+            _ => step.work.rank() < rank,
+        };
+        Ok(old.iter().all(yields))
     }
 
     fn needs_provider(&self, task: TaskId) -> bool {
-        self.bids.pins[task].is_some()
+        self.bids.pins[task].as_deref().is_some_and(|pin| pin != JIT)
             || self.context.graph.task(task).operation.primitive().is_none()
     }
 

@@ -50,7 +50,9 @@ pub(crate) struct Verdict {
 
 pub(super) struct Judge<'a> {
     context: &'a Context<'a>,
-    verdicts: HashMap<Digest, Rc<Verdict>>,
+    /// All that compiled code and its speed depend on, apart from the candidate.
+    toolchain: Digest,
+    verdicts: HashMap<(Digest, bool), Rc<Verdict>>,
     compiled: HashMap<Digest, Result<Vec<u8>>>,
     /// By the digest of a step's work. `None` is a step that cannot be timed.
     pub times: HashMap<Digest, Option<f64>>,
@@ -67,7 +69,15 @@ fn survivable(error: Error) -> Result<Error> {
 
 impl<'a> Judge<'a> {
     pub fn new(context: &'a Context<'a>) -> Self {
-        Self { context, verdicts: HashMap::new(), compiled: HashMap::new(), times: HashMap::new() }
+        let device = context.runtime.backend.info();
+        let toolchain = Digest::of(&(
+            &device.fingerprint,
+            device.dialect.prelude,
+            &context.target,
+            context.options.codegen(),
+        ));
+        let (verdicts, compiled, times) = Default::default();
+        Self { context, toolchain, verdicts, compiled, times }
     }
 
     /// Compiles, in parallel, all that judging `bids` will need and that the cache does not hold.
@@ -77,23 +87,44 @@ impl<'a> Judge<'a> {
         bids: &[(&Bid, bool)],
         rivals: impl Fn(&Bid) -> Vec<Step>,
     ) -> Result<()> {
-        let Context { runtime, catalog, target, .. } = self.context;
-        let (mut seen, mut steps, mut candidates) = (HashSet::new(), Vec::new(), HashMap::new());
+        let Context { runtime, catalog, .. } = self.context;
+        let (mut seen, mut steps, mut candidates) = (HashSet::new(), Vec::new(), Vec::new());
         for &(bid, needed) in bids.iter().filter(|(bid, needed)| seen.insert((bid.digest, *needed)))
         {
-            let admitted = || bid.candidates.iter().filter(|c| self.admits(bid, c, needed));
-            candidates
-                .extend(admitted().map(|c| (self.code_key(bid, c), (&bid.provider, &c.config))));
-            let untried =
-                |candidate| runtime.cache.get(self.key(identity(bid, candidate))).is_none();
-            if self.why_untimed(bid).is_none() && admitted().any(untried) {
+            let likely = self.likely(bid, needed);
+            let untried = |candidate: &&CandidateParts| {
+                runtime.cache.get(self.key(identity(bid, candidate))).is_none()
+            };
+            if self.why_untimed(bid).is_none() && likely.iter().any(untried) {
                 steps.extend(catalog.cover(bid.tasks.iter().copied(), false));
                 steps.extend(if needed { Vec::new() } else { rivals(bid) });
             }
+            candidates.extend(likely.into_iter().map(|candidate| (bid, candidate)));
         }
-        let compiled = candidates.into_par_iter().map(|(key, (provider, config))| {
+        self.compile(candidates);
+        catalog.load(&steps)
+    }
+
+    /// The candidates that judging `bid` will build, unless one fails.
+    fn likely<'b>(&self, bid: &'b Bid, needed: bool) -> Vec<&'b CandidateParts> {
+        let admitted = by_rank(bid).into_iter().filter(|c| self.admits(bid, c, needed));
+        admitted.take(if self.why_untimed(bid).is_some() { 1 } else { usize::MAX }).collect()
+    }
+
+    fn compile<'b>(&mut self, candidates: impl IntoIterator<Item = (&'b Bid, &'b CandidateParts)>) {
+        let Context { runtime, target, options, .. } = self.context;
+        let keyed = candidates
+            .into_iter()
+            .map(|(bid, c)| (self.code_key(bid, c), (&bid.provider, &c.config)));
+        let missing: HashMap<_, _> =
+            keyed.filter(|(key, _)| !self.compiled.contains_key(key)).collect();
+        let codegen = options.codegen();
+        let compiler = runtime.backend.compiler(&codegen, &runtime.cache, &runtime.progress);
+        let compiler = compiler.as_deref();
+        let compiled = missing.into_par_iter().map(|(key, (provider, config))| {
             let code = runtime.cache.get(key).map(Ok).unwrap_or_else(|| {
-                let code = provider.compile(&Setup::for_compile(config, target));
+                let code =
+                    provider.compile(&Setup::for_compile(config, target).with_compiler(compiler));
                 code.inspect(|code| {
                     if !code.is_empty() {
                         runtime.cache.put(key, code)
@@ -102,20 +133,19 @@ impl<'a> Judge<'a> {
             });
             (key, code)
         });
-        self.compiled = compiled.collect();
-        catalog.load(&steps)
+        self.compiled.par_extend(compiled);
     }
 
-    pub fn verdict(&mut self, bid: &Bid) -> Result<Rc<Verdict>> {
-        if let Some(verdict) = self.verdicts.get(&bid.digest) {
+    /// A bid that is `needed` has its candidates compiled, however long that takes.
+    pub fn verdict(&mut self, bid: &Bid, needed: bool) -> Result<Rc<Verdict>> {
+        if let Some(verdict) = self.verdicts.get(&(bid.digest, needed)) {
             return Ok(verdict.clone());
         }
-        let mut candidates: Vec<_> = bid.candidates.iter().collect();
-        candidates.sort_by_key(|candidate| Reverse(candidate.rank));
+        self.compile(self.likely(bid, needed).into_iter().map(|candidate| (bid, candidate)));
         let (mut best, mut outcomes, mut trial) =
             (None::<(Arc<Library>, Option<f64>)>, Vec::new(), None);
-        for candidate in candidates {
-            let outcome = match self.build(bid, candidate) {
+        for candidate in by_rank(bid) {
+            let outcome = match self.build(bid, candidate, needed) {
                 Ok(library) => {
                     let outcome = self.try_out(bid, &library, &mut trial)?;
                     let time = outcome.time();
@@ -142,7 +172,7 @@ impl<'a> Judge<'a> {
             }
         }
         let verdict = Rc::new(Verdict { best: best.map(|(library, _)| library), outcomes });
-        self.verdicts.insert(bid.digest, verdict.clone());
+        self.verdicts.insert((bid.digest, needed), verdict.clone());
         Ok(verdict)
     }
 
@@ -210,15 +240,24 @@ impl<'a> Judge<'a> {
     }
 
     /// Prepares a candidate once, to learn that it works and what workspace it needs.
-    fn build(&self, bid: &Bid, candidate: &CandidateParts) -> Result<Arc<Library>> {
-        let compiled =
-            self.compiled.get(&self.code_key(bid, candidate)).cloned().unwrap_or_else(|| {
-                let seconds = candidate.compile_cost.as_secs();
-                let problem = format!(
-                    "it takes about {seconds} s to compile; tune `thorough` once to cache it"
-                );
-                Err(Error::new(ErrorKind::Provider, problem))
-            })?;
+    fn build(
+        &mut self,
+        bid: &Bid,
+        candidate: &CandidateParts,
+        needed: bool,
+    ) -> Result<Arc<Library>> {
+        if !self.admits(bid, candidate, needed) {
+            let seconds = candidate.compile_cost.as_secs();
+            let cure = if self.context.options.timed() {
+                "tune `thorough` once to cache it"
+            } else {
+                "pin its provider to use it"
+            };
+            let problem = format!("it takes up to {seconds} s to compile; {cure}");
+            return Err(Error::new(ErrorKind::Provider, problem));
+        }
+        self.compile([(bid, candidate)]);
+        let compiled = self.compiled[&self.code_key(bid, candidate)].clone()?;
         let mut library = Library {
             digest: identity(bid, candidate),
             provider: bid.provider.clone(),
@@ -239,11 +278,13 @@ impl<'a> Judge<'a> {
         Ok(Arc::new(library))
     }
 
+    /// Where ranks decide, the cache has no say: the same graph must get the same plan.
     fn admits(&self, bid: &Bid, candidate: &CandidateParts, needed: bool) -> bool {
+        let Context { runtime, options, .. } = self.context;
+        let cached = || runtime.cache.get(self.code_key(bid, candidate)).is_some();
         needed
             || candidate.compile_cost <= QUICK_COMPILE
-            || self.context.options.tune == Tune::Thorough
-            || self.context.runtime.cache.get(self.code_key(bid, candidate)).is_some()
+            || (options.timed() && (options.tune == Tune::Thorough || cached()))
     }
 
     fn can_be_tried(&self, tasks: &[TaskId]) -> bool {
@@ -261,15 +302,20 @@ impl<'a> Judge<'a> {
     }
 
     fn key(&self, digest: Digest) -> Digest {
-        let Context { runtime, options, .. } = self.context;
-        let device = &runtime.backend.info().fingerprint;
-        Digest::of(&(digest, device, options.tune, options.replay()))
+        let options = self.context.options;
+        Digest::of(&(digest, self.toolchain, options.tune, options.replay()))
     }
 
     fn code_key(&self, bid: &Bid, candidate: &CandidateParts) -> Digest {
         let provider = (&bid.provider.name, bid.provider.version().ok());
-        Digest::of(&(provider, &self.context.target, &candidate.config))
+        Digest::of(&(provider, self.toolchain, &candidate.config))
     }
+}
+
+fn by_rank(bid: &Bid) -> Vec<&CandidateParts> {
+    let mut candidates: Vec<_> = bid.candidates.iter().collect();
+    candidates.sort_by_key(|candidate| Reverse(candidate.rank));
+    candidates
 }
 
 fn identity(bid: &Bid, candidate: &CandidateParts) -> Digest {

@@ -1,6 +1,6 @@
 //! The second stage: decides which provider runs which tasks.
 //!
-//! It starts from the JIT's cover of the graph and tries the providers' offers, largest first. The
+//! It starts from the JIT's cover of the graph and tries the providers' offers in turn. The
 //! JIT covers what an offer displaces, and the swap stays if it is faster and closes no cycle.
 
 mod agreement;
@@ -58,7 +58,7 @@ pub(super) fn choose(graph: &Ordered, runtime: &Runtime, options: &Options) -> R
         Contest { context: &context, bids: &bids, start, judge: Judge::new(&context) };
     contest.compile_ahead()?;
     let rule = if options.timed() { Rule::Time } else { Rule::Rank };
-    let mut chosen = Chosen::new(graph, contest.round(rule, &mut ledger)?);
+    let mut chosen = Chosen::new(graph, contest.round(rule, true, &mut ledger)?);
     if options.timed() && worth_timing_whole(&contest, &chosen) {
         chosen = Chosen::new(graph, fastest_finalist(&mut contest, chosen.steps, &mut ledger)?);
     }
@@ -86,9 +86,14 @@ fn fastest_finalist(
     ledger: &mut Ledger,
 ) -> Result<Vec<Step>> {
     let mut finalists = vec![("the fastest of each step", timed)];
-    finalists.push(("the providers' ranks", contest.round(Rule::Rank, &mut Ledger::default())?));
+    for (name, rule, merges) in [
+        ("the providers' ranks", Rule::Rank, true),
+        ("the fastest steps unmerged", Rule::Time, false),
+    ] {
+        finalists.push((name, contest.round(rule, merges, &mut Ledger::default())?));
+    }
     if contest.bids.pins.iter().all(Option::is_none) {
-        finalists.push(("the JIT alone", contest.start.clone().into_steps()));
+        finalists.push(("the JIT's plain kernels", contest.start.clone().into_steps()));
     }
     let digest = |steps: &[Step]| {
         let wiring = |step: &Step| step.operands.iter().map(|access| access.view.clone()).collect();

@@ -2,12 +2,13 @@
 
 use kernweave_provider::{Error, ErrorKind, Result};
 
-use super::agreement::{distance, tolerance};
+use super::agreement::{EIGHT_BIT_PRODUCT, distance, tolerance};
 use super::scratch::{Scratch, extents};
 use super::{Chosen, Context};
 use crate::Tune;
 use crate::backend::{Command, Recording};
 use crate::graph::StorageId;
+use crate::ops::Primitive;
 use crate::plan::Executable;
 use crate::planner::place::{place, place_workspaces};
 use crate::planner::schedule::schedule;
@@ -82,13 +83,20 @@ impl<'a> Trial<'a> {
         let mut storages: Vec<_> = written().map(|access| access.view.storage).collect();
         storages.sort_unstable();
         storages.dedup();
+        let mut tasks =
+            reference.iter().flat_map(|step| &step.tasks).map(|&id| context.graph.task(id));
+        let has_eight_bit_product = tasks.any(|task| {
+            matches!(task.operation.primitive(), Some(Primitive::Matmul))
+                && task.reads().any(|side| side.dtype.is_float() && side.dtype.size() == 1)
+        });
         let mut expected = Expected {
             outputs: Vec::new(),
             overwritten: storages
                 .iter()
                 .map(|&id| (id, within(id, |access| access.reads)))
                 .collect(),
-            tolerance: tolerance(written().map(|access| access.view.dtype), &context.target),
+            tolerance: tolerance(written().map(|access| access.view.dtype), &context.target)
+                .max(if has_eight_bit_product { EIGHT_BIT_PRODUCT } else { 0.0 }),
         };
         // The reference leaves out a result that nothing reads, so there is none to compare.
         storages.retain(|&id| unfused().any(|access| access.writes && access.view.storage == id));

@@ -2,10 +2,11 @@
 
 use std::sync::LazyLock;
 
-use kernweave_provider::Layout;
-use kernweave_provider::host::{GraphAccess, Side, TaskFacts, ValueFacts, ValueId};
+use kernweave_provider::host::{FunctionParts, GraphAccess, Side, TaskFacts, ValueFacts, ValueId};
+use kernweave_provider::{Layout, Result};
 
 use super::Ordered;
+use super::hazards::Uses;
 use crate::graph::{Input, View};
 
 impl Ordered {
@@ -19,7 +20,7 @@ impl Ordered {
     }
 
     /// The same value as a task has it, where `value` may be that of a decomposed call.
-    fn in_task(&self, value: ValueId) -> Option<ValueId> {
+    pub(super) fn in_task(&self, value: ValueId) -> Option<ValueId> {
         if value.task < self.tasks.len() {
             return Some(value);
         }
@@ -33,6 +34,11 @@ impl Ordered {
         });
         candidates.find(|&other| self.view(other).is_some_and(|view| view.coincides(wanted)))
     }
+
+    fn uses_of(&self, result: ValueId) -> Option<&Uses> {
+        let result = self.in_task(result).filter(|result| result.side == Side::Result)?;
+        Some(&self.flows[result.task].uses[result.index])
+    }
 }
 
 impl GraphAccess for Ordered {
@@ -41,9 +47,16 @@ impl GraphAccess for Ordered {
     }
 
     fn task_facts(&self, task: usize) -> TaskFacts<'_> {
-        let (task, _) = self.call(task);
+        let (task, parts) = self.call(task);
         let (inputs, results) = (task.inputs.len(), task.results.len());
-        TaskFacts { operation: &task.operation.name, attributes: &task.attributes, inputs, results }
+        let depth = parts.map(|part| self.depth(part)).max().unwrap_or(0);
+        TaskFacts {
+            operation: &task.operation.name,
+            attributes: &task.attributes,
+            inputs,
+            results,
+            depth,
+        }
     }
 
     fn value_facts(&self, value: ValueId) -> ValueFacts<'_> {
@@ -89,5 +102,31 @@ impl GraphAccess for Ordered {
 
     fn may_overlap(&self, a: ValueId, b: ValueId) -> bool {
         self.view(a).zip(self.view(b)).is_some_and(|(a, b)| a.may_overlap(b))
+    }
+
+    fn coincide(&self, a: ValueId, b: ValueId) -> bool {
+        self.view(a).zip(self.view(b)).is_some_and(|(a, b)| a.coincides(b))
+    }
+
+    fn uses(&self, result: ValueId) -> Vec<ValueId> {
+        self.uses_of(result).map_or_else(Vec::new, |uses| uses.readers.to_vec())
+    }
+
+    fn is_observed(&self, result: ValueId) -> bool {
+        self.uses_of(result).is_none_or(|uses| uses.observed)
+    }
+
+    fn earlier_tasks(&self, task: usize) -> Vec<usize> {
+        let parts = self.call(task).1;
+        let earlier = parts.clone().flat_map(|part| self.predecessors(part));
+        earlier.filter(|other| !parts.contains(other)).collect()
+    }
+
+    fn is_pure_map(&self, task: usize) -> bool {
+        self.tasks.get(task).is_some_and(super::function::is_pure_map)
+    }
+
+    fn device_function(&self, function: &FunctionParts<'_>) -> Result<String> {
+        self.print_function(function)
     }
 }

@@ -1,6 +1,7 @@
 //! The first stage: drops the tasks that nothing observes, and finds what the rest depend on.
 
 mod access;
+mod function;
 mod hazards;
 mod prune;
 

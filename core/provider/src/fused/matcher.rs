@@ -1,0 +1,178 @@
+//! Finds the products of a graph that one kernel can run, with what follows them.
+
+use std::collections::HashMap;
+
+use super::growth::{Epilogue, WIDEST_ACCESS};
+use super::{FusedGemm, Operand, Role};
+use crate::matmul::{Gemm, GemmMatch, Matrix};
+use crate::{DType, GraphView, Offer, Offers, Task, Value};
+
+/// Their tensor maps and pointers must fit in a kernel's arguments.
+const MAX_SIBLINGS: usize = 32;
+
+/// Tasks that together are one [`FusedGemm`].
+#[derive(Clone)]
+pub struct FusedMatch<'g> {
+    gemm: FusedGemm,
+    tasks: Vec<Task<'g>>,
+    operands: Vec<Value<'g>>,
+    /// The epilogue's inputs, which an output may replace.
+    inputs: Vec<Value<'g>>,
+    /// A larger match holds the same product.
+    superseded: bool,
+}
+
+impl<'g> FusedMatch<'g> {
+    /// Every match: each product alone, with its element-wise epilogue, and with the reductions
+    /// after that; then pairs that meet in a gate; then sets of siblings. A product that has no
+    /// match is declined in `offers`.
+    pub fn all(graph: GraphView<'g>, offers: &mut Offers) -> Vec<Self> {
+        let (mut matches, mut singles) = (Vec::new(), Vec::new());
+        for product in graph.tasks_of("matmul") {
+            match Self::new(graph, &Epilogue::bare(&[product])) {
+                Ok(bare) => {
+                    let epilogue = Epilogue::grown(graph, &[product], false);
+                    let superseded = !epilogue.maps.is_empty();
+                    matches.extend(superseded.then_some(Self { superseded, ..bare }));
+                    singles.push(epilogue);
+                }
+                Err(reason) => offers.decline(product, reason),
+            }
+        }
+        let gates = gates(graph, &singles);
+        let mut alike = HashMap::<_, Vec<usize>>::new();
+        for epilogue in singles.iter().chain(&gates) {
+            if let Ok(found) = Self::new(graph, epilogue) {
+                // Products of one depth cannot depend on one another.
+                let key = (epilogue.products[0].depth(), found.gemm.clone());
+                alike.entry(key).or_default().push(matches.len());
+                matches.push(found);
+            }
+            if !epilogue.frontier.is_empty() {
+                let reduced = Epilogue::grown(graph, &epilogue.products, true);
+                if !reduced.reductions.is_empty() {
+                    matches.extend(Self::new(graph, &reduced));
+                }
+            }
+        }
+        let mut families: Vec<_> = alike.into_values().collect();
+        families.sort();
+        let sets = families.iter().flat_map(|family| family.chunks(MAX_SIBLINGS));
+        let joined = |set: &[usize]| set.iter().map(|&nth| matches[nth].clone()).reduce(Self::join);
+        let sets: Vec<_> = sets.filter(|set| set.len() > 1).filter_map(joined).collect();
+        matches.extend(sets);
+        matches
+    }
+
+    /// What to compute.
+    pub fn gemm(&self) -> &FusedGemm {
+        &self.gemm
+    }
+
+    /// The first product.
+    pub fn product(&self) -> Task<'g> {
+        self.tasks[0]
+    }
+
+    /// Whether it is one product and nothing else. Every product has one such match, which is the
+    /// one to decline it by.
+    pub fn is_bare(&self) -> bool {
+        self.tasks.len() == 1
+    }
+
+    /// An offer for the matched tasks with the operands that [`FusedGemm`] lists. It has no candidate.
+    pub fn offer(&self) -> Offer {
+        let offer = Offer::new(self.tasks.iter().copied()).operands(self.operands.iter().copied());
+        let offer = self.inputs.iter().copied().fold(offer, Offer::in_place);
+        if self.superseded { offer.last_resort() } else { offer }
+    }
+
+    fn new(graph: GraphView<'g>, epilogue: &Epilogue<'g>) -> Result<Self, String> {
+        let Gemm { batch, m, n, k, a, b, output, .. } = shape_of(epilogue.products[0])?;
+        let sum_type = match output.dtype.computed_in() {
+            DType::F32 => DType::F32,
+            integer if integer.is_integer() && integer.size() <= 4 => DType::I32,
+            other => return Err(format!("it sums in {other}, and tensor cores in f32 or i32")),
+        };
+        if (batch * m).max(n).max(k) > 1 << 30 {
+            return Err("a side is longer than 2³⁰".to_owned());
+        }
+        let (inputs, outputs) = (&epilogue.inputs, epilogue.outputs());
+        let roles = [(inputs, Role::Input), (&outputs, Role::Output)].into_iter();
+        let placed =
+            roles.flat_map(|(values, role)| values.iter().map(move |&value| (value, role)));
+        let placed: Option<Vec<_>> = placed.map(|(v, role)| epilogue.operand(v, role)).collect();
+        let mut placed = placed.ok_or("strides cannot express the result's rows")?;
+
+        let stored = |value: &Value<'g>| (*value, value.dtype());
+        let sums = epilogue.products.iter().map(|product| (product.results()[0], sum_type));
+        let parameters: Vec<_> = sums.chain(inputs.iter().map(stored)).collect();
+        let mut results: Vec<_> = outputs.iter().map(stored).collect();
+        let mut operands = vec![epilogue.products[0].inputs()[0]];
+        operands.extend(epilogue.products.iter().map(|product| product.inputs()[1]));
+        operands.extend(inputs.iter().chain(&outputs));
+        for &(task, combine, over) in &epilogue.reductions {
+            let (role, total) = (Role::Total(combine, over), task.results()[0]);
+            let (dtype, rows) = (total.dtype(), Vec::new());
+            placed.push(Operand { role, dtype, rows, column_stride: 0, alignment: 1 });
+            results.push((task.inputs()[0], DType::F32));
+            operands.push(total);
+        }
+        let function = graph.device_function("epilogue", &epilogue.maps, &parameters, &results);
+        let function = function.map_err(|error| error.problem().to_owned())?;
+
+        let products = epilogue.products.len();
+        let gemm = FusedGemm {
+            batch,
+            m,
+            n,
+            k,
+            a,
+            b,
+            products,
+            siblings: 1,
+            sum_type,
+            operands: placed,
+            function,
+        };
+        let (tasks, inputs) = (epilogue.tasks().collect(), inputs.clone());
+        Ok(Self { gemm, tasks, operands, inputs, superseded: false })
+    }
+
+    fn join(mut self, sibling: Self) -> Self {
+        self.gemm.siblings += 1;
+        self.tasks.extend(sibling.tasks);
+        self.operands.extend(sibling.operands);
+        self.inputs.extend(sibling.inputs);
+        self
+    }
+}
+
+fn shape_of(product: Task<'_>) -> Result<Gemm, String> {
+    let mut gemm = GemmMatch::all(product)?[0].gemm().clone();
+    for Matrix { alignment, .. } in [&mut gemm.a, &mut gemm.b, &mut gemm.output] {
+        *alignment = WIDEST_ACCESS.min(*alignment);
+    }
+    Ok(gemm)
+}
+
+/// The pairs of products that share their left side, and whose epilogues stop at the same task.
+fn gates<'g>(graph: GraphView<'g>, singles: &[Epilogue<'g>]) -> Vec<Epilogue<'g>> {
+    let (mut waiting, mut gates) = (HashMap::new(), Vec::new());
+    for single in singles {
+        let ours = single.products[0];
+        let is_twin = |theirs: &Task<'g>| {
+            theirs.depth() == ours.depth()
+                && theirs.inputs()[0].coincides(ours.inputs()[0])
+                && theirs.results()[0].layout().shape() == ours.results()[0].layout().shape()
+                && shape_of(*theirs) == shape_of(ours)
+        };
+        let gate = single.frontier.iter().find_map(|&meeting| {
+            let theirs = waiting.insert(meeting, ours).filter(is_twin)?;
+            let joint = Epilogue::grown(graph, &[theirs, ours], false);
+            joint.maps.contains(&meeting).then_some(joint)
+        });
+        gates.extend(gate);
+    }
+    gates
+}

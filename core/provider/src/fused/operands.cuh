@@ -1,0 +1,236 @@
+// How a warp reads and writes the operands of an epilogue.
+//
+// It works through its tile in steps of 16 rows by 32 columns. In a step, a lane holds 16 elements:
+// the one numbered `4 * pair + 2 * half + i` is in row `8 * half + lane / 4` and in column
+// `8 * pair + 2 * (lane % 4) + i`. Four lanes that share their rows are a quad.
+
+struct Operands {
+    void *pointer[OPERANDS];
+    f32 *workspace;
+};
+
+constexpr int STEP_SUMS = 16, STEP_COLUMNS = 32;
+constexpr int BLOCK_STEPS = COLUMNS / STEP_COLUMNS, STEPS = BLOCKS * BLOCK_STEPS;
+constexpr int TILE_SUMS = STEPS * STEP_SUMS;
+
+// Tiles that start inside the result end inside it, unless the result is ragged.
+constexpr bool RAGGED_ROWS = M % (BLOCKS == 1 ? 16 : BLOCKS * BLOCK_STRIDE) != 0;
+constexpr bool RAGGED_COLUMNS = N % COLUMNS != 0;
+
+KW_INLINE int lane_in_quad() { return threadIdx.x % 4; }
+KW_INLINE int quad_in_warp() { return threadIdx.x % 32 / 4; }
+
+struct Step {
+    int batch, first_row, first_column;
+
+    __device__ int row(int half) const { return first_row + 8 * half + quad_in_warp(); }
+    __device__ int column(int pair) const { return first_column + 8 * pair + 2 * lane_in_quad(); }
+    // Where this lane's run starts once the quad has exchanged its pairs.
+    __device__ int run() const { return first_column + 8 * lane_in_quad(); }
+};
+
+KW_INLINE bool is_inside(int row, int column) {
+    return (!RAGGED_ROWS || row < M) && (!RAGGED_COLUMNS || column < N);
+}
+
+// `Eights` gives each lane 8 neighbouring elements, so that a quad's access fills whole sectors.
+enum class Access { Singles, Pairs, Eights };
+
+template <int Index, typename T, Access How, bool VariesDown, u64 ColumnStride> struct Matrix {
+    typedef T Element;
+    static constexpr int INDEX = Index;
+    static constexpr Access ACCESS = How;
+    static constexpr bool VARIES_DOWN = VariesDown;
+    static constexpr u64 COLUMN_STRIDE = ColumnStride;
+};
+
+// Past an edge this is the last run of `count` before it, so that a load needs no branch.
+template <typename Op>
+KW_INLINE typename Op::Element *address(const Operands &operands, int batch, int row, int column, int count) {
+    if (RAGGED_ROWS) row = min(row, M - 1);
+    if (RAGGED_COLUMNS) column = min(column, N - count);
+    auto *const first = (typename Op::Element *)operands.pointer[Op::INDEX];
+    __builtin_assume(__isGlobal(first));
+    return first + Op::row_start(batch * M + row) + (u32)column * Op::COLUMN_STRIDE;
+}
+
+// One row of a step, as four pairs. They stay packed, which halves the registers of a narrow type.
+template <typename T> struct Row {
+    typedef typename Word<2 * sizeof(T)>::type Pair;
+    union Run {
+        Pair pair[4];
+        typename Word<sizeof(T) <= 2 ? 8 * sizeof(T) : 16>::type word;
+    } run;
+
+    __device__ T get(int pair, int i) const {
+        Lanes<2, T> lanes;
+        lanes.word = run.pair[pair];
+        return lanes.lane[i];
+    }
+
+    __device__ void set(int pair, T first, T second) { run.pair[pair] = Lanes<2, T>{{first, second}}.word; }
+
+    // Transposes the 4 × 4 pairs of a quad, in two rounds that each exchange one bit of the indices.
+    __device__ void exchange() {
+        #pragma unroll
+        for (int bit = 1; bit <= 2; bit *= 2) {
+            const bool upper = lane_in_quad() & bit;
+            #pragma unroll
+            for (int nth = 0; nth < 2; nth++) {
+                Pair &low = run.pair[nth * (3 - bit)], &high = run.pair[nth * (3 - bit) + bit];
+                const Pair received = __shfl_xor_sync(0xffffffff, (u32)(upper ? low : high), bit);
+                low = upper ? received : low;
+                high = upper ? high : received;
+            }
+        }
+    }
+};
+
+template <typename Op> struct Input {
+    typedef typename Op::Element T;
+    static constexpr int HALVES = Op::VARIES_DOWN ? 2 : 1;
+    Row<T> rows[HALVES];
+
+    // Only starts the loads. Nothing waits for them until `arrange`.
+    __device__ void fetch(const Operands &operands, Step step) {
+        #pragma unroll
+        for (int half = 0; half < HALVES; half++) {
+            auto &run = rows[half].run;
+            const auto at = [&](int column, int count) {
+                return address<Op>(operands, step.batch, step.row(half), column, count);
+            };
+            if constexpr (Op::ACCESS == Access::Eights) {
+                run.word = *(decltype(run.word) *)at(step.run(), 8);
+            } else {
+                #pragma unroll
+                for (int pair = 0; pair < 4; pair++) {
+                    const int column = step.column(pair);
+                    if constexpr (Op::ACCESS == Access::Pairs) {
+                        run.pair[pair] = *(typename Row<T>::Pair *)at(column, 2);
+                    } else {
+                        rows[half].set(pair, *at(column, 1), *at(column + 1, 1));
+                    }
+                }
+            }
+        }
+    }
+
+    __device__ void arrange() {
+        if constexpr (Op::ACCESS == Access::Eights) rows[0].exchange(), rows[1].exchange();
+    }
+
+    __device__ T operator[](int nth) const { return rows[nth / 2 % HALVES].get(nth / 4, nth % 2); }
+
+    // Asks for one block's lines to be brought into the L2 cache.
+    KW_INLINE void prefetch(const Operands &operands, Step block) {
+        if constexpr (Op::VARIES_DOWN && Op::COLUMN_STRIDE == 1) {
+            constexpr int LINE = 128 / sizeof(T);
+            const int lane = threadIdx.x % 32;
+            #pragma unroll
+            for (int pass = 0; 2 * pass * LINE < COLUMNS; pass++) {
+                const int column = block.first_column + min((2 * pass + lane / 16) * LINE, COLUMNS - 1);
+                const T *const line = address<Op>(operands, block.batch, block.first_row + lane % 16, column, 1);
+                asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(line)));
+            }
+        }
+    }
+};
+
+template <typename Op> struct Output {
+    typedef typename Op::Element T;
+    T element[STEP_SUMS];
+
+    __device__ T &operator[](int nth) { return element[nth]; }
+
+    __device__ void store(const Operands &operands, Step step) {
+        #pragma unroll
+        for (int half = 0; half < 2; half++) {
+            const auto put = [&](int column, auto value) {
+                T *const to = address<Op>(operands, step.batch, step.row(half), column, sizeof(value) / sizeof(T));
+                if (is_inside(step.row(half), column)) *(decltype(value) *)to = value;
+            };
+            Row<T> row;
+            #pragma unroll
+            for (int pair = 0; pair < 4; pair++) {
+                const T first = element[4 * pair + 2 * half], second = element[4 * pair + 2 * half + 1];
+                row.set(pair, first, second);
+                if constexpr (Op::ACCESS == Access::Pairs) put(step.column(pair), row.run.pair[pair]);
+                if constexpr (Op::ACCESS == Access::Singles) put(step.column(pair), first), put(step.column(pair) + 1, second);
+            }
+            if constexpr (Op::ACCESS == Access::Eights) {
+                row.exchange();
+                put(step.run(), row.run.word);
+            }
+        }
+    }
+};
+
+enum class Combine { Sum, Mean, Max, Min };
+enum class Over { Everything, EachRow, EachColumn };
+
+// A reduction. Each block leaves partial results in the workspace, as `[Parts][Results]` from
+// `Start`, and a second kernel combines them. Unlike atomics, that gives the same bits on every run.
+template <int Index, Combine How, Over What, u64 Start, u64 Parts, u64 Results> struct Total {
+    static constexpr int INDEX = Index;
+    static constexpr u64 PARTS = Parts, RESULTS = Results;
+    static constexpr f32 DIVISOR = How == Combine::Mean ? (f32)((f64)BATCH * M * N / Results) : 1.0f;
+
+    f32 element[STEP_SUMS], row_total[2] = {identity(), identity()};
+
+    __device__ f32 &operator[](int nth) { return element[nth]; }
+
+    KW_INLINE f32 identity() {
+        return f32_from_bits(How == Combine::Max ? 0xff800000 : How == Combine::Min ? 0x7f800000 : 0);
+    }
+
+    KW_INLINE f32 combine(f32 a, f32 b) {
+        if (How == Combine::Max) asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+        else if (How == Combine::Min) asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+        else a += b;
+        return a;
+    }
+
+    // Over the lanes that differ only in the bits from `low` up to `end`.
+    KW_INLINE f32 across_lanes(f32 x, int low, int end) {
+        #pragma unroll
+        for (int bit = low; bit < end; bit *= 2) x = combine(x, __shfl_xor_sync(0xffffffff, x, bit));
+        return x;
+    }
+
+    KW_INLINE f32 &partial(const Operands &operands, u64 part, u64 result) {
+        return operands.workspace[Start + part * Results + result];
+    }
+
+    __device__ void store(const Operands &operands, Step step, bool ends_block) {
+        const u64 down = (u64)step.batch * ((M + 15) / 16) + step.first_row / 16;
+        const int across = step.first_column / COLUMNS;
+        #pragma unroll
+        for (int nth = 0; nth < STEP_SUMS; nth++) {
+            const int half = nth / 2 % 2;
+            if (!is_inside(step.row(half), step.column(nth / 4) + nth % 2)) element[nth] = identity();
+            row_total[half] = combine(row_total[half], element[nth]);
+        }
+        if constexpr (What == Over::EachColumn) {
+            #pragma unroll
+            for (int nth = 0; nth < 8; nth++) {
+                const int at = nth / 2 * 4 + nth % 2, column = step.column(nth / 2) + nth % 2;
+                const f32 total = across_lanes(combine(element[at], element[at + 2]), 4, 32);
+                if (quad_in_warp() == 0 && is_inside(step.first_row, column)) partial(operands, down, column) = total;
+            }
+        } else if (ends_block) {
+            if constexpr (What == Over::EachRow) {
+                #pragma unroll
+                for (int half = 0; half < 2; half++) {
+                    const f32 total = across_lanes(row_total[half], 1, 4);
+                    const int row = step.row(half);
+                    if (lane_in_quad() == 0 && is_inside(row, 0)) partial(operands, across, step.batch * M + row) = total;
+                }
+            } else {
+                const f32 total = across_lanes(combine(row_total[0], row_total[1]), 1, 32);
+                const u64 part = down * ((N + COLUMNS - 1) / COLUMNS) + across;
+                if (threadIdx.x % 32 == 0 && is_inside(step.first_row, 0)) partial(operands, part, 0) = total;
+            }
+            row_total[0] = row_total[1] = identity();
+        }
+    }
+};

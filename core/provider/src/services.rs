@@ -1,0 +1,130 @@
+//! What the host lends to a provider that brings device code of its own.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::Result;
+use crate::host::{CompilerAccess, KernelAccess, ModuleAccess, SourceParts};
+
+/// CUDA C++ to compile.
+#[derive(Clone, Debug)]
+pub struct Source(SourceParts);
+
+impl Source {
+    /// The whole text of one translation unit.
+    pub fn new(text: impl Into<String>) -> Self {
+        Self(SourceParts { text: text.into(), ..SourceParts::default() })
+    }
+
+    /// Adds options for NVRTC, after those of the target and the user's profile.
+    pub fn options(mut self, options: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.0.options.extend(options.into_iter().map(Into::into));
+        self
+    }
+
+    /// Adds folders to look for headers in. The cache cannot see their contents, so `version` must
+    /// change whenever those do.
+    pub fn headers(mut self, folders: impl IntoIterator<Item = String>, version: &str) -> Self {
+        self.0.include.extend(folders);
+        self.0.header_version += version;
+        self
+    }
+
+    /// Marks a long build. The user is told of it by `name`, and only so many run at once as fit
+    /// in the memory at hand.
+    pub fn heavy(mut self, name: impl Into<String>, time: Duration, memory_bytes: u64) -> Self {
+        self.0.heavy = Some((name.into(), time, memory_bytes));
+        self
+    }
+}
+
+/// The device's compiler. Results are cached on disk, and threads that ask for the same one at
+/// once share the work.
+#[derive(Clone, Copy)]
+pub struct Compiler<'a>(pub(crate) &'a dyn CompilerAccess);
+
+impl<'a> Compiler<'a> {
+    /// The types and helpers that must precede a [device function](crate::GraphView::device_function).
+    pub fn prelude(self) -> &'a str {
+        self.0.prelude()
+    }
+
+    /// An image for [`Setup::load`](crate::Setup::load).
+    pub fn compile(self, source: &Source) -> Result<Vec<u8>> {
+        self.0.compile(&source.0, false)
+    }
+
+    /// LTO-IR, for [`link`](Self::link) or for a library that takes callbacks.
+    pub fn compile_for_linking(self, source: &Source) -> Result<Vec<u8>> {
+        self.0.compile(&source.0, true)
+    }
+
+    /// Optimises the `parts` as one program, and gives its image.
+    pub fn link(self, parts: &[&[u8]]) -> Result<Vec<u8>> {
+        self.0.link(parts)
+    }
+}
+
+/// An image on the device.
+pub struct Module(pub(crate) Arc<dyn ModuleAccess>);
+
+impl Module {
+    /// The `extern "C"` kernel of this name, which is launched with so much dynamic shared memory.
+    /// It keeps the module loaded.
+    pub fn kernel(&self, name: &str, shared_bytes: usize) -> Result<Kernel> {
+        self.0.clone().kernel(name, shared_bytes).map(Kernel)
+    }
+
+    /// In `prepare`: waits for the default stream, and reads the `extern "C"` variable of this name.
+    pub fn read(&self, name: &str) -> Result<Vec<u8>> {
+        self.0.read(name)
+    }
+
+    /// The `CUtensorMap` through which the copy engine reads `tiling` of the tensor at `address`.
+    pub fn tensor_map(&self, tiling: &Tiling, address: *const c_void) -> Result<[u8; 128]> {
+        self.0.tensor_map(tiling, address)
+    }
+}
+
+/// A kernel that takes one struct by value.
+pub struct Kernel(Box<dyn KernelAccess>);
+
+impl Kernel {
+    /// Puts a launch on the `CUstream`.
+    ///
+    /// # Safety
+    /// `argument` holds the whole struct, and the kernel is sound for it and for these sizes.
+    pub unsafe fn launch(
+        &self,
+        stream: *mut c_void,
+        groups: [u32; 3],
+        threads: u32,
+        argument: &[u8],
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.launch(stream, groups, threads, argument) }
+    }
+}
+
+/// How a tensor is cut into boxes for the copy engine. What lies outside it reads as zero.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Tiling {
+    /// The bytes in one element.
+    pub element_bytes: usize,
+    /// For each axis, from the contiguous one outwards: its size, its stride in elements, and the
+    /// size of a box along it.
+    pub axes: Vec<[usize; 3]>,
+    /// The span in bytes over which shared memory is swizzled: 0, 32, 64 or 128.
+    pub swizzle_bytes: usize,
+    /// The elements are `f32`, and are rounded to TF32 on the way.
+    pub rounds_to_tf32: bool,
+}
+
+impl Tiling {
+    /// A tiling that copies elements as they are.
+    pub fn new(element_bytes: usize, axes: Vec<[usize; 3]>, swizzle_bytes: usize) -> Self {
+        Self { element_bytes, axes, swizzle_bytes, rounds_to_tf32: false }
+    }
+}

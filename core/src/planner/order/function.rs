@@ -1,0 +1,108 @@
+//! Prints element-wise tasks as a device function, for a provider to fuse into its own kernel.
+
+use std::collections::HashMap;
+
+use kernweave_jit::build::{Builder, Memory};
+use kernweave_jit::ir::{Space, Statement, Type};
+use kernweave_jit::print::{CUDA, print_function};
+use kernweave_provider::host::{FunctionParts, GraphAccess, Side, ValueId};
+use kernweave_provider::{DType, Error, ErrorKind, Result};
+
+use super::Ordered;
+use crate::graph::{Input, Task};
+use crate::ops::{Lane, Primitive, ir_type};
+
+pub(super) fn is_pure_map(task: &Task) -> bool {
+    let builder = Builder::new("", 1, 1);
+    let any = |_, dtype: DType| {
+        let part = || parameter(&builder, dtype.real(), false).load(builder.integer(Type::U32, 0));
+        Ok(Lane::Real(part()).to(dtype))
+    };
+    if apply(&builder, task, any).is_err() {
+        return false;
+    }
+    let traced = builder.finish();
+    traced.faults.is_empty()
+        && !traced.contains(|statement| matches!(statement, Statement::Block { repeats: true, .. }))
+}
+
+impl Ordered {
+    pub(super) fn print_function(&self, function: &FunctionParts<'_>) -> Result<String> {
+        let builder = Builder::new(function.name, 1, 1);
+        let zero = builder.integer(Type::U32, 0);
+        let declare = |values: &[(ValueId, DType)], written| {
+            let one = |&(id, dtype): &(ValueId, DType)| match self.in_task(id) {
+                Some(id) if !dtype.is_complex() && !self.value_facts(id).dtype.is_complex() => {
+                    Ok((id, dtype, parameter(&builder, dtype, written)))
+                }
+                _ => Err(misuse("a parameter or a result is not a real tensor")),
+            };
+            values.iter().map(one).collect::<Result<Vec<_>>>()
+        };
+        let (parameters, results) =
+            (declare(&function.parameters, false)?, declare(&function.results, true)?);
+
+        let (mut computed, mut read) = (HashMap::new(), Vec::new());
+        for (id, dtype, memory) in parameters {
+            let lane = Lane::Real(memory.load(zero)).to(dtype);
+            // An integer may come wider than its tensor's type, and wraps to that.
+            let own = self.value_facts(id).dtype;
+            let lane = if own.is_float() { lane } else { lane.to(own) };
+            match id.side {
+                Side::Result => _ = computed.insert(id, lane),
+                Side::Input => read.push((id, lane)),
+            }
+        }
+        let value_of = |computed: &HashMap<_, _>, id: ValueId| {
+            let source = if id.side == Side::Result { Some(id) } else { self.producer(id) };
+            let given = || read.iter().find(|(other, _)| self.coincide(*other, id)).map(|it| it.1);
+            let found = source.and_then(|source| computed.get(&source).copied()).or_else(given);
+            found.ok_or_else(|| misuse("a value is neither a parameter nor computed by its tasks"))
+        };
+        let mut tasks = function.tasks.clone();
+        tasks.sort_unstable();
+        for task in tasks {
+            if !self.is_pure_map(task) {
+                return Err(misuse("a task is not a pure element-wise one"));
+            }
+            let input = |index, _| value_of(&computed, ValueId { task, side: Side::Input, index });
+            let lane = apply(&builder, &self.tasks[task], input)?;
+            computed.insert(ValueId { task, side: Side::Result, index: 0 }, lane);
+        }
+        for (id, dtype, memory) in results {
+            memory.store(zero, &[value_of(&computed, id)?.to(dtype).parts()[0].cast(memory.ty())]);
+        }
+        Ok(print_function(&builder.finish(), &CUDA))
+    }
+}
+
+fn parameter(builder: &Builder, dtype: DType, writable: bool) -> Memory<'_> {
+    // A C `bool` that is neither zero nor one is undefined, and a buffer may hold any byte.
+    let ty = if dtype == DType::Bool { Type::U8 } else { ir_type(dtype) };
+    builder.array(Space::Argument { writable }, ty, 1)
+}
+
+/// Emits an element-wise `task`. `tensor` gives the element of the input of an index and a type.
+fn apply<'b>(
+    builder: &'b Builder,
+    task: &Task,
+    tensor: impl Fn(usize, DType) -> Result<Lane<'b>>,
+) -> Result<Lane<'b>> {
+    let Some(Primitive::Map(map)) = task.operation.primitive() else {
+        return Err(misuse("a task is not element-wise"));
+    };
+    let lane = |(index, input): (usize, &Input)| match *input {
+        Input::View(ref view) => tensor(index, view.dtype),
+        Input::Literal(number) => Ok(Lane::literal(
+            builder,
+            number,
+            map.parameter_type(index).unwrap_or(task.operand_type),
+        )),
+    };
+    let inputs: Vec<_> = task.inputs.iter().enumerate().map(lane).collect::<Result<_>>()?;
+    Ok(map.apply(&inputs, task.operand_type, task.results[0].dtype))
+}
+
+fn misuse(problem: &str) -> Error {
+    Error::new(ErrorKind::Provider, format!("no device function can be printed: {problem}"))
+}

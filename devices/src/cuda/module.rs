@@ -1,0 +1,154 @@
+//! Loaded cubins, and launches of their kernels.
+
+use std::ffi::{CString, c_void};
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use cudarc::driver::sys::{self, CUfunction, CUmodule, CUstream};
+use kernweave_core::provider::host::{KernelAccess, ModuleAccess};
+use kernweave_core::provider::services::Tiling;
+use kernweave_core::provider::{Error, ErrorKind, Result};
+
+use super::context::{Context, Current, cu, gate};
+use super::tensor_map;
+
+pub(super) struct Module {
+    context: Arc<Context>,
+    module: CUmodule,
+}
+
+// SAFETY: the driver's handles may be used from any thread on which the context is current.
+unsafe impl Send for Module {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Module {}
+
+/// One kernel of a module.
+pub(super) struct Entry {
+    module: Arc<Module>,
+    function: CUfunction,
+    /// The shared memory that the kernel does not declare itself.
+    shared_bytes: u32,
+}
+
+// SAFETY: as for `Module`.
+unsafe impl Send for Entry {}
+// SAFETY: as for `Module`.
+unsafe impl Sync for Entry {}
+
+/// All of a generated or a foreign kernel's launch but its pointers.
+pub(super) struct Launch {
+    pub entry: Entry,
+    pub groups: [u32; 3],
+    pub threads: [u32; 3],
+    /// Arguments by value, each with its position, in order.
+    pub values: Vec<(usize, Vec<u8>)>,
+}
+
+impl Module {
+    pub fn load(context: &Arc<Context>, image: &[u8]) -> Result<Arc<Self>> {
+        let (current, _gate, mut module) = (context.enter()?, gate(), null_mut());
+        // SAFETY: the image is from our compiler or vouched for, and the out-pointer is to a local.
+        unsafe { cu!(current, cuModuleLoadData(&mut module, image.as_ptr().cast())) }?;
+        Ok(Arc::new(Self { context: context.clone(), module }))
+    }
+
+    pub fn entry(self: Arc<Self>, name: &str, shared_bytes: usize) -> Result<Entry> {
+        let most = self.context.shared_memory;
+        if shared_bytes > most {
+            let problem = format!(
+                "a group needs {shared_bytes} bytes of shared memory, and the GPU has {most}"
+            );
+            return Err(Error::new(ErrorKind::Compile, problem).with_help("use smaller tiles"));
+        }
+        let (name, mut function) = (symbol(name)?, null_mut());
+        let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        // SAFETY: the module is live, and the out-pointer is to a local.
+        unsafe {
+            let (current, _gate) = (self.context.enter()?, gate());
+            cu!(current, cuModuleGetFunction(&mut function, self.module, name.as_ptr()))?;
+            cu!(current, cuFuncSetAttribute(function, limit, shared_bytes as i32))?;
+        }
+        Ok(Entry { module: self, function, shared_bytes: shared_bytes as u32 })
+    }
+}
+
+impl ModuleAccess for Module {
+    fn kernel(self: Arc<Self>, name: &str, shared_bytes: usize) -> Result<Box<dyn KernelAccess>> {
+        Ok(Box::new(self.entry(name, shared_bytes)?))
+    }
+
+    fn read(&self, name: &str) -> Result<Vec<u8>> {
+        let (current, name, mut start, mut len) = (self.context.enter()?, symbol(name)?, 0, 0);
+        // SAFETY: the out-pointers are to locals, and the copy has the variable's size.
+        unsafe {
+            cu!(current, cuModuleGetGlobal_v2(&mut start, &mut len, self.module, name.as_ptr()))?;
+            let mut bytes = vec![0_u8; len];
+            cu!(current, cuMemcpyDtoH_v2(bytes.as_mut_ptr().cast(), start, len)).map(|()| bytes)
+        }
+    }
+
+    fn tensor_map(&self, tiling: &Tiling, address: *const c_void) -> Result<[u8; 128]> {
+        tensor_map::encode(&self.context.enter()?, tiling, address)
+    }
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        // SAFETY: whatever launches a kernel holds its module, and the queue is empty.
+        let _ =
+            self.context.quiesced(|current| unsafe { cu!(current, cuModuleUnload(self.module)) });
+    }
+}
+
+impl Entry {
+    /// # Safety
+    /// `arguments` point to exactly what the kernel takes, and it is sound for those and these sizes.
+    pub unsafe fn enqueue(
+        &self,
+        current: &Current<'_>,
+        stream: CUstream,
+        [[x, y, z], [tx, ty, tz]]: [[u32; 3]; 2],
+        arguments: &mut [*mut c_void],
+    ) -> Result<()> {
+        let (function, shared, arguments) =
+            (self.function, self.shared_bytes, arguments.as_mut_ptr());
+        // SAFETY: the caller's promise. The driver copies the arguments before it returns.
+        unsafe {
+            cu!(
+                current,
+                cuLaunchKernel(
+                    function,
+                    x,
+                    y,
+                    z,
+                    tx,
+                    ty,
+                    tz,
+                    shared,
+                    stream,
+                    arguments,
+                    null_mut()
+                )
+            )
+        }
+    }
+}
+
+impl KernelAccess for Entry {
+    unsafe fn launch(
+        &self,
+        stream: *mut c_void,
+        groups: [u32; 3],
+        threads: u32,
+        argument: &[u8],
+    ) -> Result<()> {
+        let (current, arguments) =
+            (self.module.context.enter()?, &mut [argument.as_ptr().cast_mut().cast()]);
+        // SAFETY: the caller's promise.
+        unsafe { self.enqueue(&current, stream.cast(), [groups, [threads, 1, 1]], arguments) }
+    }
+}
+
+fn symbol(name: &str) -> Result<CString> {
+    CString::new(name).map_err(|_| Error::new(ErrorKind::Name, "a kernel's name has a NUL"))
+}

@@ -1,0 +1,26 @@
+//! Prints a kernel of one-element arguments as a function for other device code to call.
+
+use super::{Dialect, Printer};
+use crate::ir::{Kernel, Space};
+
+/// The function takes what the kernel only reads by value, and what it writes by reference.
+pub fn print_function(kernel: &Kernel, dialect: &Dialect) -> String {
+    let mut printer = Printer::new(kernel, dialect);
+    let (mut parameters, mut declarations) = (Vec::new(), Vec::new());
+    for (id, array) in kernel.arrays.iter().enumerate() {
+        let (ty, name) = (array.ty.name(), printer.array(id));
+        declarations.push(match array.space {
+            Space::Argument { writable } => {
+                let (qualifier, reference) = if writable { ("", "&") } else { ("const ", "") };
+                parameters.push(format!("{ty} {reference}element{id}"));
+                format!("{qualifier}{ty} *const {name} = &element{id};")
+            }
+            _ => format!("{ty} {name}[{}];", array.len.max(1)),
+        });
+    }
+    printer.line(&format!("KW_INLINE void {}({}) {{", kernel.name, parameters.join(", ")));
+    declarations.iter().for_each(|declaration| printer.line(&format!("    {declaration}")));
+    printer.block(&kernel.body);
+    printer.line("}");
+    printer.source
+}

@@ -1,0 +1,100 @@
+//! The JIT's offers: products on tensor cores, with any epilogue. They use the interface that every
+//! provider has, and compile without headers.
+
+mod launch;
+mod schedule;
+mod side;
+mod source;
+
+use kernweave_core::cache::Digest;
+use kernweave_core::planner::JIT;
+use kernweave_core::provider::fused::{FusedGemm, FusedMatch};
+use kernweave_core::provider::services::Source;
+use kernweave_core::provider::{
+    Candidate, DType, DeviceKind, GraphView, Offers, Prepared, Provider, Result, Setup, Target,
+};
+use schedule::Schedule;
+
+/// Quick tuning times this many schedules, the likeliest first.
+const LIKELY_SCHEDULES: usize = 4;
+
+/// With no more rows or columns than this, the generated kernel is bound by memory already.
+const NARROW: usize = 4;
+
+pub(crate) struct TensorCores;
+
+// SAFETY: the kernels are specialised on the sizes, strides and alignments that the graph has.
+unsafe impl Provider for TensorCores {
+    fn name(&self) -> &str {
+        JIT
+    }
+
+    fn serves(&self, kind: DeviceKind) -> bool {
+        kind == DeviceKind::Cuda
+    }
+
+    fn version(&self) -> Result<String> {
+        Ok(Digest::of(&(source::TEMPLATES, FusedGemm::TEMPLATES)).to_string())
+    }
+
+    fn offer(&self, graph: GraphView<'_>, target: &Target, offers: &mut Offers) -> Result<()> {
+        for matched in FusedMatch::all(graph, offers) {
+            let gemm = matched.gemm();
+            if let Err(reason) = check(gemm, target) {
+                if matched.is_bare() {
+                    offers.decline(matched.product(), reason);
+                }
+                continue;
+            }
+            let schedules = Schedule::ranked(gemm, target);
+            let mut offer = matched.offer();
+            for (nth, schedule) in schedules.iter().enumerate() {
+                let candidate = Candidate::new(schedule.to_string(), &(gemm, schedule))?;
+                let candidate = candidate.rank(i32::from(gemm.m.min(gemm.n) > NARROW));
+                offer = offer.candidate(if nth < LIKELY_SCHEDULES {
+                    candidate
+                } else {
+                    candidate.long_shot()
+                });
+            }
+            if !schedules.is_empty() {
+                offers.push(offer);
+            }
+        }
+        Ok(())
+    }
+
+    fn source(&self, setup: &Setup<'_>) -> Result<String> {
+        let (gemm, schedule): (FusedGemm, Schedule) = setup.config()?;
+        Ok(source::source(&gemm, schedule, setup.target()))
+    }
+
+    fn compile(&self, setup: &Setup<'_>) -> Result<Vec<u8>> {
+        let compiler = setup.compiler()?;
+        let text = format!("{}\n{}", compiler.prelude(), self.source(setup)?);
+        compiler.compile(&Source::new(text).options(["-default-device"]))
+    }
+
+    fn prepare(&self, setup: &Setup<'_>) -> Result<Box<dyn Prepared>> {
+        Ok(Box::new(launch::Launch::new(setup)?))
+    }
+}
+
+/// Fails with the reason why tensor cores cannot compute `gemm`.
+fn check(gemm: &FusedGemm, target: &Target) -> Result<(), String> {
+    let capability = (target.architecture().major(), target.architecture().minor());
+    match gemm.a.dtype {
+        _ if capability < (8, 0) => {
+            Err("its tensor-core kernels need compute capability 8.0".to_owned())
+        }
+        DType::F8E4M3 | DType::F8E5M2 if capability < (8, 9) => {
+            Err("tensor cores take 8-bit floats from compute capability 8.9".to_owned())
+        }
+        DType::F32 if !target.tf32() => {
+            Err("tensor cores would round f32; allow TF32 to use them".to_owned())
+        }
+        DType::I8 | DType::U8 => Ok(()),
+        dtype if dtype.is_float() => Ok(()),
+        dtype => Err(format!("tensor cores do not multiply {dtype}")),
+    }
+}

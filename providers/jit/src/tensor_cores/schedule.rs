@@ -1,0 +1,170 @@
+//! The ways of cutting a product into tiles, and a guess at which is fastest.
+
+use std::fmt;
+
+use kernweave_core::provider::Target;
+use kernweave_core::provider::fused::{FusedGemm, WarpTile};
+use serde::{Deserialize, Serialize};
+
+use super::side::Side;
+
+/// The rows or columns of a slab, and the bytes of K in it.
+pub(super) const SLAB: usize = 64;
+pub(super) const SLICE_BYTES: usize = 128;
+
+/// What a group may have on Hopper, and on the smallest of the GPUs that run the other kernel.
+const HOPPER_SHARED: usize = 227 << 10;
+const AMPERE_SHARED: usize = 99 << 10;
+/// Room to align the stages, and for their barriers.
+const SHARED_SLACK: usize = 1024 + 256;
+
+#[derive(Clone, Copy, Hash, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Kind {
+    /// `wgmma`, with two warp groups on each tile.
+    Together,
+    /// `wgmma`, with a tile for each warp group in turn.
+    Turns,
+    /// `mma.sync`.
+    Warps,
+}
+
+#[derive(Clone, Copy, Hash, Serialize, Deserialize)]
+pub(super) struct Schedule {
+    pub kind: Kind,
+    pub rows: usize,
+    /// Of all the products together.
+    pub columns: usize,
+    /// The groups that share a right side.
+    pub cluster: usize,
+}
+
+/// A kind, rows and columns, and the share of the tensor cores' peak that its main loop reaches.
+const TILES: &[(Kind, usize, usize, f64)] = &[
+    (Kind::Together, 128, 256, 1.0),
+    (Kind::Together, 256, 128, 0.98),
+    (Kind::Together, 128, 192, 0.96),
+    (Kind::Together, 128, 128, 0.88),
+    (Kind::Together, 128, 64, 0.6),
+    (Kind::Turns, 128, 128, 0.93),
+    (Kind::Turns, 128, 192, 0.92),
+    (Kind::Turns, 64, 256, 0.9),
+    (Kind::Turns, 64, 128, 0.65),
+    (Kind::Turns, 64, 64, 0.45),
+    (Kind::Warps, 128, 128, 0.5),
+    (Kind::Warps, 64, 128, 0.4),
+    (Kind::Warps, 64, 64, 0.3),
+];
+
+impl Schedule {
+    /// Those that can run `gemm`, the likeliest to be fastest first.
+    pub fn ranked(gemm: &FusedGemm, target: &Target) -> Vec<Self> {
+        // The instructions of compute capability 9.0 are in no other.
+        let hopper = target.architecture().major() == 9
+            && Side::both(gemm).iter().all(|side| side.whole_pieces);
+        let mut schedules = Vec::new();
+        for &(kind, rows, columns, speed) in
+            TILES.iter().filter(|tile| hopper || tile.0 == Kind::Warps)
+        {
+            let clusters: &[_] = if kind != Kind::Warps && gemm.m > rows { &[2, 1] } else { &[1] };
+            let all = clusters.iter().map(|&cluster| Self { kind, rows, columns, cluster });
+            let usable = all.filter(|schedule| schedule.suits(gemm, target));
+            schedules
+                .extend(usable.map(|schedule| (schedule.cycles(gemm, target, speed), schedule)));
+        }
+        schedules.sort_by(|a, b| a.0.total_cmp(&b.0));
+        schedules.into_iter().map(|(_, schedule)| schedule).collect()
+    }
+
+    fn suits(self, gemm: &FusedGemm, target: &Target) -> bool {
+        let sums = self.warp_tile(gemm).blocks * self.columns / 2;
+        // Products that fill the GPU many times over gain nothing from one launch.
+        let waves = self.patches(gemm) / gemm.siblings * self.cluster / target.units();
+        self.columns.is_multiple_of(gemm.products * SLAB)
+            && (self.kind == Kind::Warps || !has_short_sums(gemm) || sums <= 96)
+            && (gemm.siblings == 1 || waves < 8)
+            && self.patches(gemm) < 1 << 30
+    }
+
+    /// An estimate of the time. It only has to put the best few first.
+    fn cycles(self, gemm: &FusedGemm, target: &Target, speed: f64) -> f64 {
+        let waves = self.patches(gemm).div_ceil((target.units() / self.cluster).max(1)) as f64;
+        let area = (self.rows * self.columns) as f64;
+        // A shared right side matters once the GPU is full, and costs a little to set up.
+        let (sharing, set_up) = if self.cluster > 1 { (1.05, 600.0) } else { (1.0, 0.0) };
+        let sums = area * slices(gemm) as f64 / 32.0 / (speed * sharing);
+        let epilogue =
+            area * (gemm.operands_each() - gemm.products) as f64 / gemm.products as f64 / 20.0;
+        set_up
+            + match self.kind {
+                Kind::Turns => waves * sums.max(epilogue) + sums.min(2.0 * epilogue),
+                Kind::Together | Kind::Warps => waves * (sums + epilogue),
+            }
+    }
+
+    pub fn warp_tile(self, gemm: &FusedGemm) -> WarpTile {
+        let columns = self.columns / gemm.products;
+        match self.kind {
+            Kind::Together => WarpTile::new(self.rows / SLAB / 2, SLAB, columns),
+            Kind::Turns => WarpTile::new(self.rows / SLAB, SLAB, columns),
+            Kind::Warps => WarpTile::new(self.rows / 2 / 16, 16, columns / 2),
+        }
+    }
+
+    /// The sets of tiles that a cluster takes at a time.
+    fn patches(self, gemm: &FusedGemm) -> usize {
+        let across = gemm.n.div_ceil(self.columns / gemm.products);
+        gemm.siblings * gemm.batch * gemm.m.div_ceil(self.rows * self.cluster) * across
+    }
+
+    pub fn clusters(self, gemm: &FusedGemm, target: &Target) -> usize {
+        match self.kind {
+            Kind::Warps => self.patches(gemm),
+            _ => self.patches(gemm).min((target.units() / self.cluster).max(1)),
+        }
+    }
+
+    pub fn threads(self) -> u32 {
+        if self.kind == Kind::Warps { 128 } else { 384 }
+    }
+
+    pub fn stages(self) -> usize {
+        let (room, most) =
+            if self.kind == Kind::Warps { (AMPERE_SHARED, 4) } else { (HOPPER_SHARED, 12) };
+        ((room - SHARED_SLACK) / self.stage_bytes()).min(most)
+    }
+
+    pub fn shared_bytes(self) -> usize {
+        self.stages() * self.stage_bytes() + SHARED_SLACK
+    }
+
+    fn stage_bytes(self) -> usize {
+        (self.rows + self.columns) * SLICE_BYTES
+    }
+
+    /// The kernel's name, as a profiler shows it.
+    pub fn symbol(self) -> String {
+        let instruction = if self.kind == Kind::Warps { "mma" } else { "wgmma" };
+        format!("matmul_{instruction}_{}x{}", self.rows, self.columns)
+    }
+}
+
+fn slices(gemm: &FusedGemm) -> usize {
+    (gemm.k * gemm.a.dtype.size()).div_ceil(SLICE_BYTES)
+}
+
+/// Whether the instructions keep fewer bits of a sum than its type has.
+pub(super) fn has_short_sums(gemm: &FusedGemm) -> bool {
+    gemm.a.dtype.is_float() && gemm.a.dtype.size() == 1
+}
+
+impl fmt::Display for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = match self.kind {
+            Kind::Together => "wgmma",
+            Kind::Turns => "wgmma ping-pong",
+            Kind::Warps => "mma.sync",
+        };
+        let cluster = if self.cluster > 1 { " in pairs" } else { "" };
+        write!(f, "{kind} {}×{}{cluster}", self.rows, self.columns)
+    }
+}

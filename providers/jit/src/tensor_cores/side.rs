@@ -1,0 +1,56 @@
+//! How each side of a product gets into shared memory.
+
+use kernweave_core::provider::DType;
+use kernweave_core::provider::fused::{FusedGemm, Lines};
+use kernweave_core::provider::matmul::Matrix;
+use kernweave_core::provider::services::Tiling;
+
+use super::schedule::{SLAB, SLICE_BYTES};
+
+/// Its "outer" axis is the one that is not K: the rows of the left side, or the columns of the right.
+pub(super) struct Side {
+    /// With the outer axis as its rows.
+    matrix: Matrix,
+    lines: Option<Lines>,
+    /// It can be copied 16 bytes at a time into a form that tensor cores read.
+    pub whole_pieces: bool,
+}
+
+impl Side {
+    pub fn both(gemm: &FusedGemm) -> [Self; 2] {
+        let side = |matrix: Matrix, lines: Result<Lines, _>| {
+            // Tensor cores transpose only 16-bit elements.
+            let lines = lines.ok().filter(|lines| lines.along_k || matrix.dtype.size() == 2);
+            Self { matrix, lines, whole_pieces: lines.is_some() }
+        };
+        let [left, right] = gemm.lines();
+        [side(gemm.a, left), side(gemm.b.transposed(), right)]
+    }
+
+    /// Whether the lines of its slabs run along K.
+    pub fn along_k(&self) -> bool {
+        self.lines.is_none_or(|lines| lines.along_k)
+    }
+
+    /// The struct that tells a kernel of it.
+    pub fn declaration(&self, name: &str) -> String {
+        let Matrix { batch_stride, row_stride, column_stride, .. } = self.matrix;
+        let batch_stride = self.lines.map_or(batch_stride, |lines| lines.batch_stride);
+        format!(
+            "struct {name} {{\n    \
+             static constexpr bool ALONG_K = {}, WHOLE_PIECES = {};\n    \
+             static constexpr u64 BATCH_STRIDE = {batch_stride}, OUTER_STRIDE = {row_stride}, K_STRIDE = {column_stride};\n\
+             }};\n",
+            self.along_k(),
+            self.whole_pieces,
+        )
+    }
+
+    /// Its slabs, as the copy engine's boxes.
+    pub fn tiling(&self) -> Option<Tiling> {
+        let (lines, dtype) = (self.lines?, self.matrix.dtype);
+        let mut tiling = lines.tiling([SLICE_BYTES / dtype.size(), SLAB], SLICE_BYTES);
+        tiling.rounds_to_tf32 = dtype == DType::F32;
+        Some(tiling)
+    }
+}

@@ -1,0 +1,86 @@
+// CUTLASS's multistage main loop for Ampere and later, on tensor cores or for `f32` on the ordinary
+// ones, with our epilogue. A group has one tile.
+
+#include "cutlass/gemm/threadblock/default_mma.h"
+
+using cutlass::gemm::GemmShape;
+using cutlass::layout::RowMajor;
+
+#if KW_TENSOR_CORES
+constexpr int PIECE = 16 / sizeof(KW_LEFT), SLICE = 4 * PIECE;
+using Cores = cutlass::arch::OpClassTensorOp;
+using Instruction = GemmShape<16, 8, 2 * PIECE>;
+#else
+constexpr int PIECE = 1, SLICE = 8;
+using Cores = cutlass::arch::OpClassSimt;
+using Instruction = GemmShape<1, 1, 1>;
+#endif
+
+using MainLoop = cutlass::gemm::threadblock::DefaultMma<
+    KW_LEFT, KW_LEFT_LAYOUT, PIECE, KW_RIGHT, KW_RIGHT_LAYOUT, PIECE, KW_SUM, RowMajor, Cores, cutlass::arch::Sm80,
+    GemmShape<KW_ROWS, KW_COLUMNS, SLICE>, GemmShape<KW_WARP_ROWS, KW_WARP_COLUMNS, SLICE>, Instruction, 4,
+    cutlass::arch::OpMultiplyAdd>::ThreadblockMma;
+
+constexpr int BLOCKS = KW_WARP_ROWS / 16, EIGHTS = KW_WARP_COLUMNS / 8, TILE_SUMS = 4 * BLOCKS * EIGHTS;
+// The padding spreads a warp's rows over the banks.
+constexpr int PITCH = KW_WARP_COLUMNS + 8;
+
+union Shared {
+    MainLoop::SharedStorage main_loop;
+    KW_SUM sums[KW_TENSOR_CORES ? 1 : MainLoop::WarpCount::kCount][KW_WARP_ROWS * PITCH];
+};
+
+extern "C" {
+__device__ uint32_t threads_and_shared_bytes[2] = {32 * MainLoop::WarpCount::kCount, sizeof(Shared)};
+}
+
+struct Side {
+    void *first;
+    int64_t pitch, batch_stride;
+};
+
+struct Params {
+    Sizes sizes;
+    Side left, right;
+    Operands operands;
+};
+
+template <typename Iterator> Iterator iterate(Side side, int batch, cutlass::MatrixCoord size, cutlass::MatrixCoord start) {
+    const typename Iterator::Layout layout(side.pitch);
+    return Iterator(layout, (typename Iterator::Element *)side.first + batch * side.batch_stride, size, threadIdx.x, start);
+}
+
+extern "C" __global__ void __launch_bounds__(32 * MainLoop::WarpCount::kCount) cutlass_matmul(const __grid_constant__ Params params) {
+    extern __shared__ __align__(128) char shared_block[];
+    Shared &shared = *(Shared *)shared_block;
+    const auto [batches, m, n, k] = params.sizes;
+    const int down = (m + KW_ROWS - 1) / KW_ROWS, across = (n + KW_COLUMNS - 1) / KW_COLUMNS;
+    const int batch = blockIdx.x / (down * across), top = blockIdx.x % down * KW_ROWS, left = blockIdx.x / down % across * KW_COLUMNS;
+    const int warp = cutlass::canonical_warp_idx_sync(), lane = threadIdx.x % 32;
+    const int row = top + warp % MainLoop::WarpCount::kM * KW_WARP_ROWS, column = left + warp / MainLoop::WarpCount::kM * KW_WARP_COLUMNS;
+
+    kw_prefetch_tile(&params.operands, batch, row, column);
+    MainLoop::FragmentC fragment;
+    fragment.clear();
+    MainLoop(shared.main_loop, threadIdx.x, warp, lane)(
+        (k + SLICE - 1) / SLICE, fragment, iterate<MainLoop::IteratorA>(params.left, batch, {m, k}, {top, 0}),
+        iterate<MainLoop::IteratorB>(params.right, batch, {k, n}, {0, left}), fragment);
+
+#if !KW_TENSOR_CORES
+    // The ordinary cores leave each thread other sums than tensor cores do, so the warp trades them.
+    __syncthreads();
+    MainLoop::Operator::IteratorC({shared.sums[warp], RowMajor(PITCH)}, lane).store(fragment);
+    __syncwarp();
+#endif
+    KW_SUM sums[TILE_SUMS];
+    #pragma unroll
+    for (int at = 0; at < TILE_SUMS; at++) {
+        const int block = at / (4 * EIGHTS), eight = at / 4 % EIGHTS;
+#if KW_TENSOR_CORES
+        sums[at] = fragment[(eight * BLOCKS + block) * 4 + at % 4];
+#else
+        sums[at] = shared.sums[warp][(16 * block + at / 2 % 2 * 8 + lane / 4) * PITCH + 8 * eight + lane % 4 * 2 + at % 2];
+#endif
+    }
+    kw_finish_tile(&params.operands, sums, batch, row, column);
+}

@@ -1,0 +1,158 @@
+//! What the providers offer for a GPU, and that it compiles. None of this needs one.
+
+use std::sync::Arc;
+
+use kernweave::prelude::*;
+use kernweave::provider::fused::FusedGemm;
+use kernweave::provider::{Setup, Target};
+use kernweave_core::backend::Codegen;
+use kernweave_core::cache::Cache;
+use kernweave_devices::cuda::{Nvrtc, Toolchain};
+use parking_lot::Mutex;
+
+use super::problem::Problem;
+use super::steered::{self, gpu};
+use super::{EVERY_TYPE, in_parallel};
+use crate::support::*;
+
+cases! {
+    CHECK: epilogues_take_all_that_they_can, an_epilogue_stops_where_fusing_would_be_wrong,
+        gates_and_siblings_are_found, the_random_problems_match_f64_without_a_gpu;
+    NVRTC: the_jits_tensor_core_kernels_compile;
+    CUTLASS_HEADERS: a_cutlass_kernel_is_built_once_for_all_its_epilogues;
+}
+
+/// One offer: its number of tasks, and the label and configuration of each candidate.
+type Seen = (usize, Vec<(String, Vec<u8>)>);
+
+fn offers(device: &Device, provider: &str, target: &Target, graph: &Graph) -> Vec<Seen> {
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    let sink = seen.clone();
+    let device = steered::open(device, provider, Some(target.clone()), move |_, _, offers| {
+        let candidate = |it: kernweave::provider::host::CandidateParts| (it.label, it.config);
+        *sink.lock() = offers
+            .drain(..)
+            .map(|it| (it.tasks.len(), it.candidates.into_iter().map(candidate).collect()))
+            .collect();
+    });
+    device.compile_with(graph, &untimed()).unwrap();
+    std::mem::take(&mut seen.lock())
+}
+
+/// The tasks, products, siblings and operands of each of the JIT's offers on Hopper, largest first.
+fn matches(device: &Device, graph: &Graph) -> Vec<[usize; 4]> {
+    let describe = |(tasks, candidates): Seen| {
+        let (gemm, _): (FusedGemm, serde_json::Value) =
+            serde_json::from_slice(&candidates[0].1).unwrap();
+        [tasks, gemm.products, gemm.siblings, gemm.operands_each()]
+    };
+    let mut matches: Vec<_> =
+        offers(device, "jit", &gpu(9, 0), graph).into_iter().map(describe).collect();
+    matches.sort_by(|a, b| b.cmp(a));
+    matches
+}
+
+fn inputs<'g, const N: usize>(graph: &'g Graph, names: [&str; N]) -> [Tensor<'g>; N] {
+    names.map(|name| graph.input(name, DType::BF16, [64, 64]))
+}
+
+fn epilogues_take_all_that_they_can(device: &Device) {
+    let graph = Graph::new();
+    let [x, w, r] = inputs(&graph, ["x", "w", "r"]);
+    let before = x.matmul(w.t()) + r.index(0, 0);
+    let after = r + before.silu() * graph.scalar("scale", 2.0_f32);
+    graph.output("before", before);
+    graph.output("narrow", after.cast(DType::F8E4M3));
+    graph.output("most", after.abs().max_all());
+    // Two sides, three inputs, two outputs, and the magnitudes or else their maximum.
+    let found = matches(device, &graph);
+    assert_eq!(found.iter().map(|found| found[3]).collect::<Vec<_>>(), [8, 8, 3], "{found:?}");
+    assert_eq!(found[0][0], found[1][0] + 1);
+}
+
+fn an_epilogue_stops_where_fusing_would_be_wrong(device: &Device) {
+    type Tail = for<'g> fn(Tensor<'g>, Tensor<'g>) -> Tensor<'g>;
+    let tails: [(&str, Tail); 4] = [
+        ("reads it in another order", |y, _| y + y.t()),
+        ("can fail", |y, x| y.cast(DType::I32) / x.cast(DType::I32)),
+        ("waits for its reduction", |y, _| y - y.max([0])),
+        ("overwrites a side", |y, x| {
+            x.assign(y);
+            x
+        }),
+    ];
+    for ((what, tail), longest) in tails.into_iter().zip([2, 3, 3, 2]) {
+        let graph = Graph::new();
+        let x = graph.buffer(&filled(device, DType::BF16, &[64, 64], 1.0));
+        graph.output("y", tail(x.matmul(x).relu(), x));
+        assert_eq!(matches(device, &graph)[0][0], longest, "a task that {what}");
+    }
+}
+
+fn gates_and_siblings_are_found(device: &Device) {
+    let graph = Graph::new();
+    let [x, gate, up, down] = inputs(&graph, ["x", "gate", "up", "down"]);
+    graph.output("y", (x.matmul(gate).silu() * x.matmul(up)).matmul(down));
+    assert_eq!(matches(device, &graph)[0], [4, 2, 1, 4]);
+
+    let graph = Graph::new();
+    let [x, a, b, c] = inputs(&graph, ["x", "a", "b", "c"]);
+    let [a, b, c] = [a, b, c].map(|w| w.matmul(x).tanh().matmul(w).tanh());
+    graph.output("y", a + b + c);
+    // One set for each layer. A product is no sibling of one that it waits for.
+    assert_eq!(matches(device, &graph)[..3], [[6, 1, 3, 3], [6, 1, 3, 3], [2, 1, 1, 3]]);
+}
+
+fn the_random_problems_match_f64_without_a_gpu(device: &Device) {
+    for seed in 0..seeds(60) {
+        let mut problem = Problem::random(seed, EVERY_TYPE);
+        problem.sizes = problem.sizes.map(|size| size.min(9 + size % 16));
+        let (graph, expected) = problem.build(device);
+        problem.check(&mut device.compile(&graph).unwrap(), &expected);
+    }
+}
+
+/// Compiles a candidate, and returns what the user was told meanwhile.
+fn compile(provider: &str, target: &Target, config: &[u8]) -> Vec<String> {
+    let codegen = Codegen { fast_math: false, contract: true, line_info: false, flags: Vec::new() };
+    let (nvrtc, cache) = (Nvrtc::load(u32::MAX).unwrap(), Cache::open(CACHE.get().unwrap()));
+    let told = Arc::new(Mutex::new(Vec::new()));
+    let sink = told.clone();
+    let progress = move |line: &str| sink.lock().push(line.to_owned());
+    let toolchain = Toolchain::new(&nvrtc, target.architecture(), &codegen, &cache, &progress);
+    let setup = Setup::for_compile(config, target).with_compiler(Some(&toolchain));
+    let image =
+        steered::provider(provider).compile(&setup).unwrap_or_else(|error| panic!("{error}"));
+    assert!(image.starts_with(b"\x7fELF"));
+    std::mem::take(&mut told.lock())
+}
+
+fn the_jits_tensor_core_kernels_compile(device: &Device) {
+    in_parallel(0..seeds(24), |seed| {
+        let target = [gpu(9, 0), gpu(9, 0), gpu(9, 0), gpu(8, 9), gpu(8, 0), gpu(12, 0)]
+            [seed as usize % 6]
+            .clone()
+            .with_tf32(true);
+        let (graph, _) = Problem::random(seed, EVERY_TYPE).build(device);
+        let offers = offers(device, "jit", &target, &graph);
+        if let Some((_, candidates)) = offers.iter().max_by_key(|offer| offer.0) {
+            compile("jit", &target, &candidates[seed as usize % candidates.len()].1);
+        }
+    });
+}
+
+fn a_cutlass_kernel_is_built_once_for_all_its_epilogues(device: &Device) {
+    let kernels = [(gpu(9, 0), DType::BF16), (gpu(8, 0), DType::F16), (gpu(8, 0), DType::F32)];
+    in_parallel(0..3, |nth| {
+        let (target, dtype) = &kernels[nth as usize];
+        let told = [(1, 256), (2, 200)].map(|(seed, size)| {
+            let (graph, _) = Problem::plain(seed, *dtype, [1, size, size, 64]).build(device);
+            let offers = offers(device, "cutlass", target, &graph);
+            compile("cutlass", target, &offers.iter().max_by_key(|offer| offer.0).unwrap().1[0].1)
+        });
+        assert!(
+            told[0].iter().all(|line| line.starts_with("building CUTLASS")) && told[1].is_empty(),
+            "{told:?}"
+        );
+    });
+}

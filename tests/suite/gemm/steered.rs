@@ -1,0 +1,88 @@
+//! Stands in for a provider, to reach the candidates and the GPUs that the planner would not pick.
+
+use std::sync::Arc;
+
+use kernweave::provider::host::OfferParts;
+use kernweave::provider::{
+    DeviceKind, GraphView, Offers, Prepared, Provider, Setup, Target, Version,
+};
+use kernweave::{Device, Result};
+use kernweave_core::planner::Generator;
+
+use crate::support::*;
+
+pub const NAME: &str = "steered";
+
+pub fn provider(name: &str) -> Box<dyn Provider> {
+    let mut all =
+        kernweave_libraries::providers().into_iter().chain([kernweave_generator::Jit.specialist()]);
+    all.find(|provider| provider.name() == name).unwrap()
+}
+
+pub fn gpu(major: u32, minor: u32) -> Target {
+    Target::new(DeviceKind::Cuda, Version::new(major, minor, 0)).with_units(132)
+}
+
+/// Sees the offers that a provider makes for a target, and leaves those that the planner is to see.
+type Steer = Arc<dyn Fn(&dyn Provider, &Target, &mut Vec<OfferParts>) + Send + Sync>;
+
+struct Steered {
+    inner: Box<dyn Provider>,
+    /// In place of the device's.
+    target: Option<Target>,
+    steer: Steer,
+}
+
+/// `device`, with a provider called [`NAME`] that makes the offers of `inner`.
+pub fn open(
+    device: &Device,
+    inner: &str,
+    target: Option<Target>,
+    steer: impl Fn(&dyn Provider, &Target, &mut Vec<OfferParts>) + Send + Sync + 'static,
+) -> Device {
+    builder()
+        .provider(Steered { inner: provider(inner), target, steer: Arc::new(steer) })
+        .open(device.name())
+        .unwrap()
+}
+
+/// As [`open`], with only the `nth` candidate of each offer, counting round and round.
+pub fn with_candidate(device: &Device, inner: &str, target: Option<Target>, nth: usize) -> Device {
+    open(device, inner, target, move |_, _, offers| {
+        for OfferParts { candidates, .. } in offers {
+            let mut chosen = candidates.swap_remove(nth % candidates.len());
+            chosen.long_shot = false;
+            *candidates = vec![chosen];
+        }
+    })
+}
+
+// SAFETY: it prepares what the inner provider does, for that provider's own offers.
+unsafe impl Provider for Steered {
+    fn name(&self) -> &str {
+        NAME
+    }
+
+    fn serves(&self, _: DeviceKind) -> bool {
+        true
+    }
+
+    fn version(&self) -> Result<String> {
+        self.inner.version()
+    }
+
+    fn offer(&self, graph: GraphView<'_>, target: &Target, offers: &mut Offers) -> Result<()> {
+        let target = self.target.as_ref().unwrap_or(target);
+        self.inner.offer(graph, target, offers)?;
+        (self.steer)(&*self.inner, target, &mut offers.parts_mut().offers);
+        Ok(())
+    }
+
+    fn compile(&self, setup: &Setup<'_>) -> Result<Vec<u8>> {
+        self.inner.compile(setup)
+    }
+
+    fn prepare(&self, setup: &Setup<'_>) -> Result<Box<dyn Prepared>> {
+        self.inner.prepare(setup)
+    }
+}

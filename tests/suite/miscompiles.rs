@@ -1,0 +1,46 @@
+//! Right kernels that some compiler gets wrong unless we steer it.
+
+use kernweave::prelude::*;
+
+use crate::support::*;
+
+cases! {
+    EVERY: a_complement_survives_a_branch_that_tells_its_operand, a_cast_to_an_integer_has_no_negative_zero;
+}
+
+fn a_complement_survives_a_branch_that_tells_its_operand(device: &Device) {
+    #[kernel]
+    fn mix(x: &View<i64>, y: &mut View<i64>, group: Group) {
+        let own = x[group.thread()];
+        // The optimiser finds the second complement by itself.
+        let (written, implied) = (!own, -1 - own);
+        if x[32] > 3 {
+            y[group.thread() + 3] = x[33] ^ written;
+        }
+        group.barrier();
+        if own == 0 {
+            y[0] = x[34] ^ written;
+            y[1] = x[35] & implied;
+            y[2] = x[36] | implied;
+        }
+    }
+    let graph = Graph::new();
+    let x = graph.buffer(&device.upload(&(0..37).collect::<Vec<i64>>(), [37]).unwrap());
+    let y = graph.buffer(&device.zeros(DType::I64, [35]).unwrap());
+    mix::launch(Grid::linear(1, 32), x, y);
+    graph.output("y", y.slice(0, ..3));
+    assert_eq!(evaluate(device, &graph), [-35.0, 35.0, -1.0]);
+}
+
+fn a_cast_to_an_integer_has_no_negative_zero(device: &Device) {
+    #[device]
+    fn over_whole_part(x: f32) -> f32 {
+        1.0 / (x as i16) as f32
+    }
+    let graph = Graph::new();
+    graph.output(
+        "y",
+        over_whole_part::map(graph.buffer(&upload(device, DType::F32, &[3], &[-0.25, 0.25, -2.5]))),
+    );
+    assert_eq!(evaluate(device, &graph), [f64::INFINITY, f64::INFINITY, -0.5]);
+}
