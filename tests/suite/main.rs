@@ -18,6 +18,8 @@ mod bookkeeping;
 mod cublas;
 #[cfg(feature = "cuda")]
 mod cuda;
+#[cfg(feature = "cublas")]
+mod eight_bit;
 mod elementwise;
 #[cfg(feature = "cuda")]
 mod foreign;
@@ -70,6 +72,8 @@ const MODULES: &[&[Case]] = &[
     cublas::CASES,
     #[cfg(feature = "cuda")]
     cuda::CASES,
+    #[cfg(feature = "cublas")]
+    eight_bit::CASES,
     elementwise::CASES,
     #[cfg(feature = "cuda")]
     generated_cuda::CASES,

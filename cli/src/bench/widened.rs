@@ -69,6 +69,7 @@ struct Survey {
     /// Of the results that are not views.
     computed: Vec<DType>,
     has_step_function: bool,
+    has_8_bit_float_input: bool,
 }
 
 impl Survey {
@@ -82,6 +83,11 @@ impl Survey {
 }
 
 impl Semantics for Survey {
+    fn input<'g>(&mut self, tensor: Tensor<'g>) -> Tensor<'g> {
+        self.has_8_bit_float_input |= matches!(tensor.dtype(), DType::F8E4M3 | DType::F8E5M2);
+        tensor
+    }
+
     fn call<'g>(
         &mut self,
         graph: &'g Graph,
@@ -93,6 +99,10 @@ impl Semantics for Survey {
         let types = results.iter().map(|result| result.dtype());
         self.types.extend(types.clone());
         self.computed.extend(types.filter(|_| !VIEWS.contains(&operation)));
+        // FP8 tensor cores keep only a few more bits of a partial sum than an f16 has.
+        if operation == "matmul" && self.has_8_bit_float_input {
+            self.computed.push(DType::F16);
+        }
         self.has_step_function |= STEP_FUNCTIONS.contains(&operation);
         results
     }

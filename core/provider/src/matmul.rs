@@ -45,7 +45,8 @@ pub enum Activation {
     GeluTanh,
 }
 
-/// `output = activation(alpha · a @ b + beta · residual + bias)` for each matrix of a batch.
+/// `output = activation(alpha · scales · a @ b + beta · residual + bias)` for each matrix of a batch,
+/// rounded once to the output's type.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Gemm {
@@ -59,7 +60,7 @@ pub struct Gemm {
     pub k: usize,
     /// The left side: operand 0.
     pub a: Matrix,
-    /// The right side: operand 1.
+    /// The right side: operand 1. It has the left side's type, unless both are 8-bit floats.
     pub b: Matrix,
     /// The result: operand 2.
     pub output: Matrix,
@@ -69,8 +70,11 @@ pub struct Gemm {
     pub residual: Option<Matrix>,
     /// The factor of the residual. It is finite and not zero.
     pub beta: f64,
-    /// One row to add to every row: the last operand.
+    /// One row to add to every row: the operand after those above.
     pub bias: Option<Matrix>,
+    /// Up to two more factors of the product, each one `f32` in device memory: the last operands.
+    /// Only a product of 8-bit floats has any.
+    pub scales: Vec<Matrix>,
     /// The function applied last.
     pub activation: Option<Activation>,
 }
@@ -79,6 +83,7 @@ impl Gemm {
     /// Whether this is the product alone.
     pub fn is_bare(&self) -> bool {
         self.alpha == 1.0
+            && self.scales.is_empty()
             && self.residual.is_none()
             && self.bias.is_none()
             && self.activation.is_none()
@@ -94,6 +99,9 @@ pub struct GemmMatch<'g> {
     output: Value<'g>,
     residual: Option<Value<'g>>,
     bias: Option<Value<'g>>,
+    scales: Vec<Value<'g>>,
+    /// A cast has rounded the output, so no more arithmetic may join.
+    rounded: bool,
 }
 
 impl<'g> GemmMatch<'g> {
@@ -112,7 +120,8 @@ impl<'g> GemmMatch<'g> {
     pub fn offer(&self) -> Offer {
         let offer = Offer::new(self.tasks.iter().copied())
             .operands(self.sides)
-            .operands([Some(self.output), self.residual, self.bias].into_iter().flatten());
+            .operands([Some(self.output), self.residual, self.bias].into_iter().flatten())
+            .operands(self.scales.iter().copied());
         self.residual.into_iter().fold(offer, Offer::in_place)
     }
 
@@ -139,6 +148,7 @@ impl<'g> GemmMatch<'g> {
                 residual: None,
                 beta: 1.0,
                 bias: None,
+                scales: Vec::new(),
                 activation: None,
             })
         };
@@ -148,7 +158,16 @@ impl<'g> GemmMatch<'g> {
             folded.or_else(|| describe(batch, m, b))
         });
         let gemm = gemm.ok_or("the batch axes do not share one stride")?;
-        Ok(Self { gemm, tasks: vec![task], sides: [a, b], output, residual: None, bias: None })
+        Ok(Self {
+            gemm,
+            tasks: vec![task],
+            sides: [a, b],
+            output,
+            residual: None,
+            bias: None,
+            scales: Vec::new(),
+            rounded: false,
+        })
     }
 
     /// This match and the one task that reads its output, if that is still a [`Gemm`].
@@ -164,16 +183,37 @@ impl<'g> GemmMatch<'g> {
         next.gemm.output = self.like_output(output)?;
         let keeps_type = output.dtype() == used.dtype();
         let linear = keeps_type && self.gemm.activation.is_none();
+        let narrows = used.dtype().computed_in() == DType::F32
+            && matches!(output.dtype(), DType::F16 | DType::BF16);
         match task.operation() {
             "copy" if keeps_type => {}
+            _ if self.rounded => return None,
             "cast" if output.dtype() == used.dtype().computed_in() => {}
-            "mul" if linear && self.gemm.is_bare() => next.gemm.alpha = factor(other?)?,
+            "cast" if narrows => next.rounded = true,
+            "mul" if linear && self.residual.is_none() && self.bias.is_none() => {
+                next.multiply(other?)?
+            }
             "add" if linear => next.add(other?)?,
             "relu" if linear => next.gemm.activation = Some(Activation::Relu),
             "gelu_tanh" if linear => next.gemm.activation = Some(Activation::GeluTanh),
             _ => return None,
         }
         Some(next)
+    }
+
+    fn multiply(&mut self, by: Value<'g>) -> Option<()> {
+        if let Some(literal) = by.literal() {
+            self.gemm.alpha = factor(self.gemm.alpha * factor(literal.to_f64())?)?;
+            return Some(());
+        }
+        let is_scale = by.dtype() == DType::F32 && by.layout().span().len() == 1;
+        let takes_scales = matches!(self.gemm.a.dtype, DType::F8E4M3 | DType::F8E5M2);
+        if !is_scale || !takes_scales || self.scales.len() == 2 {
+            return None;
+        }
+        self.gemm.scales.push(self.like_output(by)?);
+        self.scales.push(by);
+        Some(())
     }
 
     fn add(&mut self, addend: Value<'g>) -> Option<()> {
@@ -206,8 +246,8 @@ impl<'g> GemmMatch<'g> {
 }
 
 /// BLAS skips an operand whose factor is zero, which would lose its NaNs.
-fn factor(value: Value<'_>) -> Option<f64> {
-    Some(value.literal()?.to_f64()).filter(|&factor| (factor as f32).is_normal())
+fn factor(value: f64) -> Option<f64> {
+    (value as f32).is_normal().then_some(value)
 }
 
 /// The task, tensor and factor behind `value`, if it is a literal multiple made only for this use.
@@ -217,5 +257,5 @@ fn scaled(value: Value<'_>) -> Option<(Task<'_>, Value<'_>, f64)> {
     let ("mul", &[left, right]) = (task.operation(), &task.inputs()[..]) else { return None };
     let (tensor, literal) = if left.literal().is_some() { (right, left) } else { (left, right) };
     let usable = tensor.literal().is_none() && tensor.dtype() == value.dtype();
-    usable.then_some((task, tensor, factor(literal)?))
+    usable.then_some((task, tensor, factor(literal.literal()?.to_f64())?))
 }

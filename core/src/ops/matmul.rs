@@ -25,7 +25,11 @@ pub(crate) fn build(
     let Some((left, right)) = ranked(0).zip(ranked(1)) else {
         return Err(refuse("an operand has no axes", "use `*` to scale by a number"));
     };
-    let dtype = typing::common_type(&[left, right].map(|view| Argument::strong(view.clone())))?;
+    // The two 8-bit floats may meet, since both widen exactly to the type of the sums.
+    let dtype = match is_8_bit_float(left.dtype) && is_8_bit_float(right.dtype) {
+        true => left.dtype,
+        false => typing::common_type(&[left, right].map(|view| Argument::strong(view.clone())))?,
+    };
     let result_type = result_type(dtype, &attributes)?;
 
     // A vector is one row on the left and one column on the right. That axis is dropped afterwards.
@@ -67,10 +71,9 @@ fn result_type(operands: DType, attributes: &Attributes) -> Result<DType> {
         return Err(Error::new(ErrorKind::Type, "it takes numbers, not bool")
             .with_help("`cast` the operands"));
     }
-    let eight_bit_float = operands.is_float() && operands.size() == 1;
     let to = match attributes.get("to") {
         Some(_) => attributes.dtype("to")?,
-        None if eight_bit_float => DType::F32,
+        None if is_8_bit_float(operands) => DType::F32,
         None => operands,
     };
     let same_sums = to.computed_in() == operands.computed_in();
@@ -79,6 +82,10 @@ fn result_type(operands: DType, attributes: &Attributes) -> Result<DType> {
     }
     Err(Error::new(ErrorKind::Type, format!("a product of {operands} cannot give {to}"))
         .with_help("`cast` the operands or the result"))
+}
+
+fn is_8_bit_float(dtype: DType) -> bool {
+    dtype.is_float() && dtype.size() == 1
 }
 
 /// Gives a vector its missing `axis`.
@@ -97,7 +104,7 @@ fn split(matrices: &Layout) -> (&[usize], [usize; 2]) {
 
 /// A real side of a complex product is made complex first.
 fn converted(draft: &mut Draft, side: &View, dtype: DType) -> Result<View> {
-    if side.dtype == dtype {
+    if side.dtype.is_complex() == dtype.is_complex() {
         return Ok(side.clone());
     }
     let complex = draft.storage(Role::Temporary, TensorType::new(dtype, side.layout.shape()))?;

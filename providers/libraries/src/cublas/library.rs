@@ -26,6 +26,10 @@ macro_rules! type_tables {
         fn data_type(dtype: kernweave_provider::DType) -> sys::cudaDataType {
             use kernweave_provider::DType;
             match dtype {
+                DType::I8 => sys::cudaDataType::CUDA_R_8I,
+                DType::I32 => sys::cudaDataType::CUDA_R_32I,
+                DType::F8E4M3 => sys::cudaDataType::CUDA_R_8F_E4M3,
+                DType::F8E5M2 => sys::cudaDataType::CUDA_R_8F_E5M2,
                 DType::F16 => sys::cudaDataType::CUDA_R_16F,
                 DType::BF16 => sys::cudaDataType::CUDA_R_16BF,
                 DType::F32 => sys::cudaDataType::CUDA_R_32F,
@@ -39,6 +43,7 @@ macro_rules! type_tables {
         fn compute_type(problem: &Problem) -> sys::cublasComputeType_t {
             match problem.scale_type().real() {
                 kernweave_provider::DType::F64 => sys::cublasComputeType_t::CUBLAS_COMPUTE_64F,
+                kernweave_provider::DType::I32 => sys::cublasComputeType_t::CUBLAS_COMPUTE_32I,
                 _ if problem.tf32 => sys::cublasComputeType_t::CUBLAS_COMPUTE_32F_FAST_TF32,
                 _ => sys::cublasComputeType_t::CUBLAS_COMPUTE_32F,
             }

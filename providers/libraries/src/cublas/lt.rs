@@ -12,10 +12,14 @@ use kernweave_provider::matmul::Activation;
 use kernweave_provider::{Call, Error, ErrorKind, Prepared, Result, Setup};
 
 use super::LT_SUGGESTIONS;
+use super::eight_bit::SCALE_ALIGNMENT;
 use super::library::{PerDevice, call, type_tables, workspace_limit};
 use super::problem::{BIAS_ALIGNMENT, Operand, Problem};
 
 type_tables!();
+
+const SCALE_POINTERS: [sys::cublasLtMatmulDescAttributes_t; 2] =
+    [CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER];
 
 struct Handle(sys::cublasLtHandle_t);
 
@@ -119,6 +123,9 @@ impl Prepared for Matmul {
         if let Some(bias) = problem.bias {
             self.operation.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, call.pointer::<c_void>(bias))?;
         }
+        for (attribute, &scale) in SCALE_POINTERS.into_iter().zip(&problem.scales) {
+            self.operation.set(attribute, call.pointer::<c_void>(scale))?;
+        }
         let [a, b, c, d] = operands(problem).map(|operand| call.pointer(operand.index));
         let [a_layout, b_layout, c_layout, d_layout] =
             self.layouts.each_ref().map(|layout| layout.raw);
@@ -185,6 +192,14 @@ fn operation(problem: &Problem) -> Result<Operation> {
     if problem.bias.is_some() {
         // The heuristic looks at this pointer's alignment, and the real one is not known yet.
         operation.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, BIAS_ALIGNMENT)?;
+    }
+    // These stand in likewise. A scale that is never set counts as one.
+    for &attribute in &SCALE_POINTERS[..problem.scales.len()] {
+        operation.set(attribute, SCALE_ALIGNMENT)?;
+    }
+    if problem.is_fp8() {
+        // Fast accumulation never moves the tensor cores' short sums into f32.
+        operation.set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, 0_i8)?;
     }
     Ok(operation)
 }

@@ -1,6 +1,7 @@
 //! The `cublas` provider: matrix products through cuBLASLt, with its epilogues, and through cuBLAS.
 
 mod classic;
+mod eight_bit;
 mod library;
 mod lt;
 mod problem;
@@ -70,9 +71,9 @@ unsafe impl Provider for Cublas {
 fn with_candidates(offer: Offer, problem: &Problem) -> Result<Offer> {
     let suggested =
         (0..LT_SUGGESTIONS).map(|nth| (format!("cublasLtMatmul #{nth}"), Routine::Lt(nth)));
-    let gemv = (problem.is_bare() && problem.as_gemv().is_some())
+    let gemv = (problem.is_classic() && problem.as_gemv().is_some())
         .then(|| ("gemv".to_owned(), Routine::Gemv));
-    let gemm = problem.is_bare().then(|| ("cublasGemmEx".to_owned(), Routine::Gemm));
+    let gemm = problem.is_classic().then(|| ("cublasGemmEx".to_owned(), Routine::Gemm));
     // Equal ranks go by the order here.
     gemv.into_iter().chain(suggested).chain(gemm).try_fold(offer, |offer, (label, routine)| {
         Ok(offer.candidate(Candidate::new(label, &(problem, routine))?))

@@ -6,7 +6,9 @@ use kernweave_provider::matmul::{Activation, Gemm, Matrix};
 use kernweave_provider::{DType, Target};
 use serde::{Deserialize, Serialize};
 
-/// `d = activation(alpha · op(a) · op(b) + beta · c + bias)`, where `d` is `m × n`.
+use super::eight_bit;
+
+/// `d = activation(alpha · scales · op(a) · op(b) + beta · c + bias)`, where `d` is `m × n`.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Problem {
     pub batch: i32,
@@ -21,6 +23,8 @@ pub(super) struct Problem {
     pub beta: f64,
     /// The offer's operand that holds one value for each row of `d`.
     pub bias: Option<usize>,
+    /// The offer's operands that each hold one `f32` factor.
+    pub scales: Vec<usize>,
     pub activation: Option<Activation>,
     pub tf32: bool,
 }
@@ -65,7 +69,9 @@ pub(super) const BIAS_ALIGNMENT: usize = 16;
 impl Problem {
     /// Fails with the reason why cuBLAS cannot compute `gemm`.
     pub fn new(gemm: &Gemm, target: &Target) -> Result<Self, String> {
-        check_types(gemm, target)?;
+        let is_8_bit = gemm.a.dtype == DType::I8 || eight_bit::is_fp8(gemm.a.dtype);
+        if is_8_bit { eight_bit::check_types(gemm, target) } else { check_types(gemm, target) }?;
+        check_epilogue(gemm)?;
         // A row-major result is the column-major result of the transposed product, Bᵀ · Aᵀ.
         let row_major = gemm.n == 1 || gemm.output.column_stride == 1;
         let operand = |index, matrix: Matrix, [rows, columns]: [usize; 2]| match row_major {
@@ -85,7 +91,9 @@ impl Problem {
         if gemm.bias.is_some_and(|bias| !row_major || bias.alignment < BIAS_ALIGNMENT) {
             return Err("the bias is misaligned, or runs along the wrong axis".to_owned());
         }
-        Ok(Self {
+        let bias = 3 + usize::from(c.is_some());
+        let first_scale = bias + usize::from(gemm.bias.is_some());
+        let problem = Self {
             batch: size(gemm.batch)?,
             m: d.shape[0],
             n: d.shape[1],
@@ -96,15 +104,24 @@ impl Problem {
             d,
             alpha: gemm.alpha,
             beta: if c.is_some() { gemm.beta } else { 0.0 },
-            bias: gemm.bias.map(|_| 3 + usize::from(c.is_some())),
+            bias: gemm.bias.map(|_| bias),
+            scales: (first_scale..).take(gemm.scales.len()).collect(),
             activation: gemm.activation,
             tf32: target.tf32() && a.dtype.real() == DType::F32,
-        })
+        };
+        if is_8_bit {
+            eight_bit::check_layouts(&problem)?;
+        }
+        Ok(problem)
+    }
+
+    pub fn is_fp8(&self) -> bool {
+        eight_bit::is_fp8(self.a.dtype)
     }
 
     /// Whether it has nothing that only cuBLASLt can do.
-    pub fn is_bare(&self) -> bool {
-        self.c.is_none() && self.bias.is_none() && self.activation.is_none()
+    pub fn is_classic(&self) -> bool {
+        !self.is_fp8() && self.c.is_none() && self.bias.is_none() && self.activation.is_none()
     }
 
     pub fn as_gemv(&self) -> Option<Gemv> {
@@ -131,7 +148,7 @@ impl Problem {
     }
 
     pub fn scale_type(&self) -> DType {
-        self.a.dtype.computed_in()
+        if self.a.dtype == DType::I8 { DType::I32 } else { self.a.dtype.computed_in() }
     }
 }
 
@@ -185,15 +202,17 @@ fn size(size: usize) -> Result<i32, String> {
 
 fn check_types(gemm: &Gemm, target: &Target) -> Result<(), String> {
     let (input, output) = (gemm.a.dtype, gemm.output.dtype);
-    if !input.real().is_float()
-        || input.size() == 1
-        || ![input, input.computed_in()].contains(&output)
-    {
+    if !input.real().is_float() || ![input, input.computed_in()].contains(&output) {
         return Err(format!("a product from {input} to {output} is not supported"));
     }
     if input == DType::BF16 && target.architecture().major() < 8 {
         return Err("bf16 needs compute capability 8.0".to_owned());
     }
+    Ok(())
+}
+
+fn check_epilogue(gemm: &Gemm) -> Result<(), String> {
+    let (input, output) = (gemm.a.dtype, gemm.output.dtype);
     let functions = gemm.bias.is_some() || gemm.activation.is_some();
     let mut addends = gemm.residual.iter().chain(&gemm.bias);
     if (functions && input.computed_in() != DType::F32)
