@@ -32,6 +32,7 @@ pub use float8::{F8E4M3 as f8e4m3, F8E5M2 as f8e5m2};
 pub use half::{bf16, f16};
 #[doc(hidden)]
 pub use kernweave_core::__private;
+pub use kernweave_core::{Accumulator, Factor, LeftFragment, RightFragment};
 pub use kernweave_core::{
     Atomic, Data, Extent, Float, ForeignArgument, ForeignKernel, Grid, Group, Index1, Index2,
     Index3, Integer, KernelArgument, Numeric, Out, View, bf16x2, device, f16x2, kernel,

@@ -34,6 +34,7 @@ pub use element::Element;
 pub use explain::{Explanation, Rival, TaskExplanation};
 pub use graph::Graph;
 pub use kernel::{Extent, ForeignArgument, ForeignKernel, Grid, KernelArgument};
+pub use kernweave_jit::lang::{Accumulator, Factor, LeftFragment, RightFragment};
 pub use kernweave_jit::lang::{
     Atomic, Data, Float, Group, Index1, Index2, Index3, Integer, Numeric, Out, View, bf16x2, f16x2,
 };

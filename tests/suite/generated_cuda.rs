@@ -7,7 +7,7 @@ use crate::support::*;
 
 cases! {
     NVRTC: every_type_and_kind_of_kernel_compiles, a_compile_error_carries_the_compilers_log,
-        a_gpu_that_nvrtc_cannot_target_is_unavailable;
+        a_gpu_that_nvrtc_cannot_target_is_unavailable, fragments_and_copies_compile_for_each_generation;
 }
 
 fn every_type_and_kind_of_kernel_compiles(device: &Device) {
@@ -49,6 +49,19 @@ fn every_type_and_kind_of_kernel_compiles(device: &Device) {
             .compile(&source, &[format!("-arch={architecture}")])
             .unwrap();
         assert!(cubin.starts_with(b"\x7fELF"));
+    }
+}
+
+fn fragments_and_copies_compile_for_each_generation(device: &Device) {
+    let graph = Graph::new();
+    crate::fragments::launch_every_kind(device, &graph);
+    let source = device.compile_with(&graph, &untimed()).unwrap().explain().source();
+    let nvrtc = Nvrtc::load(u32::MAX).unwrap();
+    // NVRTC 13 no longer targets sm_70, so its helpers are compiled for sm_75.
+    for (architecture, helpers) in [("sm_75", 700), ("sm_75", 750), ("sm_80", 800), ("sm_90a", 900)]
+    {
+        let options = [format!("-arch={architecture}"), crate::fragments::as_if_older(helpers)];
+        assert!(nvrtc.compile(&source, &options).unwrap().starts_with(b"\x7fELF"));
     }
 }
 

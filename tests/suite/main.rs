@@ -23,6 +23,7 @@ mod eight_bit;
 mod elementwise;
 #[cfg(feature = "cuda")]
 mod foreign;
+mod fragments;
 mod fuzz;
 #[cfg(feature = "cuda")]
 mod generated_cuda;
@@ -79,6 +80,7 @@ const MODULES: &[&[Case]] = &[
     generated_cuda::CASES,
     #[cfg(feature = "cuda")]
     foreign::CASES,
+    fragments::CASES,
     fuzz::CASES,
     indexing::CASES,
     kernels::CASES,

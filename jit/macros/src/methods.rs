@@ -23,8 +23,13 @@ const VIEWS: &str = "len is_empty shape get_unchecked set_unchecked atomic_add a
 const GROUPS: &str = "thread size index count global lane warp thread_at index_at global_at barrier \
     shared shuffle shuffle_xor shuffle_up shuffle_down ballot any all warp_sum warp_min warp_max";
 
+const FRAGMENTS: &str = "splat load_fragment load_fragment_transposed store_fragment \
+    store_fragment_transposed mma accumulator_at";
+
+const COPIES: &str = "copy_async copy_async_padded commit_copies wait_copies";
+
 pub(crate) fn is_known(method: &str) -> bool {
-    [NUMBERS, FLOATS, INTEGERS, COMPLEX, VIEWS, GROUPS]
+    [NUMBERS, FLOATS, INTEGERS, COMPLEX, VIEWS, GROUPS, FRAGMENTS, COPIES]
         .iter()
         .flat_map(|names| names.split(' '))
         .any(|name| name == method)

@@ -30,7 +30,7 @@ impl Builder {
 
     /// Completes the body of a kernel that can fault.
     pub(super) fn handle_faults(&self) {
-        if self.state().fault_register.is_none() {
+        if self.state().kernel.fault_register.is_none() {
             return;
         }
         let can_fault = !self.state().kernel.faults.is_empty();
@@ -47,9 +47,9 @@ impl Builder {
     }
 
     fn fault_register(&self) -> Variable<'_> {
-        let known = self.state().fault_register;
+        let known = self.state().kernel.fault_register;
         let id = known.unwrap_or_else(|| self.undeclared(Type::U32).id());
-        self.state().fault_register = Some(id);
+        self.state().kernel.fault_register = Some(id);
         self.variable_of(id)
     }
 

@@ -79,6 +79,17 @@ impl<'b> Memory<'b> {
         self.ty
     }
 
+    pub fn space(self) -> Space {
+        self.builder.state().kernel.arrays[self.id].space
+    }
+
+    /// The most elements that one access can take at an index that is a sum of multiples of the
+    /// `divisors`, if the array is aligned to `alignment` bytes.
+    pub fn widest_access(self, alignment: usize, divisors: &[usize]) -> usize {
+        let widest = alignment.min(16) / self.ty.bytes();
+        1 << divisors.iter().fold(widest, |bits, divisor| bits | divisor).trailing_zeros()
+    }
+
     pub fn is_empty(self) -> bool {
         self.len == 0
     }
@@ -105,6 +116,19 @@ impl<'b> Memory<'b> {
         assert!(lanes.iter().all(|lane| lane.ty() == self.ty), "an array keeps its type");
         let lanes = lanes.iter().map(|lane| lane.operand()).collect();
         self.builder.push(Statement::Store { lanes, array: self.id, index: index.operand() });
+    }
+
+    /// Starts a [`Statement::CopyAsync`] to this array.
+    pub fn copy_async(
+        self,
+        index: Value<'b>,
+        from: (Self, Value<'b>),
+        count: usize,
+        present: Value<'b>,
+    ) {
+        assert_eq!(from.0.ty, self.ty, "an array keeps its type");
+        let (to, from) = ((self.id, index.operand()), (from.0.id, from.1.operand()));
+        self.builder.push(Statement::CopyAsync { to, from, count, present: present.operand() });
     }
 
     pub fn atomic(self, op: AtomicOp, index: Value<'b>, value: Value<'b>) -> Value<'b> {

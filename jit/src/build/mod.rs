@@ -3,7 +3,9 @@
 mod complex;
 mod control;
 mod faults;
+mod fragment;
 mod memory;
+mod multiples;
 mod ranges;
 mod value;
 
@@ -11,7 +13,9 @@ use std::cell::{RefCell, RefMut};
 use std::rc::Rc;
 
 pub use complex::Complex;
+pub use fragment::{Patch, packed};
 pub use memory::{Memory, Variable};
+use multiples::Multiples;
 use ranges::{Range, Ranges};
 pub use value::{IntoValue, Value};
 
@@ -28,9 +32,9 @@ struct State {
     /// Its body is the innermost open block.
     kernel: Kernel,
     ranges: Ranges,
+    multiples: Multiples,
     /// By label: whether anything breaks out of that block.
     broken: Vec<bool>,
-    fault_register: Option<RegisterId>,
     origin: usize,
     site: Option<Site>,
     /// The line that the open block has last been told of.
@@ -47,13 +51,14 @@ impl Builder {
             registers: Vec::new(),
             body: Vec::new(),
             faults: Vec::new(),
+            fault_register: None,
         };
         let (ranges, broken) = (Ranges::default(), Vec::new());
         Self(Rc::new(RefCell::new(State {
             kernel,
             ranges,
             broken,
-            fault_register: None,
+            multiples: Multiples::default(),
             origin: 0,
             site: None,
             marked: None,
@@ -62,6 +67,15 @@ impl Builder {
 
     pub fn finish(self) -> Kernel {
         self.set_site(None);
+        // Shared memory passes to another group when this one ends, so no copy may outlive it.
+        if self
+            .state()
+            .kernel
+            .contains(|statement| matches!(statement, Statement::CopyAsync { .. }))
+        {
+            self.commit_copies();
+            self.await_copies(0);
+        }
         self.handle_faults();
         self.state().kernel.clone()
     }
@@ -100,6 +114,14 @@ impl Builder {
 
     pub fn barrier(&self) {
         self.push(Statement::Barrier);
+    }
+
+    pub fn commit_copies(&self) {
+        self.push(Statement::CommitCopies);
+    }
+
+    pub fn await_copies(&self, pending: usize) {
+        self.push(Statement::AwaitCopies(pending));
     }
 
     pub fn print(&self, pieces: Vec<Piece>) {
@@ -152,6 +174,7 @@ impl Builder {
         }
         if ty.is_integer() {
             self.state().ranges.define_offset(id, &expression);
+            self.state().multiples.define(id, ty, &expression);
         }
         self.push(Statement::Let(id, expression));
         Value::new(self, Operand::Register(id), ty)

@@ -74,6 +74,11 @@ impl<'b> Value<'b> {
         self.builder.state().ranges.of(self.operand)
     }
 
+    /// A power of two that this integer is known to be a multiple of.
+    pub fn multiple(self) -> usize {
+        1 << self.builder.state().multiples.zeros(self.operand).min(usize::BITS - 1)
+    }
+
     /// This integer, which the caller knows to lie within `bounds`.
     pub fn within(self, bounds: (i128, i128)) -> Self {
         let known = self.range();

@@ -47,6 +47,12 @@ pub enum Defect {
     Unwritten { by: Culprit, index: usize },
     #[error("a data race on element {index} of {memory} memory: {} {} it, and {} {} it with no barrier between", .first.0, .first.1, .second.0, .second.1)]
     Race { index: usize, memory: &'static str, first: (Culprit, Touch), second: (Culprit, Touch) },
+    #[error(
+        "{by} {touch} element {index} of shared memory before the copy to it by {copier} has been waited for"
+    )]
+    InFlight { by: Culprit, touch: Touch, index: usize, copier: Culprit },
+    #[error("{first} and {second} are one warp, and give a fragment different positions")]
+    Disagreement { first: Culprit, second: Culprit },
     #[error("a divergent {what}: {waiting} waits for {absent}, which {}", if *.ended { "has ended" } else { "waits elsewhere" })]
     Divergent { what: &'static str, waiting: Culprit, absent: Culprit, ended: bool },
 }

@@ -2,8 +2,10 @@
 
 mod defect;
 mod flatten;
+mod flights;
 pub(crate) mod memory;
 mod thread;
+mod warp;
 mod watch;
 
 pub use defect::{Culprit, Defect, Touch};
@@ -35,17 +37,36 @@ pub unsafe fn run(
         shared.poison();
         watch.iter_mut().for_each(Watch::start_group);
         threads.iter_mut().for_each(|thread| thread.start(group, &mut shared));
-        // Each pass takes every thread to its next barrier, or to the end.
-        loop {
-            threads.chunks_mut(WARP).try_for_each(|warp| run_warp(warp, &code, &mut watch))?;
-            let Some(barrier) = meeting_point(&threads, "barrier", Statement::is_barrier)? else {
-                break;
-            };
-            complete(&mut threads, barrier);
-            watch.iter_mut().for_each(Watch::pass_barrier);
-        }
+        run_group(&mut threads, &code, &mut watch).map_err(|defect| cause(defect, &threads))?;
     }
     Ok(())
+}
+
+fn run_group<'k>(
+    threads: &mut [Thread<'k>],
+    code: &[Instruction<'k>],
+    watch: &mut Option<Watch>,
+) -> Result<(), Box<Defect>> {
+    // Each pass takes every thread to its next barrier, or to the end.
+    loop {
+        threads.chunks_mut(WARP).try_for_each(|warp| run_warp(warp, code, watch))?;
+        let Some(barrier) = meeting_point(threads, "barrier", Statement::is_barrier)? else {
+            return Ok(());
+        };
+        complete(threads, barrier);
+        watch.iter_mut().for_each(Watch::pass_barrier);
+    }
+}
+
+/// After a panic, writes are skipped and reads go elsewhere. What the watch then finds would mislead.
+fn cause(defect: Box<Defect>, threads: &[Thread<'_>]) -> Box<Defect> {
+    use Defect::{Disagreement, InFlight, Race, Unwritten};
+    match *defect {
+        Unwritten { .. } | Race { .. } | InFlight { .. } | Disagreement { .. } => {
+            threads.iter().find_map(Thread::panic).map_or(defect, Box::new)
+        }
+        _ => defect,
+    }
 }
 
 fn run_warp<'k>(
@@ -59,7 +80,12 @@ fn run_warp<'k>(
         else {
             return Ok(());
         };
-        complete(warp, statement);
+        match statement {
+            Statement::Warp { op, operands, results } => {
+                warp::complete(warp, *op, operands, results, watch)?
+            }
+            _ => complete(warp, statement),
+        }
     }
 }
 

@@ -6,6 +6,7 @@ use super::defect::{Culprit, Defect, Touch};
 use super::flatten::Instruction;
 use super::memory::{OwnedArrays, read, write};
 use super::watch::Watch;
+use crate::ir::fragment::ROW_BYTES;
 use crate::ir::{
     ArrayId, Expression, Kernel, Operand, Piece, RegisterId, Scalar, Site, Space, Statement, Type,
 };
@@ -66,6 +67,27 @@ impl<'k> Thread<'k> {
         }
     }
 
+    /// The panic in a kernel written in Rust that the thread has run past, and is yet to report.
+    pub fn panic(&self) -> Option<Defect> {
+        // The first statement declares the register.
+        let register = self.kernel.fault_register.filter(|_| self.next > 0)?;
+        let fault = self.kernel.faults.get(self.registers[register].bits() as usize)?;
+        let by = Culprit { site: Some(fault.site?), ..self.culprit() };
+        Some(Defect::Panic { by, message: fault.message })
+    }
+
+    pub fn load_row(
+        &self,
+        array: ArrayId,
+        index: Operand,
+        watch: &mut Option<Watch>,
+    ) -> Result<[u16; ROW_BYTES / 2]> {
+        let count = ROW_BYTES / self.kernel.arrays[array].ty.bytes();
+        let (start, _) = self.locate(array, index, count, Touch::Read, watch)?;
+        // SAFETY: `locate` checked that these bytes are aligned and inside the array.
+        Ok(unsafe { start.cast::<[u16; ROW_BYTES / 2]>().read() })
+    }
+
     /// Runs until the thread must wait for others, or ends.
     pub fn resume(&mut self, code: &[Instruction<'k>], watch: &mut Option<Watch>) -> Result<()> {
         self.waiting = None;
@@ -119,12 +141,34 @@ impl<'k> Thread<'k> {
                     unsafe { write(start.add(lane * ty.bytes()), self.get(value)) };
                 }
             }
+            // The copy is made at once. The watch sees to it that nothing can tell.
+            Statement::CopyAsync { to, from, count, present } => {
+                let (target, ty) = self.locate(to.0, to.1, count, Touch::Write, watch)?;
+                if self.get(present).bits() != 0 {
+                    let (source, _) = self.locate(from.0, from.1, count, Touch::Read, watch)?;
+                    // SAFETY: `locate` checked both ends, and the arrays have one type.
+                    unsafe { target.copy_from(source, count * ty.bytes()) };
+                } else {
+                    // SAFETY: `locate` checked that every element is inside the array.
+                    unsafe { target.write_bytes(0, count * ty.bytes()) };
+                }
+                if let Some(watch) = watch {
+                    let indices = (self.get(to.1).bits() as usize..).take(count);
+                    indices.for_each(|index| watch.flights.start((to.0, index), self.culprit()));
+                }
+            }
+            Statement::CommitCopies => {
+                watch.iter_mut().for_each(|watch| watch.flights.commit(self.index));
+            }
+            Statement::AwaitCopies(pending) => {
+                if let Some(watch) = watch {
+                    watch.await_copies(self.kernel, self.index, pending)?;
+                }
+            }
             Statement::Fault(index) => {
                 let index = self.get(index).bits();
-                let fault = &self.kernel.faults[index as usize];
-                if watch.is_some() && fault.site.is_some() {
-                    let by = Culprit { site: fault.site, ..self.culprit() };
-                    return Err(Box::new(Defect::Panic { by, message: fault.message }));
+                if let Some(panic) = self.panic().filter(|_| watch.is_some()) {
+                    return Err(Box::new(panic));
                 }
                 let word = self.fault_word.expect("a kernel with faults is given a word for them");
                 // SAFETY: the caller of `run` gave a valid word.

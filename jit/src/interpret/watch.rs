@@ -1,4 +1,4 @@
-//! Finds data races, and reads of shared memory that nothing has written.
+//! Finds data races, and uses of shared memory that nothing has written or that a copy is writing.
 //!
 //! Two accesses to an element are ordered only if one thread makes both, or if one group makes both
 //! with a barrier between them.
@@ -6,10 +6,12 @@
 use std::collections::HashMap;
 
 use super::defect::{Culprit, Defect, Touch};
+use super::flights::Flights;
 use crate::ir::{ArrayId, Kernel, Space};
 
 #[derive(Default)]
 pub(super) struct Watch {
+    pub flights: Flights,
     global: HashMap<(ArrayId, usize), History>,
     shared: HashMap<(ArrayId, usize), History>,
     /// The barriers that the running group has passed.
@@ -24,10 +26,23 @@ struct History([[Option<(Culprit, usize)>; 3]; 3]);
 impl Watch {
     pub fn start_group(&mut self) {
         self.shared.clear();
+        self.flights = Flights::default();
     }
 
     pub fn pass_barrier(&mut self) {
         self.epoch += 1;
+    }
+
+    /// A copy counts as a write where it is awaited too, so other threads need a barrier after that.
+    pub fn await_copies(
+        &mut self,
+        kernel: &Kernel,
+        thread: u32,
+        pending: usize,
+    ) -> Result<(), Defect> {
+        let mut landed = self.flights.land(thread, pending).into_iter();
+        landed
+            .try_for_each(|((array, index), by)| self.note(kernel, array, index, by, Touch::Write))
     }
 
     pub fn note(
@@ -43,6 +58,9 @@ impl Watch {
             Space::Argument { writable: true } => (&mut self.global, "global"),
             Space::Argument { writable: false } | Space::Private => return Ok(()),
         };
+        if let Some(copier) = self.flights.copier((array, index)) {
+            return Err(Defect::InFlight { by, touch, index, copier });
+        }
         let History(kinds) = histories.entry((array, index)).or_default();
         let unordered = |&(other, epoch): &(Culprit, usize)| {
             other.group != by.group || (other.thread != by.thread && epoch == self.epoch)

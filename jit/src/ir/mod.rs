@@ -3,6 +3,7 @@
 //! A kernel runs as a row of groups of threads. Arithmetic means what it means in release Rust:
 //! integers wrap, casts from floats saturate, and shift counts are masked.
 
+pub mod fragment;
 mod ops;
 mod scalar;
 mod walk;
@@ -31,6 +32,8 @@ pub struct Kernel {
     /// What [`Statement::Fault`] can report. Unless this is empty, the kernel takes one more
     /// argument: a `u32` that receives the fault's index plus one.
     pub faults: Vec<Fault>,
+    /// Holds the index of a thread's fault until the thread reports it, and no index before that.
+    pub fault_register: Option<RegisterId>,
 }
 
 impl Kernel {
@@ -164,6 +167,25 @@ pub enum Statement {
         lanes: Vec<Operand>,
         array: ArrayId,
         index: Operand,
+    },
+    /// Starts to copy `count` elements from a read-only argument to a shared array, each end under
+    /// the rule of `LoadLanes`. Unless they are `present`, it reads nothing and writes zeros.
+    /// Nothing may touch the target until the thread has awaited the copy.
+    CopyAsync {
+        to: (ArrayId, Operand),
+        from: (ArrayId, Operand),
+        count: usize,
+        present: Operand,
+    },
+    /// Makes one batch of the copies that the thread has started since the last, even of none.
+    CommitCopies,
+    /// Waits until at most this many of the thread's newest batches are incomplete.
+    AwaitCopies(usize),
+    /// Declares the `results`. All lanes take part.
+    Warp {
+        op: fragment::WarpOp,
+        operands: Vec<Operand>,
+        results: Vec<RegisterId>,
     },
     If {
         condition: Operand,

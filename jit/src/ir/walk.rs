@@ -36,7 +36,10 @@ impl Statement {
 
     /// Whether it waits for the whole warp.
     pub fn is_warp_wide(&self) -> bool {
-        matches!(self, Self::Let(_, Expression::Shuffle { .. } | Expression::Ballot(_)))
+        matches!(
+            self,
+            Self::Let(_, Expression::Shuffle { .. } | Expression::Ballot(_)) | Self::Warp { .. }
+        )
     }
 
     pub fn waits(&self) -> bool {
@@ -47,7 +50,7 @@ impl Statement {
     pub fn declared(&self) -> &[RegisterId] {
         match self {
             Self::Let(id, _) | Self::For { counter: id, .. } => std::slice::from_ref(id),
-            Self::LoadLanes { lanes, .. } => lanes,
+            Self::LoadLanes { lanes: ids, .. } | Self::Warp { results: ids, .. } => ids,
             _ => &[],
         }
     }
@@ -61,6 +64,8 @@ impl Statement {
             | Self::If { condition: one, .. }
             | Self::Fault(one) => vec![one],
             Self::Store { ref lanes, index, .. } => [lanes, &[index][..]].concat(),
+            Self::CopyAsync { to, from, present, .. } => vec![to.1, from.1, present],
+            Self::Warp { ref operands, .. } => operands.clone(),
             Self::For { counter, end, .. } => vec![Operand::Register(counter), end],
             Self::Print(ref pieces) => {
                 let value = |piece: &Piece| {
@@ -68,7 +73,12 @@ impl Statement {
                 };
                 pieces.iter().filter_map(value).collect()
             }
-            Self::Barrier | Self::Block { .. } | Self::Break(_) | Self::Line(_) => Vec::new(),
+            Self::Barrier
+            | Self::CommitCopies
+            | Self::AwaitCopies(_)
+            | Self::Block { .. }
+            | Self::Break(_)
+            | Self::Line(_) => Vec::new(),
         }
     }
 }

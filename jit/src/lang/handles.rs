@@ -5,7 +5,8 @@ use std::convert::Infallible;
 use std::marker::PhantomData;
 use std::ops::{Index, IndexMut};
 
-use super::{Atomic, Data, Integer, Numeric};
+use super::fragments::Fragment;
+use super::{Accumulator, Atomic, Data, Factor, Integer, LeftFragment, Numeric, RightFragment};
 
 /// A thread's index in a launch over one axis.
 pub type Index1 = usize;
@@ -35,6 +36,14 @@ pub trait Position<const N: usize>: Data {}
 impl Position<1> for usize {}
 impl<const N: usize> Position<N> for [usize; N] {}
 
+/// A [`View`] or an [`Out`].
+#[doc(hidden)]
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is no view of `{T}` with {N} axes",
+    note = "`cast` the accumulator to the view's element type, and give an index for each axis"
+)]
+pub trait Destination<T, const N: usize>: super::trace::Tensor {}
+
 /// Methods that are never called, since their receiver cannot exist.
 macro_rules! declared {
     ($($(#[$doc:meta])* [$($keyword:ident)+] $name:ident $([$($generics:tt)*])? ($($parameters:tt)*) $(-> $result:ty)?;)*) => {$(
@@ -63,6 +72,8 @@ macro_rules! tensors {
                 [unsafe fn] set_unchecked(&mut self, at: impl Position<N>, value: T);
             }
         }
+
+        impl<T: Data, const N: usize> Destination<T, N> for $kind<T, N> {}
 
         impl<T: Data, I: Position<N>, const N: usize> Index<I> for $kind<T, N> {
             type Output = T;
@@ -171,5 +182,43 @@ impl<const N: usize> Group<N> {
         [fn] warp_min[T: Numeric](self, value: T) -> T;
         /// The greatest value in the warp.
         [fn] warp_max[T: Numeric](self, value: T) -> T;
+    }
+}
+
+/// Matrix fragments, which are on a view's last two axes with their first corner `at`. Every lane
+/// of the warp must take part in a load, a store or a product, and give the same position. A
+/// fragment that is not wholly in bounds makes the run fail.
+impl<const N: usize> Group<N> {
+    declared! {
+        /// Loads a [`LeftFragment`], a [`RightFragment`] or an [`Accumulator`].
+        [fn] load_fragment[F: Fragment<T>, T: Numeric, const M: usize](self, view: &View<T, M>, at: [usize; M]) -> F;
+        /// Loads a fragment whose rows are the view's columns.
+        [fn] load_fragment_transposed[F: Fragment<T>, T: Numeric, const M: usize](self, view: &View<T, M>, at: [usize; M]) -> F;
+        /// Stores an accumulator in a [`View`] or an [`Out`].
+        [fn] store_fragment[T: Numeric, const M: usize](self, view: &mut impl Destination<T, M>, at: [usize; M], sums: Accumulator<T>);
+        /// Stores an accumulator's rows as the view's columns.
+        [fn] store_fragment_transposed[T: Numeric, const M: usize](self, view: &mut impl Destination<T, M>, at: [usize; M], sums: Accumulator<T>);
+        /// `left @ right + sums`. Integers wrap. How float sums are ordered and rounded depends on
+        /// the device.
+        [fn] mma[A: Factor + Factor<B>, B: Factor](self, left: LeftFragment<A>, right: RightFragment<B>, sums: Accumulator<<A as Factor<B>>::Sum>) -> Accumulator<<A as Factor<B>>::Sum>;
+        /// The row and column of this lane's element `nth` in any [`Accumulator`]. A lane may call
+        /// it alone.
+        [fn] accumulator_at(self, nth: usize) -> [usize; 2];
+    }
+}
+
+/// Copies that run while their thread goes on. Nothing may touch what one writes until its thread
+/// has committed it and waited for it, and other threads need a barrier after that.
+impl<const N: usize> Group<N> {
+    declared! {
+        /// Starts to copy `count` elements along the last axis, from a `&View` parameter to shared
+        /// memory. The count is a constant of up to 256.
+        [fn] copy_async[T: Numeric, const A: usize, const B: usize](self, shared: &mut View<T, A>, to: impl Position<A>, tensor: &View<T, B>, from: impl Position<B>, count: usize);
+        /// As [`copy_async`](Self::copy_async), as if zeros lay beyond the tensor's edges.
+        [fn] copy_async_padded[T: Numeric, const A: usize, const B: usize](self, shared: &mut View<T, A>, to: impl Position<A>, tensor: &View<T, B>, from: impl Position<B>, count: usize);
+        /// Makes one batch of the copies that this thread has started since its last, even of none.
+        [fn] commit_copies(self);
+        /// Waits for all but this thread's `pending` newest batches. The number is a constant.
+        [fn] wait_copies(self, pending: usize);
     }
 }

@@ -10,6 +10,9 @@ typedef struct {
 typedef struct {
     bool votes, verdict;
     u64 offered[1024];
+    // The operands of one warp's operation on fragments.
+    f32 factors[2][16][32];
+    u16 rows[32][8];
     _Alignas(16) u8 shared[];
 } kw_team;
 

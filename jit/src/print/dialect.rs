@@ -4,6 +4,9 @@
 pub struct Dialect {
     /// The types and helpers that every kernel's source starts with.
     pub prelude: &'static str,
+    /// More helpers, which only the kernels that use them start with.
+    pub(super) fragments: &'static str,
+    pub(super) copies: &'static str,
     /// What precedes a kernel's name. `{threads}` stands for the size of a group.
     pub(super) kernel: &'static str,
     pub(super) restrict: &'static str,
@@ -42,6 +45,8 @@ pub const C: Dialect = Dialect {
         "\n",
         include_str!("narrow_floats.h")
     ),
+    fragments: include_str!("c_fragments.h"),
+    copies: include_str!("c_copies.h"),
     kernel: "static inline u32",
     restrict: "restrict",
     shared: "",
@@ -60,6 +65,8 @@ pub const C: Dialect = Dialect {
 /// CUDA C++ that needs no headers.
 pub const CUDA: Dialect = Dialect {
     prelude: concat!(include_str!("cuda.cuh"), "\n", include_str!("narrow_floats.h")),
+    fragments: include_str!("cuda_fragments.cuh"),
+    copies: include_str!("cuda_copies.cuh"),
     kernel: "extern \"C\" __global__ void __launch_bounds__({threads})",
     restrict: "__restrict__",
     shared: "__shared__ __align__(16)",

@@ -2,6 +2,7 @@
 //! that wait for one another, the state that each keeps while the others run.
 
 use super::{C_ENTRY, Printer};
+use crate::ir::fragment::WarpOp;
 use crate::ir::{Expression, Kernel, Operand, RegisterId, Space, Statement};
 
 /// Whether the kernel runs under the scheduler of `c_threads.h`.
@@ -65,8 +66,9 @@ impl Printer<'_> {
 
     /// Jumps to where the thread last waited.
     pub(super) fn resume(&mut self) {
-        let points = |statement: &Statement| {
-            usize::from(statement.waits()) + usize::from(statement.is_warp_wide())
+        let points = |statement: &Statement| match statement {
+            Statement::Warp { op: WarpOp::Agree, .. } => 0,
+            _ => usize::from(statement.waits()) + usize::from(statement.is_warp_wide()),
         };
         self.line("    switch (self->thread.resume) {");
         for point in 1..=crate::ir::walk(&self.kernel.body).map(points).sum::<usize>() {

@@ -3,10 +3,14 @@
 mod dialect;
 mod expression;
 mod host;
+mod warp;
 
 pub use dialect::{C, C_ENTRY, CUDA, Dialect, STATIC_SHARED};
 
 use crate::ir::{ArrayId, Kernel, Label, Operand, RegisterId, Space, Statement};
+
+/// A GPU counts only so many batches of copies. Waiting for more of them than asked is safe.
+const MOST_PENDING: usize = 32;
 
 /// The source of `kernel`, which compiles after the dialect's prelude.
 pub fn print(kernel: &Kernel, dialect: &Dialect) -> String {
@@ -16,6 +20,7 @@ pub fn print(kernel: &Kernel, dialect: &Dialect) -> String {
     let (source, loops, jumped_to) = Default::default();
     let mut printer =
         Printer { kernel, dialect, team, kept, waits: 0, loops, jumped_to, source, depth: 0 };
+    printer.helpers();
     printer.definition();
     if dialect.host_loop {
         printer.entry();
@@ -40,6 +45,18 @@ struct Printer<'a> {
 }
 
 impl Printer<'_> {
+    fn helpers(&mut self) {
+        use Statement::{AwaitCopies, CommitCopies, CopyAsync, Warp};
+        if self.kernel.contains(|statement| matches!(statement, Warp { .. })) {
+            self.line(self.dialect.fragments);
+        }
+        if self.kernel.contains(|statement| {
+            matches!(statement, CopyAsync { .. } | CommitCopies | AwaitCopies(_))
+        }) {
+            self.line(self.dialect.copies);
+        }
+    }
+
     fn definition(&mut self) {
         let Self { kernel, dialect, team, .. } = *self;
         let (offsets, shared_bytes) = kernel.shared_layout();
@@ -108,6 +125,19 @@ impl Printer<'_> {
             }
             Statement::LoadLanes { ref lanes, array, index } => self.load(lanes, array, index),
             Statement::Store { ref lanes, array, index } => self.store(lanes, array, index),
+            Statement::CopyAsync { to, from, count, present } => {
+                let (bytes, present) =
+                    (count * self.kernel.arrays[to.0].ty.bytes(), self.operand(present));
+                let [to, from] = [to, from].map(|(array, index)| {
+                    format!("{} + {}", self.array(array), self.operand(index))
+                });
+                self.line(&format!("COPY_ASYNC({bytes}, {to}, {from}, {present});"));
+            }
+            Statement::CommitCopies => self.line("COMMIT_COPIES();"),
+            Statement::AwaitCopies(pending) => {
+                self.line(&format!("AWAIT_COPIES({});", pending.min(MOST_PENDING)))
+            }
+            Statement::Warp { op, ref operands, ref results } => self.warp(op, operands, results),
             Statement::If { condition, ref then, ref otherwise } => {
                 self.line(&format!("if ({}) {{", self.operand(condition)));
                 self.block(then);

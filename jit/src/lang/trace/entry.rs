@@ -86,7 +86,7 @@ impl TensorBinding {
         let width = 1 << divisors.fold(0, |bits, divisor| bits | divisor).trailing_zeros();
         let first =
             Place { cells, inside: Operand::Constant(true.into()), width, readable: self.readable };
-        Axes { first, axes: self.axes.clone(), in_elements: false }
+        Axes { first, axes: self.axes.clone(), in_elements: false, alignment: self.alignment }
     }
 }
 

@@ -93,7 +93,7 @@ impl<const N: usize> Expr<Group<N>> {
             first.width = types.len().min(16 / types[0].bytes());
         }
         let axes = (0..M).map(|axis| (sizes[axis], sizes[axis + 1..].iter().product())).collect();
-        Expr::of(Node::View(Axes { first, axes, in_elements: true }))
+        Expr::of(Node::View(Axes { first, axes, in_elements: true, alignment: 16 }))
     }
 
     #[track_caller]
@@ -172,7 +172,7 @@ impl<const N: usize> Expr<Group<N>> {
     }
 
     #[track_caller]
-    fn whole_warps(self) -> Builder {
+    pub(super) fn whole_warps(self) -> Builder {
         let threads: usize = self.sizes().1.iter().product();
         if !threads.is_multiple_of(WARP) {
             mistake(

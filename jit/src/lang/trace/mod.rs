@@ -5,7 +5,9 @@
 //! Every function takes its caller's line, which the macros have made the user's.
 
 mod control;
+mod copies;
 mod entry;
+mod fragments;
 mod group;
 mod methods;
 mod operators;

@@ -2,7 +2,7 @@
 
 use super::places::{Place, narrowed};
 use super::{Expr, Node, assign, constant, here, parts_of, read};
-use crate::build::{Builder, Value};
+use crate::build::{Builder, Memory, Value};
 use crate::ir::{AtomicOp, Type};
 use crate::lang::handles::Position;
 use crate::lang::{Atomic, Data, Integer, Out, View};
@@ -15,6 +15,40 @@ pub(super) struct Axes {
     pub axes: Vec<(usize, usize)>,
     /// Strides count whole elements, and not scalars.
     pub in_elements: bool,
+    /// Of the first element, in bytes.
+    pub alignment: usize,
+}
+
+impl Axes {
+    /// The array of a view of numbers.
+    pub fn memory<'b>(&self, builder: &'b Builder) -> Memory<'b> {
+        builder.memory(self.first.cells[0].array)
+    }
+
+    /// The strides from the first element to the one `at`.
+    pub fn steps<'b>(&self, builder: &'b Builder, at: &[Value<'b>]) -> Value<'b> {
+        let zero = builder.integer(Type::U64, 0);
+        at.iter().zip(&self.axes).fold(zero, |sum, (&at, axis)| sum + at * axis.1)
+    }
+
+    /// Whether a block that starts `at`, and has this `shape` on the last axes, is in bounds.
+    pub fn holds<'b>(&self, builder: &'b Builder, at: &[Value<'b>], shape: &[usize]) -> Value<'b> {
+        let extents = shape.iter().copied().rev().chain(std::iter::repeat(1));
+        let fits = |((at, axis), extent): ((&Value<'b>, &(usize, usize)), usize)| {
+            axis.0.checked_sub(extent).map_or(builder.constant(false.into()), |last| at.le(last))
+        };
+        let each = at.iter().zip(&self.axes).rev().zip(extents).map(fits);
+        each.fold(builder.constant(true.into()), |all, fits| all & fits)
+    }
+}
+
+impl<C: Tensor> Expr<C> {
+    pub(super) fn axes(self) -> Axes {
+        match self.target() {
+            Node::View(view) => view,
+            _ => unreachable!("a view is only ever made by a launch or by `shared`"),
+        }
+    }
 }
 
 /// What can be indexed. The item's type does not wait for the index's to be inferred.
@@ -63,14 +97,12 @@ fn element<C: Container, I>(container: Expr<C>, at: Expr<I>, checked: bool) -> E
         builder.fault_if(!inside, "index out of bounds");
         inside
     };
-    if let Node::View(Axes { first, axes, in_elements }) = container.target() {
+    if let Node::View(view) = container.target() {
+        let Axes { first, axes, in_elements, .. } = &view;
         let inside = inside(&axes.iter().map(|axis| axis.0).collect::<Vec<_>>());
-        let steps = at
-            .iter()
-            .zip(&axes)
-            .fold(builder.integer(Type::U64, 0), |sum, (&at, axis)| sum + at * axis.1);
+        let steps = view.steps(&builder, &at);
         return Expr::of(Node::Place(first.advanced(steps, inside, |cell| {
-            if in_elements { first.dense_step(cell) } else { 1 }
+            if *in_elements { first.dense_step(cell) } else { 1 }
         })));
     }
 
@@ -93,11 +125,8 @@ fn element<C: Container, I>(container: Expr<C>, at: Expr<I>, checked: bool) -> E
     }
 }
 
-fn sizes<C>(view: Expr<C>) -> Vec<usize> {
-    match view.target() {
-        Node::View(view) => view.axes.iter().map(|axis| axis.0).collect(),
-        _ => unreachable!("a view is only ever made by a launch or by `shared`"),
-    }
+fn sizes<C: Tensor>(view: Expr<C>) -> Vec<usize> {
+    view.axes().axes.iter().map(|axis| axis.0).collect()
 }
 
 impl<T: Data, const N: usize> Expr<[T; N]> {
@@ -193,7 +222,7 @@ impl<T: Atomic + Integer, const N: usize> Expr<View<T, N>> {
 fn updated<'b, T>(
     builder: &'b Builder,
     element: Expr<T>,
-    update: impl FnOnce(crate::build::Memory<'b>, Value<'b>) -> Value<'b>,
+    update: impl FnOnce(Memory<'b>, Value<'b>) -> Value<'b>,
 ) -> Expr<T> {
     let Node::Place(Place { cells, inside, .. }) = element.target() else {
         unreachable!("a view's element is a place")
