@@ -18,9 +18,12 @@ mod bookkeeping;
 mod cublas;
 #[cfg(feature = "cuda")]
 mod cuda;
+#[cfg(feature = "cublas")]
+mod eight_bit;
 mod elementwise;
 #[cfg(feature = "cuda")]
 mod foreign;
+mod fragments;
 mod fuzz;
 #[cfg(all(feature = "cublas", feature = "cutlass"))]
 mod gemm;
@@ -78,11 +81,14 @@ const MODULES: &[&[Case]] = &[
     cublas::CASES,
     #[cfg(feature = "cuda")]
     cuda::CASES,
+    #[cfg(feature = "cublas")]
+    eight_bit::CASES,
     elementwise::CASES,
     #[cfg(feature = "cuda")]
     generated_cuda::CASES,
     #[cfg(feature = "cuda")]
     foreign::CASES,
+    fragments::CASES,
     fuzz::CASES,
     #[cfg(all(feature = "cublas", feature = "cutlass"))]
     gemm::CASES,
