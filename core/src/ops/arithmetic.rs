@@ -17,7 +17,7 @@ pub(super) fn definitions() -> Vec<Definition> {
         op("div", 2, Numbers, |x| divide(x[0], x[1])).or_complex(|z| Lane::Complex(z[0] / z[1])),
         op("rem", 2, Numbers, |x| remainder(x[0], x[1])),
         op("neg", 1, Numbers, |x| -x[0]).or_complex(|z| Lane::Complex(-z[0])),
-        op("abs", 1, Numbers, |x| abs(x[0]))
+        op("abs", 1, Numbers, |x| x[0].abs())
             .or_complex(|z| Lane::Real(z[0].re.call(Function::Hypot, &[z[0].im])))
             .giving(Gives::Real),
         op("maximum", 2, Numbers, |x| maximum(x[0], x[1])),
@@ -44,10 +44,6 @@ fn remainder<'b>(a: Value<'b>, b: Value<'b>) -> Value<'b> {
     if a.ty().is_float() { a.call(Function::Fmod, &[b]) } else { a % b.checked_divisor(a) }
 }
 
-fn abs(x: Value<'_>) -> Value<'_> {
-    if x.ty().is_float() { x.apply(Function::Abs) } else { x.lt(0).select(-x, x) }
-}
-
 /// NaN if either is.
 pub(super) fn maximum<'b>(a: Value<'b>, b: Value<'b>) -> Value<'b> {
     or_nan(a.gt(b), a).select(a, b)
@@ -59,5 +55,5 @@ pub(super) fn minimum<'b>(a: Value<'b>, b: Value<'b>) -> Value<'b> {
 }
 
 fn or_nan<'b>(condition: Value<'b>, x: Value<'b>) -> Value<'b> {
-    if x.ty().is_float() { condition | x.ne(x) } else { condition }
+    if x.ty().is_float() { condition | x.is_nan() } else { condition }
 }

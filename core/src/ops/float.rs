@@ -1,6 +1,5 @@
 //! The methods of `f32`, under Rust's names.
 
-use kernweave_jit::build::{IntoValue, Value};
 use kernweave_jit::ir::Function;
 
 use super::map::Domain::Floats;
@@ -28,18 +27,14 @@ pub(super) fn definitions() -> Vec<Definition> {
     let unary = |name, real: RealFn| Definition::function(name, 1, Floats, real);
     let composed = [
         unary("exp", |x| x[0].apply(Function::Exp)).or_complex(|z| Lane::Complex(z[0].exp())),
-        unary("recip", |x| 1.0 / x[0]),
-        unary("fract", |x| x[0] - x[0].apply(Function::Trunc)),
-        unary("signum", |x| signum(x[0])),
-        unary("to_degrees", |x| x[0] * 1.0_f64.to_degrees()),
-        unary("to_radians", |x| x[0] * 1.0_f64.to_radians()),
-        unary("is_nan", |x| x[0].ne(x[0])).giving(Gives::Bool),
-        unary("is_finite", |x| x[0].apply(Function::Abs).lt(f64::INFINITY)).giving(Gives::Bool),
-        unary("is_infinite", |x| x[0].apply(Function::Abs).eq(f64::INFINITY)).giving(Gives::Bool),
+        unary("recip", |x| x[0].recip()),
+        unary("fract", |x| x[0].fract()),
+        unary("signum", |x| x[0].signum()),
+        unary("to_degrees", |x| x[0].to_degrees()),
+        unary("to_radians", |x| x[0].to_radians()),
+        unary("is_nan", |x| x[0].is_nan()).giving(Gives::Bool),
+        unary("is_finite", |x| x[0].is_finite()).giving(Gives::Bool),
+        unary("is_infinite", |x| x[0].is_infinite()).giving(Gives::Bool),
     ];
     from_library.into_iter().chain(composed).collect()
-}
-
-fn signum(x: Value<'_>) -> Value<'_> {
-    x.ne(x).select(x, 1.0.like(x).call(Function::Copysign, &[x]))
 }

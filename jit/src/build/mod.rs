@@ -3,6 +3,7 @@
 mod complex;
 mod control;
 mod faults;
+mod float;
 mod memory;
 mod ranges;
 mod value;

@@ -43,7 +43,7 @@ macro_rules! aliases {
 #[allow(clippy::should_implement_trait)]
 impl<T: Numeric> Expr<T> {
     methods! {
-        abs(x) -> T = if x.ty().is_float() { x.apply(Function::Abs) } else { x.lt(0).select(-x, x) };
+        abs(x) -> T = x.abs();
         min(x, other: T) -> T = if x.ty().is_float() { x.call(Function::Fmin, &[other]) } else { x.at_most(other) };
         max(x, other: T) -> T = if x.ty().is_float() { x.call(Function::Fmax, &[other]) } else { x.lt(other).select(other, x) };
         clamp(x, least: T, greatest: T) -> T = {
@@ -51,10 +51,7 @@ impl<T: Numeric> Expr<T> {
             let raised = x.lt(least).select(least, x);
             greatest.lt(raised).select(greatest, raised)
         };
-        signum(x) -> T = match x.ty().is_float() {
-            true => x.ne(x).select(x, 1.like(x).call(Function::Copysign, &[x])),
-            false => x.gt(0).cast(x.ty()) - x.lt(0).cast(x.ty()),
-        };
+        signum(x) -> T = x.signum();
     }
 
     aliases! {
@@ -93,21 +90,21 @@ impl<T: Float> Expr<T> {
     }
 
     methods! {
-        recip(x) -> T = 1.0 / x;
+        recip(x) -> T = x.recip();
         rsqrt(x) -> T = x.apply(Function::Rsqrt);
-        fract(x) -> T = x - x.apply(Function::Trunc);
+        fract(x) -> T = x.fract();
         log(x, base: T) -> T = x.apply(Function::Log) / base.apply(Function::Log);
-        to_degrees(x) -> T = x * 1.0_f64.to_degrees();
-        to_radians(x) -> T = x * 1.0_f64.to_radians();
+        to_degrees(x) -> T = x.to_degrees();
+        to_radians(x) -> T = x.to_radians();
         powi(x, exponent: i32) -> T = {
             let power = power(x, exponent.lt(0).select(-exponent, exponent).cast(Type::U32));
             exponent.lt(0).select(1.0 / power, power)
         };
-        is_nan(x) -> bool = x.ne(x);
-        is_finite(x) -> bool = x.apply(Function::Abs).lt(f64::INFINITY);
-        is_infinite(x) -> bool = x.apply(Function::Abs).eq(f64::INFINITY);
-        is_sign_negative(x) -> bool = sign_bit(x);
-        is_sign_positive(x) -> bool = !sign_bit(x);
+        is_nan(x) -> bool = x.is_nan();
+        is_finite(x) -> bool = x.is_finite();
+        is_infinite(x) -> bool = x.is_infinite();
+        is_sign_negative(x) -> bool = x.is_sign_negative();
+        is_sign_positive(x) -> bool = !x.is_sign_negative();
     }
 
     #[track_caller]
@@ -148,7 +145,7 @@ impl<T: Integer> Expr<T> {
         };
         pow(x, exponent: u32) -> T = power(x, exponent);
         abs_diff(x, other: T) -> T::Unsigned = x.lt(other).select(other - x, x - other);
-        unsigned_abs(x) -> T::Unsigned = x.lt(0).select(-x, x);
+        unsigned_abs(x) -> T::Unsigned = x.abs();
         is_multiple_of(x, other: T) -> bool = other.eq(0).select(x, x % other.eq(0).select(1.like(x), other)).eq(0);
         count_ones(x) -> u32 = word(x).unary(UnaryOp::CountOnes);
         count_zeros(x) -> u32 = word(!x).unary(UnaryOp::CountOnes);
@@ -249,10 +246,6 @@ fn rotated<'b>(x: Value<'b>, by: Value<'b>) -> Value<'b> {
 fn extreme(x: Value<'_>, greatest: bool) -> Value<'_> {
     let range = x.ty().range();
     x.builder().constant(Scalar::from_integer(x.ty(), if greatest { range.1 } else { range.0 }))
-}
-
-fn sign_bit(x: Value<'_>) -> Value<'_> {
-    (x.bitcast(x.ty().unsigned()) >> (x.ty().bits() as usize - 1)).ne(0)
 }
 
 /// By squaring, with one pass for each bit that the exponent can have.
