@@ -66,6 +66,19 @@ fn what_a_foreign_kernel_cannot_take_is_refused(device: &Device) {
     };
     refused(Unavailable, "check cannot run a CUDA kernel", double);
     refused(Shape, "argument 0 has gaps or is permuted", |kernel, x, y| double(kernel, x.t(), y));
+    refused(Shape, "and `assign` it back", |kernel, x, y| double(kernel, x, y.t()));
+    refused(Shape, "argument 0 is broadcast", |kernel, x, y| {
+        double(kernel, x.index(0, 0).broadcast([2, 3]), y)
+    });
+    refused(Argument, "code is empty", |_, x, y| double(ForeignKernel::cubin("scale", &[]), x, y));
+    // SAFETY: it is refused, so nothing runs.
+    refused(Shape, "65535 groups along y, not 70000", |kernel, _, y| unsafe {
+        kernel.launch(y.graph(), Grid::new([70_000, 1], [1, 1]), &[ForeignArgument::write(y)])
+    });
+    // SAFETY: as above.
+    refused(Shape, "64 threads in a group along z, not 128", |kernel, _, y| unsafe {
+        kernel.launch(y.graph(), Grid::new([1; 3], [128, 1, 1]), &[ForeignArgument::write(y)])
+    });
     refused(Access, "inputs are read-only", |kernel, x, y| double(kernel, y, x));
     // SAFETY: it is refused, so nothing runs.
     refused(Argument, "writes nothing", |kernel, x, _| unsafe {

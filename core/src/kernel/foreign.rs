@@ -2,14 +2,18 @@
 
 use std::sync::Arc;
 
-use kernweave_provider::{Attributes, Error, ErrorKind};
+use kernweave_provider::{Attributes, Error, ErrorKind, Result};
 
 use super::extent::{Extent, Grid, has_threads};
 use crate::backend::{ForeignCode, ForeignLaunch};
 use crate::element::{Element, as_bytes};
-use crate::graph::Input;
+use crate::graph::{Draft, Input, View};
 use crate::ops::Definition;
 use crate::{Graph, Operand, Tensor};
+
+/// CUDA's limits along x, y and z.
+const MAX_GROUPS: [u32; 3] = [i32::MAX as u32, 65_535, 65_535];
+const MAX_THREADS: [u32; 3] = [1024, 1024, 64];
 
 /// A CUDA kernel that was not written in Rust. It runs on CUDA devices only.
 #[derive(Clone, Debug)]
@@ -85,40 +89,80 @@ impl ForeignKernel {
         graph.record(&name, |draft| {
             let (mut views, mut writes, mut values) = (Vec::new(), Vec::new(), Vec::new());
             for (position, ForeignArgument(passed)) in arguments.iter().enumerate() {
-                let (tensor, written) = match passed {
-                    Passed::Pointer { tensor, written } => (*tensor, *written),
-                    Passed::Value(bytes) => {
-                        values.push((position, bytes.clone()));
-                        continue;
+                match *passed {
+                    Passed::Pointer { tensor, written } => {
+                        let operand = Operand::from(tensor).resolve(graph, draft)?;
+                        let view = draft.materialize(operand)?;
+                        check_pointer(draft, &view, position, written)?;
+                        views.push(view);
+                        writes.push(written);
                     }
-                };
-                let view = draft.materialize(Operand::from(tensor).resolve(graph, draft)?)?;
-                if !view.layout.is_dense() {
-                    return Err(Error::new(ErrorKind::Shape, format!("argument {position} has gaps or is permuted, and the kernel gets only a pointer"))
-                        .with_help("pass a `copy()`"));
+                    Passed::Value(ref bytes) => values.push((position, bytes.clone())),
                 }
-                if written {
-                    draft.check_writable(&view)?;
-                }
-                views.push(view);
-                writes.push(written);
             }
-            let results: Vec<_> = views.iter().zip(&writes).filter(|(_, written)| **written).map(|(view, _)| view.clone()).collect();
+            let written = views.iter().zip(&writes).filter(|(_, written)| **written);
+            let results: Vec<_> = written.map(|(view, _)| view.clone()).collect();
             let Some(dtype) = results.first().map(|result| result.dtype) else {
-                return Err(Error::new(ErrorKind::Argument, "the kernel writes nothing, so it would never run")
+                let problem = "the kernel writes nothing, so it would never run";
+                return Err(Error::new(ErrorKind::Argument, problem)
                     .with_help("pass its outputs with `ForeignArgument::write`"));
             };
+            self.check_code()?;
             if has_threads(&grid.geometry())? {
-                let ([groups, threads], Self { code, shared_bytes, .. }) = (grid.xyz(), self.clone());
-                let launch = ForeignLaunch { name: self.name.clone(), code, groups, threads, shared_bytes, writes, values };
+                let [groups, threads] = grid.xyz();
+                check_axes("groups", groups, MAX_GROUPS)?;
+                check_axes("threads in a group", threads, MAX_THREADS)?;
+                let Self { name: entry, code, shared_bytes } = self.clone();
+                let launch = ForeignLaunch {
+                    name: entry,
+                    code,
+                    groups,
+                    threads,
+                    shared_bytes,
+                    writes,
+                    values,
+                };
+                let operation = Arc::new(Definition::foreign(&name, launch));
                 let inputs = views.into_iter().map(Input::View).collect();
-                draft.push(Arc::new(Definition::foreign(&name, launch)), Attributes::new(), inputs, results, dtype);
+                draft.push(operation, Attributes::new(), inputs, results, dtype);
             }
             Ok(())
         });
     }
 
+    /// The driver takes an image without its length, and reads a header from it whatever its size.
+    fn check_code(&self) -> Result<()> {
+        match &*self.code {
+            ForeignCode::Image(image) if image == b"\0" => {
+                Err(Error::new(ErrorKind::Argument, "the kernel's code is empty")
+                    .with_help("check the step that builds or reads it"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn new(name: &str, code: ForeignCode) -> Self {
         Self { name: name.to_owned(), code: Arc::new(code), shared_bytes: 0 }
     }
+}
+
+fn check_pointer(draft: &mut Draft, view: &View, position: usize, written: bool) -> Result<()> {
+    if written {
+        draft.check_writable(view)?;
+    }
+    if view.layout.is_dense() {
+        return Ok(());
+    }
+    let flaw = if view.layout.repeats() { "is broadcast" } else { "has gaps or is permuted" };
+    let problem = format!("argument {position} {flaw}, and the kernel gets only a pointer");
+    let help = if written { "pass a `copy()`, and `assign` it back" } else { "pass a `copy()`" };
+    Err(Error::new(ErrorKind::Shape, problem).with_help(help))
+}
+
+fn check_axes(what: &str, sizes: [u32; 3], limits: [u32; 3]) -> Result<()> {
+    let Some(axis) = (0..3).find(|&axis| sizes[axis] > limits[axis]) else { return Ok(()) };
+    let (name, size, most) = (["x", "y", "z"][axis], sizes[axis], limits[axis]);
+    let problem = format!("CUDA allows {most} {what} along {name}, not {size}");
+    Err(Error::new(ErrorKind::Shape, problem)
+        .with_help("put the long axis last in the `Grid`, where it is CUDA's x"))
 }
