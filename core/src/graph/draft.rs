@@ -50,6 +50,8 @@ pub(crate) struct Draft {
     pub kernels: HashMap<Digest, Arc<Definition>>,
     pub mistake: Option<Error>,
     pub fixed_location: Option<Location>,
+    /// The calls come from the body of a standard operation.
+    pub in_standard_operation: bool,
     /// The user's call that is being recorded.
     pub(super) origin: Origin,
     /// How many decompositions are under way.
@@ -69,6 +71,7 @@ impl Default for Draft {
             kernels: HashMap::new(),
             mistake: None,
             fixed_location: None,
+            in_standard_operation: false,
             origin: Origin { operation: "new".into(), location: Location::caller() },
             nesting: 0,
             defined: HashMap::new(),

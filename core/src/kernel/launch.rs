@@ -194,11 +194,9 @@ fn definition(draft: &mut Draft, mut kernel: UserKernel) -> Result<Arc<Definitio
         .with_help(format!("use at most {MAX_PRIVATE_BYTES}, and keep the rest in a tensor")));
     }
     kernel.prints = traced.contains(|statement| matches!(statement, Statement::Print(_)));
-    Ok(draft
-        .kernels
-        .entry(kernel.digest)
-        .or_insert(Arc::new(Definition::kernel(kernel.name, kernel)))
-        .clone())
+    let digest = kernel.digest;
+    let definition = Definition::kernel(kernel.name, kernel, !draft.in_standard_operation);
+    Ok(draft.kernels.entry(digest).or_insert(Arc::new(definition)).clone())
 }
 
 fn check_aliasing(draft: &mut Draft, views: &[(&Parameter<'_>, View)]) -> Result<()> {

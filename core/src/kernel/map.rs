@@ -132,7 +132,11 @@ impl<'g> MapCall<'g> {
                 body,
             };
             function.examine(self.name, &arguments)?;
-            let operation = Arc::new(Definition::user_function(self.name, function));
+            let operation = Arc::new(Definition::user_function(
+                self.name,
+                function,
+                !draft.in_standard_operation,
+            ));
             Ok(draft.apply(&operation, arguments, Attributes::new())?.remove(0))
         })
     }

@@ -45,6 +45,8 @@ pub struct Definition {
     pub(crate) body: Body,
     /// The provider that described it, if one did.
     pub(crate) owner: Option<Arc<str>>,
+    /// It is Rust that the user wrote, so a fault is laid to its own line and not to the call's.
+    pub(crate) is_users_rust: bool,
 }
 
 pub(crate) enum Body {
@@ -110,6 +112,7 @@ impl Definition {
             attributes: Vec::new(),
             body,
             owner: None,
+            is_users_rust: false,
         }
     }
 
@@ -123,16 +126,20 @@ impl Definition {
     }
 
     /// The name of a function written in Rust has its module's path, so no provider takes it for its own.
-    pub(crate) fn kernel(name: &str, kernel: UserKernel) -> Self {
-        Self::new(name, kernel.writes().count(), Body::Kernel(kernel))
+    pub(crate) fn kernel(name: &str, kernel: UserKernel, is_users_rust: bool) -> Self {
+        Self { is_users_rust, ..Self::new(name, kernel.writes().count(), Body::Kernel(kernel)) }
     }
 
     pub(crate) fn foreign(name: &str, launch: ForeignLaunch) -> Self {
         Self::new(name, launch.writes.len(), Body::Foreign(Arc::new(launch)))
     }
 
-    pub(crate) fn user_function(name: &str, function: UserFunction) -> Self {
-        Self::new(name, function.parameters.len(), Body::Map(Map(map::Kind::User(function))))
+    pub(crate) fn user_function(name: &str, function: UserFunction, is_users_rust: bool) -> Self {
+        let operands = function.parameters.len();
+        Self {
+            is_users_rust,
+            ..Self::new(name, operands, Body::Map(Map(map::Kind::User(function))))
+        }
     }
 
     pub(crate) fn empty() -> Self {
@@ -157,6 +164,7 @@ impl Definition {
             attributes,
             body: Body::Custom(parts),
             owner: owner.map(Arc::from),
+            is_users_rust: false,
         })
     }
 

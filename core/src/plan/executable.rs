@@ -39,16 +39,14 @@ impl Executable {
         let arena = backend.allocate(schedule.arena.bytes)?;
         let (mut steps, mut fault_words) = (Vec::new(), Vec::new());
         for (entry, workspace) in schedule.entries.iter().zip(&schedule.arena.workspaces) {
-            let origin_of = |member: usize| graph.task(entry.step.tasks[member]).origin();
+            let origin = graph.task(entry.step.tasks[0]).origin();
             let code = match &entry.step.work {
                 Work::Generated(generated) => {
                     let functions = generated.functions.get().expect("chosen steps are loaded");
-                    // A fault in the user's Rust has a line of its own. One in ours is the caller's.
                     let meaning = |fault: &Fault| {
-                        let mut origin = origin_of(fault.origin);
-                        let is_ours =
-                            origin.operation.starts_with(concat!(env!("CARGO_CRATE_NAME"), "::"));
-                        if let Some(site) = fault.site.filter(|_| !is_ours) {
+                        let task = graph.task(entry.step.tasks[fault.origin]);
+                        let mut origin = task.origin();
+                        if let Some(site) = fault.site.filter(|_| task.operation.is_users_rust) {
                             origin.location = Location::new(site.file(), site.line());
                         }
                         (fault.message, origin)
@@ -69,17 +67,11 @@ impl Executable {
                     let call = library.prepare(backend, graph, &entry.step.operands);
                     let call =
                         call.and_then(|call| within_workspace(call, library.workspace_bytes));
-                    Code::Library(Arc::new(call.map_err(|e| origin_of(0).blame(e))?))
+                    Code::Library(Arc::new(call.map_err(|e| origin.blame(e))?))
                 }
             };
             let (operands, after) = (entry.operands.clone(), entry.after.clone());
-            steps.push(ReadyStep {
-                code,
-                operands,
-                workspace: workspace.clone(),
-                after,
-                origin: origin_of(0),
-            });
+            steps.push(ReadyStep { code, operands, workspace: workspace.clone(), after, origin });
         }
         let faults = (!fault_words.is_empty()).then(|| Faults::new(backend, fault_words));
         Ok(Self { steps, arena, faults: faults.transpose()?.map(Arc::new) })
