@@ -1,6 +1,9 @@
 //! Random graphs with views, aliasing and in-place writes equal their tasks run in order.
 //!
-//! Every value is a small integer held as a float, so that each way of running is exact.
+//! Every value is a small integer held as a float, so that each way of running is exact. A graph
+//! that fails is shrunk before it is reported.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use kernweave::prelude::*;
 use rand::RngExt;
@@ -10,6 +13,7 @@ use crate::support::*;
 
 cases! {
     EVERY: every_planned_run_equals_the_tasks_in_order;
+    CHECK: shrinking_keeps_only_the_steps_that_matter;
 }
 
 const SIDE: usize = 8;
@@ -186,6 +190,114 @@ impl<'g> Model<'g> {
     }
 }
 
+/// The seeds of a graph. Each step has its own, so that dropping one leaves the others' kinds alone.
+#[derive(Clone, Debug)]
+struct Recipe {
+    data: u64,
+    steps: Vec<u64>,
+}
+
+/// A recipe's graph, with the buffers that it starts from and what the model made of them.
+struct Built<'g> {
+    model: Model<'g>,
+    starts: [Vec<f64>; 4],
+    buffers: [Buffer; 4],
+}
+
+impl Recipe {
+    fn random(seed: u64) -> Self {
+        let mut random = random(seed);
+        let steps = (0..random.random_range(10..60)).map(|_| random.random()).collect();
+        Self { data: seed, steps }
+    }
+
+    fn build<'g>(&self, device: &Device, graph: &'g Graph) -> Built<'g> {
+        let (memory, twins, outputs) = Default::default();
+        let mut model = Model { random: random(self.data), memory, twins, outputs };
+        let starts = [(); 4].map(|()| draw(&mut model.random, DType::I8, &[SIDE, SIDE], 4.0));
+        let buffers =
+            starts.each_ref().map(|start| upload(device, DType::F32, &[SIDE, SIDE], start));
+        model.add(graph.buffer(&buffers[0]), starts[0].clone(), true);
+        model.add(graph.buffer(&buffers[1]), starts[1].clone(), true);
+        model.add(graph.constant(&buffers[2]), starts[2].clone(), false);
+        model.add(graph.input("x", DType::F32, [SIDE, SIDE]), starts[3].clone(), false);
+        for &seed in &self.steps {
+            model.random = random(seed);
+            model.step();
+        }
+        model.twins.clone().iter().rev().step_by(3).take(3).for_each(|twin| model.output(twin));
+        Built { model, starts, buffers }
+    }
+
+    /// How the device departs from the model under these `options`, if it does.
+    fn failure(&self, device: &Device, options: &Options) -> Option<String> {
+        let graph = Graph::new();
+        let compare = || self.build(device, &graph).difference(device, &graph, options);
+        match catch_unwind(AssertUnwindSafe(compare)) {
+            Ok(compared) => compared.unwrap_or_else(|error| Some(error.to_string())),
+            Err(_) => Some("it panics, as printed above".to_owned()),
+        }
+    }
+
+    /// Drops runs of steps, longest first, until none can go and leave a recipe that `fails`.
+    fn shrunk(mut self, fails: impl Fn(&Self) -> bool) -> Self {
+        loop {
+            let count = self.steps.len();
+            let lens =
+                [count / 2, count / 4, 2, 1].into_iter().filter(|len| (1..=count).contains(len));
+            let runs = lens.flat_map(|len| (0..=count - len).map(move |first| first..first + len));
+            let mut without = runs.map(|run| {
+                let mut shorter = self.clone();
+                shorter.steps.drain(run);
+                shorter
+            });
+            match without.find(&fails) {
+                Some(shorter) => self = shorter,
+                None => return self,
+            }
+        }
+    }
+}
+
+impl Built<'_> {
+    fn difference(
+        &self,
+        device: &Device,
+        graph: &Graph,
+        options: &Options,
+    ) -> kernweave::Result<Option<String>> {
+        let Self { model, starts, buffers } = self;
+        let mut plan = device.compile_with(graph, options)?;
+        plan.bind("x", &buffers[3])?;
+        let mut checks = Vec::new();
+        for (nth, expected) in model.outputs.iter().enumerate() {
+            let name = format!("out{nth}");
+            checks.push((plan.output(&name)?.clone(), expected.clone(), name));
+        }
+        let written = |nth: usize| {
+            (buffers[nth].clone(), model.read(&model.twins[nth]), format!("buffer {nth}"))
+        };
+        checks.extend([0, 1].map(written));
+        // The second run finds the arena full of the first one's values.
+        for run in 0..2 {
+            checks.iter().for_each(|(buffer, ..)| poison(buffer));
+            for (buffer, start) in buffers.iter().zip(starts).take(2) {
+                buffer.write_bytes(&DType::F32.encode(start.clone()))?;
+            }
+            plan.run()?;
+            for (buffer, expected, name) in &checks {
+                let (actual, explanation) = (values(buffer), plan.explain());
+                if actual != *expected {
+                    return Ok(Some(format!(
+                        "in run {run}, {name} is\n{actual:?}, not\n{expected:?}\n{explanation}"
+                    )));
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
 fn every_planned_run_equals_the_tasks_in_order(device: &Device) {
     // A further provider that offers tasks far apart in the graph, to strain the planner's swaps.
     let device = &builder().provider(Negations).open(device.name()).unwrap();
@@ -194,48 +306,31 @@ fn every_planned_run_equals_the_tasks_in_order(device: &Device) {
         .find(|(name, _)| *name == device.name())
         .map_or(60, |(_, seeds)| seeds);
     for seed in 0..seeds(default) {
-        let graph = Graph::new();
-        let mut model = Model {
-            random: random(seed),
-            memory: Vec::new(),
-            twins: Vec::new(),
-            outputs: Vec::new(),
-        };
-        let starts = [(); 4].map(|()| draw(&mut model.random, DType::I8, &[SIDE, SIDE], 4.0));
-        let buffers =
-            starts.each_ref().map(|start| upload(device, DType::F32, &[SIDE, SIDE], start));
-        model.add(graph.buffer(&buffers[0]), starts[0].clone(), true);
-        model.add(graph.buffer(&buffers[1]), starts[1].clone(), true);
-        model.add(graph.constant(&buffers[2]), starts[2].clone(), false);
-        model.add(graph.input("x", DType::F32, [SIDE, SIDE]), starts[3].clone(), false);
-        (0..model.random.random_range(10..60)).for_each(|_| model.step());
-        model.twins.clone().iter().rev().step_by(3).take(3).for_each(|twin| model.output(twin));
-
-        let timed = (seed % 4 == 0).then(Options::new);
+        let (recipe, timed) = (Recipe::random(seed), (seed % 4 == 0).then(Options::new));
         let fixed =
             [untimed(), untimed().provider("jit"), untimed().fuse(false), untimed().capture(false)];
         for options in fixed.into_iter().chain(timed) {
-            let mut plan = device.compile_with(&graph, &options).unwrap();
-            plan.bind("x", &buffers[3]).unwrap();
-            // The second run finds the arena full of the first one's values.
-            for _ in 0..2 {
-                let written = || buffers.iter().zip(&starts).zip(&model.twins).take(2);
-                written().for_each(|((buffer, start), _)| {
-                    buffer.write_bytes(&DType::F32.encode(start.clone())).unwrap()
-                });
-                let outputs = (0..model.outputs.len())
-                    .map(|nth| plan.output(&format!("out{nth}")).unwrap().clone());
-                let outputs: Vec<_> = outputs.inspect(poison).collect();
-                plan.run().unwrap();
-                let context = (seed, &options, plan.explain());
-                written().for_each(|((buffer, _), twin)| {
-                    assert_same(&values(buffer), &model.read(twin), context)
-                });
-                outputs
-                    .iter()
-                    .zip(&model.outputs)
-                    .for_each(|(output, expected)| assert_same(&values(output), expected, context));
+            if let Some(first) = recipe.failure(device, &options) {
+                let least = recipe.shrunk(|recipe| recipe.failure(device, &options).is_some());
+                // A race may not show a second time.
+                let failure = least.failure(device, &options).unwrap_or(first);
+                panic!(
+                    "seed {seed} fails with {options:?}, and still does as {least:?}: {failure}"
+                );
             }
         }
     }
+}
+
+fn shrinking_keeps_only_the_steps_that_matter(device: &Device) {
+    // Stands for a fault in negation.
+    let negates = |recipe: &Recipe| {
+        let graph = Graph::new();
+        recipe.build(device, &graph);
+        let plan = device.compile_with(&graph, &untimed().fuse(false)).unwrap();
+        tasks(&plan).contains(&"jit: neg".to_owned())
+    };
+    let large = (0..).map(Recipe::random).find(|recipe| recipe.steps.len() > 40 && negates(recipe));
+    let least = large.unwrap().shrunk(negates);
+    assert!(least.steps.len() == 1 && negates(&least), "{least:?}");
 }
