@@ -8,7 +8,9 @@ use crate::support::*;
 
 cases! {
     EVERY: reductions_over_any_axes_match_plain_rust, long_rows_are_split_and_joined, softmax_and_the_norms_match_f64,
-        work_before_between_and_after_reductions_fuses, nans_ties_and_empty_axes_follow_numpy;
+        work_before_between_and_after_reductions_fuses, nans_ties_and_empty_axes_follow_numpy,
+        awkward_views_of_every_real_type_reduce, a_scaled_softmax_of_huge_values_is_finite;
+    COMPILED: long_sums_keep_their_precision;
     CHECK: what_has_no_reduction_is_refused;
 }
 
@@ -63,6 +65,69 @@ fn reductions_over_any_axes_match_plain_rust(device: &Device) {
         let shape = [(); 3].map(|()| [1, 2, 5, 8, 16, 33][random.random_range(0..6)]);
         let axes: Vec<_> = (0..3).filter(|_| random.random_bool(0.55)).collect();
         check_all(device, dtype, &shape, &axes, &mut random);
+    }
+}
+
+fn awkward_views_of_every_real_type_reduce(device: &Device) {
+    let mut random = random(20);
+    let real = DType::ALL.iter().copied().filter(|dtype| !dtype.is_complex());
+    for dtype in real.cycle().take(if device.name() == "cpu" { 15 } else { 90 }) {
+        let stored = [(); 3].map(|()| [2, 3, 9, 17, 34][random.random_range(0..5)]);
+        let mut data = draw(&mut random, DType::I8, &stored, 8.0);
+        data[0] = f64::NAN;
+        let (graph, data) = (Graph::new(), rounded(dtype, data));
+        let mut x = graph.buffer(&upload(device, dtype, &stored, &data));
+        for (axis, size) in stored.into_iter().enumerate() {
+            x = match random.random_range(0..6) {
+                0 => x.slice(axis, 1..),
+                1 => x.step_by(axis, 2),
+                2 => x.slice(axis, size - 1..).broadcast(x.shape()),
+                _ => x,
+            };
+        }
+        let x = x.permute([[0, 1, 2], [2, 0, 1], [1, 2, 0], [0, 2, 1]][random.random_range(0..4)]);
+        let axes = [&[0][..], &[1], &[2], &[0, 2], &[0, 1, 2]][random.random_range(0..5)];
+        let (wide, shape) = (x.cast(DType::F64), x.shape());
+        let results = [x, x.max(axes), x.min(axes), x.argmax(axes), wide.sum(axes)];
+        results.iter().enumerate().for_each(|(nth, &y)| graph.output(&nth.to_string(), y));
+        let mut plan = device.compile(&graph).unwrap();
+        (0..5).for_each(|nth| poison(plan.output(&nth.to_string()).unwrap()));
+        plan.run().unwrap();
+
+        let result = |nth: usize| values(plan.output(&nth.to_string()).unwrap());
+        let first_best = |row: &[f64], sign: f64| {
+            let beats = |a: f64, b: f64| !b.is_nan() && (a.is_nan() || a * sign > b * sign);
+            (0..row.len()).fold(0, |best, at| if beats(row[at], row[best]) { at } else { best })
+        };
+        for nth in 1..5 {
+            let reference = |row: &Vec<f64>| match nth {
+                1 => row[first_best(row, 1.0)],
+                2 => row[first_best(row, -1.0)],
+                3 => first_best(row, 1.0) as f64,
+                _ => row.iter().sum(),
+            };
+            let expected: Vec<_> = rows(&result(0), &shape, axes).iter().map(reference).collect();
+            assert_same(&result(nth), &expected, (nth, dtype, &shape, axes));
+        }
+    }
+}
+
+fn long_sums_keep_their_precision(device: &Device) {
+    // Added one by one in f32, a few million tenths are off by several in a hundred.
+    let graph = Graph::new();
+    let tenth = graph.constant(&filled(device, DType::F32, &[], 0.1));
+    graph.output("y", tenth.broadcast([16, 3_000_001]).mean([1]));
+    let error = relative_error(&evaluate(device, &graph), &[0.1; 16]);
+    assert!(error < 1e-4, "{error:e}");
+}
+
+/// If `x · scale - max` were one fused multiply-add, the greatest element would not give zero.
+fn a_scaled_softmax_of_huge_values_is_finite(device: &Device) {
+    for (dtype, len) in [(DType::F32, 8), (DType::F32, 8192), (DType::BF16, 512)] {
+        let graph = Graph::new();
+        let masked = graph.constant(&filled(device, dtype, &[2, len], -1e30));
+        graph.output("y", (masked * 0.3).softmax(1));
+        assert_same(&evaluate(device, &graph), &vec![1.0 / len as f64; 2 * len], (dtype, len));
     }
 }
 

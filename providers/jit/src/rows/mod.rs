@@ -173,6 +173,22 @@ impl<'r> Shape<'r> {
         })
     }
 
+    /// Whether an extreme of this node is taken, which must equal one of the values that its other
+    /// users see. In a softmax, `x · scale - max` as one multiply-add leaves a rest that overflows.
+    fn must_round(&self, id: usize) -> bool {
+        let (nodes, reads) = (
+            &self.region.nodes,
+            |input: &Source| matches!(*input, Source::Node(read) if read == id),
+        );
+        let only_converts = matches!(nodes[id].inputs[..], [Source::Operand(_)])
+            && nodes[id].operand_type != nodes[id].result_type;
+        !only_converts
+            && self.reductions().any(|(node, reduction)| {
+                matches!(reduction, Reduction::Max | Reduction::Min)
+                    && reads(&nodes[node].inputs[0])
+            })
+    }
+
     /// Whether one sweep is enough.
     fn can_split(&self) -> bool {
         self.region

@@ -10,6 +10,9 @@ use crate::addressing::{Run, common_multiple, position};
 use crate::emit::Emitter;
 use crate::region::Source;
 
+/// The passes whose elements a thread adds to one sum without a break.
+const LONGEST_CHAIN: usize = 256;
+
 type State<'b> = Vec<Value<'b>>;
 
 pub(super) struct Rows<'b> {
@@ -130,50 +133,62 @@ impl<'b> Rows<'b> {
     fn sweep(&mut self, stage: usize) -> Vec<(usize, Reduction, State<'b>)> {
         let (Shape { region, stages, lanes, passes, .. }, builder) =
             (self.shape, self.emitter.builder);
-        let stores: Vec<_> = region
-            .stores
-            .iter()
-            .filter(|&&(_, node)| !region.nodes[node].per_row && stages[node] == stage)
-            .collect();
+        let known =
+            |&(_, node): &(usize, usize)| !region.nodes[node].per_row && stages[node] == stage;
+        let stores: Vec<_> = region.stores.iter().copied().filter(known).collect();
         let reductions: Vec<_> =
             self.shape.reductions().filter(|&(node, _)| stages[node] == stage + 1).collect();
         if stores.is_empty() && reductions.is_empty() {
             return Vec::new();
         }
-        let running: Vec<_> = reductions
-            .iter()
-            .map(|&(node, reduction)| Running::new(self, node, reduction, *lanes))
-            .collect();
-        builder.repeat(builder.integer(self.emitter.index, *passes), |pass| {
-            let mut pieces = self.resident.take().unwrap_or_else(|| self.pieces(pass));
-            for piece in &mut pieces {
-                for (&(node, reduction), running) in reductions.iter().zip(&running) {
-                    let dtype = region.nodes[node].operand_type;
-                    for (lane, element) in self.lanes(piece, node, 0).into_iter().enumerate() {
-                        running.add(
-                            lane,
-                            piece.real,
-                            reduction.lift(element, dtype, || piece.column + lane),
-                        );
-                    }
+        let start = |rows: &Self, lanes| -> Vec<_> {
+            reductions.iter().map(|&(node, kind)| Running::new(rows, node, kind, lanes)).collect()
+        };
+        let all = builder.integer(self.emitter.index, *passes);
+        let totals = start(self, if *passes <= LONGEST_CHAIN { *lanes } else { 1 });
+        if *passes <= LONGEST_CHAIN {
+            builder.repeat(all, |pass| self.pass(pass, &totals, &stores));
+        } else {
+            // Rounding errors grow with the length of a chain of additions, so sum blocks apart.
+            let block = passes.isqrt().max(LONGEST_CHAIN);
+            builder.repeat(passes.div_ceil(block).like(all), |nth| {
+                let (first, running) = (nth * block, start(self, *lanes));
+                builder.repeat((all - first).at_most(block), |pass| {
+                    self.pass((first + pass).within((0, *passes as i128 - 1)), &running, &stores);
+                });
+                for (total, running) in totals.iter().zip(&running) {
+                    total.add(0, builder.constant(true.into()), running.total());
+                }
+            });
+        }
+        let combined = |total: &Running<'b>| {
+            (total.node, total.reduction, self.team.combine(total.reduction, total.total()))
+        };
+        totals.iter().map(combined).collect()
+    }
+
+    /// One batch of pieces.
+    fn pass(&mut self, pass: Value<'b>, reductions: &[Running<'b>], stores: &[(usize, usize)]) {
+        let mut pieces = self.resident.take().unwrap_or_else(|| self.pieces(pass));
+        for piece in &mut pieces {
+            for running in reductions {
+                let dtype = self.shape.region.nodes[running.node].operand_type;
+                for (lane, element) in self.lanes(piece, running.node, 0).into_iter().enumerate() {
+                    let state = running.reduction.lift(element, dtype, || piece.column + lane);
+                    running.add(lane, piece.real, state);
                 }
             }
-            for piece in &mut pieces {
-                let values: Vec<_> =
-                    stores.iter().map(|&&(_, node)| self.node(piece, node)).collect();
-                builder.when(piece.real & self.place.live, || {
-                    stores.iter().zip(values).for_each(|(&&(operand, _), lanes)| {
-                        self.emitter.arguments[operand].store(self.run(piece, operand), &lanes)
-                    });
-                });
-            }
-            // A single pass is no loop, so its values stay in scope.
-            self.resident = (*passes == 1).then_some(pieces);
-        });
-        let combined = |((node, reduction), running): (_, Running<'b>)| {
-            (node, reduction, self.team.combine(reduction, running.total()))
-        };
-        reductions.into_iter().zip(running).map(combined).collect()
+        }
+        for piece in &mut pieces {
+            let values: Vec<_> = stores.iter().map(|&(_, node)| self.node(piece, node)).collect();
+            self.emitter.builder.when(piece.real & self.place.live, || {
+                for (&(operand, _), lanes) in stores.iter().zip(values) {
+                    self.emitter.arguments[operand].store(self.run(piece, operand), &lanes);
+                }
+            });
+        }
+        // A single pass is no loop, so its values stay in scope.
+        self.resident = (self.shape.passes == 1).then_some(pieces);
     }
 
     fn pieces(&self, pass: Value<'b>) -> Vec<Piece<'b>> {
@@ -226,7 +241,14 @@ impl<'b> Rows<'b> {
             let inputs: Vec<_> = (0..self.shape.region.nodes[node].inputs.len())
                 .map(|input| self.lanes(piece, node, input))
                 .collect();
-            self.emitter.apply(node, &inputs)
+            let lanes = self.emitter.apply(node, &inputs);
+            let rounded =
+                |lane| if let Lane::Real(x) = lane { Lane::Real(x.rounded()) } else { lane };
+            if self.shape.must_round(node) {
+                lanes.into_iter().map(rounded).collect()
+            } else {
+                lanes
+            }
         });
         piece.nodes[node].insert(values).clone()
     }
@@ -278,6 +300,7 @@ impl<'b> Rows<'b> {
 
 /// A reduction under way, with a state for each lane so that their additions do not wait in line.
 struct Running<'b> {
+    node: usize,
     reduction: Reduction,
     identity: State<'b>,
     lanes: Vec<Vec<Variable<'b>>>,
@@ -290,7 +313,7 @@ impl<'b> Running<'b> {
         let lanes = (0..lanes)
             .map(|_| identity.iter().map(|&value| builder.variable(value)).collect())
             .collect();
-        Self { reduction, identity, lanes }
+        Self { node, reduction, identity, lanes }
     }
 
     fn get(&self, lane: usize) -> State<'b> {
