@@ -3,6 +3,7 @@
 mod complex;
 mod control;
 mod faults;
+mod float;
 mod fragment;
 mod memory;
 mod multiples;
