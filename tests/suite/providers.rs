@@ -386,7 +386,7 @@ fn a_slow_compile_waits_for_thorough_tuning(device: &Device) {
             .unwrap()
             .explain()
             .to_string()
-            .contains("about 50 s")
+            .contains("up to 50 s")
     };
     assert_eq!([Tune::Quick, Tune::Thorough, Tune::Quick].map(skipped), [true, false, false]);
     assert_eq!(mock.calls[COMPILES].load(Relaxed), 1);

@@ -12,7 +12,7 @@ type Handle = *mut c_void;
 type Status = c_int;
 
 /// The values of `nvJitLinkInputType`.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 #[repr(C)]
 pub(super) enum Input {
     Ptx = 2,
@@ -21,7 +21,6 @@ pub(super) enum Input {
 
 pub(super) struct Linker {
     library: libloading::Library,
-    pub version: Version,
 }
 
 /// Calls `nvJitLink$name`, whose arguments have these types, and checks its status.
@@ -57,10 +56,10 @@ impl Linker {
         if version < nvrtc {
             return Err(unavailable(format!("version {version} is older than NVRTC {nvrtc}")));
         }
-        Ok(Self { library, version })
+        Ok(Self { library })
     }
 
-    /// PTX for LTO-IR, which needs the option `-ptx`, and a cubin for PTX.
+    /// The cubin that the `parts` make.
     pub fn link(
         &self,
         input: Input,
@@ -81,8 +80,7 @@ impl Linker {
                     .try_for_each(add)
                     .and_then(|()| call!(library, "Complete", link => Handle))
                 {
-                    Ok(()) => self
-                        .fetch(link, if input == Input::Ptx { "LinkedCubin" } else { "LinkedPtx" }),
+                    Ok(()) => self.fetch(link, "LinkedCubin"),
                     Err(error) => {
                         let log = self.fetch(link, "ErrorLog").unwrap_or_default();
                         let log = String::from_utf8_lossy(&log);

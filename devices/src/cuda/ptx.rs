@@ -2,7 +2,7 @@
 //!
 //! Before CUDA 13.4, ptxas folds a `not` into the logic that uses it, and loses it again where a
 //! branch tells the operand's value: under `if t == 0`, `x ^ !t` gives `x`. It gets `xor t, -1` right.
-//! The optimiser makes `not`s of its own, so only the PTX shows them all.
+//! The printer writes no `not`, but the optimiser makes its own, which only the PTX shows.
 
 use std::ffi::c_void;
 use std::ptr::{null_mut, without_provenance_mut};
@@ -22,7 +22,8 @@ pub(super) fn mended(assembly: &[u8], assembler: Version) -> Option<Vec<u8>> {
         true => line.replacen("not.b", "xor.b", 1).replacen(';', ", -1;", 1),
         false => line.to_owned(),
     };
-    let needed = assembler < FIXED_IN && text.lines().any(is_not);
+    // PTX is assembled as a part of a program, in which registers cannot move between warps.
+    let needed = assembler < FIXED_IN && text.lines().any(is_not) && !text.contains("setmaxnreg");
     needed.then(|| text.split_inclusive('\n').map(mend).collect::<String>().into_bytes())
 }
 

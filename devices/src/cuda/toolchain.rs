@@ -91,14 +91,11 @@ impl CompilerAccess for Toolchain<'_> {
     fn link(&self, parts: &[&[u8]]) -> Result<Vec<u8>> {
         let switches = [
             (true, "-lto"),
-            (true, "-ptx"),
             (true, &*self.architecture),
             (!self.codegen.contract, "-fma=0"),
             (self.codegen.line_info, "-lineinfo"),
         ];
-        let linker = Linker::load(self.nvrtc.version)?;
-        let assembly = linker.link(Input::LtoIr, parts, chosen(&switches))?;
-        self.assemble(&ptx::mended(&assembly, linker.version).unwrap_or(assembly))
+        Linker::load(self.nvrtc.version)?.link(Input::LtoIr, parts, chosen(&switches))
     }
 }
 

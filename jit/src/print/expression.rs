@@ -13,8 +13,9 @@ impl Printer<'_> {
             Expression::Unary(op, value) => match op {
                 UnaryOp::Neg if ty.is_float() => format!("-{}", text(value)),
                 UnaryOp::Neg => binary(BinaryOp::Sub, "0", &text(value), ty),
+                UnaryOp::Not if ty == Type::Bool => format!("!{}", text(value)),
                 UnaryOp::Not => {
-                    format!("{}{}", if ty == Type::Bool { '!' } else { '~' }, text(value))
+                    format!("({})complement_u{}({})", ty.name(), ty.bits().max(32), text(value))
                 }
                 UnaryOp::CountOnes => typed("count_ones", text(value)),
                 UnaryOp::LeadingZeros => typed("leading_zeros", text(value)),

@@ -26,6 +26,8 @@ pub struct Expected {
     name: String,
     values: Vec<f64>,
     tolerance: f64,
+    /// What the roundings between steps may add, where they are not fused.
+    between_steps: f64,
 }
 
 /// A tensor of the product's shape, and its values.
@@ -94,11 +96,12 @@ impl Problem {
     pub fn check(&self, plan: &mut Plan, expected: &[Expected]) {
         expected.iter().for_each(|output| poison(plan.output(&output.name).unwrap()));
         plan.run().unwrap();
-        for Expected { name, values: wanted, tolerance } in expected {
+        let fused = plan.explain().tasks.len() == 1;
+        for Expected { name, values: wanted, tolerance, between_steps } in expected {
             let actual = values(plan.output(name).unwrap());
             let error = if actual == *wanted { 0.0 } else { relative_error(&actual, wanted) };
             assert!(
-                error <= *tolerance,
+                error <= tolerance + if fused { 0.0 } else { *between_steps },
                 "{name} is off by {error:.1e} in {self:?}: {}",
                 plan.explain()
             );
@@ -274,7 +277,12 @@ impl<'g> Builder<'_, 'g> {
         let name = format!("y{}", self.expected.len());
         self.graph.output(&name, tensor);
         let tolerance = allowed(tensor.dtype()).max(allowed(computed_in)).max(of_sums);
-        self.expected.push(Expected { name, values, tolerance });
+        self.expected.push(Expected {
+            name,
+            values,
+            tolerance,
+            between_steps: computed_in.epsilon(),
+        });
     }
 }
 

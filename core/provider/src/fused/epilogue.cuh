@@ -12,26 +12,47 @@ struct Inputs {
     }
 };
 
-// The steps whose inputs are on their way while one is computed, as far as registers allow.
-constexpr int AHEAD = sizeof(Inputs) <= 64 && STEPS > 1 ? 2 : 1;
+#define KW_COUNT(nth) +Input<Operand##nth>::REGISTERS
+constexpr int STEP_REGISTERS = 0 KW_INPUTS(KW_COUNT), SPARE_REGISTERS = 208 - PRODUCTS * TILE_SUMS;
 
-KW_INLINE void prefetch_tile(const Operands &operands, int batch, int row, int column) {
-    if (row >= M || column >= N) return;
+// A load takes microseconds while the main loops keep memory busy, so the inputs of as many steps as
+// registers allow are on their way at once.
+constexpr int AHEAD = STEPS * STEP_REGISTERS <= SPARE_REGISTERS && UNROLLED ? STEPS
+                      : STEP_REGISTERS < SPARE_REGISTERS && UNROLLED    ? SPARE_REGISTERS / STEP_REGISTERS
+                                                                        : 1;
+
+struct TilePlace {
+    int batch, row, column;
+
+    __device__ bool is_outside() const { return row >= M || column >= N; }
+    __device__ Step step(int nth) const {
+        return {batch, row + nth / BLOCK_STEPS * BLOCK_STRIDE, column + nth % BLOCK_STEPS * STEP_COLUMNS};
+    }
+};
+
+struct InputQueue {
+    Inputs step[AHEAD];
+
+    __device__ void fill(const Operands &operands, TilePlace tile) {
+        if (tile.is_outside()) return;
+        #pragma unroll
+        for (int nth = 0; nth < AHEAD; nth++) step[nth].fetch(operands, tile.step(nth));
+    }
+};
+
+// Has the L2 cache fetch what the steps from `First` on will read.
+template <int First> KW_INLINE void prefetch_tile(const Operands &operands, TilePlace tile) {
+    if (tile.is_outside()) return;
     #pragma unroll
-    for (int block = 0; block < BLOCKS; block++) {
-#define KW_PREFETCH(nth) Input<Operand##nth>::prefetch(operands, {batch, row + block * BLOCK_STRIDE, column});
+    for (int block = First / BLOCK_STEPS; block < BLOCKS; block++) {
+#define KW_PREFETCH(nth) Input<Operand##nth>::prefetch(operands, tile.step(block * BLOCK_STEPS));
         KW_INPUTS(KW_PREFETCH)
     }
 }
 
-KW_INLINE void finish_tile(const Operands &operands, Sum (&sums)[PRODUCTS][TILE_SUMS], int batch, int row, int column) {
-    if (row >= M || column >= N) return;
-    const auto step_of = [&](int nth) {
-        return Step{batch, row + nth / BLOCK_STEPS * BLOCK_STRIDE, column + nth % BLOCK_STEPS * STEP_COLUMNS};
-    };
-    Inputs queue[AHEAD];
-    #pragma unroll
-    for (int nth = 0; nth < AHEAD; nth++) queue[nth].fetch(operands, step_of(nth));
+KW_INLINE void finish_tile(const Operands &operands, TilePlace tile, InputQueue &inputs, Sum (&sums)[PRODUCTS][TILE_SUMS]) {
+    if (tile.is_outside()) return;
+    auto &queue = inputs.step;
 #define KW_START_TOTAL(nth) Operand##nth operand##nth;
     KW_TOTALS(KW_START_TOTAL)
 
@@ -39,12 +60,12 @@ KW_INLINE void finish_tile(const Operands &operands, Sum (&sums)[PRODUCTS][TILE_
     // moves the rest up. Unrolling leaves nothing of those moves.
     #pragma unroll(UNROLLED ? STEPS : 1)
     for (int nth = 0; nth < STEPS; nth++) {
-        const Step step = step_of(nth);
+        const Step step = tile.step(nth);
 #define KW_TAKE(nth) auto operand##nth = queue[0].operand##nth; operand##nth.arrange();
         KW_INPUTS(KW_TAKE)
         #pragma unroll
         for (int place = 1; place < AHEAD; place++) queue[place - 1] = queue[place];
-        if (nth + AHEAD < STEPS) queue[AHEAD - 1].fetch(operands, step_of(nth + AHEAD));
+        if (nth + AHEAD < STEPS) queue[AHEAD - 1].fetch(operands, tile.step(nth + AHEAD));
 
 #define KW_START_OUTPUT(nth) Output<Operand##nth> operand##nth;
         KW_OUTPUTS(KW_START_OUTPUT)

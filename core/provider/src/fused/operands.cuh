@@ -88,7 +88,13 @@ template <typename T> struct Row {
 
 template <typename Op> struct Input {
     typedef typename Op::Element T;
+    typedef typename Row<T>::Pair Pair;
     static constexpr int HALVES = Op::VARIES_DOWN ? 2 : 1;
+    // Where all rows are the same, a lane fetches just one pair and the warp shares them.
+    static constexpr bool SHARED = !Op::VARIES_DOWN && Op::ACCESS == Access::Pairs && sizeof(T) <= 2;
+    // Those that it holds between `fetch` and `arrange`.
+    static constexpr int REGISTERS = SHARED ? 1 : HALVES * (Op::COLUMN_STRIDE == 0 ? 2 : Op::ACCESS == Access::Singles ? 8 : 4) *
+                                                      (sizeof(T) <= 2 ? 1 : sizeof(T) / 2);
     Row<T> rows[HALVES];
 
     // Only starts the loads. Nothing waits for them until `arrange`.
@@ -99,14 +105,16 @@ template <typename Op> struct Input {
             const auto at = [&](int column, int count) {
                 return address<Op>(operands, step.batch, step.row(half), column, count);
             };
-            if constexpr (Op::ACCESS == Access::Eights) {
+            if constexpr (SHARED) {
+                run.pair[0] = *(Pair *)at(step.first_column + threadIdx.x % 16 * 2, 2);
+            } else if constexpr (Op::ACCESS == Access::Eights) {
                 run.word = *(decltype(run.word) *)at(step.run(), 8);
             } else {
                 #pragma unroll
                 for (int pair = 0; pair < 4; pair++) {
                     const int column = step.column(pair);
                     if constexpr (Op::ACCESS == Access::Pairs) {
-                        run.pair[pair] = *(typename Row<T>::Pair *)at(column, 2);
+                        run.pair[pair] = *(Pair *)at(column, 2);
                     } else {
                         rows[half].set(pair, *at(column, 1), *at(column + 1, 1));
                     }
@@ -116,6 +124,11 @@ template <typename Op> struct Input {
     }
 
     __device__ void arrange() {
+        if constexpr (SHARED) {
+            const u32 own = rows[0].run.pair[0];
+            #pragma unroll
+            for (int pair = 0; pair < 4; pair++) rows[0].run.pair[pair] = __shfl_sync(0xffffffff, own, 4 * pair + lane_in_quad());
+        }
         if constexpr (Op::ACCESS == Access::Eights) rows[0].exchange(), rows[1].exchange();
     }
 

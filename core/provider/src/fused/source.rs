@@ -38,9 +38,12 @@ impl FusedGemm {
     ///
     /// - `Sum`, and the sizes `BATCH`, `M`, `N`, `K`, `PRODUCTS` and `SIBLINGS`.
     /// - `Operands`: a pointer for each of the epilogue's operands, and then one to the workspace.
-    /// - `finish_tile(operands, sums, batch, row, column)`. A whole warp calls it with its tile's
-    ///   `Sum sums[PRODUCTS][TILE_SUMS]` and first element, which may lie beyond the result.
-    /// - `prefetch_tile(operands, batch, row, column)`, which starts fetching what that will read.
+    /// - `TilePlace`: the batch, row and column of a tile's first element, which may lie beyond the result.
+    /// - `InputQueue`, whose `fill(operands, place)` starts loading the inputs into registers.
+    /// - `prefetch_tile<0>(operands, place)`, which starts loading them into the L2 cache.
+    /// - `finish_tile(operands, place, queue, sums)`, for a filled queue and `Sum sums[PRODUCTS][TILE_SUMS]`.
+    ///
+    /// A whole warp calls each function.
     pub fn epilogue_source(&self, tile: WarpTile) -> String {
         let Self { batch, m, n, k, products, siblings, sum_type, .. } = *self;
         let WarpTile { blocks, block_stride, columns } = tile;

@@ -101,7 +101,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) KW_NAME(const __grid_const
 
     #pragma unroll 1
     for (int slice = 0; slice < STAGES - 1; slice++) fetch_slice(problem, tile, slice);
-    prefetch_tile(problem.operands, tile.batch, tile.row + down, tile.column + across);
+    const TilePlace place{tile.batch, tile.row + down, tile.column + across};
+    prefetch_tile<0>(problem.operands, place);
     Sum sums[PRODUCTS][TILE_SUMS] = {};
     #pragma unroll 1
     for (int slice = 0; slice < SLICES; slice++) {
@@ -129,5 +130,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KW_NAME(const __grid_const
             }
         }
     }
-    finish_tile(problem.operands, sums, tile.batch, tile.row + down, tile.column + across);
+    InputQueue inputs;
+    inputs.fill(problem.operands, place);
+    finish_tile(problem.operands, place, inputs, sums);
 }

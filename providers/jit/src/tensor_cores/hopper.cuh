@@ -178,11 +178,17 @@ KW_INLINE void compute(const Problems &problems, Cursor cursor, int team) {
     for (u32 patch = first + (TURNS ? team * CLUSTERS : 0); patch < PATCHES; patch += (TURNS ? 2 : 1) * CLUSTERS) {
         const Tile tile = locate(patch, blockIdx.x % CLUSTER);
         const Operands &operands = problems.sibling[tile.sibling].operands;
-        const int row = tile.row + first_slab * SLAB + threadIdx.x % WARP_GROUP / 32 * 16;
+        const int warp = threadIdx.x % WARP_GROUP / 32;
+        const TilePlace place{tile.batch, tile.row + first_slab * SLAB + 16 * warp, tile.column};
+
+        // Short sums leave no registers for the inputs until they are done.
+        constexpr bool FILLS_EARLY = !SHORT_SUMS;
+        InputQueue inputs;
+        if (FILLS_EARLY) inputs.fill(operands, place);
+        prefetch_tile<FILLS_EARLY ? AHEAD : 0>(operands, place);
 
         // Barrier 0 is the whole group's. Each team waits at its own for its turn.
         if (TURNS && patch != first) asm volatile("bar.sync %0, 256;" ::"r"(1 + team) : "memory");
-        prefetch_tile(operands, tile.batch, row, tile.column);
         Sums sums;
         sum_tile(sums, cursor, first_slab, [&] {
             if (TURNS && patch + CLUSTERS < PATCHES) asm volatile("bar.arrive %0, 256;" ::"r"(2 - team) : "memory");
@@ -195,7 +201,8 @@ KW_INLINE void compute(const Problems &problems, Cursor cursor, int team) {
             const int product = nth / TILE_SUMS, at = nth % TILE_SUMS;
             by_product[product][at] = sums[at / BLOCK_SUMS][product * BLOCK_SUMS + at % BLOCK_SUMS];
         }
-        finish_tile(operands, by_product, tile.batch, row, tile.column);
+        if (!FILLS_EARLY) inputs.fill(operands, place);
+        finish_tile(operands, place, inputs, by_product);
     }
 }
 

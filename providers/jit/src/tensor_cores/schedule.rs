@@ -38,21 +38,22 @@ pub(super) struct Schedule {
     pub cluster: usize,
 }
 
-/// A kind, rows and columns, and the share of the tensor cores' peak that its main loop reaches.
-const TILES: &[(Kind, usize, usize, f64)] = &[
-    (Kind::Together, 128, 256, 1.0),
-    (Kind::Together, 256, 128, 0.98),
-    (Kind::Together, 128, 192, 0.96),
-    (Kind::Together, 128, 128, 0.88),
-    (Kind::Together, 128, 64, 0.6),
-    (Kind::Turns, 128, 128, 0.93),
-    (Kind::Turns, 128, 192, 0.92),
-    (Kind::Turns, 64, 256, 0.9),
-    (Kind::Turns, 64, 128, 0.65),
-    (Kind::Turns, 64, 64, 0.45),
-    (Kind::Warps, 128, 128, 0.5),
-    (Kind::Warps, 64, 128, 0.4),
-    (Kind::Warps, 64, 64, 0.3),
+/// A kind, rows and columns, and the speed of its main loop on an H100, alone and in pairs, as a
+/// share of the best. Small tiles are bound by the L2 cache.
+const TILES: &[(Kind, usize, usize, [f64; 2])] = &[
+    (Kind::Together, 128, 256, [1.0, 1.01]),
+    (Kind::Together, 256, 128, [0.94, 0.98]),
+    (Kind::Together, 128, 192, [0.97, 0.98]),
+    (Kind::Together, 128, 128, [0.81, 0.85]),
+    (Kind::Together, 128, 64, [0.46, 0.51]),
+    (Kind::Turns, 128, 192, [0.97, 0.96]),
+    (Kind::Turns, 64, 256, [0.97, 0.81]),
+    (Kind::Turns, 128, 128, [0.78, 0.87]),
+    (Kind::Turns, 64, 128, [0.59, 0.62]),
+    (Kind::Turns, 64, 64, [0.39, 0.42]),
+    (Kind::Warps, 128, 128, [0.43, 0.0]),
+    (Kind::Warps, 64, 128, [0.39, 0.0]),
+    (Kind::Warps, 64, 64, [0.33, 0.0]),
 ];
 
 impl Schedule {
@@ -62,25 +63,36 @@ impl Schedule {
         let hopper = target.architecture().major() == 9
             && Side::both(gemm).iter().all(|side| side.whole_pieces);
         let mut schedules = Vec::new();
-        for &(kind, rows, columns, speed) in
+        for &(kind, rows, columns, speeds) in
             TILES.iter().filter(|tile| hopper || tile.0 == Kind::Warps)
         {
-            let clusters: &[_] = if kind != Kind::Warps && gemm.m > rows { &[2, 1] } else { &[1] };
-            let all = clusters.iter().map(|&cluster| Self { kind, rows, columns, cluster });
-            let usable = all.filter(|schedule| schedule.suits(gemm, target));
-            schedules
-                .extend(usable.map(|schedule| (schedule.cycles(gemm, target, speed), schedule)));
+            let most = if kind != Kind::Warps && gemm.m > rows { 2 } else { 1 };
+            let forms = (1..=most).map(|cluster| Self { kind, rows, columns, cluster });
+            let forms = forms.filter(|form| form.suits(gemm, target));
+            let mut forms: Vec<_> = forms
+                .map(|form| (form.cycles(gemm, target, speeds[form.cluster - 1]), form))
+                .collect();
+            forms.sort_by(|a, b| a.0.total_cmp(&b.0));
+            // Another tile is more worth a try than another form of the same one.
+            schedules.extend(
+                forms
+                    .into_iter()
+                    .zip([1.0, 1.25])
+                    .map(|((cycles, form), handicap)| (cycles * handicap, form)),
+            );
         }
         schedules.sort_by(|a, b| a.0.total_cmp(&b.0));
         schedules.into_iter().map(|(_, schedule)| schedule).collect()
     }
 
     fn suits(self, gemm: &FusedGemm, target: &Target) -> bool {
+        // The sums of one thread. The more they are, the fewer registers the epilogue has.
         let sums = self.warp_tile(gemm).blocks * self.columns / 2;
         // Products that fill the GPU many times over gain nothing from one launch.
         let waves = self.patches(gemm) / gemm.siblings * self.cluster / target.units();
         self.columns.is_multiple_of(gemm.products * SLAB)
             && (self.kind == Kind::Warps || !has_short_sums(gemm) || sums <= 96)
+            && (sums <= 128 || gemm.operands_each() - gemm.products <= 3)
             && (gemm.siblings == 1 || waves < 8)
             && self.patches(gemm) < 1 << 30
     }
@@ -89,9 +101,8 @@ impl Schedule {
     fn cycles(self, gemm: &FusedGemm, target: &Target, speed: f64) -> f64 {
         let waves = self.patches(gemm).div_ceil((target.units() / self.cluster).max(1)) as f64;
         let area = (self.rows * self.columns) as f64;
-        // A shared right side matters once the GPU is full, and costs a little to set up.
-        let (sharing, set_up) = if self.cluster > 1 { (1.05, 600.0) } else { (1.0, 0.0) };
-        let sums = area * slices(gemm) as f64 / 32.0 / (speed * sharing);
+        let set_up = if self.cluster > 1 { 600.0 } else { 0.0 };
+        let sums = area * slices(gemm) as f64 / 32.0 / speed;
         let epilogue =
             area * (gemm.operands_each() - gemm.products) as f64 / gemm.products as f64 / 20.0;
         set_up

@@ -55,7 +55,7 @@ impl Configuration {
             DType::F32 if target.tf32() && on_tensor_cores => vec![(Multistage, [128, 128])],
             DType::F32 => vec![(Simt, [128, 128])],
             DType::F16 | DType::BF16 | DType::I8 | DType::U8 if major == 9 => {
-                vec![(PingPong, [128, 128]), (Cooperative, [128, 256])]
+                vec![(PingPong, [64, 256]), (PingPong, [128, 128]), (Cooperative, [128, 256])]
             }
             DType::F16 | DType::BF16 | DType::I8 | DType::U8 => vec![(Multistage, [128, 128])],
             // Adding up the tensor cores' short sums takes a second set of registers.
@@ -92,7 +92,7 @@ impl Configuration {
     }
 
     pub fn build_time(self) -> Duration {
-        Duration::from_secs(if self.is_hopper() { 30 } else { 10 })
+        Duration::from_secs(if self.is_hopper() { 30 } else { 6 })
     }
 
     pub fn source(self, headers: &Installation) -> Source {
@@ -117,7 +117,8 @@ impl Configuration {
                 hopper,
                 [
                     ("SCHEDULE", format!("cutlass::gemm::KernelTmaWarpSpecialized{schedule}")),
-                    ("CLUSTER", 2.to_string()),
+                    // Tiles of 64 rows wait on one another for longer than sharing saves.
+                    ("CLUSTER", (self.tile[0] / 64).to_string()),
                     ("SWIZZLE", 8.to_string()),
                 ],
             ),

@@ -37,7 +37,6 @@ struct LinkedEpilogue {
     void operator()(Problem, TileShape, Coordinates tile, const Sums &sums, Mma, Residue, int thread, char *) {
         static_assert(decltype(cute::size<2>(sums))::value == 1, "one instruction must span the tile's columns");
         const int row = cute::get<0>(tile) * KW_ROWS + thread / 32 * 16, column = cute::get<1>(tile) * KW_COLUMNS;
-        kw_prefetch_tile(&operands, cute::get<3>(tile), row, column);
         kw_finish_tile(&operands, &sums(0), cute::get<3>(tile), row, column);
     }
 };
