@@ -227,7 +227,7 @@ fn roaming(
     } else {
         (group.load_fragment(x, [at[0][0], at[0][1] / 8 * 8]), group.load_fragment(x, at[1]))
     };
-    group.store_fragment(out, at[2], group.mma::<f16, f16>(left, right, Accumulator::ZERO));
+    group.store_fragment(out, at[2], group.mma(left, right, Accumulator::ZERO));
 }
 
 /// A plan of [`roaming`] over a 21 × 40 `x` and a 19 × 23 `y` that starts as sevens, and `x`.
@@ -275,7 +275,7 @@ fn a_fragment_out_of_bounds_fails_the_run(device: &Device) {
     fn endless(x: &View<bf16, 2>, out: &mut Out<f32, 2>, group: Group) {
         let mut top = 0;
         loop {
-            let sums = group.mma::<bf16, bf16>(
+            let sums = group.mma(
                 group.load_fragment(x, [top, 0]),
                 RightFragment::<bf16>::ZERO,
                 Accumulator::ZERO,
@@ -447,7 +447,7 @@ fn flawed(x: &View<f16, 2>, out: &mut View<f32, 2>, flaw: u32, group: Group) {
     let right = group.load_fragment(x, [if flaw == 5 { group.lane() / 31 } else { 0 }, 0]);
     let mut sums = Accumulator::ZERO;
     if flaw != 6 || group.lane() != 9 {
-        sums = group.mma::<f16, f16>(left, right, sums);
+        sums = group.mma(left, right, sums);
     }
     group.store_fragment(out, [0, 0], sums);
     if flaw == 7 {

@@ -191,16 +191,27 @@ impl<const N: usize> Group<N> {
 impl<const N: usize> Group<N> {
     declared! {
         /// Loads a [`LeftFragment`], a [`RightFragment`] or an [`Accumulator`].
-        [fn] load_fragment[F: Fragment<T>, T: Numeric, const M: usize](self, view: &View<T, M>, at: [usize; M]) -> F;
+        [fn] load_fragment[F: Fragment<T>, T: Numeric, const M: usize](
+            self, view: &View<T, M>, at: [usize; M],
+        ) -> F;
         /// Loads a fragment whose rows are the view's columns.
-        [fn] load_fragment_transposed[F: Fragment<T>, T: Numeric, const M: usize](self, view: &View<T, M>, at: [usize; M]) -> F;
+        [fn] load_fragment_transposed[F: Fragment<T>, T: Numeric, const M: usize](
+            self, view: &View<T, M>, at: [usize; M],
+        ) -> F;
         /// Stores an accumulator in a [`View`] or an [`Out`].
-        [fn] store_fragment[T: Numeric, const M: usize](self, view: &mut impl Destination<T, M>, at: [usize; M], sums: Accumulator<T>);
+        [fn] store_fragment[T: Numeric, const M: usize](
+            self, view: &mut impl Destination<T, M>, at: [usize; M], sums: Accumulator<T>,
+        );
         /// Stores an accumulator's rows as the view's columns.
-        [fn] store_fragment_transposed[T: Numeric, const M: usize](self, view: &mut impl Destination<T, M>, at: [usize; M], sums: Accumulator<T>);
+        [fn] store_fragment_transposed[T: Numeric, const M: usize](
+            self, view: &mut impl Destination<T, M>, at: [usize; M], sums: Accumulator<T>,
+        );
         /// `left @ right + sums`. Integers wrap. How float sums are ordered and rounded depends on
         /// the device.
-        [fn] mma[A: Factor + Factor<B>, B: Factor](self, left: LeftFragment<A>, right: RightFragment<B>, sums: Accumulator<<A as Factor<B>>::Sum>) -> Accumulator<<A as Factor<B>>::Sum>;
+        [fn] mma[A: Factor + Factor<B>, B: Factor](
+            self, left: LeftFragment<A>, right: RightFragment<B>,
+            sums: Accumulator<<A as Factor<B>>::Sum>,
+        ) -> Accumulator<<A as Factor<B>>::Sum>;
         /// The row and column of this lane's element `nth` in any [`Accumulator`]. A lane may call
         /// it alone.
         [fn] accumulator_at(self, nth: usize) -> [usize; 2];
@@ -213,9 +224,15 @@ impl<const N: usize> Group<N> {
     declared! {
         /// Starts to copy `count` elements along the last axis, from a `&View` parameter to shared
         /// memory. The count is a constant of up to 256.
-        [fn] copy_async[T: Numeric, const A: usize, const B: usize](self, shared: &mut View<T, A>, to: impl Position<A>, tensor: &View<T, B>, from: impl Position<B>, count: usize);
+        [fn] copy_async[T: Numeric, const A: usize, const B: usize](
+            self, shared: &mut View<T, A>, to: impl Position<A>,
+            tensor: &View<T, B>, from: impl Position<B>, count: usize,
+        );
         /// As [`copy_async`](Self::copy_async), as if zeros lay beyond the tensor's edges.
-        [fn] copy_async_padded[T: Numeric, const A: usize, const B: usize](self, shared: &mut View<T, A>, to: impl Position<A>, tensor: &View<T, B>, from: impl Position<B>, count: usize);
+        [fn] copy_async_padded[T: Numeric, const A: usize, const B: usize](
+            self, shared: &mut View<T, A>, to: impl Position<A>,
+            tensor: &View<T, B>, from: impl Position<B>, count: usize,
+        );
         /// Makes one batch of the copies that this thread has started since its last, even of none.
         [fn] commit_copies(self);
         /// Waits for all but this thread's `pending` newest batches. The number is a constant.
