@@ -32,6 +32,20 @@ fn every_type_and_kind_of_kernel_compiles(device: &Device) {
         crate::fuzz::launch_random(seed, state);
         graph.output(&format!("fuzzed {seed}"), state);
     }
+    for &dtype in DType::ALL.iter().filter(|&&dtype| dtype != DType::Bool) {
+        let (x, w) = (
+            graph.input(&format!("{dtype} rows"), dtype, [3, 48]),
+            graph.input(&format!("{dtype} matrix"), dtype, [48, 48]),
+        );
+        graph.output(
+            &format!("{dtype} gemv"),
+            (x * x).matmul(if dtype.size() % 4 == 0 { w } else { w.t() }),
+        );
+    }
+    let (row, long) = (large.index(0, 0), large.reshape([16_384, 16]));
+    graph.output("gated", (row.silu() * large.index(0, 1)).matmul(large.t()) + row);
+    graph.output("normed", large.matmul(row.rms_norm(row, 1e-5)));
+    graph.output("split gemv", long.t().matmul(long).relu());
     graph.output("tiles", large.matmul(large).gelu_tanh());
     for dtype in [DType::F32, DType::F64] {
         let x = scalar.cast(dtype);

@@ -22,6 +22,7 @@ mod elementwise;
 #[cfg(feature = "cuda")]
 mod foreign;
 mod fuzz;
+mod gemv;
 #[cfg(feature = "cuda")]
 mod generated_cuda;
 mod indexing;
@@ -76,6 +77,7 @@ const MODULES: &[&[Case]] = &[
     #[cfg(feature = "cuda")]
     foreign::CASES,
     fuzz::CASES,
+    gemv::CASES,
     indexing::CASES,
     kernels::CASES,
     language::CASES,

@@ -23,9 +23,10 @@ pub fn scattered<'g>(
     shape: [usize; 3],
 ) -> (Tensor<'g>, Vec<f64>) {
     let [batch, rows, columns] = shape;
+    let scale = if dtype.is_integer() { 100.0 } else { 1.0 };
     let (transposed, skip) = (random.random_bool(0.5), [0, 0, 1, 8][random.random_range(0..4)]);
     let (outer, pitch) = if transposed { (columns, rows + skip) } else { (rows, columns + skip) };
-    let (parts, logical) = (count(dtype, &[]), draw(random, dtype, &shape, 1.0));
+    let (parts, logical) = (count(dtype, &[]), draw(random, dtype, &shape, scale));
     let mut stored = vec![f64::NAN; batch * outer * pitch * parts];
     for (at, element) in logical.chunks(parts).enumerate() {
         let (nth, row, column) = (at / (rows * columns), at / columns % rows, at % columns);
@@ -38,7 +39,12 @@ pub fn scattered<'g>(
     (if transposed { view.t() } else { view }, logical)
 }
 
-fn batched_product(a: &[f64], b: &[f64], dtype: DType, [batch, m, n, k]: [usize; 4]) -> Vec<f64> {
+pub fn batched_product(
+    a: &[f64],
+    b: &[f64],
+    dtype: DType,
+    [batch, m, n, k]: [usize; 4],
+) -> Vec<f64> {
     let parts = count(dtype, &[]);
     let number = |values: &[f64], at: usize| {
         let z = &values[at * parts % values.len()..];

@@ -12,6 +12,8 @@ use crate::region::Operand;
 pub(crate) struct Argument<'b> {
     pub operand: &'b Operand,
     memory: Memory<'b>,
+    /// Stores are skipped where this does not hold.
+    guard: Option<Value<'b>>,
 }
 
 /// Elements at even steps. Positions count elements from the operand's first.
@@ -70,13 +72,21 @@ impl Operand {
 
 impl<'b> Argument<'b> {
     pub fn declare(builder: &'b Builder, operand: &'b Operand) -> Self {
-        // A C `bool` that is neither zero nor one is undefined, and a buffer may hold any byte.
-        let ty = if operand.dtype == DType::Bool { Type::U8 } else { ir_type(operand.dtype) };
-        let len = operand.layout.span().end * parts(operand.dtype);
-        Self {
-            operand,
-            memory: builder.array(Space::Argument { writable: operand.written }, ty, len),
-        }
+        Self::in_space(builder, Space::Argument { writable: operand.written }, operand)
+    }
+
+    /// An operand of which each group has its own, in shared memory.
+    pub fn shared(builder: &'b Builder, operand: &'b Operand) -> Self {
+        Self::in_space(builder, Space::Shared, operand)
+    }
+
+    /// The same memory under another layout.
+    pub fn seen_as(self, operand: &'b Operand) -> Self {
+        Self { operand, ..self }
+    }
+
+    pub fn stored_only_if(self, condition: Value<'b>) -> Self {
+        Self { guard: Some(condition), ..self }
     }
 
     pub fn load(self, run: Run<'b>) -> Vec<Lane<'b>> {
@@ -92,12 +102,22 @@ impl<'b> Argument<'b> {
 
     /// Rounds the `lanes` to the operand's type, and stores them.
     pub fn store(self, run: Run<'b>, lanes: &[Lane<'b>]) {
+        if let Some(guard) = self.guard {
+            return guard.builder().when(guard, || Self { guard: None, ..self }.store(run, lanes));
+        }
         let width = self.width(run);
         for (access, lanes) in lanes.chunks(width).enumerate() {
             let values = lanes.iter().flat_map(|lane| lane.to(self.operand.dtype).parts());
             let values: Vec<_> = values.map(|value| value.cast(self.memory.ty())).collect();
             self.memory.store(self.index(run, access * width), &values);
         }
+    }
+
+    fn in_space(builder: &'b Builder, space: Space, operand: &'b Operand) -> Self {
+        // A C `bool` that is neither zero nor one is undefined, and a buffer may hold any byte.
+        let ty = if operand.dtype == DType::Bool { Type::U8 } else { ir_type(operand.dtype) };
+        let len = operand.layout.span().end * parts(operand.dtype);
+        Self { operand, memory: builder.array(space, ty, len), guard: None }
     }
 
     fn width(self, run: Run<'b>) -> usize {

@@ -37,12 +37,7 @@ pub(crate) fn by_lanes(region: &Region) -> Arc<Kernel> {
 
         builder.when(piece.lt(pieces.count()), || {
             let (first, len) = pieces.locate(piece);
-            let wide = |_, operand: &Operand| Run {
-                start: start(operand, first),
-                stride: inner_stride(operand),
-                count: pieces.len,
-                multiple: common_multiple([pieces.len, row_multiple(operand, row)]),
-            };
+            let wide = |_, operand: &Operand| self::piece(operand, row, first, pieces.len);
             builder.branch(
                 len.eq(pieces.len),
                 || emitter.evaluate(pieces.len, &[], wide),
@@ -102,7 +97,13 @@ fn one_by_one<'b>(emitter: &Emitter<'b>, first: Value<'b>, len: Value<'b>) {
     });
 }
 
-fn row_len(region: &Region) -> usize {
+/// The `count` elements from the region's `first`, which is a multiple of `count` into a `row`.
+pub(crate) fn piece<'b>(operand: &Operand, row: usize, first: Value<'b>, count: usize) -> Run<'b> {
+    let multiple = common_multiple([count, row_multiple(operand, row)]);
+    Run { start: start(operand, first), stride: inner_stride(operand), count, multiple }
+}
+
+pub(crate) fn row_len(region: &Region) -> usize {
     let inner_sizes = region.operands.iter().filter_map(|operand| operand.layout.shape().last());
     inner_sizes.copied().fold(region.len(), gcd)
 }

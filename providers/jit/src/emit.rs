@@ -10,12 +10,17 @@ use kernweave_jit::ir::{Kernel, Space, Type};
 use crate::addressing::{Argument, Run, parts};
 use crate::region::{Operand, Region, Source};
 
+/// The inputs that are loaded before anything is computed.
+const EARLY_LOADS: usize = 4;
+
 pub(crate) struct Emitter<'b> {
     pub builder: &'b Builder,
     pub arguments: Vec<Argument<'b>>,
+    /// Those of the region's prologue.
+    pub prologue_arguments: Vec<Argument<'b>>,
     /// The type of positions and counts.
     pub index: Type,
-    region: &'b Region,
+    pub region: &'b Region,
 }
 
 /// Builds the one kernel of a region, whose `body` runs in each of `groups` groups of `threads`.
@@ -43,8 +48,15 @@ pub(crate) fn kernel(
         groups.try_into().unwrap_or(u32::MAX),
         threads as u32,
     );
-    let arguments =
-        region.operands.iter().map(|operand| Argument::declare(&builder, operand)).collect();
+    let prologue = region.prologue.as_ref().map_or(&[][..], |prologue| &prologue.region.operands);
+    let skip = |count| {
+        (0..count).for_each(|_| _ = builder.array(Space::Argument { writable: false }, Type::U8, 0))
+    };
+    skip(region.unused_arguments[0]);
+    let [arguments, prologue_arguments] = [&region.operands[..], prologue].map(|operands| {
+        operands.iter().map(|operand| Argument::declare(&builder, operand)).collect()
+    });
+    skip(region.unused_arguments[1]);
     if workspace > 0 {
         builder.array(Space::Argument { writable: true }, Type::U64, workspace);
     }
@@ -56,17 +68,23 @@ pub(crate) fn kernel(
     let small = region
         .operands
         .iter()
+        .chain(prologue)
         .map(reach)
         .chain([groups * threads, region.len()])
         .all(|size| size < 1 << 31);
     let index = if small && threads > 1 { Type::U32 } else { Type::U64 };
-    body(&Emitter { builder: &builder, arguments, index, region });
+    body(&Emitter { builder: &builder, arguments, prologue_arguments, index, region });
     Arc::new(builder.finish())
 }
 
 impl<'b> Emitter<'b> {
     pub fn workspace(&self) -> Memory<'b> {
-        self.builder.memory(self.arguments.len())
+        self.builder.memory(self.arguments.len() + self.prologue_arguments.len())
+    }
+
+    /// Emits another region into the same kernel.
+    pub fn for_region(&self, region: &'b Region, arguments: Vec<Argument<'b>>) -> Self {
+        Self { region, arguments, prologue_arguments: Vec::new(), ..*self }
     }
 
     /// Carries `count` elements through the region's nodes and stores the results. `run` says where
@@ -82,6 +100,12 @@ impl<'b> Emitter<'b> {
             *runs[index].get_or_insert_with(|| run(index, self.arguments[index].operand))
         };
         let mut loaded = vec![None; self.arguments.len()];
+        // A function with a branch in it, such as a division, would hold back the loads after it.
+        let element_wise =
+            self.region.nodes.iter().enumerate().filter(|(id, _)| self.map(*id).is_some());
+        for index in element_wise.flat_map(|(_, node)| node.operands()).take(EARLY_LOADS) {
+            loaded[index].get_or_insert_with(|| self.arguments[index].load(run_of(index)));
+        }
         let mut values = Vec::<Vec<Lane<'b>>>::new();
         for (id, node) in self.region.nodes.iter().enumerate() {
             if self.map(id).is_none() {
@@ -116,7 +140,7 @@ impl<'b> Emitter<'b> {
     /// Applies an element-wise node to each lane of its `inputs`.
     pub fn apply(&self, id: usize, inputs: &[Vec<Lane<'b>>]) -> Vec<Lane<'b>> {
         let (node, map) = (&self.region.nodes[id], self.map(id).expect("the node is element-wise"));
-        self.builder.set_origin(id);
+        self.builder.set_origin(node.origin);
         let apply = |lane: usize| {
             let operands: Vec<_> = inputs.iter().map(|input| input[lane]).collect();
             map.apply(&operands, node.operand_type, node.result_type)

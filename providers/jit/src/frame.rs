@@ -1,7 +1,8 @@
 //! The index space that all the tasks of one kernel share.
 
-use kernweave_core::graph::{Task, View};
+use kernweave_core::graph::{Task, TaskId, View};
 use kernweave_core::ops::Primitive;
+use kernweave_core::planner::Ordered;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Frame<'g> {
@@ -26,6 +27,12 @@ impl<'g> Frame<'g> {
             }
             _ => Self::Alone,
         }
+    }
+
+    /// The frame that fusion found for these `tasks`.
+    pub fn of_group(graph: &'g Ordered, tasks: &[TaskId]) -> Self {
+        let mut frames = tasks.iter().map(|&task| Self::of(graph.task(task)));
+        frames.find(|frame| *frame != Self::Flat).unwrap_or(Self::Flat)
     }
 
     /// An element-wise task's view in this frame, if strides can express it. In a frame of rows,

@@ -12,7 +12,7 @@ use kernweave_core::planner::Ordered;
 use crate::frame::Frame;
 
 /// Bounds a kernel's compile time and its number of arguments.
-const MAX_TASKS: usize = 64;
+pub(crate) const MAX_TASKS: usize = 64;
 
 struct Group<'g> {
     /// In order. Empty once the group has joined another.
@@ -67,12 +67,12 @@ pub(crate) fn fuse(graph: &Ordered, tasks: &[TaskId]) -> Vec<Vec<TaskId>> {
     groups.into_iter().map(|group| group.tasks).filter(|tasks| !tasks.is_empty()).collect()
 }
 
-fn is_product(task: &Task) -> bool {
+pub(crate) fn is_product(task: &Task) -> bool {
     matches!(Frame::of(task), Frame::Product(_))
 }
 
 /// Each view of a task, and whether it is written. Reads come first.
-fn accesses(task: &Task) -> impl Iterator<Item = (&View, bool)> {
+pub(crate) fn accesses(task: &Task) -> impl Iterator<Item = (&View, bool)> {
     task.reads().map(|view| (view, false)).chain(task.results.iter().map(|view| (view, true)))
 }
 
@@ -148,7 +148,7 @@ fn meet_element_wise(a: &Task, b: &Task) -> bool {
 
 /// Whether the `accesses`, in order, only pass values on. A kernel of rows may read an element
 /// again, or from several threads, so it must not write what it has read.
-fn only_forward(frame: Frame<'_>, accesses: Vec<(&View, bool)>) -> bool {
+pub(crate) fn only_forward(frame: Frame<'_>, accesses: Vec<(&View, bool)>) -> bool {
     accesses.iter().enumerate().all(|(nth, &(earlier, writes))| {
         let mut meeting = accesses[nth + 1..]
             .iter()

@@ -8,6 +8,7 @@ mod emit;
 mod frame;
 mod fusion;
 mod matmul;
+mod prologue;
 mod region;
 mod rows;
 
@@ -18,6 +19,7 @@ use kernweave_core::cache::Digest;
 use kernweave_core::graph::TaskId;
 use kernweave_core::ops::Primitive;
 use kernweave_core::planner::{Access, Generator, Ordered, Problem, Program};
+use matmul::gemv::Gemv;
 use region::Region;
 
 /// The JIT, as the planner sees it.
@@ -26,7 +28,7 @@ pub struct Jit;
 impl Generator for Jit {
     fn cover(&self, graph: &Ordered, tasks: &[TaskId], fuse: bool) -> Vec<Vec<TaskId>> {
         if fuse {
-            fusion::fuse(graph, tasks)
+            prologue::attach(graph, fusion::fuse(graph, tasks))
         } else {
             tasks.iter().map(|&task| vec![task]).collect()
         }
@@ -90,6 +92,25 @@ impl Problem for Region {
     }
 
     fn program(&self, capabilities: Capabilities) -> Program {
+        let product =
+            self.product().filter(|_| capabilities.thread_groups && !self.stores.is_empty());
+        let gemv = product.and_then(|product| Gemv::new(self, &product, capabilities));
+        let mut program =
+            gemv.as_ref().map_or_else(|| self.general_program(capabilities), Gemv::program);
+        if let Some(prologue) = &self.prologue
+            && !gemv.is_some_and(|gemv| gemv.runs_prologue())
+        {
+            let unused_arguments = [self.operands.len(), usize::from(program.workspace_bytes > 0)];
+            let first = Self { unused_arguments, ..prologue.region.clone() };
+            program.kernels.splice(..0, first.general_program(capabilities).kernels);
+        }
+        program
+    }
+}
+
+impl Region {
+    /// The kernels for any region, without its prologue.
+    fn general_program(&self, capabilities: Capabilities) -> Program {
         let kernels = match (&self.kept, self.product(), capabilities.thread_groups) {
             _ if self.stores.is_empty() => Vec::new(),
             (Some(kept), ..) => return rows::program(self, kept, capabilities),

@@ -8,11 +8,12 @@ use kernweave_core::planner::{Access, Ordered};
 use kernweave_core::provider::{DType, Layout, Number};
 
 use crate::frame::Frame;
+use crate::prologue;
 
 /// The bytes in the widest access that any device makes.
 pub(crate) const WIDEST_ACCESS: usize = 16;
 
-#[derive(Hash)]
+#[derive(Clone, Hash)]
 pub(crate) struct Region {
     /// The shape of a product's result or of a reduction's input, or else one axis for every element.
     pub shape: Vec<usize>,
@@ -23,9 +24,22 @@ pub(crate) struct Region {
     pub nodes: Vec<Node>,
     /// An operand, and the node whose value it gets.
     pub stores: Vec<(usize, usize)>,
+    /// What computes the narrow side of the product. Its operands follow these as arguments.
+    pub prologue: Option<Box<Prologue>>,
+    /// In a prologue that has its own kernel: the product's arguments, before and after these.
+    pub unused_arguments: [usize; 2],
 }
 
-#[derive(Hash)]
+#[derive(Clone, Hash)]
+pub(crate) struct Prologue {
+    pub region: Region,
+    /// Which of its stores is the narrow side.
+    pub store: usize,
+    /// Whether more than the product reads that.
+    pub is_used_outside: bool,
+}
+
+#[derive(Clone, Hash)]
 pub(crate) struct Operand {
     pub dtype: DType,
     /// From the operand's first element. Beside a product or a reduction it has the region's shape, and otherwise
@@ -35,7 +49,7 @@ pub(crate) struct Operand {
     pub written: bool,
 }
 
-#[derive(Hash)]
+#[derive(Clone, Hash)]
 pub(crate) struct Node {
     pub operation: Arc<Definition>,
     pub inputs: Vec<Source>,
@@ -43,6 +57,8 @@ pub(crate) struct Node {
     pub result_type: DType,
     /// Beside a reduction: it has one value for each of the results.
     pub per_row: bool,
+    /// Its task's place in the group.
+    pub origin: usize,
 }
 
 #[derive(Clone, Copy, Hash)]
@@ -64,21 +80,44 @@ pub(crate) struct Product {
     pub sum_type: DType,
 }
 
+impl Node {
+    /// The operands that it reads.
+    pub fn operands(&self) -> impl Iterator<Item = usize> {
+        self.inputs.iter().filter_map(|input| {
+            if let Source::Operand(index) = *input { Some(index) } else { None }
+        })
+    }
+}
+
 impl Region {
     /// The region of a `group` of tasks, and the view behind each of its operands.
     pub fn cut(graph: &Ordered, group: &[TaskId]) -> (Vec<Access>, Self) {
-        let tasks = || group.iter().map(|&id| graph.task(id));
+        let first = prologue::tasks(graph, group);
+        let rest: Vec<_> = group.iter().copied().filter(|task| !first.contains(task)).collect();
+        let (mut accesses, mut whole) = Self::cut_part(graph, &rest, group);
+        if let Some((_, narrow)) =
+            prologue::narrow_product(graph, group).filter(|_| !first.is_empty())
+        {
+            let (more, region) = Self::cut_part(graph, &first, group);
+            let is_narrow = |&(operand, _): &(usize, usize)| more[operand].view.may_overlap(narrow);
+            let store = region.stores.iter().position(is_narrow).expect("the product reads it");
+            let is_used_outside = graph.used_outside(first[region.stores[store].1], 0, group);
+            whole.prologue = Some(Box::new(Prologue { region, store, is_used_outside }));
+            accesses.extend(more);
+        }
+        (accesses, whole)
+    }
+
+    /// The region of those tasks of a `group` that share a frame.
+    fn cut_part(graph: &Ordered, part: &[TaskId], group: &[TaskId]) -> (Vec<Access>, Self) {
         let is_product =
             |operation: &Definition| matches!(operation.primitive(), Some(Primitive::Matmul));
-        let frame =
-            tasks().map(Frame::of).find(|frame| *frame != Frame::Flat).unwrap_or(Frame::Flat);
+        let frame = Frame::of_group(graph, part);
         let element_wise = |view: &View| frame.place(view).expect("fusion checked that it fits");
         let (shape, kept) = match frame {
             Frame::Product(shape) => (shape.to_vec(), None),
             Frame::Rows { shape, kept } => (shape.to_vec(), Some(kept.to_vec())),
-            Frame::Flat | Frame::Alone => {
-                (vec![graph.task(group[0]).results[0].layout.len()], None)
-            }
+            Frame::Flat | Frame::Alone => (vec![graph.task(part[0]).results[0].layout.len()], None),
         };
 
         let mut accesses = Vec::<Access>::new();
@@ -94,7 +133,8 @@ impl Region {
         // The last node to write each view. Fusion allows no partial overlap with these.
         let mut latest = Vec::<(View, usize)>::new();
         let mut nodes = Vec::new();
-        for task in tasks() {
+        for &id in part {
+            let task = graph.task(id);
             let source = |input: &Input| match input {
                 Input::Literal(number) => Source::Literal(*number),
                 Input::View(view) if is_product(&task.operation) => {
@@ -115,9 +155,10 @@ impl Region {
             latest.retain(|(written, _)| !written.coincides(&result));
             latest.push((result, nodes.len()));
             let per_row = task.results[0].layout.len() < shape.iter().product();
-            nodes.push(Node { operation, inputs, operand_type, result_type, per_row });
+            let origin = group.partition_point(|&member| member < id);
+            nodes.push(Node { operation, inputs, operand_type, result_type, per_row, origin });
         }
-        latest.retain(|&(_, node)| graph.used_outside(group[node], 0, group));
+        latest.retain(|&(_, node)| graph.used_outside(part[node], 0, part));
         let stores = latest.into_iter().map(|(view, node)| (access(view, true), node)).collect();
 
         let operand = |Access { view, writes, .. }: &Access| Operand {
@@ -126,9 +167,11 @@ impl Region {
             alignment: view.alignment().min(WIDEST_ACCESS),
             written: *writes,
         };
-        let region =
-            Self { shape, kept, operands: accesses.iter().map(operand).collect(), nodes, stores };
-        (accesses, region)
+        let operands = accesses.iter().map(operand).collect();
+        (
+            accesses,
+            Self { shape, kept, operands, nodes, stores, prologue: None, unused_arguments: [0; 2] },
+        )
     }
 
     pub fn len(&self) -> usize {

@@ -1,12 +1,13 @@
-//! Plain matrix products for any type and strides, with the rest of the region as their epilogue.
+//! Matrix products for any type and strides, with the rest of the region as their epilogue.
 
 mod blocked;
+pub(crate) mod gemv;
 mod tiled;
 
 pub(crate) use blocked::blocked;
 use kernweave_core::ops::{Lane, ir_type};
 use kernweave_core::provider::DType;
-use kernweave_jit::build::{Builder, Memory, Value};
+use kernweave_jit::build::{Builder, Memory, Value, Variable};
 use kernweave_jit::ir::Space;
 pub(crate) use tiled::tiled;
 
@@ -89,5 +90,28 @@ impl<'b> Planes<'b> {
 
     fn store(&self, index: Value<'b>, element: Lane<'b>) {
         self.0.iter().zip(element.parts()).for_each(|(plane, part)| plane.store(index, &[part]));
+    }
+}
+
+/// Elements that live from one pass of a loop to the next.
+struct Registers<'b>(Vec<Vec<Variable<'b>>>);
+
+impl<'b> Registers<'b> {
+    fn new(builder: &'b Builder, initial: &[Lane<'b>]) -> Self {
+        let variables =
+            |lane: &Lane<'b>| lane.parts().into_iter().map(|part| builder.variable(part)).collect();
+        Self(initial.iter().map(variables).collect())
+    }
+
+    fn get(&self) -> Vec<Lane<'b>> {
+        let element = |parts: &Vec<Variable<'b>>| {
+            Lane::from_parts(&parts.iter().map(|part| part.get()).collect::<Vec<_>>())
+        };
+        self.0.iter().map(element).collect()
+    }
+
+    fn set(&self, lanes: &[Lane<'b>]) {
+        let values = lanes.iter().flat_map(|lane| lane.parts());
+        self.0.iter().flatten().zip(values).for_each(|(variable, value)| variable.set(value));
     }
 }

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use kernweave_core::backend::Capabilities;
 use kernweave_core::ops::Lane;
 use kernweave_core::provider::DType;
-use kernweave_jit::build::{Builder, IntoValue, Value, Variable};
+use kernweave_jit::build::{IntoValue, Value};
 use kernweave_jit::ir::{Kernel, Space, Type};
 
-use super::{Planes, matrix_run, multiply_add, zero};
+use super::{Planes, Registers, matrix_run, multiply_add, zero};
 use crate::addressing::Argument;
 use crate::emit::{Emitter, launch};
 use crate::region::{Product, Region, WIDEST_ACCESS};
@@ -107,8 +107,7 @@ impl<'b> Side<'b> {
         let layout = &argument.operand.layout;
         let strides = &layout.strides()[layout.rank() - 2..];
         let sizes = [[product.m, product.n][outer_axis], product.k];
-        let fetch_along =
-            usize::from(sizes[0] == 1 || strides[1 - outer_axis] < strides[outer_axis]);
+        let fetch_along = usize::from(strides[1 - outer_axis] < strides[outer_axis]);
         let thread = emitter.builder.thread_index();
         let fetch_at = match fetch_along {
             0 => [thread % SIDE * block, thread / SIDE],
@@ -186,27 +185,4 @@ impl<'b> Side<'b> {
 /// The padding spreads a fetch along K over the banks, and keeps rows aligned.
 fn pitch(block: usize) -> usize {
     block * SIDE + 4
-}
-
-/// Elements that live from one pass of a loop to the next.
-struct Registers<'b>(Vec<Vec<Variable<'b>>>);
-
-impl<'b> Registers<'b> {
-    fn new(builder: &'b Builder, initial: &[Lane<'b>]) -> Self {
-        let variables =
-            |lane: &Lane<'b>| lane.parts().into_iter().map(|part| builder.variable(part)).collect();
-        Self(initial.iter().map(variables).collect())
-    }
-
-    fn get(&self) -> Vec<Lane<'b>> {
-        let element = |parts: &Vec<Variable<'b>>| {
-            Lane::from_parts(&parts.iter().map(|part| part.get()).collect::<Vec<_>>())
-        };
-        self.0.iter().map(element).collect()
-    }
-
-    fn set(&self, lanes: &[Lane<'b>]) {
-        let values = lanes.iter().flat_map(|lane| lane.parts());
-        self.0.iter().flatten().zip(values).for_each(|(variable, value)| variable.set(value));
-    }
 }

@@ -15,7 +15,7 @@ use sweep::Rows;
 use team::Team;
 
 use crate::addressing::{common_multiple, gcd};
-use crate::emit::kernel;
+use crate::emit::{Emitter, kernel};
 use crate::region::{Operand, Region, Source, WIDEST_ACCESS};
 
 /// The values in the largest state of a reduction, each of which takes a word of the workspace.
@@ -49,9 +49,10 @@ pub(crate) fn program(region: &Region, kept: &[usize], capabilities: Capabilitie
         true => Team::of_threads(pieces.div_ceil(shape.batch), rows, shape.runs_across()),
         false => Team::of_one(rows.min(CPU_GRAIN.div_ceil(shape.columns))),
     };
-    shape.batch = shape.batch.min(pieces.div_ceil(team.size));
-    let passes = pieces.div_ceil(team.size * shape.batch);
-    if shape.can_split() {
+    shape.share_among(team);
+    let passes = shape.passes;
+    // A prologue has no workspace: that is its product's.
+    if shape.can_split() && region.unused_arguments == [0; 2] {
         let least_passes = if capabilities.thread_groups { 2 } else { CPU_GRAIN / shape.lanes };
         shape.splits =
             (4 * capabilities.units / team.groups(rows)).clamp(1, passes.div_ceil(least_passes));
@@ -85,6 +86,18 @@ pub(crate) fn program(region: &Region, kept: &[usize], capabilities: Capabilitie
         ]
     };
     Program { kernels, workspace_bytes: words * size_of::<u64>(), foreign: None }
+}
+
+/// Has each group of `threads`, in a kernel that does other work too, run all of a region's rows.
+pub(crate) fn within_group(emitter: &Emitter<'_>, threads: usize, capabilities: Capabilities) {
+    let kept = emitter.region.kept.as_ref().expect("the region reduces");
+    let mut shape = Shape::new(emitter.region, kept, capabilities);
+    let (team, zero) =
+        (Team::sharing(threads, shape.rows), emitter.builder.integer(emitter.index, 0));
+    shape.share_among(team);
+    let mut rows = Rows::new(emitter, &shape, team, team.place(zero, shape.rows, zero));
+    rows.load_ahead();
+    rows.whole();
 }
 
 impl<'r> Shape<'r> {
@@ -139,6 +152,12 @@ impl<'r> Shape<'r> {
         };
         shape.lanes = common_multiple([run, wanted]);
         shape
+    }
+
+    fn share_among(&mut self, team: Team) {
+        let pieces = self.columns / self.lanes;
+        self.batch = self.batch.min(pieces.div_ceil(team.size));
+        self.passes = pieces.div_ceil(team.size * self.batch);
     }
 
     /// The stride between consecutive elements of a row of this operand.

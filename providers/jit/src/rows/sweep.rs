@@ -8,7 +8,7 @@ use super::team::{Place, Team};
 use super::{STATE_WORDS, Shape};
 use crate::addressing::{Run, common_multiple, position};
 use crate::emit::Emitter;
-use crate::region::Source;
+use crate::region::{Node, Source};
 
 /// The passes whose elements a thread adds to one sum without a break.
 const LONGEST_CHAIN: usize = 256;
@@ -58,6 +58,20 @@ impl<'b> Rows<'b> {
             row_values: vec![None; shape.stages.len()],
             resident: None,
         }
+    }
+
+    /// If one pass takes the whole row, starts all of its loads now. That costs registers, and saves
+    /// waiting for memory again after a reduction.
+    pub fn load_ahead(&mut self) {
+        if self.shape.passes > 1 {
+            return;
+        }
+        let mut pieces = self.pieces(0.like(self.place.row));
+        let nodes = self.shape.region.nodes.iter().filter(|node| !node.per_row);
+        for operand in nodes.flat_map(Node::operands) {
+            pieces.iter_mut().for_each(|piece| _ = self.operand(piece, operand));
+        }
+        self.resident = Some(pieces);
     }
 
     /// Everything, for a row that is not split.
@@ -224,13 +238,15 @@ impl<'b> Rows<'b> {
             Source::Literal(number) => {
                 vec![self.emitter.literal(node, input, number); self.shape.lanes]
             }
-            Source::Operand(operand) => {
-                let loaded = piece.operands[operand].take().unwrap_or_else(|| {
-                    self.emitter.arguments[operand].load(self.run(piece, operand))
-                });
-                piece.operands[operand].insert(loaded).clone()
-            }
+            Source::Operand(operand) => self.operand(piece, operand),
         }
+    }
+
+    fn operand(&self, piece: &mut Piece<'b>, operand: usize) -> Vec<Lane<'b>> {
+        let loaded = piece.operands[operand]
+            .take()
+            .unwrap_or_else(|| self.emitter.arguments[operand].load(self.run(piece, operand)));
+        piece.operands[operand].insert(loaded).clone()
     }
 
     fn node(&self, piece: &mut Piece<'b>, node: usize) -> Vec<Lane<'b>> {

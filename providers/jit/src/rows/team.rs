@@ -35,6 +35,12 @@ impl Team {
         Self { size, rows: (if across { 256 } else { 128 } / size).max(1), across, looped: false }
     }
 
+    /// The teams of one group of `threads`, which takes all the `rows`.
+    pub fn sharing(threads: usize, rows: usize) -> Self {
+        let rows = rows.next_power_of_two();
+        Self { size: threads / rows, rows, across: false, looped: false }
+    }
+
     pub fn of_one(rows: usize) -> Self {
         Self { size: 1, rows, across: false, looped: true }
     }
@@ -65,9 +71,14 @@ impl Team {
                 body(Place { row: first + nth, live, member: thread, split })
             });
         }
-        let [nth, member] = self.locate(thread);
+        body(self.place(first, rows, split));
+    }
+
+    /// This thread's place, in a group that takes the `rows` from the `first` on.
+    pub fn place<'b>(self, first: Value<'b>, rows: usize, split: Value<'b>) -> Place<'b> {
+        let [nth, member] = self.locate(first.builder().thread_index().cast(first.ty()));
         let row = first + nth;
-        body(Place { row: row.at_most(rows - 1), live: row.lt(rows), member, split });
+        Place { row: row.at_most(rows - 1), live: row.lt(rows), member, split }
     }
 
     /// Gives every member the combination of all their states.

@@ -1,0 +1,154 @@
+//! The narrow side on its way through shared memory.
+
+use kernweave_core::ops::Lane;
+use kernweave_core::provider::Layout;
+use kernweave_jit::build::{IntoValue, Value};
+
+use super::Gemv;
+use super::axes::Axes;
+use super::tiling::Tiling;
+use crate::addressing::{Argument, Run, common_multiple};
+use crate::emit::Emitter;
+use crate::region::{Operand, Region, WIDEST_ACCESS};
+use crate::{elementwise, rows};
+
+/// Groups repeat a prologue's work. That is cheaper than a launch up to this many elements on each
+/// multiprocessor, and hides behind the loads up to one for this many elements of the matrix.
+const REPEATED_ELEMENTS: usize = 16 << 10;
+const HIDDEN_BEHIND: usize = 8;
+
+/// The passes of a plain copy that are unrolled, so that their loads are in flight together.
+const UNROLLED_PASSES: usize = 8;
+
+/// A prologue that stores the narrow side in a further operand, which is the slab.
+pub(super) struct Staging(Region);
+
+impl Staging {
+    /// `None` if there is no prologue, or if it is better run as a kernel of its own.
+    pub fn new(region: &Region, axes: &Axes, tiling: &Tiling, units: usize) -> Option<Self> {
+        let prologue = region.prologue.as_ref()?;
+        let mut staged = prologue.region.clone();
+        let (result, node) = staged.stores[prologue.store];
+        if !prologue.is_used_outside {
+            staged.stores.remove(prologue.store);
+        }
+        let (whole, narrow) = (staged.kept.is_some(), &region.operands[axes.narrow].layout);
+        // Several threads would store one element.
+        let clashes = !whole && !staged.stores.is_empty() && narrow.repeats();
+        let repeated = match whole {
+            true => tiling.groups(axes).saturating_mul(staged.len()),
+            false => narrow.len().saturating_mul(axes.columns.div_ceil(tiling.columns())),
+        };
+        let hidden = axes.batch * axes.k * axes.columns / HIDDEN_BEHIND;
+        if clashes || repeated > hidden.max(units * REPEATED_ELEMENTS) {
+            return None;
+        }
+        let slab = Operand { alignment: WIDEST_ACCESS, ..staged.operands[result].clone() };
+        staged.stores.push((staged.operands.len(), node));
+        staged.operands.push(slab);
+        Some(Self(staged))
+    }
+
+    /// A prologue that reduces leaves all of its result in the slab, laid out as it is in memory.
+    pub fn is_whole(&self) -> bool {
+        self.0.kept.is_some()
+    }
+}
+
+pub(super) struct Slab<'b> {
+    emitter: &'b Emitter<'b>,
+    gemv: &'b Gemv<'b>,
+    memory: Argument<'b>,
+    batch: Value<'b>,
+    /// Whether this group stores what else the prologue gives.
+    leads: Value<'b>,
+    whole: bool,
+}
+
+impl<'b> Slab<'b> {
+    /// What the slab of a product holds.
+    pub fn operand(region: &Region, axes: &Axes, tiling: &Tiling, whole: bool) -> Operand {
+        let Operand { dtype, layout, .. } = &region.operands[axes.narrow];
+        // Room for every thread of the last pass.
+        let pass = tiling.threads() * WIDEST_ACCESS / dtype.size();
+        let part = Layout::dense(&[(axes.rows * pitch(axes, tiling)).next_multiple_of(pass)]);
+        let layout = if whole { layout.clone() } else { part };
+        Operand { dtype: *dtype, layout, alignment: WIDEST_ACCESS, written: true }
+    }
+
+    /// The slab of the group that takes this `batch`, from this `column` on.
+    pub fn new(
+        emitter: &'b Emitter<'b>,
+        gemv: &'b Gemv<'b>,
+        batch: Value<'b>,
+        column: Value<'b>,
+    ) -> Self {
+        let whole = gemv.staging.as_ref().is_some_and(Staging::is_whole);
+        let leads = if whole { emitter.builder.group_index() } else { column }.eq(0);
+        let memory = Argument::shared(emitter.builder, &gemv.slab);
+        Self { emitter, gemv, memory, batch, leads, whole }
+    }
+
+    /// Has the group's threads put in the rows from `start` on.
+    pub fn fill(&self, start: Value<'b>) {
+        let Gemv { tiling, staging, capabilities, .. } = self.gemv;
+        match staging {
+            Some(Staging(staged)) if self.whole => {
+                let prologue = self.prologue(staged, self.leads);
+                rows::within_group(&prologue, tiling.threads(), *capabilities);
+            }
+            _ => self.fill_part(start, staging.as_ref().map(|Staging(staged)| staged)),
+        }
+    }
+
+    fn fill_part(&self, start: Value<'b>, prologue: Option<&'b Region>) {
+        let (Gemv { axes, tiling, .. }, Emitter { builder, index, .. }) = (self.gemv, self.emitter);
+        let (narrow, len) = (self.emitter.arguments[axes.narrow], pitch(axes, tiling));
+        let row = prologue.map_or(len, elementwise::row_len);
+        let most = common_multiple([len, row, WIDEST_ACCESS / narrow.operand.dtype.size()]);
+        let (count, threads) = (axes.access_width(narrow.operand, 1, most), tiling.threads());
+        let pass = |pass: Value<'b>| {
+            // Past an edge, a thread takes the edge again. With no branch, loads can overlap.
+            let place = (pass * threads + builder.thread_index().cast(*index)) * count;
+            let (nth, k) = (place / len, start + place % len);
+            let at = [self.batch, nth.at_most(axes.rows - 1), k.at_most(axes.k - count)];
+            let from = axes.along_row(narrow.operand, at, count);
+            let to = Run { start: place, stride: 1, count, multiple: count };
+            let Some(prologue) = prologue else { return self.memory.store(to, &narrow.load(from)) };
+            let stores = self.leads & nth.lt(axes.rows) & k.lt(axes.k);
+            self.prologue(prologue, stores).evaluate(count, &[], |id, operand| {
+                let is_slab = id + 1 == prologue.operands.len();
+                if is_slab { to } else { elementwise::piece(operand, row, from.start, count) }
+            });
+        };
+        let passes = (axes.rows * len / count).div_ceil(threads);
+        if passes <= UNROLLED_PASSES && prologue.is_none() {
+            builder.repeat_unrolled(passes.like(start), pass);
+        } else {
+            builder.repeat(passes.like(start), pass);
+        }
+    }
+
+    /// `count` elements of a `row` from `k` on, where the slab was filled from `start` on.
+    pub fn read(&self, start: Value<'b>, row: usize, k: Value<'b>, count: usize) -> Vec<Lane<'b>> {
+        let Gemv { axes, tiling, slab, .. } = self.gemv;
+        self.memory.load(if self.whole {
+            axes.along_row(slab, [self.batch, row.like(k), k], count)
+        } else {
+            Run { start: k - start + row * pitch(axes, tiling), stride: 1, count, multiple: count }
+        })
+    }
+
+    /// Emits into the slab, and into device memory where it `stores`.
+    fn prologue(&self, staged: &'b Region, stores: Value<'b>) -> Emitter<'b> {
+        let outside = self.emitter.prologue_arguments.iter();
+        let slab = self.memory.seen_as(&staged.operands[staged.operands.len() - 1]);
+        let arguments = outside.map(|argument| argument.stored_only_if(stores)).chain([slab]);
+        self.emitter.for_region(staged, arguments.collect())
+    }
+}
+
+/// The elements of each row that a slab holds at once, unless it holds the narrow side whole.
+fn pitch(axes: &Axes, tiling: &Tiling) -> usize {
+    tiling.slab_len().min(axes.k)
+}
