@@ -11,6 +11,7 @@ mod matmul;
 mod prologue;
 mod region;
 mod rows;
+mod tensor_cores;
 
 use std::sync::Arc;
 
@@ -19,6 +20,7 @@ use kernweave_core::cache::Digest;
 use kernweave_core::graph::TaskId;
 use kernweave_core::ops::Primitive;
 use kernweave_core::planner::{Access, Generator, Ordered, Problem, Program};
+use kernweave_core::provider::Provider;
 use matmul::gemv::Gemv;
 use region::Region;
 
@@ -32,6 +34,10 @@ impl Generator for Jit {
         } else {
             tasks.iter().map(|&task| vec![task]).collect()
         }
+    }
+
+    fn specialist(&self) -> Box<dyn Provider> {
+        Box::new(tensor_cores::TensorCores)
     }
 
     fn pose<'g>(
