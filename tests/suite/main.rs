@@ -27,6 +27,7 @@ mod fragments;
 mod fuzz;
 #[cfg(all(feature = "cublas", feature = "cutlass"))]
 mod gemm;
+mod gemv;
 #[cfg(feature = "cuda")]
 mod generated_cuda;
 mod indexing;
@@ -94,6 +95,7 @@ const MODULES: &[&[Case]] = &[
     gemm::CASES,
     #[cfg(all(feature = "cublas", feature = "cutlass"))]
     gemm::offline::CASES,
+    gemv::CASES,
     indexing::CASES,
     kernels::CASES,
     language::CASES,
