@@ -21,6 +21,7 @@ mod cuda;
 #[cfg(feature = "cublas")]
 mod eight_bit;
 mod elementwise;
+mod fft;
 #[cfg(feature = "cuda")]
 mod foreign;
 mod fragments;
@@ -71,6 +72,8 @@ const CUBLAS: Needs = (&["cuda"], Some("cublas"));
 #[cfg(feature = "cuda")]
 const NVRTC: Needs = (&["check"], Some("nvrtc"));
 
+#[cfg(all(feature = "cublas", feature = "cufft", feature = "cutlass"))]
+const CUFFT: Needs = (&["cuda"], Some("cufft"));
 #[cfg(feature = "cutlass")]
 const CUTLASS: Needs = (&["cuda"], Some("cutlass"));
 #[cfg(feature = "cutlass")]
@@ -85,6 +88,9 @@ const MODULES: &[&[Case]] = &[
     #[cfg(feature = "cublas")]
     eight_bit::CASES,
     elementwise::CASES,
+    fft::CASES,
+    #[cfg(all(feature = "cublas", feature = "cufft", feature = "cutlass"))]
+    fft::cufft::CASES,
     #[cfg(feature = "cuda")]
     generated_cuda::CASES,
     #[cfg(feature = "cuda")]
@@ -150,7 +156,7 @@ fn absence(name: &str) -> Option<String> {
         "nvrtc" => {
             kernweave_devices::cuda::Nvrtc::load(u32::MAX).err().map(|error| error.to_string())
         }
-        "cublas" | "cutlass" => {
+        "cublas" | "cufft" | "cutlass" => {
             let mut providers = Doctor::examine().unwrap().providers.into_iter();
             providers.find(|found| found.name == name && !found.available).map(|found| found.detail)
         }

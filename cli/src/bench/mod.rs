@@ -1,5 +1,6 @@
 //! `kernweave bench`: checks and times every way of running a workload.
 
+mod fourier;
 mod host;
 mod paths;
 mod reference;

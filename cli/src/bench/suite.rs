@@ -1,9 +1,10 @@
 //! The built-in workloads. Each is written as a user would write it, with plain operations.
 
-use kernweave::DType::BF16;
+use kernweave::DType::{BF16, C32, F32};
 use kernweave::{Device, Profile, Tensor};
 
 use super::Workload;
+use super::fourier;
 use super::host::{self, Matrix};
 use super::reference::{Expected, Reference, allowance};
 use crate::array::Array;
@@ -19,6 +20,7 @@ const WORKLOADS: &[Entry] = &[
     ("swiglu", swiglu),
     ("softmax", softmax),
     ("wide_dag", wide_dag),
+    ("fft_filter", fft_filter),
 ];
 
 /// The workloads of these names, or all of them if there are no names.
@@ -140,6 +142,28 @@ fn wide_dag(device: &Device, profile: Profile) -> Result<Workload<'static>> {
         let branch = |layers| <[Array]>::iter(layers).fold(Matrix::new(&x), layer);
         let ends: Vec<_> = weights.chunks(LAYERS).map(branch).collect();
         Expected::whole(ends[1..].iter().fold(ends[0].clone(), Matrix::plus).values)
+    }))
+}
+
+/// A windowed filter on many signals: two transforms, with element-wise work before, between and after.
+fn fft_filter(device: &Device, profile: Profile) -> Result<Workload<'static>> {
+    const SAMPLES: usize = 4096;
+    let x = random("x", F32, &[8192, SAMPLES], 1.0)?;
+    let window = random("window", F32, &[SAMPLES], 1.0)?;
+    let h = random("h", C32, &[SAMPLES / 2 + 1], 1.0)?;
+
+    let program = Program::new(device);
+    let windowed = program.input("x", &x.upload(device)?) * constant(&program, &window)?;
+    let spectrum = windowed.rfft([1]) * constant(&program, &h)?;
+    program.output("y", spectrum.irfft([1], SAMPLES).abs());
+
+    Ok(workload(program, allowance(F32, profile), move || {
+        let response = fourier::impulse_response(&h.values(), SAMPLES);
+        Matrix::new(&x).sampled(|x| {
+            let mut signals = x.times(&Matrix::new(&window));
+            fourier::convolve_each(&mut signals.values, &response);
+            signals.map(f64::abs)
+        })
     }))
 }
 

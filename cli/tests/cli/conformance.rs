@@ -21,6 +21,11 @@ const ONNX_FAMILIES: &[&str] = &[
     "rms_normalization_",
 ];
 
+/// The cases of Fourier transforms, and each device with the providers that it has for them.
+const FOURIER: &str = "dft_";
+const FOURIER_PROVIDERS: &[(&str, &str)] =
+    &[("cpu", "jit"), ("cpu", "cpu"), ("check", "jit"), ("cuda", "jit"), ("cuda", "cufft")];
+
 #[derive(Deserialize)]
 struct Case {
     name: String,
@@ -33,13 +38,22 @@ pub fn trials() -> Vec<Trial> {
     for device in ["cpu", "check", "cuda"] {
         for family in ONNX_FAMILIES {
             let name = format!("onnx_{}_matches_on_{device}", family.trim_end_matches('_'));
-            trials.push(trial(&name, &["data", device], |sandbox| onnx(sandbox, family, device)));
+            trials.push(trial(&name, &["data", device], move |sandbox| {
+                onnx(sandbox, family, &["--device", device]);
+            }));
         }
+    }
+    for &(device, provider) in FOURIER_PROVIDERS {
+        let name = format!("onnx_dft_matches_on_{device}_with_{provider}");
+        let flags = ["--device", device, "--provider", provider];
+        let test = move |sandbox: &Sandbox| onnx(sandbox, FOURIER, &flags);
+        let library = (provider == "cufft").then_some(provider);
+        trials.push(trial(&name, &[&["data", device], library.as_slice()].concat(), test));
     }
     trials
 }
 
-fn onnx(sandbox: &Sandbox, family: &str, device: &str) {
+fn onnx(sandbox: &Sandbox, family: &str, flags: &[&str]) {
     let folder = test_data().unwrap().join("onnx");
     let (lines, tensors) = (
         fs::read_to_string(folder.join("cases.jsonl")).unwrap(),
@@ -52,14 +66,17 @@ fn onnx(sandbox: &Sandbox, family: &str, device: &str) {
     for Case { name, pipeline, inputs } in cases {
         let argument = |input| format!("{input}={}:{name}.{input}", tensors.display());
         let inputs: Vec<_> = inputs.iter().map(argument).collect();
-        let mut arguments = vec!["--device", device, &pipeline];
+        let mut arguments = [flags, &[&pipeline]].concat();
         arguments.extend(inputs.iter().map(String::as_str));
 
         let (shape, values) = sandbox.y(&arguments);
         let expected = read_floats(tensors.clone(), &format!("{name}.expected"));
         assert_eq!(shape, expected.0, "{name}");
+        // A transform's rounding is in proportion to its largest value, in every bin.
+        let largest = expected.1.iter().fold(0.0, |largest, value| value.abs().max(largest));
+        let floor = 1e-5 * if family == FOURIER { largest } else { 1.0 };
         for (value, expected) in values.into_iter().zip(expected.1) {
-            let is_close = (value - expected).abs() <= 1e-5 + 1e-3 * expected.abs();
+            let is_close = (value - expected).abs() <= floor + 1e-3 * expected.abs();
             assert!(is_close, "{name}: {value} is not {expected}");
         }
     }

@@ -74,6 +74,7 @@ pub fn read_floats(path: PathBuf, key: &str) -> (Vec<usize>, Vec<f64>) {
     let values = match tensor.dtype() {
         Dtype::F32 => kernweave::DType::F32.decode(tensor.data()),
         Dtype::F64 => kernweave::DType::F64.decode(tensor.data()),
+        Dtype::C64 => kernweave::DType::C32.decode(tensor.data()),
         Dtype::I32 => kernweave::DType::I32.decode(tensor.data()),
         Dtype::I64 => kernweave::DType::I64.decode(tensor.data()),
         other => panic!("`{key}` is {other}"),
@@ -85,7 +86,7 @@ pub fn test_data() -> Option<PathBuf> {
     path_in("KERNWEAVE_TEST_DATA").filter(|folder| folder.is_dir())
 }
 
-/// A test that `needs` devices, or the `data`.
+/// A test that `needs` devices, `cufft`, or the `data`.
 pub fn trial(name: &str, needs: &[&str], test: impl FnOnce(&Sandbox) + Send + 'static) -> Trial {
     let absent: Vec<_> = needs.iter().copied().filter(|need| !is_present(need)).collect();
     if absent.is_empty() {
@@ -105,9 +106,10 @@ fn is_present(need: &str) -> bool {
     if need == "data" {
         return test_data().is_some();
     }
-    DOCTOR["devices"].as_array().unwrap().iter().any(|device| {
-        device["name"].as_str().unwrap().split(':').next() == Some(need)
-            && device["available"] == true
+    let kind = if need == "cufft" { "providers" } else { "devices" };
+    DOCTOR[kind].as_array().unwrap().iter().any(|found| {
+        found["name"].as_str().unwrap().split(':').next() == Some(need)
+            && found["available"] == true
     })
 }
 

@@ -37,8 +37,9 @@ impl<'g> GraphView<'g> {
 
     /// CUDA C++ for the function `name`, which carries one element through pure element-wise `tasks`.
     ///
-    /// It takes the `parameters` by value and then the `results` by reference, each as the real type
-    /// given with it. A parameter is an input of the tasks, or the result that such an input reads.
+    /// It takes the `parameters` by value and then the `results` by reference, each as the type given
+    /// with it, and a complex one as its two parts. A parameter is an input of the tasks, or the
+    /// result that such an input reads.
     /// Types have the names of [`DType`], except that a `bool` is a `u8`. The text must follow
     /// [the prelude](crate::services::Compiler::prelude).
     pub fn device_function(
@@ -88,6 +89,11 @@ impl<'g> Task<'g> {
     /// What the task writes.
     pub fn results(self) -> Vec<Value<'g>> {
         self.values(Side::Result, self.graph.task_facts(self.id).results)
+    }
+
+    /// The tasks that a call with a decomposition became. Any other task is its own only part.
+    pub fn parts(self) -> Vec<Task<'g>> {
+        self.graph.task_facts(self.id).parts.map(|id| Self { id, ..self }).collect()
     }
 
     /// The tasks that must finish before this one starts.

@@ -3,7 +3,7 @@
 #![allow(missing_docs)]
 
 use std::ffi::c_void;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -32,6 +32,7 @@ pub struct TaskFacts<'g> {
     pub inputs: usize,
     pub results: usize,
     pub depth: usize,
+    pub parts: Range<usize>,
 }
 
 /// What `Value` reports.

@@ -45,6 +45,10 @@ impl Draft {
                     self, operation, *reduction, source, attributes,
                 )?)
             }
+            Body::Fourier(kind) => {
+                let source = self.materialize(arguments[0].clone())?;
+                Argument::strong(ops::fourier::build(self, operation, *kind, source, &attributes)?)
+            }
             Body::Kernel(_) | Body::Foreign(_) | Body::Empty => {
                 unreachable!("these are not called by name")
             }

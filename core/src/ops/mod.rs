@@ -7,6 +7,7 @@ mod concat;
 mod convert;
 mod cumsum;
 mod float;
+pub(crate) mod fourier;
 mod indexing;
 mod map;
 pub(crate) mod matmul;
@@ -24,6 +25,7 @@ use std::hash::{Hash, Hasher};
 use std::ops::RangeInclusive;
 use std::sync::{Arc, LazyLock};
 
+pub use fourier::Fourier;
 use kernweave_provider::host::OperationParts;
 use kernweave_provider::{Attribute, Attributes, Error, ErrorKind, Operation, Result};
 pub use map::{Lane, Map, ir_type};
@@ -53,6 +55,7 @@ pub(crate) enum Body {
     Map(Map),
     Matmul,
     Reduce(Reduction),
+    Fourier(Fourier),
     Kernel(UserKernel),
     Foreign(Arc<ForeignLaunch>),
     /// Makes a temporary, and writes nothing to it.
@@ -76,6 +79,8 @@ pub enum Primitive<'a> {
     Matmul,
     /// Over the axes on which the result has size one. At least two elements make each result.
     Reduce(Reduction),
+    /// Along the one axis in `axes`, into a dense result.
+    Fourier(Fourier),
     Kernel(&'a UserKernel),
     Foreign(&'a Arc<ForeignLaunch>),
     Empty,
@@ -91,6 +96,7 @@ pub(crate) fn standard() -> &'static HashMap<Arc<str>, Arc<Definition>> {
             convert::definitions(),
             cumsum::definitions(),
             float::definitions(),
+            fourier::definitions(),
             indexing::definitions(),
             matmul::definitions(),
             normalise::definitions(),
@@ -174,6 +180,7 @@ impl Definition {
             Body::Map(map) => Some(Primitive::Map(map)),
             Body::Matmul => Some(Primitive::Matmul),
             Body::Reduce(reduction) => Some(Primitive::Reduce(*reduction)),
+            Body::Fourier(kind) => Some(Primitive::Fourier(*kind)),
             Body::Kernel(kernel) => Some(Primitive::Kernel(kernel)),
             Body::Foreign(launch) => Some(Primitive::Foreign(launch)),
             Body::Empty => Some(Primitive::Empty),

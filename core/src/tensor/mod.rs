@@ -1,5 +1,6 @@
 //! The handles that a user builds a graph with.
 
+mod fourier;
 mod indexing;
 mod math;
 mod reductions;

@@ -95,6 +95,16 @@ impl<'b> Emitter<'b> {
         sums: &[Lane<'b>],
         run: impl Fn(usize, &Operand) -> Run<'b>,
     ) {
+        self.node_values(count, sums, run);
+    }
+
+    /// As [`evaluate`](Self::evaluate), and gives the elements of each node.
+    pub fn node_values(
+        &self,
+        count: usize,
+        sums: &[Lane<'b>],
+        run: impl Fn(usize, &Operand) -> Run<'b>,
+    ) -> Vec<Vec<Lane<'b>>> {
         let mut runs = vec![None; self.arguments.len()];
         let mut run_of = |index: usize| {
             *runs[index].get_or_insert_with(|| run(index, self.arguments[index].operand))
@@ -125,6 +135,7 @@ impl<'b> Emitter<'b> {
         for &(index, node) in &self.region.stores {
             self.arguments[index].store(run_of(index), &values[node]);
         }
+        values
     }
 
     /// A literal as one `input` of an element-wise node.

@@ -5,6 +5,7 @@
 mod addressing;
 mod elementwise;
 mod emit;
+mod fft;
 mod frame;
 mod fusion;
 mod matmul;
@@ -30,7 +31,7 @@ pub struct Jit;
 impl Generator for Jit {
     fn cover(&self, graph: &Ordered, tasks: &[TaskId], fuse: bool) -> Vec<Vec<TaskId>> {
         if fuse {
-            prologue::attach(graph, fusion::fuse(graph, tasks))
+            fft::attach(graph, prologue::attach(graph, fusion::fuse(graph, tasks)))
         } else {
             tasks.iter().map(|&task| vec![task]).collect()
         }
@@ -45,6 +46,9 @@ impl Generator for Jit {
         graph: &'g Ordered,
         group: &[TaskId],
     ) -> (Vec<Access>, Box<dyn Problem + 'g>) {
+        if let Some((accesses, chain)) = fft::Chain::cut(graph, group) {
+            return (accesses, Box::new(chain));
+        }
         let task = graph.task(group[0]);
         let Some(given @ (Primitive::Kernel(_) | Primitive::Foreign(_) | Primitive::Empty)) =
             task.operation.primitive()

@@ -80,6 +80,17 @@ pub(crate) struct Product {
     pub sum_type: DType,
 }
 
+impl Operand {
+    pub fn of(Access { view, writes, .. }: &Access) -> Self {
+        Self {
+            dtype: view.dtype,
+            layout: Layout::from_axes(view.layout.axes(), 0),
+            alignment: view.alignment().min(WIDEST_ACCESS),
+            written: *writes,
+        }
+    }
+}
+
 impl Node {
     /// The operands that it reads.
     pub fn operands(&self) -> impl Iterator<Item = usize> {
@@ -161,13 +172,7 @@ impl Region {
         latest.retain(|&(_, node)| graph.used_outside(part[node], 0, part));
         let stores = latest.into_iter().map(|(view, node)| (access(view, true), node)).collect();
 
-        let operand = |Access { view, writes, .. }: &Access| Operand {
-            dtype: view.dtype,
-            layout: Layout::from_axes(view.layout.axes(), 0),
-            alignment: view.alignment().min(WIDEST_ACCESS),
-            written: *writes,
-        };
-        let operands = accesses.iter().map(operand).collect();
+        let operands = accesses.iter().map(Operand::of).collect();
         (
             accesses,
             Self { shape, kept, operands, nodes, stores, prologue: None, unused_arguments: [0; 2] },

@@ -1,4 +1,6 @@
-//! The `cpu` provider: matrix products through the gemm crate.
+//! The `cpu` provider: matrix products through the gemm crate, and Fourier transforms.
+
+mod fft;
 
 use gemm::{Parallelism, c32, c64};
 use half::{bf16, f16};
@@ -8,10 +10,17 @@ use kernweave_provider::{
     Target,
 };
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 pub(crate) struct Cpu;
 
-// SAFETY: `Product` walks its operands by the strides that the graph gave for them.
+#[derive(Serialize, Deserialize)]
+enum Job {
+    Product(Gemm),
+    Transform(fft::Problem),
+}
+
+// SAFETY: each job walks its operands by the strides that the graph gave for them.
 unsafe impl Provider for Cpu {
     fn name(&self) -> &str {
         "cpu"
@@ -23,7 +32,7 @@ unsafe impl Provider for Cpu {
     }
 
     fn version(&self) -> Result<String> {
-        Ok("gemm 0.19".to_owned())
+        Ok("gemm 0.19, rustfft 6, realfft 3".to_owned())
     }
 
     fn offer(&self, graph: GraphView<'_>, _: &Target, offers: &mut Offers) -> Result<()> {
@@ -34,18 +43,20 @@ unsafe impl Provider for Cpu {
                 Err(reason) => offers.decline(task, reason),
                 Ok(matches) => {
                     for matched in matches.iter().take_while(|matched| matched.gemm().is_bare()) {
-                        offers.push(
-                            matched.offer().candidate(Candidate::new("gemm", matched.gemm())?),
-                        );
+                        let job = Job::Product(matched.gemm().clone());
+                        offers.push(matched.offer().candidate(Candidate::new("gemm", &job)?));
                     }
                 }
             }
         }
-        Ok(())
+        fft::offer(graph, offers)
     }
 
     fn prepare(&self, setup: &Setup<'_>) -> Result<Box<dyn Prepared>> {
-        Ok(Box::new(Product(setup.config()?)))
+        Ok(match setup.config()? {
+            Job::Product(gemm) => Box::new(Product(gemm)),
+            Job::Transform(problem) => fft::prepare(problem),
+        })
     }
 }
 

@@ -6,8 +6,12 @@
 mod cpu;
 #[cfg(feature = "cublas")]
 mod cublas;
+#[cfg(feature = "cufft")]
+mod cufft;
 #[cfg(feature = "cutlass")]
 mod cutlass;
+#[cfg(any(feature = "cpu", feature = "cufft"))]
+mod transform;
 
 use kernweave_provider::Provider;
 
@@ -18,6 +22,8 @@ pub fn providers() -> Vec<Box<dyn Provider>> {
         Box::new(cpu::Cpu),
         #[cfg(feature = "cublas")]
         Box::new(cublas::Cublas),
+        #[cfg(feature = "cufft")]
+        Box::new(cufft::Cufft),
         #[cfg(feature = "cutlass")]
         Box::new(cutlass::Cutlass),
     ]

@@ -2,7 +2,7 @@
 
 pub mod offline;
 mod problem;
-mod steered;
+pub mod steered;
 
 use std::collections::BTreeSet;
 use std::ops::Range;

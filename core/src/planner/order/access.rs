@@ -49,13 +49,14 @@ impl GraphAccess for Ordered {
     fn task_facts(&self, task: usize) -> TaskFacts<'_> {
         let (task, parts) = self.call(task);
         let (inputs, results) = (task.inputs.len(), task.results.len());
-        let depth = parts.map(|part| self.depth(part)).max().unwrap_or(0);
+        let depth = parts.clone().map(|part| self.depth(part)).max().unwrap_or(0);
         TaskFacts {
             operation: &task.operation.name,
             attributes: &task.attributes,
             inputs,
             results,
             depth,
+            parts,
         }
     }
 

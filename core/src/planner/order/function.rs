@@ -32,10 +32,12 @@ impl Ordered {
         let zero = builder.integer(Type::U32, 0);
         let declare = |values: &[(ValueId, DType)], written| {
             let one = |&(id, dtype): &(ValueId, DType)| match self.in_task(id) {
-                Some(id) if !dtype.is_complex() && !self.value_facts(id).dtype.is_complex() => {
-                    Ok((id, dtype, parameter(&builder, dtype, written)))
+                Some(id) if dtype.is_complex() == self.value_facts(id).dtype.is_complex() => {
+                    let parts = 0..dtype.size() / dtype.real().size();
+                    let part = |_| parameter(&builder, dtype.real(), written);
+                    Ok((id, dtype, parts.map(part).collect::<Vec<_>>()))
                 }
-                _ => Err(misuse("a parameter or a result is not a real tensor")),
+                _ => Err(misuse("a parameter or a result is not a tensor of its kind of number")),
             };
             values.iter().map(one).collect::<Result<Vec<_>>>()
         };
@@ -43,8 +45,9 @@ impl Ordered {
             (declare(&function.parameters, false)?, declare(&function.results, true)?);
 
         let (mut computed, mut read) = (HashMap::new(), Vec::new());
-        for (id, dtype, memory) in parameters {
-            let lane = Lane::Real(memory.load(zero)).to(dtype);
+        for (id, dtype, parts) in parameters {
+            let parts: Vec<_> = parts.iter().map(|part| part.load(zero)).collect();
+            let lane = Lane::from_parts(&parts).to(dtype);
             // An integer may come wider than its tensor's type, and wraps to that.
             let own = self.value_facts(id).dtype;
             let lane = if own.is_float() { lane } else { lane.to(own) };
@@ -69,8 +72,10 @@ impl Ordered {
             let lane = apply(&builder, &self.tasks[task], input)?;
             computed.insert(ValueId { task, side: Side::Result, index: 0 }, lane);
         }
-        for (id, dtype, memory) in results {
-            memory.store(zero, &[value_of(&computed, id)?.to(dtype).parts()[0].cast(memory.ty())]);
+        for (id, dtype, parts) in results {
+            for (part, value) in parts.iter().zip(value_of(&computed, id)?.to(dtype).parts()) {
+                part.store(zero, &[value.cast(part.ty())]);
+            }
         }
         Ok(print_function(&builder.finish(), &CUDA))
     }

@@ -1,0 +1,148 @@
+//! Loads cuFFT. cudarc has no binding for its callbacks.
+
+use std::ffi::{c_char, c_int, c_longlong, c_void};
+use std::sync::LazyLock;
+
+use cudarc::driver;
+use kernweave_provider::{Error, ErrorKind, Library, MissingLibrary, Result, Version};
+
+pub(super) type Handle = c_int;
+type Status = c_int;
+
+/// A major version of cuFFT, and that of the CUDA release that it is part of.
+const RELEASES: [(u32, u32); 2] = [(12, 13), (11, 12)];
+
+type MakePlan = unsafe extern "C" fn(
+    plan: Handle,
+    rank: c_int,
+    lengths: *mut c_longlong,
+    input_shape: *mut c_longlong,
+    input_stride: c_longlong,
+    input_distance: c_longlong,
+    output_shape: *mut c_longlong,
+    output_stride: c_longlong,
+    output_distance: c_longlong,
+    kind: c_int,
+    batch: c_longlong,
+    work_bytes: *mut usize,
+) -> Status;
+
+type SetCallback = unsafe extern "C" fn(
+    plan: Handle,
+    symbol: *const c_char,
+    code: *const c_void,
+    code_bytes: usize,
+    kind: c_int,
+    caller_info: *mut *mut c_void,
+) -> Status;
+
+/// The functions of `cufft.h` and `cufftXt.h` that are used.
+pub(super) struct Api {
+    pub version: Version,
+    pub create: unsafe extern "C" fn(*mut Handle) -> Status,
+    pub destroy: unsafe extern "C" fn(Handle) -> Status,
+    pub set_auto_allocation: unsafe extern "C" fn(Handle, c_int) -> Status,
+    pub make_plan: MakePlan,
+    pub set_stream: unsafe extern "C" fn(Handle, *mut c_void) -> Status,
+    pub set_work_area: unsafe extern "C" fn(Handle, *mut c_void) -> Status,
+    pub execute: unsafe extern "C" fn(Handle, *mut c_void, *mut c_void, c_int) -> Status,
+    /// Older releases run everything else.
+    pub set_callback: Option<SetCallback>,
+    _library: libloading::Library,
+}
+
+pub(super) fn get() -> Result<&'static Api> {
+    static API: LazyLock<Result<Api, String>> = LazyLock::new(load);
+    API.as_ref().map_err(|problem| {
+        Error::new(ErrorKind::Unavailable, format!("cuFFT is unavailable: {problem}")).with_help(
+            "install the CUDA toolkit or NVIDIA's `nvidia-cufft` and `nvidia-nvjitlink` wheels, \
+             and add their library folder to KERNWEAVE_LIBRARY_PATH",
+        )
+    })
+}
+
+/// Turns the status of the call `name` into an error.
+pub(super) fn check(name: &str, status: Status) -> Result<()> {
+    let (kind, meaning) = match status {
+        0 => return Ok(()),
+        0x2 => (ErrorKind::OutOfMemory, "it is out of memory"),
+        0x5 => (ErrorKind::Provider, "an internal error"),
+        0x6 => (ErrorKind::Provider, "a kernel did not launch"),
+        0x8 => (ErrorKind::Provider, "it does not take this size"),
+        0xE | 0x10 => (ErrorKind::Provider, "it does not support this"),
+        0x11 => (ErrorKind::Provider, "a library that it needs is missing"),
+        0x12 => (ErrorKind::Provider, "NVRTC failed"),
+        0x13 => (ErrorKind::Provider, "nvJitLink failed"),
+        _ => (ErrorKind::Provider, "see `cufftResult`"),
+    };
+    Err(Error::new(kind, format!("{name} failed with status {status}: {meaning}")))
+}
+
+fn load() -> Result<Api, String> {
+    let mut driver = i32::MAX;
+    // SAFETY: the driver is called only if it is there, and the out-pointer is to a local.
+    unsafe {
+        if driver::sys::is_culib_present() {
+            driver::sys::cuDriverGetVersion(&mut driver);
+        }
+    }
+    // SAFETY: the initialisers of NVIDIA's libraries are sound.
+    let find = |name, major| unsafe { Library::new(name, &[major]).load() };
+    let (mut problem, mut absent) = (None, Vec::new());
+    for (major, cuda) in RELEASES.into_iter().filter(|release| release.1 as i32 <= driver / 1000) {
+        // cuFFT finds its linker only if that is already loaded.
+        let found = match (find("nvJitLink", cuda), find("cufft", major)) {
+            (_, Err(MissingLibrary::Absent(name))) => {
+                absent.push(name);
+                continue;
+            }
+            (Err(missing), _) => Err(format!("it is half installed: {missing}")),
+            (_, Err(unusable)) => Err(unusable.to_string()),
+            (Ok(_), Ok(path)) => bind(&path, major)
+                .map_err(|error| format!("{} is too old or incomplete: {error}", path.display())),
+        };
+        match found {
+            Ok(api) => return Ok(api),
+            Err(why) => _ = problem.get_or_insert(why),
+        }
+    }
+    Err(problem.unwrap_or_else(|| match find("cufft", 10) {
+        _ if absent.is_empty() => "it needs a driver for CUDA 12 or later".to_owned(),
+        Ok(path) => format!("{} is too old: it must be from CUDA 12 or later", path.display()),
+        Err(_) => format!("{} was not found", absent.join(" or ")),
+    }))
+}
+
+fn bind(path: &std::path::Path, major: u32) -> Result<Api, String> {
+    /// # Safety
+    /// `F` is the type of the function `name`.
+    unsafe fn function<F: Copy>(library: &libloading::Library, name: &str) -> Result<F, String> {
+        // SAFETY: the caller's promise.
+        unsafe { library.get::<F>(name) }.map(|it| *it).map_err(|_| format!("it lacks {name}"))
+    }
+    // Before CUDA 13, the plain name may be that of a function with other parameters.
+    let set_callback =
+        if major < 12 { "__cufftXtSetJITCallback_12_7" } else { "cufftXtSetJITCallback" };
+    // SAFETY: the library is loaded already, each type is its header's, and the out-pointer is to
+    // a local.
+    unsafe {
+        let library = libloading::Library::new(path).map_err(|error| error.to_string())?;
+        let mut encoded: c_int = 0;
+        function::<unsafe extern "C" fn(*mut c_int) -> Status>(&library, "cufftGetVersion")?(
+            &mut encoded,
+        );
+        let encoded = encoded as u32;
+        Ok(Api {
+            version: Version::new(encoded / 1000, encoded / 100 % 10, encoded % 100),
+            create: function(&library, "cufftCreate")?,
+            destroy: function(&library, "cufftDestroy")?,
+            set_auto_allocation: function(&library, "cufftSetAutoAllocation")?,
+            make_plan: function(&library, "cufftMakePlanMany64")?,
+            set_stream: function(&library, "cufftSetStream")?,
+            set_work_area: function(&library, "cufftSetWorkArea")?,
+            execute: function(&library, "cufftXtExec")?,
+            set_callback: function(&library, set_callback).ok(),
+            _library: library,
+        })
+    }
+}

@@ -1,0 +1,218 @@
+//! One cuFFT plan, with the kernels around it.
+
+use std::ffi::{c_int, c_longlong, c_void};
+
+use cudarc::driver::sys::{self, CUdeviceptr, CUresult};
+use kernweave_provider::services::Kernel;
+use kernweave_provider::{Call, DType, Error, ErrorKind, Prepared, Result, Setup};
+
+use super::library::{self, Api, Handle, check};
+use super::problem::Problem;
+use super::source::{self, SYMBOLS};
+
+const THREADS: usize = 256;
+
+/// Of each part of the workspace.
+const ALIGNMENT: usize = 256;
+
+pub(super) struct Plan {
+    problem: Problem,
+    api: &'static Api,
+    handle: Handle,
+    /// Of cuFFT's work area, which starts the workspace.
+    work_bytes: usize,
+    /// For each side that has a function and no callback.
+    kernels: [Option<Kernel>; 2],
+    table: Option<Table>,
+    /// cuFFT does not say that it copies a callback's code.
+    code: [Vec<u8>; 3],
+}
+
+/// Where callbacks find the operands' addresses, and the kernel that puts them there.
+struct Table {
+    /// Boxed, since cuFFT is given a pointer to it.
+    address: Box<CUdeviceptr>,
+    publish: Kernel,
+}
+
+impl Plan {
+    pub fn new(problem: Problem, setup: &Setup<'_>) -> Result<Self> {
+        let (api, code, mut handle) = (library::get()?, source::unpack(setup.compiled())?, 0);
+        // SAFETY: the out-pointer is to a local.
+        check("cufftCreate", unsafe { (api.create)(&mut handle) })?;
+        let mut plan =
+            Self { problem, api, handle, work_bytes: 0, kernels: [None, None], table: None, code };
+        // SAFETY: the handle is live. Each run is given a work area from the planner.
+        check("cufftSetAutoAllocation", unsafe { (api.set_auto_allocation)(handle, 0) })?;
+        if plan.problem.callbacks {
+            plan.set_callbacks(setup)?;
+        } else {
+            for side in plan.glued_sides() {
+                plan.kernels[side] =
+                    Some(plan.kernel(setup, side, &SYMBOLS[side].to_string_lossy())?);
+            }
+        }
+        plan.make()?;
+        // SAFETY: the context is current, and no capture is open. Planning may have started kernels.
+        driver("cuCtxSynchronize", unsafe { sys::cuCtxSynchronize() })?;
+        Ok(plan)
+    }
+
+    fn glued_sides(&self) -> Vec<usize> {
+        (0..2).filter(|&side| self.problem.sides[side].function.is_some()).collect()
+    }
+
+    fn kernel(&self, setup: &Setup<'_>, unit: usize, name: &str) -> Result<Kernel> {
+        // SAFETY: the image is what `compile` gave for this target.
+        unsafe { setup.load(&self.code[unit]) }?.kernel(name, 0)
+    }
+
+    fn set_callbacks(&mut self, setup: &Setup<'_>) -> Result<()> {
+        let set_callback = self.api.set_callback.ok_or_else(|| {
+            let problem = format!("cuFFT {} is too old for LTO callbacks", self.api.version);
+            Error::new(ErrorKind::Provider, problem)
+        })?;
+        let (publish, mut address) = (self.kernel(setup, 2, "kernweave_publish")?, Box::new(0));
+        let bytes = self.problem.operand_count() * size_of::<CUdeviceptr>();
+        // SAFETY: the context is current, and the out-pointer is to our box.
+        driver("cuMemAlloc", unsafe { sys::cuMemAlloc_v2(&mut *address, bytes) })?;
+        let table = self.table.insert(Table { address, publish });
+        let caller_info = (&raw mut *table.address).cast();
+
+        for side in self.glued_sides() {
+            // The values of `cufftXtCallbackType`.
+            let kind = 4 * side as c_int
+                + match self.problem.sides[side].dtype {
+                    DType::C32 => 0,
+                    DType::C64 => 1,
+                    DType::F32 => 2,
+                    _ => 3,
+                };
+            let (symbol, code) = (SYMBOLS[side].as_ptr(), &self.code[side]);
+            // SAFETY: the code defines that symbol as a callback of that kind, and it and the
+            // table outlive the handle.
+            let status = unsafe {
+                set_callback(
+                    self.handle,
+                    symbol,
+                    code.as_ptr().cast(),
+                    code.len(),
+                    kind,
+                    caller_info,
+                )
+            };
+            check("cufftXtSetJITCallback", status)?;
+        }
+        Ok(())
+    }
+
+    fn make(&mut self) -> Result<()> {
+        let Problem { transform, sides: [input, output], .. } = &self.problem;
+        // The values of `cufftType`.
+        let kind = match (input.dtype, output.dtype) {
+            (DType::F32, _) => 0x2a,
+            (_, DType::F32) => 0x2c,
+            (DType::C32, _) => 0x29,
+            (DType::F64, _) => 0x6a,
+            (_, DType::F64) => 0x6c,
+            _ => 0x69,
+        };
+        let [mut lengths, mut input_shape, mut output_shape] =
+            [&transform.lengths, &input.shape, &output.shape]
+                .map(|sizes| Vec::from_iter(sizes.iter().map(|&size| size as c_longlong)));
+        let [from, to] = [input, output].map(|side| side.strides.map(|step| step as c_longlong));
+        // SAFETY: the handle is live, each list has `rank` sizes, and the out-pointer is to a field.
+        let status = unsafe {
+            (self.api.make_plan)(
+                self.handle,
+                lengths.len() as c_int,
+                lengths.as_mut_ptr(),
+                input_shape.as_mut_ptr(),
+                from[0],
+                from[1],
+                output_shape.as_mut_ptr(),
+                to[0],
+                to[1],
+                kind,
+                transform.batch as c_longlong,
+                &mut self.work_bytes,
+            )
+        };
+        check("cufftMakePlanMany64", status)
+    }
+
+    /// Where the dense signals of each side start in the workspace, and where that ends. Callbacks
+    /// need those too, since cuFFT may keep partial results in either.
+    fn places(&self) -> [usize; 3] {
+        let bytes = |nth: usize| {
+            let side = &self.problem.sides[nth];
+            let len = if side.function.is_some() { self.problem.len(nth) } else { 0 };
+            (len * side.dtype.size()).next_multiple_of(ALIGNMENT)
+        };
+        let first = self.work_bytes.next_multiple_of(ALIGNMENT);
+        [first, first + bytes(0), first + bytes(0) + bytes(1)]
+    }
+}
+
+impl Prepared for Plan {
+    fn workspace_bytes(&self) -> usize {
+        self.places()[2]
+    }
+
+    unsafe fn enqueue(&mut self, call: &Call<'_>) -> Result<()> {
+        let Self { ref problem, api, handle, .. } = *self;
+        let (stream, count) = (call.stream(), problem.operand_count());
+        let signals =
+            [(0, 0), (1, count - 1)].map(|(side, operand)| match problem.sides[side].function {
+                Some(_) => call.workspace().wrapping_byte_add(self.places()[side]),
+                None => call.pointer(operand),
+            });
+        // Every kernel takes the operands' addresses, and one more.
+        let argument = |last: u64| {
+            let operands = (0..count).map(|nth| call.pointer::<c_void>(nth).addr() as u64);
+            operands.chain([last]).flat_map(u64::to_ne_bytes).collect::<Vec<_>>()
+        };
+        let stage = |side: usize| {
+            let Some(kernel) = &self.kernels[side] else { return Ok(()) };
+            let groups = [problem.len(side).div_ceil(THREADS).try_into().unwrap_or(u32::MAX), 1, 1];
+            let argument = argument(signals[side].addr() as u64);
+            // SAFETY: the kernel was generated for these operands, and a thread for each element.
+            unsafe { kernel.launch(stream, groups, THREADS as u32, &argument) }
+        };
+        let direction = if problem.transform.inverse { 1 } else { -1 };
+        // SAFETY: the caller's promise. The plan was made for these signals and this work area.
+        unsafe {
+            if let Some(Table { address, publish }) = &self.table {
+                publish.launch(stream, [1; 3], 1, &argument(**address))?;
+            }
+            stage(0)?;
+            check("cufftSetStream", (api.set_stream)(handle, stream))?;
+            if self.work_bytes > 0 {
+                check("cufftSetWorkArea", (api.set_work_area)(handle, call.workspace()))?;
+            }
+            check("cufftXtExec", (api.execute)(handle, signals[0], signals[1], direction))?;
+        }
+        stage(1)
+    }
+}
+
+impl Drop for Plan {
+    fn drop(&mut self) {
+        // SAFETY: both are ours, and their last work has ended.
+        unsafe {
+            (self.api.destroy)(self.handle);
+            if let Some(table) = &self.table {
+                sys::cuMemFree_v2(*table.address);
+            }
+        }
+    }
+}
+
+fn driver(name: &str, status: CUresult) -> Result<()> {
+    let kind = match status {
+        CUresult::CUDA_SUCCESS => return Ok(()),
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY => ErrorKind::OutOfMemory,
+        _ => ErrorKind::Provider,
+    };
+    Err(Error::new(kind, format!("{name} failed with {status:?}")))
+}

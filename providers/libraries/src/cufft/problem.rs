@@ -1,0 +1,130 @@
+//! All that compiling and preparing know of an offer.
+
+use kernweave_provider::{DType, GraphView, Layout, Result, Value};
+use serde::{Deserialize, Serialize};
+
+use super::growth::Neighbours;
+use crate::transform::{Axes, Transform};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Problem {
+    pub transform: Transform,
+    /// The input, and the result.
+    pub sides: [Side; 2],
+    /// The sides' functions run inside cuFFT's kernels.
+    pub callbacks: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Side {
+    /// Of the elements that cuFFT sees.
+    pub dtype: DType,
+    /// The size of one signal along each axis, on this side.
+    pub shape: Vec<usize>,
+    /// The steps between the elements of a signal, and between signals, that cuFFT is told.
+    pub strides: [usize; 2],
+    /// In the order of the offer's.
+    pub operands: Vec<Operand>,
+    /// The device function between the operands and cuFFT, unless cuFFT takes the one operand as it is.
+    pub function: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Operand {
+    pub dtype: DType,
+    /// In the order in which cuFFT counts elements: the batch, and then a signal.
+    pub axes: Axes,
+    pub written: bool,
+}
+
+impl Problem {
+    /// The offer's operands, and its form without callbacks.
+    pub fn new<'g>(
+        graph: GraphView<'g>,
+        neighbours: &Neighbours<'g>,
+        transform: &Transform,
+    ) -> Result<(Vec<Value<'g>>, Self)> {
+        let Neighbours { transform: task, before, after, .. } = neighbours;
+        let (input, result) = (task.inputs()[0], task.results()[0]);
+        let (loaded, read, written) =
+            (neighbours.inputs_before(), neighbours.inputs_after(), neighbours.outputs());
+        let typed =
+            |values: &[Value<'g>]| Vec::from_iter(values.iter().map(|&it| (it, it.dtype())));
+
+        // cuFFT scales nothing, and its inverse of a real signal overwrites the spectrum.
+        let scales = [transform.real, !transform.real].map(|here| here && transform.inverse);
+        let mut load = Side::new(transform, input, [&loaded, &[]]);
+        if !before.is_empty() || scales[0] || !load.take_directly(transform, input) {
+            let (parameters, results) = (typed(&loaded), typed(&[input]));
+            load.function = Some(graph.device_function("before", before, &parameters, &results)?);
+        }
+        let mut store = Side::new(transform, result, [&read, &written]);
+        if !after.is_empty() || scales[1] || !store.take_directly(transform, result) {
+            let (parameters, results) = (typed(&[&[result], &read[..]].concat()), typed(&written));
+            store.function = Some(graph.device_function("after", after, &parameters, &results)?);
+        }
+        let problem = Self { transform: transform.clone(), sides: [load, store], callbacks: false };
+        Ok(([loaded, read, written].concat(), problem))
+    }
+
+    pub fn has_glue(&self) -> bool {
+        self.sides.iter().any(|side| side.function.is_some())
+    }
+
+    pub fn operand_count(&self) -> usize {
+        self.sides.iter().map(|side| side.operands.len()).sum()
+    }
+
+    /// The elements that cuFFT sees on one side.
+    pub fn len(&self, side: usize) -> usize {
+        self.transform.batch * self.sides[side].shape.iter().product::<usize>()
+    }
+}
+
+impl Side {
+    /// Dense signals like `tensor`'s, with these operands to read and to write.
+    fn new(transform: &Transform, tensor: Value<'_>, operands: [&[Value<'_>]; 2]) -> Self {
+        let whole = tensor.layout().shape();
+        let operand = |value: &Value<'_>, written| {
+            let layout = value.layout().reshaped(whole).expect("it joined because it fits");
+            Operand {
+                dtype: value.dtype(),
+                axes: merged(transform.split(layout.axes()).concat()),
+                written,
+            }
+        };
+        let reads = operands[0].iter().map(|value| operand(value, false));
+        let operands = reads.chain(operands[1].iter().map(|value| operand(value, true))).collect();
+        let shape: Vec<_> = transform.axes.iter().map(|&axis| whole[axis]).collect();
+        let strides = [1, shape.iter().product()];
+        Self { dtype: tensor.dtype(), shape, strides, operands, function: None }
+    }
+
+    /// Takes the strides of `tensor`, if cuFFT can use it where it lies.
+    fn take_directly(&mut self, transform: &Transform, tensor: Value<'_>) -> bool {
+        let step = |axes: Axes, dense: usize| match merged(axes)[..] {
+            [] => Some(dense),
+            [(_, stride)] if stride > 0 => Some(stride),
+            _ => None,
+        };
+        let [batch, signal] = transform.split(tensor.layout().axes());
+        let Some(strides @ (stride, distance)) = step(signal, 1).zip(step(batch, self.strides[1]))
+        else {
+            return false;
+        };
+        // Real samples are read and written in pairs.
+        let is_odd = !self.shape[self.shape.len() - 1].is_multiple_of(2);
+        let suits = self.dtype.is_complex()
+            || (stride == 1
+                && tensor.alignment() >= 2 * self.dtype.size()
+                && (is_odd || distance.is_multiple_of(2)));
+        if suits {
+            self.strides = strides.into();
+        }
+        suits
+    }
+}
+
+fn merged(axes: Axes) -> Axes {
+    Layout::from_axes(axes, 0).merged().axes().collect()
+}

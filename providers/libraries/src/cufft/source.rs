@@ -1,0 +1,144 @@
+//! The device code around a transform: its source, and what that compiles to.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use kernweave_provider::services::Source;
+use kernweave_provider::{DType, Error, ErrorKind, Result, Setup};
+
+use super::problem::{Operand, Problem};
+
+const GLUE: &str = include_str!("glue.cuh");
+const SIDES: [&str; 2] = [include_str!("load.cuh"), include_str!("store.cuh")];
+const TABLE: &str = include_str!("table.cuh");
+
+/// The callback or the kernel of each side.
+pub(super) const SYMBOLS: [&std::ffi::CStr; 2] = [c"kernweave_load", c"kernweave_store"];
+
+/// Changes with the templates, and so outdates what the cache holds of them.
+pub(super) fn revision() -> String {
+    let mut hasher = DefaultHasher::new();
+    (GLUE, SIDES, TABLE).hash(&mut hasher);
+    format!("{:06x}", hasher.finish() >> 40)
+}
+
+/// For people to read.
+pub(super) fn whole(problem: &Problem) -> String {
+    units(problem).into_iter().flatten().collect()
+}
+
+/// The code of each side, and of the table's kernel. Each follows its length, and may be empty.
+pub(super) fn compile(problem: &Problem, setup: &Setup<'_>) -> Result<Vec<u8>> {
+    let mut packed = Vec::new();
+    for (nth, unit) in units(problem).into_iter().enumerate() {
+        let code = unit.map_or(Ok(Vec::new()), |unit| {
+            let compiler = setup.compiler()?;
+            let source = Source::new([compiler.prelude(), &unit].concat());
+            if !problem.callbacks || nth == SIDES.len() {
+                return compiler.compile(&source);
+            }
+            // cuFFT links for the plain architecture, which refuses code for one with a suffix.
+            let gpu = setup.target().architecture();
+            let plain = format!("-arch=compute_{}{}", gpu.major(), gpu.minor());
+            compiler.compile_for_linking(&source.options([plain]))
+        })?;
+        packed.extend((code.len() as u64).to_le_bytes().into_iter().chain(code));
+    }
+    Ok(packed)
+}
+
+/// Takes apart what [`compile`] gave. Each part is copied, since loaders expect it aligned.
+pub(super) fn unpack(mut packed: &[u8]) -> Result<[Vec<u8>; 3]> {
+    let mut next = || {
+        let (len, rest) = packed.split_first_chunk()?;
+        let code;
+        (code, packed) = rest.split_at_checked(u64::from_le_bytes(*len) as usize)?;
+        Some(code.to_vec())
+    };
+    match [next(), next(), next()] {
+        [Some(load), Some(store), Some(table)] => Ok([load, store, table]),
+        _ => Err(Error::new(ErrorKind::Provider, "the compiled code for cuFFT is cut short")),
+    }
+}
+
+fn units(problem: &Problem) -> [Option<String>; 3] {
+    let glue = format!("constexpr int OPERANDS = {};\n{GLUE}\n", problem.operand_count());
+    let side = |nth: usize| {
+        let function = problem.sides[nth].function.as_ref()?;
+        let (constants, compute) = (constants(problem, nth), compute(problem, nth));
+        Some(format!("{glue}{constants}\n{function}\n{compute}\n{}", SIDES[nth]))
+    };
+    [side(0), side(1), problem.callbacks.then(|| format!("{glue}{TABLE}"))]
+}
+
+fn constants(problem: &Problem, nth: usize) -> String {
+    let (transform, side, count) = (&problem.transform, &problem.sides[nth], problem.len(nth));
+    let index = if u32::try_from(count).is_ok() { "u32" } else { "u64" };
+    let mut text = format!(
+        "typedef {} Element;\ntypedef {index} Index;\nconstexpr u64 COUNT = {count};\n",
+        side.dtype
+    );
+    if problem.callbacks {
+        text += "#define KW_CALLBACK\n";
+    }
+    if transform.inverse && transform.real == (nth == 0) {
+        let scale = 1.0 / transform.points() as f64;
+        text += &format!("#define KW_SCALE (({}){scale:?})\n", transform.precision);
+    }
+    if transform.inverse && transform.real && nth == 0 {
+        let size = |from_end| side.shape.iter().rev().nth(from_end).unwrap_or(&1);
+        let is_even = transform.lengths[transform.lengths.len() - 1].is_multiple_of(2);
+        text += &format!(
+            "constexpr Index BINS = {}, ROWS = {}, PLANES = {};\nconstexpr bool IS_EVEN = {is_even};\n",
+            size(0),
+            size(1),
+            size(2)
+        );
+    }
+    text
+}
+
+/// The function that carries one element of the `nth` side through that side's device function.
+fn compute(problem: &Problem, nth: usize) -> String {
+    let (side, first) = (&problem.sides[nth], nth * problem.sides[0].operands.len());
+    let (mut before, mut arguments, mut after) = (String::new(), Vec::new(), String::new());
+    for (id, operand) in (first..).zip(&side.operands) {
+        // A buffer of `bool` may hold any byte.
+        let ty = if operand.dtype == DType::Bool { DType::U8 } else { operand.dtype };
+        let place = format!("operands, {id}, {}", position(operand));
+        if operand.written {
+            before += &format!("    {ty} value{id};\n");
+            after += &format!("    put({place}, value{id});\n");
+        } else {
+            before += &format!("    const {ty} value{id} = fetch<{ty}>({place});\n");
+        }
+        arguments.push(parts(&format!("value{id}"), ty));
+    }
+    let (arguments, element) = (arguments.join(", "), parts("element", side.dtype));
+    match nth {
+        0 => format!(
+            "KW_INLINE Element compute(const Operands &operands, Index at) {{\n{before}    \
+             Element element;\n    before({arguments}, {element});\n    return element;\n}}\n"
+        ),
+        _ => format!(
+            "KW_INLINE void compute(const Operands &operands, Index at, Element element) {{\n\
+             {before}    after({element}, {arguments});\n{after}}}\n"
+        ),
+    }
+}
+
+fn parts(name: &str, dtype: DType) -> String {
+    if dtype.is_complex() { format!("{name}.x, {name}.y") } else { name.to_owned() }
+}
+
+/// Where the element `at` lies in `operand`.
+fn position(operand: &Operand) -> String {
+    let (mut terms, mut inner) = (Vec::new(), 1);
+    for (axis, &(size, stride)) in operand.axes.iter().enumerate().rev() {
+        if stride > 0 {
+            let wrap = if axis == 0 { String::new() } else { format!(" % Index({size})") };
+            terms.push(format!("at / Index({inner}){wrap} * {stride}ull"));
+        }
+        inner *= size;
+    }
+    if terms.is_empty() { "0".to_owned() } else { terms.join(" + ") }
+}

@@ -1,0 +1,146 @@
+//! What the `cufft` provider takes, in both of its forms.
+
+use std::sync::Arc;
+
+use kernweave::prelude::*;
+use kernweave::provider::Setup;
+use kernweave::provider::host::OfferParts;
+use kernweave_core::backend::Codegen;
+use kernweave_core::cache::Cache;
+use kernweave_devices::cuda::{Nvrtc, Toolchain};
+use parking_lot::Mutex;
+
+use super::problem::Problem;
+use super::reference::Kind;
+use super::{assert_outputs, compiled, drawn, filter};
+use crate::gemm::steered;
+use crate::support::*;
+
+cases! {
+    CUFFT: a_filter_is_two_calls_with_callbacks, kernels_stand_in_for_callbacks,
+        callbacks_follow_a_new_binding, callbacks_take_every_type;
+    CHECK: offers_take_the_work_around_a_transform;
+    NVRTC: the_code_around_a_transform_compiles;
+}
+
+fn pinned() -> Options {
+    untimed().provider("cufft")
+}
+
+#[track_caller]
+fn assert_has_callbacks(plan: &Plan) {
+    let mut tasks = plan.explain().tasks.iter();
+    assert!(tasks.all(|task| task.label.ends_with("with callbacks")), "{}", plan.explain());
+}
+
+fn a_filter_is_two_calls_with_callbacks(device: &Device) {
+    let (graph, expected) = filter(device, DType::F32, [64, 4096]);
+    let mut plan = compiled(device, &graph, &pinned());
+    assert_eq!(tasks(&plan), ["cufft: mul rfft mul", "cufft: irfft abs"]);
+    assert_has_callbacks(&plan);
+    assert_outputs(&mut plan, &[("y", &expected)], ());
+    assert_eq!(plan.graphs_launched(), 1);
+}
+
+/// Callbacks rank first, so the other sweeps seldom reach the second form.
+fn kernels_stand_in_for_callbacks(device: &Device) {
+    let device = steered::open(device, "cufft", None, |_, _, offers| {
+        offers
+            .iter_mut()
+            .for_each(|it| it.candidates.retain(|it| !it.label.ends_with("callbacks")));
+    });
+    for seed in 0..seeds(60) {
+        let problem = Problem::random(seed);
+        let (graph, expected) = problem.build(&device);
+        let mut plan = compiled(&device, &graph, &untimed().provider(steered::NAME));
+        assert_outputs(&mut plan, &[("y", &expected)], problem);
+    }
+}
+
+fn callbacks_follow_a_new_binding(device: &Device) {
+    let graph = Graph::new();
+    graph.output("y", (graph.input("x", DType::F32, [64]) * 2.0).rfft([0]).real());
+    let mut plan = compiled(device, &graph, &pinned());
+    assert_has_callbacks(&plan);
+    let inputs = [1.0, 3.0].map(|value| (value, filled(device, DType::F32, &[64], value)));
+    for (value, x) in &inputs {
+        plan.bind("x", x).unwrap();
+        plan.bind("y", &device.zeros(DType::F32, [33]).unwrap()).unwrap();
+        assert_eq!(run_for_y(&mut plan)[0], 128.0 * value);
+    }
+}
+
+/// The output `y` is the transform of ones, whose input and result pass through every real type.
+fn through_every_type(device: &Device) -> Graph {
+    let graph = Graph::new();
+    let types = DType::ALL.iter().copied().filter(|dtype| !dtype.is_complex());
+    let ones = |dtype| graph.buffer(&filled(device, dtype, &[16], 1.0)).cast(DType::F32);
+    let mut product = ones(DType::F32);
+    for (nth, dtype) in types.enumerate() {
+        if nth % 2 == 0 {
+            product = product * ones(dtype);
+        } else {
+            let spectrum = ones(dtype).rfft([0]).abs();
+            graph.output(&dtype.to_string(), spectrum.cast(dtype));
+        }
+    }
+    graph.output("y", product.rfft([0]).abs().gt(1.0));
+    graph
+}
+
+fn callbacks_take_every_type(device: &Device) {
+    let mut plan = compiled(device, &through_every_type(device), &pinned());
+    assert_has_callbacks(&plan);
+    let only_first = |value| Vec::from_iter([value].into_iter().chain([0.0; 8]));
+    assert_eq!(run_for_y(&mut plan), only_first(1.0));
+    let outputs = DType::ALL.iter().filter_map(|dtype| plan.output(&dtype.to_string()).ok());
+    outputs.for_each(|output| {
+        assert_close(&values(output), &only_first(16.0), DType::F32, output.dtype())
+    });
+}
+
+fn offers(device: &Device, graph: &Graph) -> Vec<OfferParts> {
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    let sink = seen.clone();
+    let device =
+        steered::open(device, "cufft", None, move |_, _, offers| sink.lock().append(offers));
+    device.compile_with(graph, &untimed()).unwrap();
+    std::mem::take(&mut seen.lock())
+}
+
+fn offers_take_the_work_around_a_transform(device: &Device) {
+    // The tasks, operands and candidates of each.
+    let sizes = |graph: &Graph| {
+        let size = |it: &OfferParts| [it.tasks.len(), it.operands.len(), it.candidates.len()];
+        Vec::from_iter(offers(device, graph).iter().map(size))
+    };
+    let filter = filter(device, DType::F32, [2, 8]).0;
+    assert_eq!(sizes(&filter), [[3, 4, 2], [1, 2, 1], [2, 2, 2], [1, 2, 1]]);
+
+    // Over two axes: each axis with its neighbour and without, and then the same for the whole.
+    let graph = Graph::new();
+    let (x, _) = drawn(device, &graph, DType::C32, &[4, 4]);
+    graph.output("y", Kind::Fft.apply(x * 2.0, &[0, 1], 4).abs());
+    assert_eq!(sizes(&graph), [[2, 2, 2], [1, 2, 1], [2, 2, 2], [1, 2, 1], [3, 2, 2], [1, 2, 1]]);
+
+    // An input that is needed again, and a reader in another order, stay outside.
+    let graph = Graph::new();
+    let doubled = drawn(device, &graph, DType::C32, &[4, 4]).0 * 2.0;
+    graph.output("y", doubled.fft([1]).t() + doubled);
+    assert_eq!(sizes(&graph), [[1, 2, 1]]);
+}
+
+fn the_code_around_a_transform_compiles(device: &Device) {
+    let codegen = Codegen { fast_math: false, contract: true, line_info: false, flags: Vec::new() };
+    let (nvrtc, cache) = (Nvrtc::load(u32::MAX).unwrap(), Cache::open(CACHE.get().unwrap()));
+    let (provider, target) = (steered::provider("cufft"), steered::gpu(9, 0));
+    let toolchain = Toolchain::new(&nvrtc, target.architecture(), &codegen, &cache, &|_| ());
+    let graphs = (0..seeds(8)).map(|seed| Problem::random(seed).build(device).0);
+    for graph in graphs.chain([through_every_type(device), filter(device, DType::F32, [2, 8]).0]) {
+        for candidate in offers(device, &graph).iter().flat_map(|offer| &offer.candidates) {
+            let setup = Setup::for_compile(&candidate.config, &target);
+            let compiled = provider.compile(&setup.with_compiler(Some(&toolchain)));
+            compiled.unwrap_or_else(|error| panic!("{error}"));
+        }
+    }
+}
