@@ -24,7 +24,7 @@ cases! {
         the_edge_bins_imaginary_parts_are_ignored, a_real_tensor_has_a_complex_transform,
         the_automatic_choice_matches, a_fault_beside_a_transform_is_reported;
     COMPILED: very_long_signals_match, branches_do_not_share_a_work_area, large_batches_match;
-    CHECK: every_short_length_matches, mistakes_are_explained, a_filter_is_one_kernel;
+    CHECK: fusing_random_graphs_changes_nothing, every_short_length_matches, mistakes_are_explained, a_filter_is_one_kernel;
 }
 
 /// Untimed, so that no check in the planner hides a wrong result.
@@ -234,7 +234,7 @@ fn results_inside_a_chain_reach_their_other_readers(device: &Device) {
         let spectrum = x.fft([1]);
         let shaped = spectrum * (h * h);
         let power = spectrum.abs();
-        graph.output("y", shaped.ifft([1]) + x);
+        graph.output("y", (shaped * 1.0).ifft([1]) + x);
         graph.output("spectrum", spectrum);
         graph.output("power", power);
 
@@ -248,7 +248,7 @@ fn results_inside_a_chain_reach_their_other_readers(device: &Device) {
             n,
         );
         let plan = compiled(device, &graph, &untimed().provider("jit"));
-        assert_eq!(tasks(&plan), ["jit: fft mul mul abs ifft add"]);
+        assert_eq!(tasks(&plan), ["jit: fft mul mul abs mul ifft add"]);
     }
 }
 
@@ -287,6 +287,39 @@ fn work_that_cannot_fuse_stays_right(device: &Device) {
     let expected =
         [("again", &again), ("crossed", &crossed), ("overwritten", &overwritten), ("lost", &lost)];
     assert_each_gives(device, &graph, &expected, ());
+}
+
+fn fusing_random_graphs_changes_nothing(device: &Device) {
+    for seed in 0..seeds(300) {
+        let (graph, random) = (Graph::new(), &mut random(seed));
+        let mut tensors = vec![drawn(device, &graph, DType::C32, &[6, 6]).0.copy()];
+        for _ in 0..random.random_range(3..14) {
+            let recent = tensors.len().saturating_sub(3)..tensors.len();
+            let [a, b] =
+                [recent, 0..tensors.len()].map(|range| tensors[random.random_range(range)]);
+            tensors.push(match random.random_range(0..12) {
+                0 | 1 => a.fft([1]),
+                2 => a.ifft([0, 1]),
+                3 => a.real().rfft([1]).irfft([1], 6).cast(DType::C32),
+                4 | 5 => a + b,
+                6 => a * 0.5,
+                7 => a - b.t() * 0.25,
+                8 => a + b.index(0, 1),
+                9 => (a.flatten() * 2.0).reshape([6, 6]),
+                10 => a + b.sum([1]),
+                _ => {
+                    b.assign(a * 1.5);
+                    b
+                }
+            });
+        }
+        let outputs = [tensors[tensors.len() - 1], tensors[random.random_range(0..tensors.len())]];
+        graph.output("y", outputs[0].copy().concat(&[outputs[1]], 0));
+        let [fused, apart] = [true, false].map(|fuse| {
+            run_for_y(&mut compiled(device, &graph, &untimed().provider("jit").fuse(fuse)))
+        });
+        assert_same(&fused, &apart, seed);
+    }
 }
 
 fn an_inverse_real_transform_keeps_its_input(device: &Device) {

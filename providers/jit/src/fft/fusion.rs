@@ -27,9 +27,21 @@ pub(crate) fn attach(graph: &Ordered, mut groups: Vec<Vec<TaskId>>) -> Vec<Vec<T
         feeders.sort_unstable();
         feeders.dedup();
         feeders.retain(|&feeder| is_transform || transforms(&groups[feeder]));
-        let join = |feeder: usize| Some((feeder, joined(graph, &groups[feeder], &groups[id])?));
-        if let Some((feeder, joint)) = feeders.into_iter().find_map(join) {
-            (groups[id], groups[feeder]) = (joint, Vec::new());
+        let join = |feeder: usize| {
+            // The feeder's earlier readers could not join it alone, since this group would have waited.
+            let readers = groups[feeder].iter().flat_map(|&task| graph.successors(task));
+            let mut members: Vec<_> =
+                readers.filter_map(|task| owners.get(&task).copied()).collect();
+            members.extend([feeder, id]);
+            members.sort_unstable();
+            members.dedup();
+            let mut joint: Vec<_> = members.iter().flat_map(|&it| &groups[it]).copied().collect();
+            joint.sort_unstable();
+            is_one_step(graph, &joint).then_some((members, joint))
+        };
+        if let Some((members, joint)) = feeders.into_iter().find_map(join) {
+            members.into_iter().for_each(|member| groups[member].clear());
+            groups[id] = joint;
         }
         owners.extend(groups[id].iter().map(|&task| (task, id)));
     }
@@ -37,12 +49,9 @@ pub(crate) fn attach(graph: &Ordered, mut groups: Vec<Vec<TaskId>>) -> Vec<Vec<T
     groups
 }
 
-fn joined(graph: &Ordered, first: &[TaskId], second: &[TaskId]) -> Option<Vec<TaskId>> {
-    let mut joint = [first, second].concat();
-    joint.sort_unstable();
-    let is_held_up = |task| task < joint[joint.len() - 1] && joint.binary_search(&task).is_err();
-    let sound = joint.len() <= MAX_TASKS
-        && !first.iter().flat_map(|&task| graph.successors(task)).any(is_held_up)
-        && Chain::cut(graph, &joint).is_some();
-    sound.then_some(joint)
+fn is_one_step(graph: &Ordered, tasks: &[TaskId]) -> bool {
+    let is_held_up = |task| task < tasks[tasks.len() - 1] && tasks.binary_search(&task).is_err();
+    tasks.len() <= MAX_TASKS
+        && !tasks.iter().flat_map(|&task| graph.successors(task)).any(is_held_up)
+        && Chain::cut(graph, tasks).is_some()
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use kernweave_core::ops::ir_type;
 use kernweave_jit::build::{Builder, Complex, IntoValue, Memory, Value};
-use kernweave_jit::ir::{Kernel, Space, Type};
+use kernweave_jit::ir::{Kernel, Space, Type, WARP};
 
 use super::butterfly::butterfly;
 use super::chain::Chain;
@@ -59,6 +59,8 @@ pub(super) fn build(chain: &Chain, nth: usize, launch: &Launch, workspace: usize
 
 /// One pass over each line of a group.
 struct Sweep<'b> {
+    /// The number of its stage in the launch.
+    stage: usize,
     pass: Pass,
     reads: &'b [Read],
     writes: &'b [Write],
@@ -68,12 +70,13 @@ struct Sweep<'b> {
 
 fn sweeps(launch: &Launch) -> Vec<Sweep<'_>> {
     let mut sweeps = Vec::new();
-    for (stage, passes) in &launch.stages {
+    for (number, (stage, passes)) in launch.stages.iter().enumerate() {
         for (nth, &pass) in passes.iter().enumerate() {
             let is_last = nth + 1 == passes.len();
             // Early on, neighbouring threads write `radix` apart. An odd stride needs no help.
             let conflicts = pass.done < launch.banks && pass.radix.is_multiple_of(2);
             sweeps.push(Sweep {
+                stage: number,
                 pass,
                 reads: if nth == 0 { &stage.reads } else { &[] },
                 writes: if is_last { &stage.writes } else { &[] },
@@ -117,6 +120,9 @@ impl<'b> Group<'b> {
             let (is_first, is_last) = (nth == 0, nth + 1 == self.sweeps.len());
             let each = sweep.pass.butterflies();
             let count = lines_per_group * each;
+            // Lanes trade places in each stage. Otherwise a compiler keeps one transform's twiddles
+            // for the next, in registers that would hold as many threads again.
+            let thread = (thread ^ (sweep.stage % WARP)).within(thread.range());
             // A thread with nothing to do repeats another's reads, so only writes need a branch.
             let start = |round: usize| {
                 let item = thread + round * threads;
