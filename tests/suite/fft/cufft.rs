@@ -12,14 +12,14 @@ use parking_lot::Mutex;
 
 use super::problem::Problem;
 use super::reference::Kind;
-use super::{assert_outputs, compiled, drawn, filter};
+use super::{assert_outputs, compiled, drawn, filter, random_graph};
 use crate::gemm::steered;
 use crate::support::*;
 
 cases! {
     CUFFT: a_filter_is_two_calls_with_callbacks, kernels_stand_in_for_callbacks,
         callbacks_follow_a_new_binding, callbacks_take_every_type;
-    CHECK: offers_take_the_work_around_a_transform;
+    CHECK: offers_take_the_work_around_a_transform, every_transform_in_a_random_graph_gets_an_offer;
     NVRTC: the_code_around_a_transform_compiles;
 }
 
@@ -54,6 +54,13 @@ fn kernels_stand_in_for_callbacks(device: &Device) {
         let (graph, expected) = problem.build(&device);
         let mut plan = compiled(&device, &graph, &untimed().provider(steered::NAME));
         assert_outputs(&mut plan, &[("y", &expected)], problem);
+    }
+    for seed in 0..seeds(20) {
+        let graph = random_graph(&device, seed);
+        let [fused, apart] =
+            [untimed().provider(steered::NAME), untimed().provider("jit").fuse(false)]
+                .map(|options| run_for_y(&mut compiled(&device, &graph, &options)));
+        assert_close(&fused, &apart, DType::F32, seed);
     }
 }
 
@@ -128,6 +135,16 @@ fn offers_take_the_work_around_a_transform(device: &Device) {
     let doubled = drawn(device, &graph, DType::C32, &[4, 4]).0 * 2.0;
     graph.output("y", doubled.fft([1]).t() + doubled);
     assert_eq!(sizes(&graph), [[1, 2, 1]]);
+}
+
+fn every_transform_in_a_random_graph_gets_an_offer(device: &Device) {
+    for seed in 0..seeds(300) {
+        let graph = random_graph(device, seed);
+        let steps = tasks(&compiled(device, &graph, &untimed().provider("jit").fuse(false)));
+        let transforms = steps.iter().filter(|step| step.ends_with("fft")).count();
+        let bare = offers(device, &graph).iter().filter(|offer| offer.tasks.len() == 1).count();
+        assert!(bare >= transforms, "seed {seed}: {bare} offers for {steps:?}");
+    }
 }
 
 fn the_code_around_a_transform_compiles(device: &Device) {

@@ -289,32 +289,37 @@ fn work_that_cannot_fuse_stays_right(device: &Device) {
     assert_each_gives(device, &graph, &expected, ());
 }
 
+/// Transforms among element-wise work, views, reductions and assignments, with the output `y`.
+fn random_graph(device: &Device, seed: u64) -> Graph {
+    let (graph, random) = (Graph::new(), &mut random(seed));
+    let mut tensors = vec![drawn(device, &graph, DType::C32, &[6, 6]).0.copy()];
+    for _ in 0..random.random_range(3..14) {
+        let recent = tensors.len().saturating_sub(3)..tensors.len();
+        let [a, b] = [recent, 0..tensors.len()].map(|range| tensors[random.random_range(range)]);
+        tensors.push(match random.random_range(0..12) {
+            0 | 1 => a.fft([1]),
+            2 => a.ifft([0, 1]),
+            3 => a.real().rfft([1]).irfft([1], 6).cast(DType::C32),
+            4 | 5 => a + b,
+            6 => a * 0.5,
+            7 => a - b.t() * 0.25,
+            8 => a + b.index(0, 1),
+            9 => (a.flatten() * 2.0).reshape([6, 6]),
+            10 => a + b.sum([1]),
+            _ => {
+                b.assign(a * 1.5);
+                b
+            }
+        });
+    }
+    let outputs = [tensors[tensors.len() - 1], tensors[random.random_range(0..tensors.len())]];
+    graph.output("y", outputs[0].copy().concat(&[outputs[1]], 0));
+    graph
+}
+
 fn fusing_random_graphs_changes_nothing(device: &Device) {
     for seed in 0..seeds(300) {
-        let (graph, random) = (Graph::new(), &mut random(seed));
-        let mut tensors = vec![drawn(device, &graph, DType::C32, &[6, 6]).0.copy()];
-        for _ in 0..random.random_range(3..14) {
-            let recent = tensors.len().saturating_sub(3)..tensors.len();
-            let [a, b] =
-                [recent, 0..tensors.len()].map(|range| tensors[random.random_range(range)]);
-            tensors.push(match random.random_range(0..12) {
-                0 | 1 => a.fft([1]),
-                2 => a.ifft([0, 1]),
-                3 => a.real().rfft([1]).irfft([1], 6).cast(DType::C32),
-                4 | 5 => a + b,
-                6 => a * 0.5,
-                7 => a - b.t() * 0.25,
-                8 => a + b.index(0, 1),
-                9 => (a.flatten() * 2.0).reshape([6, 6]),
-                10 => a + b.sum([1]),
-                _ => {
-                    b.assign(a * 1.5);
-                    b
-                }
-            });
-        }
-        let outputs = [tensors[tensors.len() - 1], tensors[random.random_range(0..tensors.len())]];
-        graph.output("y", outputs[0].copy().concat(&[outputs[1]], 0));
+        let graph = random_graph(device, seed);
         let [fused, apart] = [true, false].map(|fuse| {
             run_for_y(&mut compiled(device, &graph, &untimed().provider("jit").fuse(fuse)))
         });

@@ -36,7 +36,7 @@ pub(super) fn compile(problem: &Problem, setup: &Setup<'_>) -> Result<Vec<u8>> {
             if !problem.callbacks || nth == SIDES.len() {
                 return compiler.compile(&source);
             }
-            // cuFFT links for the plain architecture, which refuses code for one with a suffix.
+            // cuFFT's own code is for the plain architecture, without the suffix that ours has.
             let gpu = setup.target().architecture();
             let plain = format!("-arch=compute_{}{}", gpu.major(), gpu.minor());
             compiler.compile_for_linking(&source.options([plain]))
