@@ -91,7 +91,7 @@ pub fn plans(device: &Device, graph: &Graph) -> impl Iterator<Item = Plan> {
 #[track_caller]
 pub fn assert_no_candidate_failed(plan: &Plan) {
     let explanation = plan.explain().to_string();
-    let signs = ["disagrees", "NVRTC failed", "nvJitLink", "CUDA error", "panicked"];
+    let signs = ["disagrees", "nvrtcCompile", "nvJitLink", "CUDA error", "panicked"];
     let failed = |line: &str| {
         !line.contains("is unavailable") && signs.iter().any(|sign| line.contains(sign))
     };

@@ -67,6 +67,7 @@ impl<'a> Compiler<'a> {
 }
 
 /// An image on the device.
+#[derive(Clone)]
 pub struct Module(pub(crate) Arc<dyn ModuleAccess>);
 
 impl Module {
@@ -123,6 +124,9 @@ pub struct Tiling {
 }
 
 impl Tiling {
+    /// What a tensor map's place in a kernel's arguments must be a multiple of.
+    pub const MAP_ALIGNMENT: usize = 64;
+
     /// A tiling that copies elements as they are.
     pub fn new(element_bytes: usize, axes: Vec<[usize; 3]>, swizzle_bytes: usize) -> Self {
         Self { element_bytes, axes, swizzle_bytes, rounds_to_tf32: false }

@@ -1,5 +1,6 @@
 //! NVIDIA GPUs, through the driver API and NVRTC. Both are loaded at run time.
 
+mod binding;
 mod capture;
 mod context;
 mod driver;

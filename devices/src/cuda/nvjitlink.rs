@@ -1,15 +1,14 @@
 //! Links LTO-IR and assembles PTX. It needs no driver and no device, and cudarc has no binding for it.
 
-use std::ffi::{CString, c_char, c_int, c_uint, c_void};
+use std::ffi::{CString, c_char, c_uint, c_void};
 use std::ptr::null_mut;
 
 use kernweave_core::provider::{Error, ErrorKind, Result, Version};
 use kernweave_ffi::Library;
 
-use super::nvrtc::on_deep_stack;
+use super::binding::{call, on_deep_stack, with_log};
 
 type Handle = *mut c_void;
-type Status = c_int;
 
 /// The values of `nvJitLinkInputType`.
 #[derive(Clone, Copy)]
@@ -21,20 +20,6 @@ pub(super) enum Input {
 
 pub(super) struct Linker {
     library: libloading::Library,
-}
-
-/// Calls `nvJitLink$name`, whose arguments have these types, and checks its status.
-macro_rules! call {
-    ($library:expr, $name:expr, $($argument:expr => $ty:ty),*) => {{
-        let name = format!("nvJitLink{}", $name);
-        match $library.get::<unsafe extern "C" fn($($ty),*) -> Status>(name.as_str()) {
-            Ok(function) => match function($($argument),*) {
-                0 => Ok(()),
-                status => Err(Error::new(ErrorKind::Compile, format!("{name} failed with status {status}"))),
-            },
-            Err(error) => Err(unavailable(error.to_string())),
-        }
-    }};
 }
 
 impl Linker {
@@ -49,7 +34,7 @@ impl Linker {
             let path = found.map_err(|missing| unavailable(missing.to_string()))?;
             let library =
                 libloading::Library::new(path).map_err(|error| unavailable(error.to_string()))?;
-            call!(library, "Version", &mut major => *mut c_uint, &mut minor => *mut c_uint)?;
+            call!(library, "nvJitLinkVersion", &mut major => *mut c_uint, &mut minor => *mut c_uint)?;
             library
         };
         let version = Version::new(major, minor, 0);
@@ -73,23 +58,19 @@ impl Linker {
             // SAFETY: the signatures are nvJitLink.h's, every pointer has its length beside it, and
             // the link is live until it is destroyed.
             unsafe {
-                call!(library, "Create", &mut link => *mut Handle, pointers.len() as u32 => u32, pointers.as_ptr() => *const *const c_char)?;
-                let add = |part: &&[u8]| call!(library, "AddData", link => Handle, input => Input, part.as_ptr() => *const u8, part.len() => usize, c"part".as_ptr() => *const c_char);
+                call!(library, "nvJitLinkCreate", &mut link => *mut Handle, pointers.len() as u32 => u32, pointers.as_ptr() => *const *const c_char)?;
+                let add = |part: &&[u8]| call!(library, "nvJitLinkAddData", link => Handle, input => Input, part.as_ptr() => *const u8, part.len() => usize, c"part".as_ptr() => *const c_char);
                 let linked = match parts
                     .iter()
                     .try_for_each(add)
-                    .and_then(|()| call!(library, "Complete", link => Handle))
+                    .and_then(|()| call!(library, "nvJitLinkComplete", link => Handle))
                 {
                     Ok(()) => self.fetch(link, "LinkedCubin"),
                     Err(error) => {
-                        let log = self.fetch(link, "ErrorLog").unwrap_or_default();
-                        let log = String::from_utf8_lossy(&log);
-                        let problem =
-                            format!("{}\n{}", error.problem(), log.trim_end_matches(['\0', '\n']));
-                        Err(Error::new(ErrorKind::Compile, problem))
+                        Err(with_log(&error, &self.fetch(link, "ErrorLog").unwrap_or_default()))
                     }
                 };
-                call!(library, "Destroy", &mut link => *mut Handle).and(linked)
+                call!(library, "nvJitLinkDestroy", &mut link => *mut Handle).and(linked)
             }
         })
     }
@@ -100,9 +81,9 @@ impl Linker {
         let mut len = 0;
         // SAFETY: each pair of functions is a size and the copy of that size. A text may get a NUL too.
         unsafe {
-            call!(self.library, format!("Get{what}Size"), link => Handle, &mut len => *mut usize)?;
+            call!(self.library, format!("nvJitLinkGet{what}Size"), link => Handle, &mut len => *mut usize)?;
             let mut bytes = vec![0_u8; len + 1];
-            call!(self.library, format!("Get{what}"), link => Handle, bytes.as_mut_ptr() => *mut u8)
+            call!(self.library, format!("nvJitLinkGet{what}"), link => Handle, bytes.as_mut_ptr() => *mut u8)
                 .map(|()| bytes)
         }
     }

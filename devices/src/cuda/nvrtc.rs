@@ -1,18 +1,29 @@
-//! Compiles CUDA source to cubins. It needs no driver and no device.
+//! Compiles CUDA source. It needs no driver and no device.
+//!
+//! NVRTC parses one program at a time, which for CUTLASS is nearly all of the work. So a long build
+//! gets a copy of the library, where it runs beside the others and holds up no small one. cudarc binds
+//! only one instance, which is why the calls here go by name.
 
-use std::ffi::{CString, c_char};
+use std::ffi::{CString, c_char, c_int, c_void};
+use std::path::PathBuf;
 use std::ptr::{null, null_mut};
 
-use cudarc::nvrtc::sys::{self, nvrtcProgram, nvrtcResult};
 use kernweave_core::provider::{Error, ErrorKind, Result, Version};
 use kernweave_ffi::Library;
+use parking_lot::Mutex;
+
+use super::binding::{call, on_deep_stack, with_log};
 
 const MAJORS: &[u32] = &[13, 12];
 
-/// Proof that NVRTC is loaded.
+type Program = *mut c_void;
+
+/// A loaded NVRTC.
 pub struct Nvrtc {
     /// The version that was found.
     pub version: Version,
+    library: libloading::Library,
+    path: PathBuf,
 }
 
 impl Nvrtc {
@@ -26,32 +37,29 @@ impl Nvrtc {
                 )
         };
         let majors: Vec<_> = MAJORS.iter().copied().filter(|&major| major <= newest).collect();
-        let library =
+        let wanted =
             Library::new("nvrtc", &majors).symbols(&["nvrtcGetCUBIN"]).companion("nvrtc-builtins");
         let (mut major, mut minor) = (0, 0);
-        // SAFETY: NVRTC's initialisers are sound. Nothing is called before it is known to be there,
-        // since cudarc would panic, and the out-pointers are to locals.
+        // SAFETY: NVRTC's initialisers are sound, the signature is nvrtc.h's, and the out-pointers are
+        // to locals.
         unsafe {
-            library.load().map_err(|missing| unavailable(missing.to_string()))?;
-            check(sys::nvrtcVersion(&mut major, &mut minor))?;
+            let path = wanted.load().map_err(|missing| unavailable(missing.to_string()))?;
+            let library =
+                libloading::Library::new(&path).map_err(|error| unavailable(error.to_string()))?;
+            call!(library, "nvrtcVersion", &mut major => *mut c_int, &mut minor => *mut c_int)?;
+            Ok(Self { version: Version::new(major as u32, minor as u32, 0), library, path })
         }
-        let version = Version::new(major as u32, minor as u32, 0);
-        if version.major() > newest {
-            return Err(unavailable(format!(
-                "version {version} is newer than the driver's CUDA {newest}"
-            )));
-        }
-        Ok(Self { version })
     }
 
     /// Fails unless this release compiles for GPUs of that compute `capability`.
     pub fn check_support(&self, capability: Version) -> Result<()> {
         let mut count = 0;
-        // SAFETY: the out-pointer is to a local, and the list has the length that NVRTC gave.
+        // SAFETY: the signatures are nvrtc.h's, and the list has the length that NVRTC gave.
         let supported = unsafe {
-            check(sys::nvrtcGetNumSupportedArchs(&mut count))?;
+            call!(self.library, "nvrtcGetNumSupportedArchs", &mut count => *mut c_int)?;
             let mut supported = vec![0; count as usize];
-            check(sys::nvrtcGetSupportedArchs(supported.as_mut_ptr())).map(|()| supported)?
+            call!(self.library, "nvrtcGetSupportedArchs", supported.as_mut_ptr() => *mut c_int)?;
+            supported
         };
         let wanted = (10 * capability.major() + capability.minor()) as i32;
         if supported.contains(&wanted) {
@@ -68,112 +76,92 @@ impl Nvrtc {
 
     /// The cubin for `source`. The `options` name a real architecture, such as `-arch=sm_90a`.
     pub fn compile(&self, source: &str, options: &[String]) -> Result<Vec<u8>> {
-        self.build(source, options, [Product::Cubin]).map(|[cubin]| cubin)
+        self.build(source, options, ["CUBIN"]).map(|[cubin]| cubin)
     }
 
+    /// The `products`, each by the name that it has in `nvrtcGet…`.
     pub(super) fn build<const N: usize>(
         &self,
         source: &str,
         options: &[String],
-        products: [Product; N],
+        products: [&str; N],
     ) -> Result<[Vec<u8>; N]> {
-        on_deep_stack(|| {
-            let (program, mut built) =
-                (Program::compile(source, options)?, products.map(|_| Vec::new()));
-            for (bytes, product) in built.iter_mut().zip(products) {
-                // SAFETY: each pair of functions is a size and the copy of that size.
-                *bytes = unsafe {
-                    match product {
-                        Product::Cubin => program.fetch(sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN),
-                        Product::Ptx => program.fetch(sys::nvrtcGetPTXSize, sys::nvrtcGetPTX),
-                        Product::LtoIr => program.fetch(sys::nvrtcGetLTOIRSize, sys::nvrtcGetLTOIR),
-                    }
-                }?;
-            }
-            Ok(built)
-        })
-    }
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Product {
-    Cubin,
-    Ptx,
-    LtoIr,
-}
-
-/// NVIDIA's compilers recurse deeply on templates, and a pool's threads have small stacks.
-pub(super) fn on_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().stack_size(256 << 20).spawn_scoped(scope, work);
-        let thread = thread.map_err(|error| {
-            Error::new(ErrorKind::Compile, format!("the compiler's thread did not start: {error}"))
-        })?;
-        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
-}
-
-struct Program(nvrtcProgram);
-
-impl Program {
-    fn compile(source: &str, options: &[String]) -> Result<Self> {
         let text = |text: &str| {
             CString::new(text).map_err(|error| Error::new(ErrorKind::Compile, error.to_string()))
         };
-        let options: Vec<_> = options.iter().map(|option| text(option)).collect::<Result<_>>()?;
-        let pointers: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
-        let (source, mut program) = (text(source)?, Program(null_mut()));
-        // SAFETY: the strings end in NUL and outlive the calls, and each pair of functions is a
-        // size and the copy of that size.
-        unsafe {
-            check(sys::nvrtcCreateProgram(
-                &mut program.0,
-                source.as_ptr(),
-                c"kernel.cu".as_ptr(),
-                0,
-                null(),
-                null(),
-            ))?;
-            if let Err(error) =
-                check(sys::nvrtcCompileProgram(program.0, pointers.len() as i32, pointers.as_ptr()))
-            {
-                let log = program.fetch(sys::nvrtcGetProgramLogSize, sys::nvrtcGetProgramLog)?;
-                let log = String::from_utf8_lossy(&log);
-                let problem =
-                    format!("{}\n{}", error.problem(), log.trim_end_matches(['\0', '\n']));
-                return Err(Error::new(ErrorKind::Compile, problem));
+        let (source, options) =
+            (text(source)?, options.iter().map(|option| text(option)).collect::<Result<Vec<_>>>()?);
+        on_deep_stack(|| {
+            let pointers: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
+            let (library, mut program, mut built) =
+                (&self.library, null_mut(), products.map(|_| Vec::new()));
+            // SAFETY: the signatures are nvrtc.h's, the strings end in NUL and outlive the calls, and
+            // the program is live until it is destroyed.
+            unsafe {
+                call!(library, "nvrtcCreateProgram", &mut program => *mut Program, source.as_ptr() => *const c_char,
+                    c"kernel.cu".as_ptr() => *const c_char, 0 => c_int, null() => *const c_void, null() => *const c_void)?;
+                let compiled = call!(library, "nvrtcCompileProgram", program => Program,
+                    pointers.len() as c_int => c_int, pointers.as_ptr() => *const *const c_char);
+                let fetched = compiled
+                    .map_err(|error| {
+                        with_log(&error, &self.fetch(program, "ProgramLog").unwrap_or_default())
+                    })
+                    .and_then(|()| {
+                        built.iter_mut().zip(products).try_for_each(|(bytes, name)| {
+                            self.fetch(program, name).map(|product| *bytes = product)
+                        })
+                    });
+                call!(library, "nvrtcDestroyProgram", &mut program => *mut Program)
+                    .and(fetched)
+                    .map(|()| built)
             }
+        })
+    }
+
+    /// Runs `work` on an instance that nothing else is using, or on this one if no other can be had.
+    pub(super) fn apart<T>(&self, work: impl FnOnce(&Self) -> T) -> T {
+        static IDLE: Mutex<Vec<Nvrtc>> = Mutex::new(Vec::new());
+        let idle = IDLE.lock().pop_if(|idle| idle.path == self.path);
+        let Some(own) = idle.or_else(|| self.copied()) else { return work(self) };
+        let result = work(&own);
+        IDLE.lock().push(own);
+        result
+    }
+
+    /// The loader takes a copy of the file for another library, with variables of its own.
+    fn copied(&self) -> Option<Self> {
+        let folder = tempfile::tempdir().ok()?;
+        let copy = folder.path().join(self.path.file_name()?);
+        std::fs::copy(self.file()?, &copy).ok()?;
+        // SAFETY: it is the library that is loaded already, in a folder that is ours alone.
+        let library = unsafe { libloading::Library::new(copy) }.ok()?;
+        Some(Self { version: self.version, library, path: self.path.clone() })
+    }
+
+    /// Where the library lies. If the system's loader found it, only the process's mappings say.
+    fn file(&self) -> Option<PathBuf> {
+        if self.path.is_absolute() {
+            return Some(self.path.clone());
         }
-        Ok(program)
+        let (mappings, name) =
+            (std::fs::read_to_string("/proc/self/maps").ok()?, self.path.to_str()?);
+        let mut files =
+            mappings.lines().filter_map(|line| Some(PathBuf::from(&line[line.find('/')?..])));
+        files.find(|file| {
+            file.is_file()
+                && file.file_name().is_some_and(|own| own.to_string_lossy().starts_with(name))
+        })
     }
 
     /// # Safety
-    /// `copy` writes as many bytes as `size` says.
-    unsafe fn fetch(
-        &self,
-        size: unsafe fn(nvrtcProgram, *mut usize) -> nvrtcResult,
-        copy: unsafe fn(nvrtcProgram, *mut c_char) -> nvrtcResult,
-    ) -> Result<Vec<u8>> {
+    /// The program is live.
+    unsafe fn fetch(&self, program: Program, what: &str) -> Result<Vec<u8>> {
         let mut len = 0;
-        // SAFETY: the program is live, and the rest is the caller's promise.
+        // SAFETY: each pair of functions is a size and the copy of that size.
         unsafe {
-            check(size(self.0, &mut len))?;
+            call!(self.library, format!("nvrtcGet{what}Size"), program => Program, &mut len => *mut usize)?;
             let mut bytes = vec![0_u8; len];
-            check(copy(self.0, bytes.as_mut_ptr().cast())).map(|()| bytes)
+            call!(self.library, format!("nvrtcGet{what}"), program => Program, bytes.as_mut_ptr() => *mut u8).map(|()| bytes)
         }
-    }
-}
-
-impl Drop for Program {
-    fn drop(&mut self) {
-        // SAFETY: the program is ours. A null one is refused with a status.
-        unsafe { sys::nvrtcDestroyProgram(&mut self.0) };
-    }
-}
-
-fn check(status: nvrtcResult) -> Result<()> {
-    match status {
-        nvrtcResult::NVRTC_SUCCESS => Ok(()),
-        _ => Err(Error::new(ErrorKind::Compile, format!("NVRTC failed with {status:?}"))),
     }
 }

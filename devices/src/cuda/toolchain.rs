@@ -8,7 +8,7 @@ use kernweave_jit::print::CUDA;
 
 use super::context::Context;
 use super::nvjitlink::{Input, Linker};
-use super::nvrtc::{Nvrtc, Product};
+use super::nvrtc::Nvrtc;
 use super::{heavy, ptx};
 
 /// NVRTC and nvJitLink, set up for one architecture and one profile. It needs no device.
@@ -51,9 +51,8 @@ impl<'a> Toolchain<'a> {
         chosen(&switches).chain(flags.iter().cloned()).collect()
     }
 
-    fn cubin(&self, source: &str, options: &[String]) -> Result<Vec<u8>> {
-        let [cubin, assembly] =
-            self.nvrtc.build(source, options, [Product::Cubin, Product::Ptx])?;
+    fn cubin(&self, nvrtc: &Nvrtc, source: &str, options: &[String]) -> Result<Vec<u8>> {
+        let [cubin, assembly] = nvrtc.build(source, options, ["CUBIN", "PTX"])?;
         match (ptx::mended(&assembly, self.nvrtc.version), self.assembler) {
             (None, _) => Ok(cubin),
             (Some(mended), Some(context)) => {
@@ -78,13 +77,15 @@ impl CompilerAccess for Toolchain<'_> {
         let mut options = [self.options(for_linking), source.options.clone()].concat();
         let key = Digest::of(&(self.nvrtc.version, &options, &source.header_version, &source.text));
         options.extend(source.include.iter().map(|folder| format!("-I{folder}")));
-        let build = || match for_linking {
-            true => self.nvrtc.build(&source.text, &options, [Product::LtoIr]).map(|[ir]| ir),
-            false => self.cubin(&source.text, &options),
+        let build = |nvrtc: &Nvrtc| match for_linking {
+            true => nvrtc.build(&source.text, &options, ["LTOIR"]).map(|[ir]| ir),
+            false => self.cubin(nvrtc, &source.text, &options),
         };
         self.cache.get_or_make(key, || match &source.heavy {
-            Some((name, time, bytes)) => heavy::run(name, *time, *bytes, self.progress, build),
-            None => build(),
+            Some((name, time, bytes)) => {
+                heavy::run(name, *time, *bytes, self.progress, || self.nvrtc.apart(build))
+            }
+            None => build(self.nvrtc),
         })
     }
 

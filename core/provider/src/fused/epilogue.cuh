@@ -1,25 +1,10 @@
 // Takes a warp's sums through the epilogue to memory. `KW_INPUTS`, `KW_OUTPUTS` and `KW_TOTALS`
 // apply a macro to the number of each operand of that kind.
-
-struct Inputs {
-#define KW_DECLARE(nth) Input<Operand##nth> operand##nth;
-    KW_INPUTS(KW_DECLARE)
-#undef KW_DECLARE
-
-    __device__ void fetch(const Operands &operands, Step step) {
-#define KW_FETCH(nth) operand##nth.fetch(operands, step);
-        KW_INPUTS(KW_FETCH)
-    }
-};
-
-#define KW_COUNT(nth) +Input<Operand##nth>::REGISTERS
-constexpr int STEP_REGISTERS = 0 KW_INPUTS(KW_COUNT), SPARE_REGISTERS = 208 - PRODUCTS * TILE_SUMS;
-
-// A load takes microseconds while the main loops keep memory busy, so the inputs of as many steps as
-// registers allow are on their way at once.
-constexpr int AHEAD = STEPS * STEP_REGISTERS <= SPARE_REGISTERS && UNROLLED ? STEPS
-                      : STEP_REGISTERS < SPARE_REGISTERS && UNROLLED    ? SPARE_REGISTERS / STEP_REGISTERS
-                                                                        : 1;
+//
+// A load takes microseconds while the main loops keep memory busy, and a warp that waits for one load
+// into registers waits for its later ones too. So inputs are copied ahead into the warp's own shared
+// memory, which is a ring with a slot for each of `AHEAD` steps. Where there is a copy engine, it
+// brings the matrices: a warp's own copies hold up the barriers of the main loop beside it.
 
 struct TilePlace {
     int batch, row, column;
@@ -30,54 +15,129 @@ struct TilePlace {
     }
 };
 
-struct InputQueue {
-    Inputs step[AHEAD];
+// True in one lane. Unlike a test of the lane's number, it lets the compiler use the uniform registers.
+KW_INLINE bool is_elected() {
+    u32 elected = 0;
+#if KW_MAPS > 0
+    asm volatile("{ .reg .pred one; elect.sync _|one, 0xffffffff; selp.u32 %0, 1, 0, one; }" : "=r"(elected));
+#endif
+    return elected;
+}
 
-    __device__ void fill(const Operands &operands, TilePlace tile) {
-        if (tile.is_outside()) return;
-        #pragma unroll
-        for (int nth = 0; nth < AHEAD; nth++) step[nth].fetch(operands, tile.step(nth));
+// A warp's shared memory. Behind the slots, the copy engine has a barrier for each step.
+struct Ring {
+    u32 start;
+
+    __device__ u32 slot(int step) const { return start + step % AHEAD * SLOT_BYTES; }
+    __device__ u32 barrier(int step) const { return start + AHEAD * SLOT_BYTES + 8 * step; }
+
+    __device__ void open() const {
+        if constexpr (KW_MAPS > 0) {
+            if (threadIdx.x % 32 < STEPS) asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier(threadIdx.x % 32)) : "memory");
+            asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+            __syncwarp();
+        }
+    }
+
+    // Returns once a step's matrices have arrived.
+    __device__ void wait_for(int step) const {
+        if constexpr (KW_MAPS > 0) {
+            asm volatile(
+                "{ .reg .pred done;\n"
+                "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], 0;\n"
+                "@!done bra again; }" ::"r"(barrier(step)) : "memory");
+        }
+    }
+
+    // Takes each barrier through a second phase, so that every tile finds them in the same one.
+    __device__ void rewind() const {
+        if constexpr (KW_MAPS > 0) {
+            if (threadIdx.x % 32 < STEPS) asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier(threadIdx.x % 32)) : "memory");
+            __syncwarp();
+        }
     }
 };
 
-// Has the L2 cache fetch what the steps from `First` on will read.
-template <int First> KW_INLINE void prefetch_tile(const Operands &operands, TilePlace tile) {
+KW_INLINE void stage_step(const Operands &operands, TilePlace tile, Ring ring, int nth) {
+    if constexpr (KW_MAPS > 0) {
+        if (nth < STEPS && is_elected()) {
+            asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(ring.barrier(nth)), "n"(MAPPED_BYTES) : "memory");
+#define KW_ORDER(index) Input<Operand##index>::order(operands, tile.step(nth), ring.slot(nth), ring.barrier(nth));
+            KW_INPUTS(KW_ORDER)
+        }
+    }
+    if constexpr (STAGES_ITSELF) {
+#define KW_STAGE(index) Input<Operand##index>::stage(operands, tile.step(nth), ring.slot(nth));
+        if (nth < STEPS) {
+            KW_INPUTS(KW_STAGE)
+        }
+        // An empty group keeps the count of pending ones the same to the end.
+        asm volatile("cp.async.commit_group;" ::: "memory");
+    }
+}
+
+struct Inputs {
+#define KW_DECLARE(index) Input<Operand##index> operand##index;
+    KW_INPUTS(KW_DECLARE)
+
+    // Takes a step's inputs into registers, and gives its slot to a later one.
+    __device__ void read(const Operands &operands, TilePlace tile, Ring ring, int nth) {
+        ring.wait_for(nth);
+        if constexpr (STAGES_ITSELF) {
+            asm volatile("cp.async.wait_group %0;" ::"n"(AHEAD - 1) : "memory");
+            __syncwarp();
+        }
+#define KW_READ(index) operand##index.read(operands, tile.step(nth), ring.slot(nth));
+        KW_INPUTS(KW_READ)
+        // This passes at once, but only after those reads, which the copy engine could otherwise overtake.
+        if (nth + AHEAD < STEPS) ring.wait_for(nth);
+        if (SLOT_BYTES > 0) __syncwarp();
+        stage_step(operands, tile, ring, nth + AHEAD);
+    }
+};
+
+KW_INLINE void prefetch_tile(const Operands &operands, TilePlace tile) {
     if (tile.is_outside()) return;
     #pragma unroll
-    for (int block = First / BLOCK_STEPS; block < BLOCKS; block++) {
-#define KW_PREFETCH(nth) Input<Operand##nth>::prefetch(operands, tile.step(block * BLOCK_STEPS));
+    for (int block = 0; block < BLOCKS; block++) {
+#define KW_PREFETCH(index) Input<Operand##index>::prefetch(operands, tile.step(block * BLOCK_STEPS));
         KW_INPUTS(KW_PREFETCH)
     }
 }
 
-KW_INLINE void finish_tile(const Operands &operands, TilePlace tile, InputQueue &inputs, Sum (&sums)[PRODUCTS][TILE_SUMS]) {
+KW_INLINE void start_tile(const Operands &operands, TilePlace tile, Ring ring) {
     if (tile.is_outside()) return;
-    auto &queue = inputs.step;
-#define KW_START_TOTAL(nth) Operand##nth operand##nth;
+    #pragma unroll(UNROLLED ? AHEAD : 1)
+    for (int nth = 0; nth < AHEAD; nth++) stage_step(operands, tile, ring, nth);
+}
+
+KW_INLINE void finish_tile(const Operands &operands, TilePlace tile, Ring ring, Sum (&sums)[PRODUCTS][TILE_SUMS]) {
+    if (tile.is_outside()) return;
+    Inputs next;
+    next.read(operands, tile, ring, 0);
+#define KW_START_TOTAL(index) Operand##index operand##index;
     KW_TOTALS(KW_START_TOTAL)
 
-    // Registers cannot be indexed, so each step takes the front of the queue and of the sums, and
-    // moves the rest up. Unrolling leaves nothing of those moves.
+    // Registers cannot be indexed, so each step takes the front of the sums and moves the rest up.
+    // Unrolling leaves nothing of those moves.
     #pragma unroll(UNROLLED ? STEPS : 1)
     for (int nth = 0; nth < STEPS; nth++) {
         const Step step = tile.step(nth);
-#define KW_TAKE(nth) auto operand##nth = queue[0].operand##nth; operand##nth.arrange();
+#define KW_TAKE(index) const auto operand##index = next.operand##index;
         KW_INPUTS(KW_TAKE)
-        #pragma unroll
-        for (int place = 1; place < AHEAD; place++) queue[place - 1] = queue[place];
-        if (nth + AHEAD < STEPS) queue[AHEAD - 1].fetch(operands, tile.step(nth + AHEAD));
+        if (nth + 1 < STEPS) next.read(operands, tile, ring, nth + 1);
 
-#define KW_START_OUTPUT(nth) Output<Operand##nth> operand##nth;
+#define KW_START_OUTPUT(index) Output<Operand##index> operand##index;
         KW_OUTPUTS(KW_START_OUTPUT)
         #pragma unroll
         for (int at = 0; at < STEP_SUMS; at++) {
-#define KW_ARGUMENT(nth) , operand##nth[at]
+#define KW_ARGUMENT(index) , operand##index[at]
             epilogue(KW_SUMS(at) KW_INPUTS(KW_ARGUMENT) KW_OUTPUTS(KW_ARGUMENT) KW_TOTALS(KW_ARGUMENT));
         }
-#define KW_STORE(nth) operand##nth.store(operands, step);
+#define KW_STORE(index) operand##index.store(operands, step);
         KW_OUTPUTS(KW_STORE)
         const bool ends_block = nth % BLOCK_STEPS == BLOCK_STEPS - 1;
-#define KW_ADD_UP(nth) operand##nth.store(operands, step, ends_block);
+#define KW_ADD_UP(index) operand##index.store(operands, step, ends_block);
         KW_TOTALS(KW_ADD_UP)
 
         #pragma unroll
@@ -86,6 +146,7 @@ KW_INLINE void finish_tile(const Operands &operands, TilePlace tile, InputQueue 
             for (int at = STEP_SUMS; at < TILE_SUMS; at++) sums[product][at - STEP_SUMS] = sums[product][at];
         }
     }
+    ring.rewind();
 }
 
 // A group of 32 warps combines the partial results of 32 results, or of the only one.
@@ -111,6 +172,6 @@ template <typename Op> KW_INLINE void finish_total(const Operands &operands) {
 }
 
 extern "C" __global__ void __launch_bounds__(1024) finish_totals(const Operands operands) {
-#define KW_FINISH_TOTAL(nth) finish_total<Operand##nth>(operands);
+#define KW_FINISH_TOTAL(index) finish_total<Operand##index>(operands);
     KW_TOTALS(KW_FINISH_TOTAL)
 }

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::ops::Range;
 
 use super::{FusedGemm, Role, WarpTile};
-use crate::services::{Kernel, Module};
+use crate::services::{Kernel, Module, Tiling};
 use crate::{Call, Result};
 
 /// A group of `finish_totals` has a warp for each of this many results.
@@ -14,6 +14,9 @@ const RESULTS_IN_A_GROUP: usize = 32;
 pub struct LoadedEpilogue {
     /// Which of a sibling's operands are the epilogue's. They are its last.
     operands: Range<usize>,
+    /// Those among them that the copy engine reads.
+    maps: Vec<(usize, Tiling)>,
+    module: Module,
     /// `finish_totals` and its groups, if there are reductions.
     totals: Option<(Kernel, u32)>,
     workspace_bytes: usize,
@@ -32,6 +35,8 @@ impl FusedGemm {
             .map(|groups| module.kernel("finish_totals", 0).map(|kernel| (kernel, groups as u32)));
         Ok(LoadedEpilogue {
             operands: 1 + self.products..self.operands_each(),
+            maps: self.staging(tile).maps,
+            module: module.clone(),
             totals: totals.transpose()?,
             workspace_bytes: partials
                 .map(|[parts, results]| parts * results * size_of::<f32>())
@@ -47,14 +52,19 @@ impl LoadedEpilogue {
     }
 
     /// The bytes of one sibling's `Operands`.
-    pub fn operands(&self, call: &Call<'_>, sibling: usize) -> Vec<u8> {
+    pub fn operands(&self, call: &Call<'_>, sibling: usize) -> Result<Vec<u8>> {
         let own = self
             .operands
             .clone()
             .map(|nth| call.pointer::<c_void>(sibling * self.operands.end + nth));
-        own.chain([call.workspace()])
-            .flat_map(|pointer| pointer.expose_provenance().to_ne_bytes())
-            .collect()
+        let pointers: Vec<_> = own.chain([call.workspace()]).collect();
+        let mut bytes: Vec<_> =
+            pointers.iter().flat_map(|pointer| pointer.expose_provenance().to_ne_bytes()).collect();
+        for (nth, tiling) in &self.maps {
+            bytes.resize(bytes.len().next_multiple_of(Tiling::MAP_ALIGNMENT), 0);
+            bytes.extend(self.module.tensor_map(tiling, pointers[*nth])?);
+        }
+        Ok(bytes)
     }
 
     /// Enqueues what must follow the kernel that calls `finish_tile`.
@@ -65,6 +75,6 @@ impl LoadedEpilogue {
         let Some((kernel, groups)) = &self.totals else { return Ok(()) };
         let threads = 32 * RESULTS_IN_A_GROUP as u32;
         // SAFETY: the caller's promise. An epilogue with reductions has no siblings.
-        unsafe { kernel.launch(call.stream(), [*groups, 1, 1], threads, &self.operands(call, 0)) }
+        unsafe { kernel.launch(call.stream(), [*groups, 1, 1], threads, &self.operands(call, 0)?) }
     }
 }

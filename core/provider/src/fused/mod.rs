@@ -8,6 +8,7 @@ mod lines;
 mod loaded;
 mod matcher;
 mod source;
+mod staging;
 
 pub use lines::Lines;
 pub use loaded::LoadedEpilogue;
@@ -19,7 +20,10 @@ use crate::DType;
 use crate::matmul::Matrix;
 
 /// The most operands that an epilogue has.
-pub const MAX_EPILOGUE_OPERANDS: usize = 23;
+const MAX_EPILOGUE_OPERANDS: usize = 23;
+
+/// The greatest size of an epilogue's `Operands`. Their alignment is 64 at most.
+pub const MAX_OPERANDS_BYTES: usize = (MAX_EPILOGUE_OPERANDS + 1) * 8 + staging::MAX_MAPS * 128;
 
 /// `a @ b` for each matrix of a batch, and the tasks that follow it element by element.
 ///

@@ -4,9 +4,16 @@
 // the one numbered `4 * pair + 2 * half + i` is in row `8 * half + lane / 4` and in column
 // `8 * pair + 2 * (lane % 4) + i`. Four lanes that share their rows are a quad.
 
+struct alignas(64) TensorMap {
+    u64 opaque[16];
+};
+
 struct Operands {
     void *pointer[OPERANDS];
     f32 *workspace;
+#if KW_MAPS > 0
+    TensorMap map[KW_MAPS];
+#endif
 };
 
 constexpr int STEP_SUMS = 16, STEP_COLUMNS = 32;
@@ -33,12 +40,13 @@ KW_INLINE bool is_inside(int row, int column) {
     return (!RAGGED_ROWS || row < M) && (!RAGGED_COLUMNS || column < N);
 }
 
-// `Eights` gives each lane 8 neighbouring elements, so that a quad's access fills whole sectors.
-enum class Access { Singles, Pairs, Eights };
+// An input comes through shared memory if it is `Staged` by the warp, or `Mapped` for the copy engine.
+// An output in `Eights` has each lane store 8 neighbouring elements, so that a quad fills whole sectors.
+enum class Access { Singles, Pairs, Eights, Staged, Mapped };
 
-template <int Index, typename T, Access How, bool VariesDown, u64 ColumnStride> struct Matrix {
+template <int Index, typename T, Access How, bool VariesDown, u64 ColumnStride, int SlotOffset> struct Matrix {
     typedef T Element;
-    static constexpr int INDEX = Index;
+    static constexpr int INDEX = Index, SLOT_OFFSET = SlotOffset;
     static constexpr Access ACCESS = How;
     static constexpr bool VARIES_DOWN = VariesDown;
     static constexpr u64 COLUMN_STRIDE = ColumnStride;
@@ -63,6 +71,8 @@ template <typename T> struct Row {
     } run;
 
     __device__ T get(int pair, int i) const {
+        // A shift lets the compiler see that widening the upper half of a word is only a mask.
+        if constexpr (sizeof(T) <= 2) return (T)(run.pair[pair] >> 8 * sizeof(T) * i);
         Lanes<2, T> lanes;
         lanes.word = run.pair[pair];
         return lanes.lane[i];
@@ -89,47 +99,70 @@ template <typename T> struct Row {
 template <typename Op> struct Input {
     typedef typename Op::Element T;
     typedef typename Row<T>::Pair Pair;
-    static constexpr int HALVES = Op::VARIES_DOWN ? 2 : 1;
-    // Where all rows are the same, a lane fetches just one pair and the warp shares them.
-    static constexpr bool SHARED = !Op::VARIES_DOWN && Op::ACCESS == Access::Pairs && sizeof(T) <= 2;
-    // Those that it holds between `fetch` and `arrange`.
-    static constexpr int REGISTERS = SHARED ? 1 : HALVES * (Op::COLUMN_STRIDE == 0 ? 2 : Op::ACCESS == Access::Singles ? 8 : 4) *
-                                                      (sizeof(T) <= 2 ? 1 : sizeof(T) / 2);
+    static constexpr int HALVES = Op::VARIES_DOWN ? 2 : 1, ROWS = Op::VARIES_DOWN ? 16 : 1;
+    // A staged row is this many pieces of 16 bytes.
+    static constexpr int PIECES = 2 * sizeof(T), PIECE = 16 / sizeof(T);
+    static constexpr bool IN_SLOT = Op::ACCESS == Access::Staged || Op::ACCESS == Access::Mapped;
     Row<T> rows[HALVES];
 
-    // Only starts the loads. Nothing waits for them until `arrange`.
-    __device__ void fetch(const Operands &operands, Step step) {
-        #pragma unroll
-        for (int half = 0; half < HALVES; half++) {
-            auto &run = rows[half].run;
-            const auto at = [&](int column, int count) {
-                return address<Op>(operands, step.batch, step.row(half), column, count);
-            };
-            if constexpr (SHARED) {
-                run.pair[0] = *(Pair *)at(step.first_column + threadIdx.x % 16 * 2, 2);
-            } else if constexpr (Op::ACCESS == Access::Eights) {
-                run.word = *(decltype(run.word) *)at(step.run(), 8);
-            } else {
-                #pragma unroll
-                for (int pair = 0; pair < 4; pair++) {
-                    const int column = step.column(pair);
-                    if constexpr (Op::ACCESS == Access::Pairs) {
-                        run.pair[pair] = *(Pair *)at(column, 2);
-                    } else {
-                        rows[half].set(pair, *at(column, 1), *at(column + 1, 1));
-                    }
-                }
+    // Where a piece lies. The swizzle is the copy engine's, and spreads the rows over the banks.
+    KW_INLINE u32 staged(u32 slot, u32 row, u32 piece) {
+        const u32 plain = slot + Op::SLOT_OFFSET + (row * PIECES + piece) * 16;
+        return Op::VARIES_DOWN ? plain ^ plain / 128 % min(PIECES, 8) * 16 : plain;
+    }
+
+    // Starts copying a step into its slot.
+    KW_INLINE void stage(const Operands &operands, Step step, u32 slot) {
+        if constexpr (Op::ACCESS == Access::Staged) {
+            #pragma unroll
+            for (u32 first = 0; first < ROWS * PIECES; first += 32) {
+                const u32 nth = first + threadIdx.x % 32, row = nth / PIECES, piece = nth % PIECES;
+                if (row >= ROWS) break;
+                const T *const from = address<Op>(operands, step.batch, step.first_row + row, step.first_column + piece * PIECE, PIECE);
+                asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(staged(slot, row, piece)),
+                             "l"(__cvta_generic_to_global(from)) : "memory");
             }
         }
     }
 
-    __device__ void arrange() {
-        if constexpr (SHARED) {
-            const u32 own = rows[0].run.pair[0];
-            #pragma unroll
-            for (int pair = 0; pair < 4; pair++) rows[0].run.pair[pair] = __shfl_sync(0xffffffff, own, 4 * pair + lane_in_quad());
+    // The same through the copy engine, for one lane to call.
+    KW_INLINE void order(const Operands &operands, Step step, u32 slot, u32 barrier) {
+#if KW_MAPS > 0
+        if constexpr (Op::ACCESS == Access::Mapped) {
+            asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5}], [%2];"
+                         ::"r"(slot + Op::SLOT_OFFSET), "l"(&operands.map[Op::MAP]), "r"(barrier), "r"(step.first_column),
+                         "r"(step.first_row), "r"(Op::VARIES_BY_BATCH ? step.batch : 0) : "memory");
         }
-        if constexpr (Op::ACCESS == Access::Eights) rows[0].exchange(), rows[1].exchange();
+#endif
+    }
+
+    __device__ void read(const Operands &operands, Step step, u32 slot) {
+        #pragma unroll
+        for (int half = 0; half < HALVES; half++) {
+            Pair *const pairs = rows[half].run.pair;
+            const auto at = [&](int column, int count) {
+                return address<Op>(operands, step.batch, step.row(half), column, count);
+            };
+            if constexpr (IN_SLOT && sizeof(T) == 2) {
+                const u32 from = staged(slot, (8 * half + threadIdx.x % 8) % ROWS, threadIdx.x % 32 / 8);
+                asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                             : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])
+                             : "r"(from) : "memory");
+                continue;
+            }
+            #pragma unroll
+            for (int pair = 0; pair < 4; pair++) {
+                const int column = step.column(pair);
+                if constexpr (IN_SLOT) {
+                    const u32 byte = (8 * pair + 2 * lane_in_quad()) * sizeof(T);
+                    pairs[pair] = *(Pair *)__cvta_shared_to_generic(staged(slot, (8 * half + quad_in_warp()) % ROWS, byte / 16) + byte % 16);
+                } else if constexpr (Op::ACCESS == Access::Pairs) {
+                    pairs[pair] = *(Pair *)at(column, 2);
+                } else {
+                    rows[half].set(pair, *at(column, 1), *at(column + 1, 1));
+                }
+            }
+        }
     }
 
     __device__ T operator[](int nth) const { return rows[nth / 2 % HALVES].get(nth / 4, nth % 2); }
@@ -149,6 +182,14 @@ template <typename Op> struct Input {
     }
 };
 
+template <typename T> KW_INLINE void store_once(T *to, T value) { *to = value; }
+
+// Beside a main loop little of the L1 cache is left, and nothing will read this from it.
+KW_INLINE void store_once(uint4 *to, uint4 value) {
+    asm volatile("st.global.L1::no_allocate.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(to)), "r"(value.x),
+                 "r"(value.y), "r"(value.z), "r"(value.w) : "memory");
+}
+
 template <typename Op> struct Output {
     typedef typename Op::Element T;
     T element[STEP_SUMS];
@@ -160,7 +201,7 @@ template <typename Op> struct Output {
         for (int half = 0; half < 2; half++) {
             const auto put = [&](int column, auto value) {
                 T *const to = address<Op>(operands, step.batch, step.row(half), column, sizeof(value) / sizeof(T));
-                if (is_inside(step.row(half), column)) *(decltype(value) *)to = value;
+                if (is_inside(step.row(half), column)) store_once((decltype(value) *)to, value);
             };
             Row<T> row;
             #pragma unroll

@@ -1,9 +1,8 @@
 //! Describes an epilogue's operands to `epilogue.cuh`, which does the rest.
 
+use super::staging::{STEP, Staging};
 use super::{FusedGemm, Operand, Over, Role};
-
-/// A warp's sums come in blocks of this many rows.
-const BLOCK_ROWS: usize = 16;
+use crate::DType;
 
 /// An epilogue with more lines than this stays a loop, which bounds its code and its compile time.
 const LONGEST_UNROLLED: usize = 150;
@@ -21,12 +20,21 @@ pub struct WarpTile {
     pub block_stride: usize,
     /// The columns of each block: a multiple of 32. A tile starts at a multiple of it.
     pub columns: usize,
+    /// The shared memory that the warp has for staging inputs, 128-byte aligned.
+    pub ring_bytes: usize,
+    /// Whether the GPU has Hopper's copy engine.
+    pub copy_engine: bool,
 }
 
 impl WarpTile {
     /// A tile of `blocks` blocks of `columns` columns, `block_stride` rows apart.
-    pub fn new(blocks: usize, block_stride: usize, columns: usize) -> Self {
-        Self { blocks, block_stride, columns }
+    pub fn new(blocks: usize, block_stride: usize, columns: usize, ring_bytes: usize) -> Self {
+        Self { blocks, block_stride, columns, ring_bytes, copy_engine: false }
+    }
+
+    /// Lets the copy engine bring the inputs.
+    pub fn with_copy_engine(self) -> Self {
+        Self { copy_engine: true, ..self }
     }
 }
 
@@ -37,23 +45,29 @@ impl FusedGemm {
     /// CUDA C++, to follow [the prelude](crate::services::Compiler::prelude), that defines:
     ///
     /// - `Sum`, and the sizes `BATCH`, `M`, `N`, `K`, `PRODUCTS` and `SIBLINGS`.
-    /// - `Operands`: a pointer for each of the epilogue's operands, and then one to the workspace.
+    /// - `Operands`, which [`LoadedEpilogue::operands`](super::LoadedEpilogue::operands) fills, and `TensorMap`.
+    /// - `Ring`: the address of a warp's shared memory. Its `open()` is called once, before all else.
     /// - `TilePlace`: the batch, row and column of a tile's first element, which may lie beyond the result.
-    /// - `InputQueue`, whose `fill(operands, place)` starts loading the inputs into registers.
-    /// - `prefetch_tile<0>(operands, place)`, which starts loading them into the L2 cache.
-    /// - `finish_tile(operands, place, queue, sums)`, for a filled queue and `Sum sums[PRODUCTS][TILE_SUMS]`.
+    /// - `prefetch_tile(operands, place)`, which starts bringing the inputs into the L2 cache. That
+    ///   pays only where the ring cannot be used until the sums are done.
+    /// - `start_tile(operands, place, ring)`, which starts copying them to the warp's shared memory.
+    /// - `finish_tile(operands, place, ring, sums)`, to follow that, with `Sum sums[PRODUCTS][TILE_SUMS]`.
     ///
     /// A whole warp calls each function.
     pub fn epilogue_source(&self, tile: WarpTile) -> String {
         let Self { batch, m, n, k, products, siblings, sum_type, .. } = *self;
-        let WarpTile { blocks, block_stride, columns } = tile;
+        let (WarpTile { blocks, block_stride, columns, .. }, staging) = (tile, self.staging(tile));
+        let Staging { mapped_bytes, slot_bytes, slots, ref maps, ref offsets } = staging;
+        let (maps, stages_itself) = (maps.len(), offsets.iter().flatten().count() > maps.len());
         let unrolled = self.function.lines().count() <= LONGEST_UNROLLED;
         let mut source = format!(
             "typedef {sum_type} Sum;\n\
              constexpr int BATCH = {batch}, M = {m}, N = {n}, K = {k};\n\
              constexpr int PRODUCTS = {products}, SIBLINGS = {siblings}, OPERANDS = {};\n\
              constexpr int BLOCKS = {blocks}, BLOCK_STRIDE = {block_stride}, COLUMNS = {columns};\n\
-             constexpr bool UNROLLED = {unrolled};\n\n{}\n{}\n",
+             constexpr int SLOT_BYTES = {slot_bytes}, MAPPED_BYTES = {mapped_bytes}, AHEAD = {slots};\n\
+             constexpr bool UNROLLED = {unrolled}, STAGES_ITSELF = {stages_itself};\n\
+             #define KW_MAPS {maps}\n\n{}\n{}\n",
             self.operands.len(),
             self.function,
             Self::TEMPLATES[0],
@@ -61,8 +75,8 @@ impl FusedGemm {
         let (mut lists, mut partials) = ([const { String::new() }; 3], 0);
         for (nth, operand) in self.operands.iter().enumerate() {
             let (list, description) = match operand.role {
-                Role::Input => (0, self.matrix(nth, operand)),
-                Role::Output => (1, self.matrix(nth, operand)),
+                Role::Input => (0, self.matrix(nth, operand, &staging)),
+                Role::Output => (1, self.matrix(nth, operand, &staging)),
                 Role::Total(combine, over) => {
                     let (dtype, start) = (operand.dtype, partials);
                     let [parts, results] = self.partials(over, tile);
@@ -88,8 +102,7 @@ impl FusedGemm {
     /// How many partial results the warps leave for each result of a reduction, and how many of
     /// those there are.
     pub(super) fn partials(&self, over: Over, tile: WarpTile) -> [usize; 2] {
-        let (down, across) =
-            (self.batch * self.m.div_ceil(BLOCK_ROWS), self.n.div_ceil(tile.columns));
+        let (down, across) = (self.batch * self.m.div_ceil(STEP[0]), self.n.div_ceil(tile.columns));
         match over {
             Over::Everything => [down * across, 1],
             Over::EachRow => [across, self.batch * self.m],
@@ -97,20 +110,23 @@ impl FusedGemm {
         }
     }
 
-    fn matrix(&self, nth: usize, operand: &Operand) -> String {
-        let Operand { dtype, ref rows, column_stride, alignment, .. } = *operand;
-        let moving = || rows.iter().filter(|&&(size, stride)| size > 1 && stride > 0);
-        let runs_of = |count: usize| {
-            column_stride == 1
-                && alignment >= count * dtype.size()
-                && moving().map(|axis| axis.1).chain([self.n]).all(|step| step % count == 0)
-        };
-        let varies_down = moving().next().is_some();
-        let access = match () {
-            _ if varies_down && dtype.size() <= 2 && runs_of(8) => "Eights",
-            _ if runs_of(2) => "Pairs",
+    fn matrix(&self, nth: usize, operand: &Operand, staging: &Staging) -> String {
+        let (slot_offset, map) =
+            (staging.offsets[nth], staging.maps.iter().position(|map| map.0 == nth));
+        let (Operand { dtype, rows, column_stride, .. }, varies_down) =
+            (operand, operand.varies_down());
+        let access = match operand.role {
+            Role::Input if map.is_some() => "Mapped",
+            Role::Input if slot_offset.is_some() => "Staged",
+            Role::Output if dtype.size() <= 2 && operand.has_runs(8, self.n) => "Eights",
+            _ if operand.has_runs(2, self.n) => "Pairs",
             _ => "Singles",
         };
+        let slot_offset = slot_offset.unwrap_or(0);
+        let map = map.map_or_else(String::new, |map| {
+            let varies = staging.maps[map].1.axes[2][0] > 1;
+            format!("static constexpr int MAP = {map}, VARIES_BY_BATCH = {varies};\n    ")
+        });
         let (mut terms, mut inner) = (Vec::new(), 1);
         for (axis, &(size, stride)) in rows.iter().enumerate().rev() {
             if size > 1 && stride > 0 {
@@ -122,10 +138,10 @@ impl FusedGemm {
         }
         let start = if terms.is_empty() { "0".to_owned() } else { terms.join(" + ") };
         // A buffer of `bool` may hold any byte.
-        let element = if dtype == crate::DType::Bool { "u8".to_owned() } else { dtype.to_string() };
+        let element = if *dtype == DType::Bool { "u8".to_owned() } else { dtype.to_string() };
         format!(
-            "Matrix<{nth}, {element}, Access::{access}, {varies_down}, {column_stride}> {{\n    \
-             KW_INLINE u64 row_start(u32 row) {{ return {start}; }}\n}}"
+            "Matrix<{nth}, {element}, Access::{access}, {varies_down}, {column_stride}, {slot_offset}> {{\n    \
+             {map}KW_INLINE u64 row_start(u32 row) {{ return {start}; }}\n}}"
         )
     }
 }

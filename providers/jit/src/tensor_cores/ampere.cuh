@@ -102,7 +102,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KW_NAME(const __grid_const
     #pragma unroll 1
     for (int slice = 0; slice < STAGES - 1; slice++) fetch_slice(problem, tile, slice);
     const TilePlace place{tile.batch, tile.row + down, tile.column + across};
-    prefetch_tile<0>(problem.operands, place);
+    prefetch_tile(problem.operands, place);
     Sum sums[PRODUCTS][TILE_SUMS] = {};
     #pragma unroll 1
     for (int slice = 0; slice < SLICES; slice++) {
@@ -130,7 +130,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) KW_NAME(const __grid_const
             }
         }
     }
-    InputQueue inputs;
-    inputs.fill(problem.operands, place);
-    finish_tile(problem.operands, place, inputs, sums);
+    // The epilogue's rings take the place of the stages.
+    __syncthreads();
+    const Ring ring{first_stage() + warp * RING_BYTES};
+    start_tile(problem.operands, place, ring);
+    finish_tile(problem.operands, place, ring, sums);
 }

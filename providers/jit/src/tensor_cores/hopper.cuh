@@ -4,10 +4,6 @@
 // Either they share each tile, or they take TURNS: then one runs its epilogue while the other has
 // the tensor cores. The groups of a cluster each fetch a part of the right side for them all.
 
-struct alignas(64) TensorMap {
-    u64 opaque[16];
-};
-
 struct Problem {
     TensorMap left, right[PRODUCTS];
     Operands operands;
@@ -21,12 +17,13 @@ constexpr int WARP_GROUP = 128;
 constexpr int WARPS_ON_A_TILE = TURNS ? 4 : 8;
 constexpr int BLOCK_SUMS = TILE_SUMS / BLOCKS;
 
-// A place in the ring. Behind the stages, each has a barrier for being full and one for being free.
+// A place in the ring. Behind the stages lie the epilogue's rings, and then for each stage a barrier
+// for being full and one for being free.
 struct Cursor {
     u32 start, stage = 0, phase = 0;
 
     __device__ u32 slab(int nth) const { return start + stage * STAGE_BYTES + nth * SLAB_BYTES; }
-    __device__ u32 full() const { return start + STAGES * STAGE_BYTES + 16 * stage; }
+    __device__ u32 full() const { return start + STAGES * STAGE_BYTES + 8 * RING_BYTES + 16 * stage; }
     __device__ u32 free() const { return full() + 8; }
 
     template <int Count> __device__ void advance() {
@@ -174,18 +171,16 @@ template <typename Callback> KW_INLINE void sum_tile(Sums &sums, Cursor &cursor,
 KW_INLINE void compute(const Problems &problems, Cursor cursor, int team) {
     const int first_slab = TURNS ? 0 : team * BLOCKS;
     const u32 first = blockIdx.x / CLUSTER;
+    const int warp = __shfl_sync(0xffffffff, threadIdx.x % WARP_GROUP / 32, 0);
+    const Ring ring{cursor.start + STAGES * STAGE_BYTES + (4 * team + warp) * RING_BYTES};
+    ring.open();
     if (TURNS && team == 1) cursor.advance<SLICES>();
     for (u32 patch = first + (TURNS ? team * CLUSTERS : 0); patch < PATCHES; patch += (TURNS ? 2 : 1) * CLUSTERS) {
         const Tile tile = locate(patch, blockIdx.x % CLUSTER);
         const Operands &operands = problems.sibling[tile.sibling].operands;
-        const int warp = threadIdx.x % WARP_GROUP / 32;
         const TilePlace place{tile.batch, tile.row + first_slab * SLAB + 16 * warp, tile.column};
 
-        // Short sums leave no registers for the inputs until they are done.
-        constexpr bool FILLS_EARLY = !SHORT_SUMS;
-        InputQueue inputs;
-        if (FILLS_EARLY) inputs.fill(operands, place);
-        prefetch_tile<FILLS_EARLY ? AHEAD : 0>(operands, place);
+        start_tile(operands, place, ring);
 
         // Barrier 0 is the whole group's. Each team waits at its own for its turn.
         if (TURNS && patch != first) asm volatile("bar.sync %0, 256;" ::"r"(1 + team) : "memory");
@@ -201,8 +196,7 @@ KW_INLINE void compute(const Problems &problems, Cursor cursor, int team) {
             const int product = nth / TILE_SUMS, at = nth % TILE_SUMS;
             by_product[product][at] = sums[at / BLOCK_SUMS][product * BLOCK_SUMS + at % BLOCK_SUMS];
         }
-        if (!FILLS_EARLY) inputs.fill(operands, place);
-        finish_tile(operands, place, inputs, by_product);
+        finish_tile(operands, place, ring, by_product);
     }
 }
 

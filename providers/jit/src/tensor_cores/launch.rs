@@ -9,8 +9,6 @@ use kernweave_core::provider::{Call, Prepared, Result, Setup};
 use super::schedule::{Kind, Schedule};
 use super::side::Side;
 
-const TENSOR_MAP_ALIGNMENT: usize = 64;
-
 pub(super) struct Launch {
     gemm: FusedGemm,
     module: Module,
@@ -30,7 +28,7 @@ impl Launch {
         let [left, right] =
             Side::both(&gemm).map(|side| side.tiling().filter(|_| schedule.kind != Kind::Warps));
         Ok(Self {
-            kernel: module.kernel(&schedule.symbol(), schedule.shared_bytes())?,
+            kernel: module.kernel(&schedule.symbol(), schedule.shared_bytes(&gemm))?,
             epilogue: gemm.load_epilogue(schedule.warp_tile(&gemm), &module)?,
             tilings: left.zip(right).map(Into::into),
             groups: (schedule.clusters(&gemm, setup.target()) * schedule.cluster) as u32,
@@ -59,9 +57,9 @@ impl Prepared for Launch {
                     None => problems.extend(address.expose_provenance().to_ne_bytes()),
                 }
             }
-            problems.extend(self.epilogue.operands(call, sibling));
+            problems.extend(self.epilogue.operands(call, sibling)?);
             if self.tilings.is_some() {
-                problems.resize(problems.len().next_multiple_of(TENSOR_MAP_ALIGNMENT), 0);
+                problems.resize(problems.len().next_multiple_of(Tiling::MAP_ALIGNMENT), 0);
             }
         }
         // SAFETY: those are the kernel's `Problems`, with the caller's pointers.

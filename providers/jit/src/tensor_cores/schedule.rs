@@ -15,8 +15,11 @@ pub(super) const SLICE_BYTES: usize = 128;
 /// What a group may have on Hopper, and on the smallest of the GPUs that run the other kernel.
 const HOPPER_SHARED: usize = 227 << 10;
 const AMPERE_SHARED: usize = 99 << 10;
-/// Room to align the stages, and for their barriers.
-const SHARED_SLACK: usize = 1024 + 256;
+/// Each stage has two barriers.
+const BARRIER_BYTES: usize = 16;
+/// The warps that run an epilogue on Hopper, and the most of their rings that is worth a stage.
+const COMPUTING_WARPS: usize = 8;
+const RING_BYTES: usize = 4096;
 
 #[derive(Clone, Copy, Hash, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Kind {
@@ -48,7 +51,7 @@ const TILES: &[(Kind, usize, usize, [f64; 2])] = &[
     (Kind::Together, 128, 64, [0.46, 0.51]),
     (Kind::Turns, 128, 192, [0.97, 0.96]),
     (Kind::Turns, 64, 256, [0.97, 0.81]),
-    (Kind::Turns, 128, 128, [0.78, 0.87]),
+    (Kind::Turns, 128, 128, [0.85, 0.98]),
     (Kind::Turns, 64, 128, [0.59, 0.62]),
     (Kind::Turns, 64, 64, [0.39, 0.42]),
     (Kind::Warps, 128, 128, [0.43, 0.0]),
@@ -114,10 +117,15 @@ impl Schedule {
 
     pub fn warp_tile(self, gemm: &FusedGemm) -> WarpTile {
         let columns = self.columns / gemm.products;
+        let stages_bytes = self.stages(gemm) * self.stage_bytes();
+        let spare = (HOPPER_SHARED - stages_bytes) / COMPUTING_WARPS / 128 * 128;
+        let ring = spare.min(gemm.ring_bytes(4));
         match self.kind {
-            Kind::Together => WarpTile::new(self.rows / SLAB / 2, SLAB, columns),
-            Kind::Turns => WarpTile::new(self.rows / SLAB, SLAB, columns),
-            Kind::Warps => WarpTile::new(self.rows / 2 / 16, 16, columns / 2),
+            Kind::Together => {
+                WarpTile::new(self.rows / SLAB / 2, SLAB, columns, ring).with_copy_engine()
+            }
+            Kind::Turns => WarpTile::new(self.rows / SLAB, SLAB, columns, ring).with_copy_engine(),
+            Kind::Warps => WarpTile::new(self.rows / 2 / 16, 16, columns / 2, stages_bytes / 4),
         }
     }
 
@@ -138,18 +146,25 @@ impl Schedule {
         if self.kind == Kind::Warps { 128 } else { 384 }
     }
 
-    pub fn stages(self) -> usize {
+    pub fn stages(self, gemm: &FusedGemm) -> usize {
+        let rings = COMPUTING_WARPS * gemm.ring_bytes(2).min(RING_BYTES);
         let (room, most) =
-            if self.kind == Kind::Warps { (AMPERE_SHARED, 4) } else { (HOPPER_SHARED, 12) };
-        ((room - SHARED_SLACK) / self.stage_bytes()).min(most)
+            if self.kind == Kind::Warps { (AMPERE_SHARED, 4) } else { (HOPPER_SHARED - rings, 12) };
+        (room / self.stage_bytes()).min(most)
     }
 
-    pub fn shared_bytes(self) -> usize {
-        self.stages() * self.stage_bytes() + SHARED_SLACK
+    pub fn shared_bytes(self, gemm: &FusedGemm) -> usize {
+        let rings = if self.kind == Kind::Warps {
+            0
+        } else {
+            COMPUTING_WARPS * self.warp_tile(gemm).ring_bytes
+        };
+        self.stages(gemm) * self.stage_bytes() + rings
     }
 
     fn stage_bytes(self) -> usize {
         (self.rows + self.columns) * SLICE_BYTES
+            + if self.kind == Kind::Warps { 0 } else { BARRIER_BYTES }
     }
 
     /// The kernel's name, as a profiler shows it.

@@ -16,15 +16,16 @@ pub(super) fn source(gemm: &FusedGemm, schedule: Schedule, target: &Target) -> S
     let sizes = format!(
         "typedef {} Element;\n\
          constexpr int TILE_ROWS = {rows}, TILE_COLUMNS = {}, STAGES = {};\n\
-         constexpr int CLUSTER = {cluster}, CLUSTERS = {};\n\
+         constexpr int CLUSTER = {cluster}, CLUSTERS = {}, RING_BYTES = {};\n\
          constexpr bool TURNS = {}, SHORT_SUMS = {};\n\
          #define KW_NAME {}\n\
          #define KW_CLUSTER_DIMS {cluster_dims}\n\
          #define KW_SUM_REGISTER \"+{}\"\n",
         gemm.a.dtype,
         columns / gemm.products,
-        schedule.stages(),
+        schedule.stages(gemm),
         schedule.clusters(gemm, target),
+        schedule.warp_tile(gemm).ring_bytes,
         kind == Kind::Turns,
         has_short_sums(gemm),
         schedule.symbol(),

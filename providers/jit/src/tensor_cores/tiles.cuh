@@ -23,20 +23,25 @@ struct Tile {
     int sibling, batch, row, column;
 };
 
-// Patches go down a band of rows before they go across, so that those which run at one time lie in
-// a square, and find one another's sides in the L2 cache.
+// Patches are numbered along a band and then from band to band. Those that run at one time then
+// find one another's sides in the L2 cache, and the requests of neighbours for the same lines are
+// merged. So neighbours share the side of which each must fetch more for itself.
+constexpr bool BANDS_RUN_ACROSS = LEFT_SLABS * CLUSTER >= RIGHT_SLABS;
+constexpr u32 ALONG = BANDS_RUN_ACROSS ? ACROSS : DOWN, BETWEEN = BANDS_RUN_ACROSS ? DOWN : ACROSS;
+constexpr bool RIGHT_STAYS_CACHED = (u64)PRODUCTS * N * K * sizeof(Element) <= 16 << 20;
+constexpr u32 BAND = !BANDS_RUN_ACROSS ? 2048 / PATCH_ROWS : RIGHT_STAYS_CACHED ? ACROSS : 32 / RIGHT_SLABS;
+
 KW_INLINE Tile locate(u32 patch, u32 place_in_cluster) {
-    constexpr u32 BAND = 2048 / PATCH_ROWS;
     const u32 matrix = patch / (DOWN * ACROSS), within = patch % (DOWN * ACROSS);
-    const u32 top = within / (BAND * ACROSS) * BAND, in_band = within % (BAND * ACROSS);
-    const u32 height = DOWN % BAND == 0 ? BAND : min(BAND, DOWN - top);
-    const u32 row = (top + in_band % height) * PATCH_ROWS + place_in_cluster * TILE_ROWS;
-    const u32 sibling = SIBLINGS == 1 ? 0 : matrix / BATCH;
-    return {(int)sibling, (int)(matrix % BATCH), (int)row, (int)(in_band / height * TILE_COLUMNS)};
+    const u32 start = within / (BAND * BETWEEN) * BAND, in_band = within % (BAND * BETWEEN);
+    const u32 length = ALONG % BAND == 0 ? BAND : min(BAND, ALONG - start);
+    const u32 along = start + in_band % length, between = in_band / length;
+    const u32 row = (BANDS_RUN_ACROSS ? between : along) * PATCH_ROWS + place_in_cluster * TILE_ROWS;
+    const u32 column = (BANDS_RUN_ACROSS ? along : between) * TILE_COLUMNS, sibling = SIBLINGS == 1 ? 0 : matrix / BATCH;
+    return {(int)sibling, (int)(matrix % BATCH), (int)row, (int)column};
 }
 
-// The stages start at the first multiple of 1024 bytes, where the swizzle's pattern does.
-KW_INLINE u32 first_stage() {
-    extern __shared__ u8 shared_block[];
-    return ((u32)__cvta_generic_to_shared(shared_block) + 1023) / 1024 * 1024;
-}
+// The swizzle's pattern starts at a multiple of 1024 bytes.
+extern __shared__ __align__(1024) u8 shared_block[];
+
+KW_INLINE u32 first_stage() { return __cvta_generic_to_shared(shared_block); }

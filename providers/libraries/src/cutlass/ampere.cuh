@@ -16,10 +16,13 @@ using Cores = cutlass::arch::OpClassSimt;
 using Instruction = GemmShape<1, 1, 1>;
 #endif
 
+// CUTLASS has only the saturating form for integers. K is kept short enough for that not to matter.
+using Operator = cuda::std::conditional_t<cuda::std::is_integral_v<KW_SUM>, cutlass::arch::OpMultiplyAddSaturate, cutlass::arch::OpMultiplyAdd>;
+
 using MainLoop = cutlass::gemm::threadblock::DefaultMma<
     KW_LEFT, KW_LEFT_LAYOUT, PIECE, KW_RIGHT, KW_RIGHT_LAYOUT, PIECE, KW_SUM, RowMajor, Cores, cutlass::arch::Sm80,
     GemmShape<KW_ROWS, KW_COLUMNS, SLICE>, GemmShape<KW_WARP_ROWS, KW_WARP_COLUMNS, SLICE>, Instruction, 4,
-    cutlass::arch::OpMultiplyAdd>::ThreadblockMma;
+    Operator>::ThreadblockMma;
 
 constexpr int BLOCKS = KW_WARP_ROWS / 16, EIGHTS = KW_WARP_COLUMNS / 8, TILE_SUMS = 4 * BLOCKS * EIGHTS;
 // The padding spreads a warp's rows over the banks.
@@ -27,7 +30,10 @@ constexpr int PITCH = KW_WARP_COLUMNS + 8;
 
 union Shared {
     MainLoop::SharedStorage main_loop;
-    KW_SUM sums[KW_TENSOR_CORES ? 1 : MainLoop::WarpCount::kCount][KW_WARP_ROWS * PITCH];
+    struct {
+        alignas(128) char ring[KW_RING_BYTES];
+        KW_SUM sums[KW_TENSOR_CORES ? 4 : KW_WARP_ROWS * PITCH];
+    } of_warp[MainLoop::WarpCount::kCount];
 };
 
 extern "C" {
@@ -59,17 +65,18 @@ extern "C" __global__ void __launch_bounds__(32 * MainLoop::WarpCount::kCount) c
     const int warp = cutlass::canonical_warp_idx_sync(), lane = threadIdx.x % 32;
     const int row = top + warp % MainLoop::WarpCount::kM * KW_WARP_ROWS, column = left + warp / MainLoop::WarpCount::kM * KW_WARP_COLUMNS;
 
-    kw_prefetch_tile(&params.operands, batch, row, column);
     MainLoop::FragmentC fragment;
     fragment.clear();
     MainLoop(shared.main_loop, threadIdx.x, warp, lane)(
         (k + SLICE - 1) / SLICE, fragment, iterate<MainLoop::IteratorA>(params.left, batch, {m, k}, {top, 0}),
         iterate<MainLoop::IteratorB>(params.right, batch, {k, n}, {0, left}), fragment);
 
+__syncthreads();
+    auto &own = shared.of_warp[warp];
+    kw_start_tile(&params.operands, {batch, row, column}, own.ring);
 #if !KW_TENSOR_CORES
     // The ordinary cores leave each thread other sums than tensor cores do, so the warp trades them.
-    __syncthreads();
-    MainLoop::Operator::IteratorC({shared.sums[warp], RowMajor(PITCH)}, lane).store(fragment);
+    MainLoop::Operator::IteratorC({own.sums, RowMajor(PITCH)}, lane).store(fragment);
     __syncwarp();
 #endif
     KW_SUM sums[TILE_SUMS];
@@ -79,8 +86,8 @@ extern "C" __global__ void __launch_bounds__(32 * MainLoop::WarpCount::kCount) c
 #if KW_TENSOR_CORES
         sums[at] = fragment[(eight * BLOCKS + block) * 4 + at % 4];
 #else
-        sums[at] = shared.sums[warp][(16 * block + at / 2 % 2 * 8 + lane / 4) * PITCH + 8 * eight + lane % 4 * 2 + at % 2];
+        sums[at] = own.sums[(16 * block + at / 2 % 2 * 8 + lane / 4) * PITCH + 8 * eight + lane % 4 * 2 + at % 2];
 #endif
     }
-    kw_finish_tile(&params.operands, sums, batch, row, column);
+    kw_finish_tile(&params.operands, {batch, row, column}, own.ring, sums);
 }

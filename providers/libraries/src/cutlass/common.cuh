@@ -1,5 +1,5 @@
 // What every CUTLASS kernel starts with. Nothing here depends on a shape or an epilogue: those are
-// arguments, and two functions that are linked in afterwards.
+// arguments, and functions that are linked in afterwards.
 
 #include <cuda/std/cstddef>
 #include <cuda/std/tuple>
@@ -17,14 +17,19 @@ template <typename T> constexpr T max(T a, T b) { return a < b ? b : a; }
 #include "cutlass/layout/matrix.h"
 #include "cutlass/numeric_types.h"
 
-// The epilogue's pointers, and its workspace.
-struct Operands {
-    void *pointer[KW_MAX_OPERANDS + 1];
+// Only the epilogue knows what is in these.
+struct alignas(64) Operands {
+    char bytes[KW_OPERANDS_BYTES];
 };
 
-// A warp calls these with its tile's first element. The sums are in the order of a `WarpTile`.
-extern "C" __device__ void kw_prefetch_tile(const void *operands, int batch, int row, int column);
-extern "C" __device__ void kw_finish_tile(const void *operands, const KW_SUM *sums, int batch, int row, int column);
+// The batch, row and column of the first element of a warp's tile.
+typedef int3 Place;
+
+// A warp opens its own shared memory once, and then starts and finishes each tile. The sums are in
+// the order of a `WarpTile`.
+extern "C" __device__ void kw_open_ring(void *ring);
+extern "C" __device__ void kw_start_tile(const void *operands, Place place, void *ring);
+extern "C" __device__ void kw_finish_tile(const void *operands, Place place, void *ring, const KW_SUM *sums);
 
 struct Sizes {
     int batch, m, n, k;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use kernweave_provider::fused::{FusedGemm, MAX_EPILOGUE_OPERANDS, WarpTile};
+use kernweave_provider::fused::{FusedGemm, MAX_OPERANDS_BYTES, WarpTile};
 use kernweave_provider::services::Source;
 use kernweave_provider::{DType, Target};
 use serde::{Deserialize, Serialize};
@@ -50,18 +50,26 @@ impl Configuration {
         use Family::{Cooperative, Multistage, PingPong, Simt};
         let (major, dtype) = (target.architecture().major(), gemm.a.dtype);
         let on_tensor_cores = placements(gemm, Multistage).is_ok();
+        // Hopper's kernels ask the copy engine for each matrix of a batch, which must all be there.
+        let is_shared = gemm.batch > 1 && (gemm.a.batch_stride == 0 || gemm.b.batch_stride == 0);
+        let hopper = major == 9 && !is_shared;
         let mut choices = match dtype {
             _ if major < 8 => return Err("its kernels need compute capability 8.0".to_owned()),
             DType::F32 if target.tf32() && on_tensor_cores => vec![(Multistage, [128, 128])],
             DType::F32 => vec![(Simt, [128, 128])],
-            DType::F16 | DType::BF16 | DType::I8 | DType::U8 if major == 9 => {
-                vec![(PingPong, [64, 256]), (PingPong, [128, 128]), (Cooperative, [128, 256])]
+            DType::F16 | DType::BF16 | DType::I8 | DType::U8 if hopper => {
+                vec![(PingPong, [128, 128]), (Cooperative, [128, 256])]
+            }
+            DType::I8 | DType::U8 if gemm.k > 1 << 15 => {
+                return Err(
+                    "its sm_80 kernel's integer sums saturate where K is over 32,768".to_owned()
+                );
             }
             DType::F16 | DType::BF16 | DType::I8 | DType::U8 => vec![(Multistage, [128, 128])],
             // Adding up the tensor cores' short sums takes a second set of registers.
-            DType::F8E4M3 | DType::F8E5M2 if major == 9 => vec![(Cooperative, [128, 128])],
+            DType::F8E4M3 | DType::F8E5M2 if hopper => vec![(Cooperative, [128, 128])],
             DType::F8E4M3 | DType::F8E5M2 => {
-                return Err("its kernels for 8-bit floats need compute capability 9.0".to_owned());
+                return Err("its kernels for 8-bit floats need compute capability 9.0, and sides that a batch does not share".to_owned());
             }
             _ => return Err(format!("it has no kernel for {dtype}")),
         };
@@ -81,18 +89,19 @@ impl Configuration {
         matches!(self.family, Family::PingPong | Family::Cooperative)
     }
 
+    /// The rings take what shared memory the main loop can spare.
     pub fn warp_tile(self) -> WarpTile {
         let [rows, columns] = self.tile;
         match self.family {
-            Family::PingPong => WarpTile::new(rows / 64, 64, columns),
-            Family::Cooperative => WarpTile::new(rows / 128, 128, columns),
-            Family::Multistage => WarpTile::new(4, 16, 64),
-            Family::Simt => WarpTile::new(2, 16, 64),
+            Family::PingPong => WarpTile::new(rows / 64, 64, columns, 4224).with_copy_engine(),
+            Family::Cooperative => WarpTile::new(rows / 128, 128, columns, 4224).with_copy_engine(),
+            Family::Multistage => WarpTile::new(4, 16, 64, 12288),
+            Family::Simt => WarpTile::new(2, 16, 64, 2560),
         }
     }
 
     pub fn build_time(self) -> Duration {
-        Duration::from_secs(if self.is_hopper() { 30 } else { 6 })
+        Duration::from_secs(if self.is_hopper() { 20 } else { 6 })
     }
 
     pub fn source(self, headers: &Installation) -> Source {
@@ -103,28 +112,27 @@ impl Configuration {
         };
         let schedule = if self.family == Family::PingPong { "Pingpong" } else { "Cooperative" };
         let definitions = [
-            ("MAX_OPERANDS", MAX_EPILOGUE_OPERANDS.to_string()),
+            ("OPERANDS_BYTES", MAX_OPERANDS_BYTES.to_string()),
             ("LEFT", type_name(left).to_owned()),
             ("RIGHT", type_name(right).to_owned()),
             ("SUM", type_name(self.sum_type).to_owned()),
             ("LEFT_LAYOUT", layout(left_along_k)),
             ("RIGHT_LAYOUT", layout(!right_along_k)),
+            ("RING_BYTES", warp.ring_bytes.to_string()),
             ("ROWS", self.tile[0].to_string()),
             ("COLUMNS", self.tile[1].to_string()),
         ];
         let (kernel, own) = match self.is_hopper() {
             true => (
                 hopper,
-                [
+                vec![
                     ("SCHEDULE", format!("cutlass::gemm::KernelTmaWarpSpecialized{schedule}")),
-                    // Tiles of 64 rows wait on one another for longer than sharing saves.
-                    ("CLUSTER", (self.tile[0] / 64).to_string()),
-                    ("SWIZZLE", 8.to_string()),
+                    ("CLUSTER", 2.to_string()),
                 ],
             ),
             false => (
                 ampere,
-                [
+                vec![
                     ("TENSOR_CORES", u8::from(self.family == Family::Multistage).to_string()),
                     ("WARP_ROWS", (16 * warp.blocks).to_string()),
                     ("WARP_COLUMNS", warp.columns.to_string()),
@@ -135,11 +143,9 @@ impl Configuration {
             .into_iter()
             .chain(own)
             .map(|(name, value)| format!("#define KW_{name} {value}\n"));
-        let name = format!(
-            "CUTLASS's {self} for {left} {}{}",
-            ["N", "T"][usize::from(!left_along_k)],
-            ["N", "T"][usize::from(right_along_k)]
-        );
+        let [x, w] =
+            [!left_along_k, right_along_k].map(|transposed| if transposed { ".T" } else { "" });
+        let name = format!("CUTLASS's {self} for {left} x{x} @ w{w}");
         Source::new(format!("{}\n{common}\n{kernel}", definitions.collect::<String>()))
             .options(["-std=c++17", "-default-device", "-DNDEBUG", "-w"])
             .headers(headers.folders.iter().cloned(), &headers.version)
@@ -169,7 +175,7 @@ pub(super) fn placements(gemm: &FusedGemm, family: Family) -> Result<[Placement;
         }
         if family == Family::Multistage && !(len * size).is_multiple_of(16) {
             return Err(format!(
-                "before Hopper, a line of {len} elements must be a multiple of 16 bytes; pad it"
+                "its sm_80 kernel needs a line of {len} elements to be a multiple of 16 bytes; pad it"
             ));
         }
         Ok(Placement {

@@ -19,34 +19,64 @@ using TileShape = cute::Shape<Int<KW_ROWS>, Int<KW_COLUMNS>, Int<128 / sizeof(KW
 using ClusterShape = cute::Shape<Int<KW_CLUSTER>, Int<1>, Int<1>>;
 constexpr int PIECE = 16 / sizeof(KW_LEFT);
 
+using Scheduler = cutlass::gemm::kernel::detail::PersistentTileSchedulerSm90;
+
 struct LinkedEpilogue {
     // The kernel asks for these, and has no use for them here.
     using ElementC = void;
     using ElementD = KW_SUM;
     using StrideC = cute::Stride<int64_t, Int<1>, int64_t>;
     using StrideD = StrideC;
-    struct SharedStorage {};
 
-    using Arguments = Operands;
-    using Params = Operands;
-    const Operands &operands;
+    struct SharedStorage {
+        alignas(128) char ring[8][KW_RING_BYTES];
+    };
 
-    LinkedEpilogue(const Operands &operands) : operands(operands) {}
+    struct Params {
+        Operands operands;
+        Scheduler::Params scheduler;
+    };
+    using Arguments = Params;
+
+    const Params &params;
+    // The kernel tells of a tile only once its sums are done. A second scheduler follows the kernel's,
+    // so that the next tile's inputs are on their way during its main loop.
+    Scheduler follower;
+    bool is_first = true;
+
+    LinkedEpilogue(const Params &params) : params(params), follower(params.scheduler) {}
 
     template <typename Problem, typename Coordinates, typename Sums, typename Mma, typename Residue>
-    void operator()(Problem, TileShape, Coordinates tile, const Sums &sums, Mma, Residue, int thread, char *) {
+    void operator()(Problem, TileShape, Coordinates tile, const Sums &sums, Mma, Residue, int thread, char *shared) {
         static_assert(decltype(cute::size<2>(sums))::value == 1, "one instruction must span the tile's columns");
-        const int row = cute::get<0>(tile) * KW_ROWS + thread / 32 * 16, column = cute::get<1>(tile) * KW_COLUMNS;
-        kw_finish_tile(&operands, &sums(0), cute::get<3>(tile), row, column);
+        constexpr int TEAMS = 256 / decltype(cute::size(Mma{}))::value;
+        const int warp = cutlass::canonical_warp_idx_sync() - 4;
+        char *const ring = ((SharedStorage *)shared)->ring[warp];
+        const auto place_of = [&](int batch, int down, int across) {
+            return Place{batch, down * KW_ROWS + __shfl_sync(0xffffffff, thread / 32, 0) * 16, across * KW_COLUMNS};
+        };
+        const Place place = place_of(cute::get<3>(tile), cute::get<0>(tile), cute::get<1>(tile));
+        if (is_first) {
+            kw_open_ring(ring);
+            kw_start_tile(&params.operands, place, ring);
+            follower.advance_to_next_work(warp / 4 % TEAMS);
+            is_first = false;
+        }
+        kw_finish_tile(&params.operands, place, ring, &sums(0));
+        follower.advance_to_next_work(TEAMS);
+        const auto next = follower.get_current_work();
+        if (next.is_valid()) kw_start_tile(&params.operands, place_of(next.L_idx, next.M_idx, next.N_idx), ring);
     }
 };
 
 using MainLoop = cutlass::gemm::collective::CollectiveBuilder<
     cutlass::arch::Sm90, cutlass::arch::OpClassTensorOp, KW_LEFT, KW_LEFT_LAYOUT, PIECE, KW_RIGHT, KW_RIGHT_LAYOUT, PIECE,
-    KW_SUM, TileShape, ClusterShape, cutlass::gemm::collective::StageCountAutoCarveout<1024>, KW_SCHEDULE>::CollectiveOp;
+    KW_SUM, TileShape, ClusterShape, cutlass::gemm::collective::StageCountAutoCarveout<sizeof(LinkedEpilogue::SharedStorage) + 1024>, KW_SCHEDULE>::CollectiveOp;
 using Epilogue = cutlass::epilogue::collective::detail::Sm90TmaWarpSpecializedAdapter<LinkedEpilogue>;
 using Kernel = cutlass::gemm::kernel::GemmUniversal<cute::Shape<int, int, int, int>, MainLoop, Epilogue,
                                                     cutlass::gemm::PersistentScheduler>;
+
+static_assert(cute::is_same_v<Kernel::TileScheduler, Scheduler>, "the epilogue must follow the kernel's own scheduler");
 
 extern "C" __global__ void __launch_bounds__(Kernel::MaxThreadsPerBlock, 1) __cluster_dims__(KW_CLUSTER, 1, 1)
 cutlass_matmul(const __grid_constant__ Kernel::Params params) {
@@ -89,20 +119,23 @@ struct Request {
 };
 
 extern "C" __global__ void describe(const Request request) {
-    using Scheduler = Kernel::TileScheduler;
     auto &params = *(Kernel::Params *)description.params;
     params.mode = cutlass::gemm::GemmUniversalMode::kGemm;
     params.problem_shape = {request.sizes.m, request.sizes.n, request.sizes.k, request.sizes.batch};
     params.mainloop = MainLoop::to_underlying_arguments(params.problem_shape, MainLoop::Arguments{}, nullptr);
     params.hw_info.sm_count = request.units;
     Scheduler::Arguments order{};
-    order.max_swizzle_size = KW_SWIZZLE;
+    // A cluster shares the right side, so neighbouring clusters do best to share the left. They take
+    // several rows of tiles at a time only where the right side would not stay in the L2 cache.
+    order.raster_order = Scheduler::RasterOrderOptions::AlongN;
+    order.max_swizzle_size = sizeof(KW_RIGHT) * request.sizes.n * request.sizes.k <= 16 << 20 ? 1 : 4;
     params.scheduler = Scheduler::to_underlying_arguments(params.problem_shape, TileShape{}, ClusterShape{}, params.hw_info, order, nullptr);
+    params.epilogue.scheduler = params.scheduler;
 
     const dim3 groups = Kernel::get_grid_shape(params);
     description.params_offset = description.params - (char *)&description;
     description.params_bytes = sizeof(params);
-    description.operands_offset = (char *)&params.epilogue - description.params;
+    description.operands_offset = (char *)&params.epilogue.operands - description.params;
     description.shared_bytes = Kernel::SharedStorageSize;
     description.threads = Kernel::MaxThreadsPerBlock;
     description.groups[0] = groups.x, description.groups[1] = groups.y, description.groups[2] = groups.z;

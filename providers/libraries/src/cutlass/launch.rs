@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::ptr::null_mut;
 
-use kernweave_provider::fused::{FusedGemm, LoadedEpilogue, MAX_EPILOGUE_OPERANDS};
+use kernweave_provider::fused::{FusedGemm, LoadedEpilogue, MAX_OPERANDS_BYTES};
 use kernweave_provider::services::{Kernel, Module, Tiling};
 use kernweave_provider::{Call, Error, ErrorKind, Prepared, Result, Setup};
 
@@ -62,7 +62,7 @@ impl Prepared for Launch {
                 None => put(*offset, &address.expose_provenance().to_ne_bytes()),
             }
         }
-        put(*operands_offset, &self.epilogue.operands(call, 0));
+        put(*operands_offset, &self.epilogue.operands(call, 0)?);
         // SAFETY: those are the kernel's parameters, with the caller's pointers.
         unsafe {
             self.kernel.launch(call.stream(), *groups, *threads as u32, params)?;
@@ -94,12 +94,10 @@ impl Form {
         for (lines, &[offset, elements, count, swizzle_bytes]) in
             gemm.lines().into_iter().zip(maps.as_chunks().0)
         {
-            let mut tiling = lines.map_err(refused)?.tiling([elements, count], swizzle_bytes);
-            // The kernel asks for each matrix of the batch, even where they are all one.
-            if tiling.axes[2][0] < gemm.batch {
-                tiling.axes[2] = [gemm.batch, 0, 1];
-            }
-            sides.push((offset, Some(tiling)));
+            sides.push((
+                offset,
+                Some(lines.map_err(refused)?.tiling([elements, count], swizzle_bytes)),
+            ));
         }
         let (params, groups) = (
             description[params_offset..][..params_bytes].to_vec(),
@@ -115,8 +113,8 @@ impl Form {
             params
                 .extend([0, side.pitch, side.batch_stride].map(usize::to_ne_bytes).as_flattened());
         }
-        let operands_offset = params.len();
-        params.resize(operands_offset + (MAX_EPILOGUE_OPERANDS + 1) * size_of::<usize>(), 0);
+        let operands_offset = params.len().next_multiple_of(Tiling::MAP_ALIGNMENT);
+        params.resize(operands_offset + MAX_OPERANDS_BYTES, 0);
         let ([threads, shared_bytes], [rows, columns]) =
             (words(&module.read("threads_and_shared_bytes")?), configuration.tile);
         let tiles = gemm.batch * gemm.m.div_ceil(rows) * gemm.n.div_ceil(columns);

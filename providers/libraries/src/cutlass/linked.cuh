@@ -1,18 +1,19 @@
-// The epilogue, under the names that a CUTLASS kernel calls it by.
+// The epilogue, under the names that a CUTLASS kernel calls it by. The sums stay in registers only
+// if the linker inlines it.
 
-extern "C" __device__ void kw_prefetch_tile(const void *operands, int batch, int row, int column) {
-    prefetch_tile<0>(*(const Operands *)operands, {batch, row, column});
+#define KW_LINKED extern "C" __device__ __attribute__((always_inline))
+
+KW_INLINE Ring ring_at(void *start) { return {(u32)__cvta_generic_to_shared(start)}; }
+
+KW_LINKED void kw_open_ring(void *ring) { ring_at(ring).open(); }
+
+KW_LINKED void kw_start_tile(const void *operands, int3 place, void *ring) {
+    start_tile(*(const Operands *)operands, {place.x, place.y, place.z}, ring_at(ring));
 }
 
-// The sums stay in registers only if the linker inlines this.
-extern "C" __device__ __attribute__((always_inline)) void
-kw_finish_tile(const void *operands, const Sum *given, int batch, int row, int column) {
-    const TilePlace place{batch, row, column};
-    InputQueue inputs;
-    inputs.fill(*(const Operands *)operands, place);
-    prefetch_tile<AHEAD>(*(const Operands *)operands, place);
+KW_LINKED void kw_finish_tile(const void *operands, int3 place, void *ring, const Sum *given) {
     Sum sums[1][TILE_SUMS];
     #pragma unroll
     for (int at = 0; at < TILE_SUMS; at++) sums[0][at] = given[at];
-    finish_tile(*(const Operands *)operands, place, inputs, sums);
+    finish_tile(*(const Operands *)operands, {place.x, place.y, place.z}, ring_at(ring), sums);
 }

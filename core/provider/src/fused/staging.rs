@@ -1,0 +1,105 @@
+//! Which inputs of an epilogue come through a warp's shared memory, and how.
+
+use super::{FusedGemm, Operand, Role, WarpTile};
+use crate::Layout;
+use crate::services::Tiling;
+
+/// A warp works through its tile in steps of this many rows and columns.
+pub(super) const STEP: [usize; 2] = [16, 32];
+
+/// The most inputs that the copy engine brings. Each needs 128 bytes of a kernel's arguments.
+pub(super) const MAX_MAPS: usize = 3;
+
+/// What the copy engine's destinations must be multiples of.
+const SLOT_ALIGNMENT: usize = 128;
+/// Room for a barrier for each step.
+const BARRIERS_BYTES: usize = 128;
+
+/// A ring of slots, each of which holds the inputs of one step.
+pub(super) struct Staging {
+    /// For each operand: where in a slot it lies, if it is staged.
+    pub offsets: Vec<Option<usize>>,
+    /// The operands that the copy engine brings.
+    pub maps: Vec<(usize, Tiling)>,
+    pub mapped_bytes: usize,
+    pub slot_bytes: usize,
+    pub slots: usize,
+}
+
+impl FusedGemm {
+    /// The ring that lets a warp stage all inputs so many `steps` ahead. Two are the least that hide
+    /// a load, and more than four gain nothing.
+    pub fn ring_bytes(&self, steps: usize) -> usize {
+        match self.staging(WarpTile::new(1, 0, STEP[1], usize::MAX)).slot_bytes {
+            0 => 0,
+            slot_bytes => steps * slot_bytes + BARRIERS_BYTES,
+        }
+    }
+
+    pub(super) fn staging(&self, tile: WarpTile) -> Staging {
+        let room = tile.ring_bytes.saturating_sub(BARRIERS_BYTES) / SLOT_ALIGNMENT * SLOT_ALIGNMENT;
+        let (mut offsets, mut maps, mut mapped_bytes, mut used) =
+            (vec![None; self.operands.len()], Vec::new(), 0, 0);
+        // Matrices go first, which keeps each of them aligned.
+        let mut inputs: Vec<_> =
+            self.operands.iter().enumerate().filter(|(_, it)| it.role == Role::Input).collect();
+        inputs.sort_by_key(|(_, input)| !input.varies_down());
+        for (nth, input) in inputs {
+            let size = input.dtype.size();
+            let bytes = if input.varies_down() { STEP[0] } else { 1 } * STEP[1] * size;
+            if input.has_runs(16 / size, self.n) && used + bytes <= room {
+                offsets[nth] = Some(used);
+                used += bytes;
+                if let Some(tiling) =
+                    self.tiling(input).filter(|_| tile.copy_engine && maps.len() < MAX_MAPS)
+                {
+                    maps.push((nth, tiling));
+                    mapped_bytes += bytes;
+                }
+            }
+        }
+        let slot_bytes = used.next_multiple_of(SLOT_ALIGNMENT);
+        // A burst of the copy engine's requests would delay those of the main loop.
+        let most = (tile.blocks * tile.columns / STEP[1]).min(if maps.is_empty() {
+            usize::MAX
+        } else {
+            2
+        });
+        let slots = (room / slot_bytes.max(1)).clamp(1, most);
+        Staging { offsets, maps, mapped_bytes, slot_bytes, slots }
+    }
+
+    /// A step of `input` as one of the copy engine's boxes, if it is a batch of whole matrices.
+    fn tiling(&self, input: &Operand) -> Option<Tiling> {
+        let rows =
+            Layout::from_axes(input.rows.iter().copied(), 0).reshaped(&[self.batch, self.m])?;
+        let (&[batch_stride, pitch], size) = (rows.strides(), input.dtype.size()) else {
+            return None;
+        };
+        let matrices = if self.batch == 1 || batch_stride == 0 {
+            [1, pitch, 1]
+        } else {
+            [self.batch, batch_stride, 1]
+        };
+        let axes = vec![[self.n, 1, STEP[1]], [self.m, pitch, STEP[0]], matrices];
+        (self.m > 1 && pitch >= self.n && size <= 4)
+            .then(|| Tiling::new(size, axes, STEP[1] * size))
+    }
+}
+
+impl Operand {
+    pub(super) fn varies_down(&self) -> bool {
+        self.row_strides().next().is_some()
+    }
+
+    /// Whether its rows of so many `columns` are whole runs of `count` elements, each aligned to its size.
+    pub(super) fn has_runs(&self, count: usize, columns: usize) -> bool {
+        self.column_stride == 1
+            && self.alignment >= count * self.dtype.size()
+            && self.row_strides().chain([columns]).all(|step| step.is_multiple_of(count))
+    }
+
+    fn row_strides(&self) -> impl Iterator<Item = usize> {
+        self.rows.iter().filter(|&&(size, stride)| size > 1 && stride > 0).map(|axis| axis.1)
+    }
+}
