@@ -391,7 +391,7 @@ fn branches_do_not_share_a_work_area(device: &Device) {
 fn a_fault_beside_a_transform_is_reported(device: &Device) {
     let graph = Graph::new();
     let divisors = graph.buffer(&upload(device, DType::I32, &[4], &[1.0, 2.0, 0.0, 4.0]));
-    graph.output("y", (divisors / divisors).cast(DType::F32).rfft([0]));
+    graph.output("y", ((divisors + 1) / divisors).cast(DType::F32).rfft([0]));
     for options in each_provider(device) {
         let error = compiled(device, &graph, &options).run().unwrap_err().to_string();
         assert!(error.starts_with("div at") && error.contains("division by zero"), "{error}");

@@ -138,7 +138,7 @@ impl Planner<'_> {
             _ if !self.capabilities.thread_groups => 8,
             // With fewer than four threads on a line, no access would fill a sector of memory.
             ..=16 => 4,
-            ..=64 => 8,
+            17..=64 => 8,
             _ => self.banks(),
         }
     }
