@@ -157,7 +157,9 @@ fn times(plans: &mut [Plan]) -> Result<Vec<f64>> {
             // A pause keeps the GPU below its power limit, where every plan has the same clock.
             std::thread::sleep(std::time::Duration::from_millis(4));
             let runs = ((BATCH_US / batch(plan, 2)?) as usize).clamp(1, 200);
-            samples.push(batch(plan, runs)?);
+            // The plan before has left the L2 cache in its own state, which takes some runs to settle.
+batch(plan, runs.div_ceil(4))?;
+samples.push(batch(plan, runs)?);
         }
     }
     samples.iter_mut().for_each(|samples| samples.sort_by(f64::total_cmp));
@@ -305,14 +307,14 @@ fn choice(device: &Device) -> Result<()> {
         })
     });
     let graphs = cases.map(|case| Ok((case, case.graph(device)?))).collect::<Result<Vec<_>>>()?;
-    // Untimed and side by side, since linking takes seconds and timing needs the GPU to itself.
+    // Linking takes seconds, so it is done side by side. These disturbed timings serve no quick compile.
     let cases: Vec<_> = graphs.iter().map(|(case, _)| *case).collect();
     std::thread::scope(|scope| {
         for case in cases {
             scope.spawn(move || {
                 let graph = case.graph(device).ok()?;
                 device
-                    .compile_with(&graph, &Options::new().provider("cutlass").tune(Tune::Off))
+                    .compile_with(&graph, &Options::new().provider("cutlass").tune(Tune::Thorough))
                     .ok()
                     .map(drop)
             });

@@ -13,6 +13,9 @@ using cuda::std::void_t;
 template <typename T> constexpr T max(T a, T b) { return a < b ? b : a; }
 }
 
+// Without this, the scheduler's 128-bit division compiles to a trap.
+#define CUTLASS_UINT128_NATIVE
+
 #include "cutlass/cutlass.h"
 #include "cutlass/layout/matrix.h"
 #include "cutlass/numeric_types.h"

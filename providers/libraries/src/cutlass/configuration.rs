@@ -147,7 +147,7 @@ impl Configuration {
             [!left_along_k, right_along_k].map(|transposed| if transposed { ".T" } else { "" });
         let name = format!("CUTLASS's {self} for {left} x{x} @ w{w}");
         Source::new(format!("{}\n{common}\n{kernel}", definitions.collect::<String>()))
-            .options(["-std=c++17", "-default-device", "-DNDEBUG", "-w"])
+            .options(["-std=c++17", "-default-device", "--device-int128", "-DNDEBUG", "-w"])
             .headers(headers.folders.iter().cloned(), &headers.version)
             .heavy(name, self.build_time(), if self.is_hopper() { 3 << 30 } else { 1 << 30 })
     }
