@@ -158,8 +158,8 @@ fn times(plans: &mut [Plan]) -> Result<Vec<f64>> {
             std::thread::sleep(std::time::Duration::from_millis(4));
             let runs = ((BATCH_US / batch(plan, 2)?) as usize).clamp(1, 200);
             // The plan before has left the L2 cache in its own state, which takes some runs to settle.
-batch(plan, runs.div_ceil(4))?;
-samples.push(batch(plan, runs)?);
+            batch(plan, runs.div_ceil(4))?;
+            samples.push(batch(plan, runs)?);
         }
     }
     samples.iter_mut().for_each(|samples| samples.sort_by(f64::total_cmp));

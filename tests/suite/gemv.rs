@@ -50,7 +50,7 @@ fn kernels(plan: &Plan) -> usize {
 
 fn narrow_products_match_f64_in_every_type_and_layout(device: &Device) {
     let dtypes: Vec<_> = DType::ALL.iter().copied().filter(|&dtype| dtype != DType::Bool).collect();
-    for seed in 0..seeds(if device.name() == "cpu" { 16 } else { 160 }) {
+    for seed in seeds(if device.name() == "cpu" { 16 } else { 160 }) {
         let (random, dtype) = (&mut random(seed), dtypes[seed as usize % dtypes.len()]);
         let (few, many) = (
             pick(random, &[1, 1, 2, 3, 4, 5, 8, 13, 16]),
@@ -242,7 +242,7 @@ const PROLOGUES: &[Prologue] = &[
 ];
 
 fn prologues_join_the_product_and_match_f64(device: &Device) {
-    for seed in 0..seeds(if device.name() == "cpu" { 10 } else { 75 }) {
+    for seed in seeds(if device.name() == "cpu" { 10 } else { 75 }) {
         let (random, (names, build, reference)) =
             (&mut random(seed), PROLOGUES[seed as usize % PROLOGUES.len()]);
         let dtype = pick(random, &[DType::F32, DType::F32, DType::BF16, DType::F16]);

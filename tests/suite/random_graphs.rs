@@ -305,7 +305,7 @@ fn every_planned_run_equals_the_tasks_in_order(device: &Device) {
         .into_iter()
         .find(|(name, _)| *name == device.name())
         .map_or(60, |(_, seeds)| seeds);
-    for seed in 0..seeds(default) {
+    for seed in seeds(default) {
         let (recipe, timed) = (Recipe::random(seed), (seed % 4 == 0).then(Options::new));
         let fixed =
             [untimed(), untimed().provider("jit"), untimed().fuse(false), untimed().capture(false)];

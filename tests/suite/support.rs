@@ -174,7 +174,9 @@ pub fn output_of_child(test: &str) -> String {
     printed
 }
 
-/// How many cases a seeded test generates.
-pub fn seeds(default: u64) -> u64 {
-    std::env::var("KERNWEAVE_SEEDS").map_or(default, |seeds| seeds.parse().unwrap())
+/// The seeds of a seeded test. `KERNWEAVE_SEEDS` is a count, or a range such as `500..1000`.
+pub fn seeds(count: u64) -> std::ops::Range<u64> {
+    let Ok(asked) = std::env::var("KERNWEAVE_SEEDS") else { return 0..count };
+    let (first, end) = asked.split_once("..").unwrap_or(("0", &asked));
+    first.parse().unwrap()..end.parse().unwrap()
 }

@@ -42,9 +42,9 @@ fn agree(device: &Device, programs: &[Program]) -> Vec<bool> {
 }
 
 fn random_kernels_match_plain_rust(device: &Device) {
-    let count = seeds(if device.name() == "cpu" { 64 } else { 256 });
-    for first in (0..count).step_by(BATCH as usize) {
-        let programs: Vec<_> = (first..count.min(first + BATCH)).map(Program::random).collect();
+    let seeds = seeds(if device.name() == "cpu" { 64 } else { 256 });
+    for first in seeds.clone().step_by(BATCH as usize) {
+        let programs: Vec<_> = (first..seeds.end.min(first + BATCH)).map(Program::random).collect();
         if let Some(wrong) = agree(device, &programs).iter().position(|agrees| !agrees) {
             let least = programs[wrong]
                 .clone()

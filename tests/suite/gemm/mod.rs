@@ -86,7 +86,7 @@ fn sweep(
     problem: impl Fn(u64) -> Problem + Sync,
 ) -> BTreeSet<String> {
     let labels = Mutex::new(BTreeSet::new());
-    in_parallel(0..seeds(count), |seed| {
+    in_parallel(seeds(count), |seed| {
         let device = steered::with_candidate(device, provider, target.clone(), seed as usize);
         let ran = pinned(&device, steered::NAME, &problem(seed));
         labels.lock().extend(ran);
@@ -107,7 +107,7 @@ fn is_hopper(device: &Device) -> bool {
 }
 
 fn the_automatic_choice_matches_f64(device: &Device) {
-    in_parallel(1000..1000 + seeds(16), |seed| {
+    in_parallel(seeds(16), |seed| {
         let problem = Problem::random(seed, EVERY_TYPE);
         let (graph, expected) = problem.build(device);
         let mut plan = device.compile(&graph).unwrap();

@@ -104,7 +104,7 @@ fn gates_and_siblings_are_found(device: &Device) {
 }
 
 fn the_random_problems_match_f64_without_a_gpu(device: &Device) {
-    for seed in 0..seeds(60) {
+    for seed in seeds(60) {
         let mut problem = Problem::random(seed, EVERY_TYPE);
         problem.sizes = problem.sizes.map(|size| size.min(9 + size % 16));
         let (graph, expected) = problem.build(device);
@@ -128,7 +128,7 @@ fn compile(provider: &str, target: &Target, config: &[u8]) -> Vec<String> {
 }
 
 fn the_jits_tensor_core_kernels_compile(device: &Device) {
-    in_parallel(0..seeds(24), |seed| {
+    in_parallel(seeds(24), |seed| {
         let target = [gpu(9, 0), gpu(9, 0), gpu(9, 0), gpu(8, 9), gpu(8, 0), gpu(12, 0)]
             [seed as usize % 6]
             .clone()
