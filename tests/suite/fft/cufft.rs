@@ -49,13 +49,13 @@ fn kernels_stand_in_for_callbacks(device: &Device) {
             .iter_mut()
             .for_each(|it| it.candidates.retain(|it| !it.label.ends_with("callbacks")));
     });
-    for seed in 0..seeds(60) {
+    for seed in seeds(60) {
         let problem = Problem::random(seed);
         let (graph, expected) = problem.build(&device);
         let mut plan = compiled(&device, &graph, &untimed().provider(steered::NAME));
         assert_outputs(&mut plan, &[("y", &expected)], problem);
     }
-    for seed in 0..seeds(20) {
+    for seed in seeds(20) {
         let graph = random_graph(&device, seed);
         let [fused, apart] =
             [untimed().provider(steered::NAME), untimed().provider("jit").fuse(false)]
@@ -138,7 +138,7 @@ fn offers_take_the_work_around_a_transform(device: &Device) {
 }
 
 fn every_transform_in_a_random_graph_gets_an_offer(device: &Device) {
-    for seed in 0..seeds(300) {
+    for seed in seeds(300) {
         let graph = random_graph(device, seed);
         let steps = tasks(&compiled(device, &graph, &untimed().provider("jit").fuse(false)));
         let transforms = steps.iter().filter(|step| step.ends_with("fft")).count();
@@ -152,7 +152,7 @@ fn the_code_around_a_transform_compiles(device: &Device) {
     let (nvrtc, cache) = (Nvrtc::load(u32::MAX).unwrap(), Cache::open(CACHE.get().unwrap()));
     let (provider, target) = (steered::provider("cufft"), steered::gpu(9, 0));
     let toolchain = Toolchain::new(&nvrtc, target.architecture(), &codegen, &cache, &|_| ());
-    let graphs = (0..seeds(8)).map(|seed| Problem::random(seed).build(device).0);
+    let graphs = seeds(8).map(|seed| Problem::random(seed).build(device).0);
     for graph in graphs.chain([through_every_type(device), filter(device, DType::F32, [2, 8]).0]) {
         for candidate in offers(device, &graph).iter().flat_map(|offer| &offer.candidates) {
             let setup = Setup::for_compile(&candidate.config, &target);

@@ -84,7 +84,7 @@ fn drawn<'g>(
 }
 
 fn random_transforms_match_the_definition(device: &Device) {
-    for seed in 0..seeds(if device.kind() == DeviceKind::Check { 200 } else { 32 }) {
+    for seed in seeds(if device.kind() == DeviceKind::Check { 200 } else { 32 }) {
         let problem = Problem::random(seed);
         let (graph, expected) = problem.build(device);
         for options in each_provider(device) {
@@ -318,7 +318,7 @@ fn random_graph(device: &Device, seed: u64) -> Graph {
 }
 
 fn fusing_random_graphs_changes_nothing(device: &Device) {
-    for seed in 0..seeds(300) {
+    for seed in seeds(300) {
         let graph = random_graph(device, seed);
         let [fused, apart] = [true, false].map(|fuse| {
             run_for_y(&mut compiled(device, &graph, &untimed().provider("jit").fuse(fuse)))
