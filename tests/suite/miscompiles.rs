@@ -5,7 +5,8 @@ use kernweave::prelude::*;
 use crate::support::*;
 
 cases! {
-    EVERY: a_complement_survives_a_branch_that_tells_its_operand, a_cast_to_an_integer_has_no_negative_zero;
+    EVERY: a_complement_survives_a_branch_that_tells_its_operand, a_cast_to_an_integer_has_no_negative_zero,
+        long_signed_sums_are_exact;
 }
 
 fn a_complement_survives_a_branch_that_tells_its_operand(device: &Device) {
@@ -43,4 +44,17 @@ fn a_cast_to_an_integer_has_no_negative_zero(device: &Device) {
         over_whole_part::map(graph.buffer(&upload(device, DType::F32, &[3], &[-0.25, 0.25, -2.5]))),
     );
     assert_eq!(evaluate(device, &graph), [f64::INFINITY, f64::INFINITY, -0.5]);
+}
+
+fn long_signed_sums_are_exact(device: &Device) {
+    for (dtype, expected) in
+        [(DType::I32, 25957.0), (DType::I64, 25957.0), (DType::I16, 25957.0), (DType::I8, 101.0)]
+    {
+        let graph = Graph::new();
+        graph.output(
+            "y",
+            graph.buffer(&upload(device, dtype, &[1, 514], &[1.0, 100.0].repeat(257))).sum([1]),
+        );
+        assert_eq!(evaluate(device, &graph), [expected], "{dtype}");
+    }
 }

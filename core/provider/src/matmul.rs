@@ -157,7 +157,7 @@ impl<'g> GemmMatch<'g> {
             let folded = if b.batch_stride == 0 { describe(1, batch * m, b) } else { None };
             folded.or_else(|| describe(batch, m, b))
         });
-        let gemm = gemm.ok_or("the batch axes do not share one stride")?;
+        let gemm = gemm.ok_or("the batch axes do not share one stride; `copy()` the side that was permuted or broadcast")?;
         Ok(Self {
             gemm,
             tasks: vec![task],

@@ -17,7 +17,7 @@ use crate::host::{HostKernel, Loader};
 
 /// Nothing reads `errno` or the exception flags, and keeping them would prevent vectorising.
 const FLAGS: &[&str] =
-    &["-std=gnu11", "-O3", "-shared", "-fPIC", "-fno-math-errno", "-fno-trapping-math"];
+    &["-std=gnu11", "-O3", "-shared", "-fPIC", "-fwrapv", "-fno-math-errno", "-fno-trapping-math"];
 
 pub(super) struct Compiler {
     /// The program, and the arguments that every call starts with.

@@ -25,6 +25,8 @@ pub struct Dialect {
     pub(super) own_math: &'static [&'static str],
     /// Whether the prelude has `load_lanes` and `store_lanes`.
     pub(super) wide_access: bool,
+    /// Whether signed arithmetic wraps, because the compiler is told so.
+    pub(super) signed_wraps: bool,
     /// Whether the host calls [`C_ENTRY`] with a range of groups, in place of a launch.
     pub(super) host_loop: bool,
 }
@@ -36,7 +38,7 @@ pub const STATIC_SHARED: usize = 48 << 10;
 /// that range of groups, and returns false if there is no memory for their threads.
 pub const C_ENTRY: &str = "kernweave_run";
 
-/// C11 with GNU built-ins.
+/// C11 with GNU built-ins. It must be compiled with `-fwrapv`.
 pub const C: Dialect = Dialect {
     prelude: concat!(
         include_str!("c.h"),
@@ -59,6 +61,8 @@ pub const C: Dialect = Dialect {
     math_prefix: "__builtin_",
     own_math: &["expf", "tanhf", "erff", "rsqrtf", "rsqrt"],
     wide_access: false,
+    // GCC 12 vectorises some sums wrongly where they go through unsigned types.
+    signed_wraps: true,
     host_loop: true,
 };
 
@@ -79,5 +83,6 @@ pub const CUDA: Dialect = Dialect {
     math_prefix: "",
     own_math: &[],
     wide_access: true,
+    signed_wraps: false,
     host_loop: false,
 };

@@ -21,6 +21,11 @@ impl Printer<'_> {
                 UnaryOp::LeadingZeros => typed("leading_zeros", text(value)),
                 UnaryOp::ReverseBits => typed("reverse_bits", text(value)),
             },
+            Expression::Binary(op @ (BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul), a, b)
+                if self.dialect.signed_wraps =>
+            {
+                format!("{} {} {}", text(a), op.symbol(), text(b))
+            }
             Expression::Binary(op, a, b) => binary(op, &text(a), &text(b), ty),
             Expression::Compare(comparison, a, b) => {
                 format!("{} {} {}", text(a), comparison.symbol(), text(b))

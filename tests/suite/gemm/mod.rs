@@ -21,7 +21,7 @@ cases! {
     CUDA: the_automatic_choice_matches_f64, every_schedule_of_the_jit_matches_f64,
         groups_work_through_many_tiles, the_jit_uses_tf32_only_on_request,
         a_residual_accumulates_in_place, a_nan_reaches_a_fused_maximum,
-        gates_and_siblings_run_as_one_step;
+        gates_and_siblings_run_as_one_step, an_integer_output_does_not_rule_out_fusion;
     CUBLAS: cublas_matches_f64;
     CUTLASS: cutlass_matches_f64_on_hopper, cutlass_matches_f64_before_hopper,
         a_quick_compile_does_not_wait_for_cutlass, what_cutlass_cannot_take_is_declined_with_the_reason;
@@ -200,7 +200,7 @@ fn a_quick_compile_does_not_wait_for_cutlass(device: &Device) {
     let (graph, _) = Problem::plain(77, BF16, [1, 96, 160, 80]).build(device);
     let text = device.compile(&graph).unwrap().explain().to_string();
     assert!(
-        text.contains("not cutlass") && text.contains("tune `thorough` once to cache it"),
+        text.contains("not cutlass") && text.contains("tune `thorough` to build and cache it"),
         "{text}"
     );
 }
@@ -271,4 +271,12 @@ fn gates_and_siblings_run_as_one_step(device: &Device) {
     let products = |task: &String| task.matches("matmul").count();
     assert_eq!(tasks(&plan).iter().map(products).max(), Some(10), "{}", plan.explain());
     problem.check(&mut plan, &expected);
+}
+
+fn an_integer_output_does_not_rule_out_fusion(device: &Device) {
+    let graph = Graph::new();
+    let x = graph.input("x", BF16, [256, 256]);
+    graph.output("y", (x.matmul(x.t()) * 2.0).cast(I8));
+    graph.output("z", x.matmul(x).gt(0.5));
+    assert_no_candidate_failed(&device.compile(&graph).unwrap());
 }

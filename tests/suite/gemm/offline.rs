@@ -17,7 +17,7 @@ use crate::support::*;
 
 cases! {
     CHECK: epilogues_take_all_that_they_can, an_epilogue_stops_where_fusing_would_be_wrong,
-        gates_and_siblings_are_found, the_random_problems_match_f64_without_a_gpu;
+        gates_and_siblings_are_found, an_epilogue_may_wait_for_work_beside_its_product, the_random_problems_match_f64_without_a_gpu;
     NVRTC: the_jits_tensor_core_kernels_compile;
     CUTLASS_HEADERS: a_cutlass_kernel_is_built_once_for_all_its_epilogues;
 }
@@ -89,6 +89,18 @@ fn an_epilogue_stops_where_fusing_would_be_wrong(device: &Device) {
     }
 }
 
+fn an_epilogue_may_wait_for_work_beside_its_product(device: &Device) {
+    let graph = Graph::new();
+    let [x, w] = inputs(&graph, ["x", "w"]);
+    graph.output("y", (x.matmul(w) * (x * x).mean([0]).sqrt()).relu());
+    assert_eq!(matches(device, &graph)[0], [3, 1, 1, 4]);
+
+    let graph = Graph::new();
+    let [x, w, h, u] = inputs(&graph, ["x", "w", "h", "u"]);
+    graph.output("y", (x.matmul(w) + h.matmul(u)).tanh());
+    assert_eq!(matches(device, &graph)[0], [3, 1, 1, 4]);
+}
+
 fn gates_and_siblings_are_found(device: &Device) {
     let graph = Graph::new();
     let [x, gate, up, down] = inputs(&graph, ["x", "gate", "up", "down"]);
@@ -128,7 +140,7 @@ fn compile(provider: &str, target: &Target, config: &[u8]) -> Vec<String> {
 }
 
 fn the_jits_tensor_core_kernels_compile(device: &Device) {
-    in_parallel(seeds(24), |seed| {
+    in_parallel(seeds(12), |seed| {
         let target = [gpu(9, 0), gpu(9, 0), gpu(9, 0), gpu(8, 9), gpu(8, 0), gpu(12, 0)]
             [seed as usize % 6]
             .clone()

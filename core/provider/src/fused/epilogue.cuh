@@ -150,8 +150,7 @@ KW_INLINE void finish_tile(const Operands &operands, TilePlace tile, Ring ring, 
 }
 
 // A group of 32 warps combines the partial results of 32 results, or of the only one.
-template <typename Op> KW_INLINE void finish_total(const Operands &operands) {
-    __shared__ f32 of_warp[32][33];
+template <typename Op> KW_INLINE void finish_total(const Operands &operands, f32 (&of_warp)[32][33]) {
     constexpr bool SINGLE = Op::RESULTS == 1;
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     const u64 first = blockIdx.x * 32ull, result = SINGLE ? first : first + lane;
@@ -165,6 +164,7 @@ template <typename Op> KW_INLINE void finish_total(const Operands &operands) {
     of_warp[warp][lane] = SINGLE ? Op::across_lanes(total, 1, 32) : total;
     __syncthreads();
     total = Op::across_lanes(of_warp[lane][warp], 1, 32);
+    __syncthreads();
     if (lane == 0 && first + warp < Op::RESULTS) {
         const auto rounded = Op::rounded(total / Op::DIVISOR);
         ((decltype(Op::rounded(0)) *)operands.pointer[Op::INDEX])[first + warp] = rounded;
@@ -172,6 +172,7 @@ template <typename Op> KW_INLINE void finish_total(const Operands &operands) {
 }
 
 extern "C" __global__ void __launch_bounds__(1024) finish_totals(const Operands operands) {
-#define KW_FINISH_TOTAL(index) finish_total<Operand##index>(operands);
+    __shared__ f32 of_warp[32][33];
+#define KW_FINISH_TOTAL(index) finish_total<Operand##index>(operands, of_warp);
     KW_TOTALS(KW_FINISH_TOTAL)
 }

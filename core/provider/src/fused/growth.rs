@@ -11,6 +11,19 @@ const MAX_TASKS: usize = 48;
 /// No access is wider, so more alignment than this tells problems apart for nothing.
 pub(super) const WIDEST_ACCESS: usize = 16;
 
+/// How many tasks are searched to learn that one does not follow the products.
+const MAX_SEARCH: usize = 32;
+
+/// How far an epilogue grows. Each takes all that the one before does.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Reach {
+    /// It waits for nothing that its products do not, so that those of one depth stay independent.
+    Independent,
+    /// It may wait for work beside the products, such as a norm of their input or a second product.
+    Waiting,
+    Reductions,
+}
+
 #[derive(Clone)]
 pub(super) struct Epilogue<'g> {
     pub products: Vec<Task<'g>>,
@@ -30,18 +43,18 @@ impl<'g> Epilogue<'g> {
     }
 
     /// The `products` with every task after them that can run on their sums.
-    pub fn grown(graph: GraphView<'g>, products: &[Task<'g>], with_reductions: bool) -> Self {
+    pub fn grown(graph: GraphView<'g>, products: &[Task<'g>], reach: Reach) -> Self {
         let mut epilogue = Self::bare(products);
         let readers = |task: Task<'g>| task.results()[0].uses().into_iter().map(Value::task);
         // In the graph's order, a task comes up only after all that could feed it.
         let mut pending: BTreeSet<_> = products.iter().copied().flat_map(readers).collect();
         while let Some(task) = pending.pop_first() {
-            let room = epilogue.maps.len() < MAX_TASKS && epilogue.is_ready_for(task);
+            let room = epilogue.maps.len() < MAX_TASKS && epilogue.is_ready_for(task, reach);
             if room && let Some(larger) = epilogue.with_map(graph, task) {
                 epilogue = larger;
                 pending.extend(readers(task));
             } else if room
-                && with_reductions
+                && reach == Reach::Reductions
                 && let Some(larger) = epilogue.with_reduction(task)
             {
                 epilogue = larger;
@@ -95,10 +108,32 @@ impl<'g> Epilogue<'g> {
         input.producer().is_some_and(|value| self.element_wise().any(|own| own == value.task()))
     }
 
-    /// Whether `task` waits for nothing that follows the products, or that could run beside them.
-    fn is_ready_for(&self, task: Task<'g>) -> bool {
+    fn is_ready_for(&self, task: Task<'g>, reach: Reach) -> bool {
         let depth = self.products[0].depth();
-        task.predecessors().into_iter().all(|other| other.depth() < depth || self.holds(other))
+        task.predecessors().into_iter().all(|other| {
+            other.depth() < depth
+                || self.holds(other)
+                || (reach >= Reach::Waiting && self.runs_beside(other))
+        })
+    }
+
+    /// Whether `task` is an earlier product, or follows none as deep as ours. Waiting for more than
+    /// that would have each of many branches take in the sum of all the others.
+    fn runs_beside(&self, task: Task<'g>) -> bool {
+        let (ours, mut pending) = (self.products[0], vec![task]);
+        if task.operation() == "matmul" {
+            return task < ours && task.depth() == ours.depth();
+        }
+        for _ in 0..MAX_SEARCH {
+            match pending.pop() {
+                None => return true,
+                Some(next) if next.operation() == "matmul" => return false,
+                Some(next) => pending.extend(
+                    next.predecessors().into_iter().filter(|it| it.depth() >= ours.depth()),
+                ),
+            }
+        }
+        false
     }
 
     fn with_map(&self, graph: GraphView<'g>, task: Task<'g>) -> Option<Self> {

@@ -1,8 +1,8 @@
 //! Finds the products of a graph that one kernel can run, with what follows them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use super::growth::{Epilogue, WIDEST_ACCESS};
+use super::growth::{Epilogue, Reach, WIDEST_ACCESS};
 use super::{FusedGemm, Operand, Role};
 use crate::matmul::{Gemm, GemmMatch, Matrix};
 use crate::{DType, GraphView, Offer, Offers, Task, Value};
@@ -31,7 +31,7 @@ impl<'g> FusedMatch<'g> {
         for product in graph.tasks_of("matmul") {
             match Self::new(graph, &Epilogue::bare(&[product])) {
                 Ok(bare) => {
-                    let epilogue = Epilogue::grown(graph, &[product], false);
+                    let epilogue = Epilogue::grown(graph, &[product], Reach::Independent);
                     let superseded = !epilogue.maps.is_empty();
                     matches.extend(superseded.then_some(Self { superseded, ..bare }));
                     singles.push(epilogue);
@@ -48,10 +48,15 @@ impl<'g> FusedMatch<'g> {
                 alike.entry(key).or_default().push(matches.len());
                 matches.push(found);
             }
-            if !epilogue.frontier.is_empty() {
-                let reduced = Epilogue::grown(graph, &epilogue.products, true);
-                if !reduced.reductions.is_empty() {
-                    matches.extend(Self::new(graph, &reduced));
+            let mut size = epilogue.tasks().count();
+            for reach in [Reach::Waiting, Reach::Reductions]
+                .into_iter()
+                .filter(|_| !epilogue.frontier.is_empty())
+            {
+                let longer = Epilogue::grown(graph, &epilogue.products, reach);
+                if longer.tasks().count() > size {
+                    size = longer.tasks().count();
+                    matches.extend(Self::new(graph, &longer));
                 }
             }
         }
@@ -158,7 +163,7 @@ fn shape_of(product: Task<'_>) -> Result<Gemm, String> {
 
 /// The pairs of products that share their left side, and whose epilogues stop at the same task.
 fn gates<'g>(graph: GraphView<'g>, singles: &[Epilogue<'g>]) -> Vec<Epilogue<'g>> {
-    let (mut waiting, mut gates) = (HashMap::new(), Vec::new());
+    let (mut waiting, mut paired, mut gates) = (HashMap::new(), HashSet::new(), Vec::new());
     for single in singles {
         let ours = single.products[0];
         let is_twin = |theirs: &Task<'g>| {
@@ -168,10 +173,13 @@ fn gates<'g>(graph: GraphView<'g>, singles: &[Epilogue<'g>]) -> Vec<Epilogue<'g>
                 && shape_of(*theirs) == shape_of(ours)
         };
         let gate = single.frontier.iter().find_map(|&meeting| {
-            let theirs = waiting.insert(meeting, ours).filter(is_twin)?;
-            let joint = Epilogue::grown(graph, &[theirs, ours], false);
+            let theirs = waiting
+                .insert(meeting, ours)
+                .filter(|theirs| is_twin(theirs) && !paired.contains(theirs))?;
+            let joint = Epilogue::grown(graph, &[theirs, ours], Reach::Independent);
             joint.maps.contains(&meeting).then_some(joint)
         });
+        paired.extend(gate.iter().flat_map(|gate| gate.products.clone()));
         gates.extend(gate);
     }
     gates

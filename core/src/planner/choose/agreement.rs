@@ -35,9 +35,29 @@ pub(super) fn distance(dtype: DType, actual: &[u8], expected: &[u8]) -> f64 {
     let chunks = actual.par_chunks(CHUNK).zip(expected.par_chunks(CHUNK));
     let (error, norm) = chunks.map(squares).reduce(|| (0.0, 0.0), |a, b| (a.0 + b.0, a.1 + b.1));
     // Inputs are of order one, so a smaller norm is cancellation, which errors do not share in.
-    if error == 0.0 || dtype.epsilon() > 0.0 {
-        (error / norm.max(1.0)).sqrt()
-    } else {
-        f64::INFINITY
+    let squared = error / norm.max(1.0);
+    // Rounding a float moves a few of the integers made from it by a whole step, so those go by the
+    // share that differs. Where no float is involved, the tolerance is zero.
+    if dtype.epsilon() > 0.0 { squared.sqrt() } else { squared }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_few_flags_may_differ_only_where_they_come_from_floats() {
+        let target = Target::new(
+            kernweave_provider::DeviceKind::Cpu,
+            kernweave_provider::Version::new(0, 0, 0),
+        );
+        let differing = |count| {
+            let flipped: Vec<_> = (0..1000).map(|at| u8::from(at >= count)).collect();
+            distance(DType::Bool, &flipped, &[1; 1000])
+        };
+        let [rounded, exact] = [DType::BF16, DType::I32]
+            .map(|from| tolerance([from, DType::Bool].into_iter(), &target));
+        assert!(differing(4) <= rounded && differing(100) > rounded);
+        assert!(differing(0) <= exact && differing(1) > exact);
     }
 }

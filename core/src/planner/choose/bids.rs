@@ -84,6 +84,7 @@ pub(super) fn gather(
         }
         for mut offer in answers.offers {
             let Some(&first) = offer.tasks.first() else { continue };
+            offer.last_resort &= options.fuse;
             offer
                 .candidates
                 .retain(|candidate| !candidate.long_shot || options.tune == Tune::Thorough);

@@ -249,7 +249,7 @@ impl<'a> Judge<'a> {
         if !self.admits(bid, candidate, needed) {
             let seconds = candidate.compile_cost.as_secs();
             let cure = if self.context.options.timed() {
-                "tune `thorough` once to cache it"
+                "tune `thorough` to build and cache it"
             } else {
                 "pin its provider to use it"
             };

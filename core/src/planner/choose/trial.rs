@@ -26,10 +26,10 @@ pub(super) struct Trial<'a> {
 
 /// What the unfused JIT leaves in the outputs of an offer.
 pub(super) struct Expected {
-    outputs: Vec<(StorageId, Vec<u8>)>,
+    /// Each with its tolerance.
+    outputs: Vec<(StorageId, Vec<u8>, f64)>,
     /// The storages to restore before each run, and whether the offer reads them.
     overwritten: Vec<(StorageId, bool)>,
-    tolerance: f64,
 }
 
 impl<'a> Trial<'a> {
@@ -89,22 +89,27 @@ impl<'a> Trial<'a> {
             matches!(task.operation.primitive(), Some(Primitive::Matmul))
                 && task.reads().any(|side| side.dtype.is_float() && side.dtype.size() == 1)
         });
+        let of_products = if has_eight_bit_product { EIGHT_BIT_PRODUCT } else { 0.0 };
         let mut expected = Expected {
             outputs: Vec::new(),
             overwritten: storages
                 .iter()
                 .map(|&id| (id, within(id, |access| access.reads)))
                 .collect(),
-            tolerance: tolerance(written().map(|access| access.view.dtype), &context.target)
-                .max(if has_eight_bit_product { EIGHT_BIT_PRODUCT } else { 0.0 }),
         };
         // The reference leaves out a result that nothing reads, so there is none to compare.
         storages.retain(|&id| unfused().any(|access| access.writes && access.view.storage == id));
         let compared: Vec<_> =
             storages.into_iter().filter(|&id| within(id, |access| access.writes)).collect();
-        trial.run_afresh(reference, &expected)?;
+        trial.run_afresh(reference.clone(), &expected)?;
         for storage in compared {
-            expected.outputs.push((storage, trial.scratch.read(storage)?));
+            // An output that nothing here reads cannot pass its rounding on to another.
+            let is_read = |id| unfused().any(|access| access.reads && access.view.storage == id);
+            let rounded = written()
+                .filter(|access| access.view.storage == storage || is_read(access.view.storage));
+            let allowed = tolerance(rounded.map(|access| access.view.dtype), &context.target)
+                .max(of_products);
+            expected.outputs.push((storage, trial.scratch.read(storage)?, allowed));
         }
         Ok((trial, expected))
     }
@@ -112,11 +117,10 @@ impl<'a> Trial<'a> {
     /// Fails if a candidate's results differ from the reference's.
     pub fn check(&self, step: &Step, expected: &Expected) -> Result<()> {
         self.run_afresh(vec![step.clone()], expected)?;
-        for (storage, bytes) in &expected.outputs {
+        for (storage, bytes, allowed) in &expected.outputs {
             let error =
                 distance(self.scratch.dtype(*storage), &self.scratch.read(*storage)?, bytes);
-            if error.is_nan() || error > expected.tolerance {
-                let allowed = expected.tolerance;
+            if error.is_nan() || error > *allowed {
                 let problem = format!(
                     "it disagrees with the unfused JIT by {error:.1e}, where {allowed:.1e} is allowed"
                 );

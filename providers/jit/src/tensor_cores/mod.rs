@@ -18,9 +18,6 @@ use schedule::Schedule;
 /// Quick tuning times this many schedules, the likeliest first.
 const LIKELY_SCHEDULES: usize = 4;
 
-/// With no more rows or columns than this, the generated kernel is bound by memory already.
-const NARROW: usize = 4;
-
 pub(crate) struct TensorCores;
 
 // SAFETY: the kernels are specialised on the sizes, strides and alignments that the graph has.
@@ -50,7 +47,7 @@ unsafe impl Provider for TensorCores {
             let mut offer = matched.offer();
             for (nth, schedule) in schedules.iter().enumerate() {
                 let candidate = Candidate::new(schedule.to_string(), &(gemm, schedule))?;
-                let candidate = candidate.rank(i32::from(gemm.m.min(gemm.n) > NARROW));
+                let candidate = candidate.rank(i32::from(beats_gemv(gemm, target)));
                 offer = offer.candidate(if nth < LIKELY_SCHEDULES {
                     candidate
                 } else {
@@ -77,6 +74,17 @@ unsafe impl Provider for TensorCores {
 
     fn prepare(&self, setup: &Setup<'_>) -> Result<Box<dyn Prepared>> {
         Ok(Box::new(launch::Launch::new(setup)?))
+    }
+}
+
+/// The guess where nothing is timed. The GEMV kernels keep up with memory for a few rows, and they
+/// split K where tiles would leave the GPU idle.
+fn beats_gemv(gemm: &FusedGemm, target: &Target) -> bool {
+    let tiles = gemm.batch * gemm.m.max(gemm.n).div_ceil(schedule::SLAB);
+    match gemm.m.min(gemm.n) {
+        ..=4 => false,
+        5..=16 => 2 * tiles >= target.units(),
+        _ => true,
     }
 }
 

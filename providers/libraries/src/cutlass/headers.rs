@@ -18,36 +18,29 @@ pub(super) fn find() -> Result<&'static Installation> {
 }
 
 fn search() -> Result<Installation> {
-    let unavailable = |problem: String, cure: &str| {
-        Error::new(ErrorKind::Unavailable, format!("CUTLASS is unavailable: {problem}"))
-            .with_help(cure)
+    let unavailable = |problem: String| {
+        Error::new(ErrorKind::Unavailable, format!("CUTLASS is unavailable: {problem}")).with_help(
+            "add a checkout of CUTLASS, or `cutlass_library/source` of NVIDIA's `nvidia-cutlass` wheel, to \
+             KERNWEAVE_LIBRARY_PATH; without the CUDA toolkit, also add the library folder of the wheels \
+             `nvidia-nvjitlink`, `nvidia-cuda-runtime`, `nvidia-cuda-crt` and `nvidia-cuda-cccl`",
+        )
     };
-    let get_cutlass = "install NVIDIA's `nvidia-cutlass` wheel and add its folder `cutlass_library/source` to \
-                       KERNWEAVE_LIBRARY_PATH, or add a checkout of CUTLASS";
-    let lacks = |wheel: &'static str| {
-        move |missing: MissingLibrary| {
-            let cure = format!(
-                "install the CUDA toolkit or NVIDIA's `{wheel}` wheel, and add its library folder to KERNWEAVE_LIBRARY_PATH"
-            );
-            unavailable(missing.to_string(), &cure)
-        }
-    };
-    let cutlass = Headers::find("cutlass/version.h")
-        .map_err(|missing| unavailable(missing.to_string(), get_cutlass))?;
+    let lacking = |missing: MissingLibrary| unavailable(missing.to_string());
+    let cutlass = Headers::find("cutlass/version.h").map_err(lacking)?;
     let [major, minor, patch] = ["MAJOR", "MINOR", "PATCH"]
         .map(|part| cutlass.number(&format!("CUTLASS_{part}")).unwrap_or(0));
     let version = Version::new(major, minor, patch);
     if version < OLDEST {
-        return Err(unavailable(
-            format!("{} has version {version}, and {OLDEST} is needed", cutlass.folder()),
-            get_cutlass,
-        ));
+        return Err(unavailable(format!(
+            "{} has version {version}, and {OLDEST} is needed",
+            cutlass.folder()
+        )));
     }
-    let runtime = Headers::find("cuda_runtime_api.h").map_err(lacks("nvidia-cuda-runtime"))?;
-    let compiler = Headers::find("crt/host_defines.h").map_err(lacks("nvidia-cuda-crt"))?;
-    let standard = Headers::find("cuda/std/type_traits").map_err(lacks("nvidia-cuda-cccl"))?;
+    let runtime = Headers::find("cuda_runtime_api.h").map_err(lacking)?;
+    let compiler = Headers::find("crt/host_defines.h").map_err(lacking)?;
+    let standard = Headers::find("cuda/std/type_traits").map_err(lacking)?;
     // SAFETY: nvJitLink's initialisers are sound.
-    unsafe { Library::new("nvJitLink", &[13, 12]).load() }.map_err(lacks("nvidia-nvjitlink"))?;
+    unsafe { Library::new("nvJitLink", &[13, 12]).load() }.map_err(lacking)?;
 
     let cuda = runtime.number("CUDART_VERSION").unwrap_or(0);
     Ok(Installation {

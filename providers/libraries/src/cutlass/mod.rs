@@ -1,6 +1,6 @@
 //! The `cutlass` provider: CUTLASS's matrix products, compiled at run time from its headers.
 //!
-//! A kernel takes most of a minute to compile, so it is built once, to LTO-IR, with its epilogue
+//! A kernel takes long to compile, so it is built once, to LTO-IR, with its epilogue
 //! left undefined. Each epilogue is then linked into it, and inlined, in seconds.
 
 mod configuration;
