@@ -22,9 +22,11 @@ impl DeviceMemory {
     pub fn zeroed(context: &Arc<Context>, bytes: usize) -> Result<Self> {
         let (current, _gate) = (context.enter()?, gate());
         let (mut start, mut free, mut total) = (0, 0, 0);
-        // SAFETY: the out-pointers are to locals, and the fill has the allocation's size.
+        // An asynchronous copy names 16 whole bytes even where it takes only the first few.
+        let padded = bytes.max(1).next_multiple_of(16);
+        // SAFETY: the out-pointers are to locals, and the fill lies within the allocation.
         unsafe {
-            match cu!(current, cuMemAlloc_v2(&mut start, bytes.max(1))) {
+            match cu!(current, cuMemAlloc_v2(&mut start, padded)) {
                 Err(error) if error.kind() == ErrorKind::OutOfMemory => {
                     cu!(current, cuMemGetInfo_v2(&mut free, &mut total))?;
                     let problem = format!(
