@@ -14,8 +14,8 @@ use crate::{Buffer, Graph, Options, Plan, Runtime, Tune};
 const LONG_ENOUGH: Duration = Duration::from_millis(15);
 /// Arithmetic that beats its ceiling by more than this casts doubt on the ceiling.
 const PLAUSIBLE_SHARE: f64 = 1.1;
-const COPIED_ELEMENTS: [usize; 3] = [1 << 14, 1 << 20, 1 << 26];
-const MATRIX_SIDES: [usize; 3] = [128, 1024, 4096];
+const COPIED_ELEMENTS: &[usize] = &[1 << 14, 1 << 20, 1 << 26];
+const MATRIX_SIDES: &[usize] = &[128, 384, 1024, 4096];
 
 pub(crate) struct Ceilings<'a> {
     runtime: &'a Arc<Runtime>,
@@ -82,7 +82,7 @@ impl<'a> Ceilings<'a> {
 
     fn measure(&self, product: Option<DType>) -> Result<f64> {
         let mut rate = 0.0;
-        for size in if product.is_some() { MATRIX_SIDES } else { COPIED_ELEMENTS } {
+        for &size in if product.is_some() { MATRIX_SIDES } else { COPIED_ELEMENTS } {
             let graph = Graph::new();
             let shape = if product.is_some() { vec![size; 2] } else { vec![size] };
             let (data, drawing) = self.random(product.unwrap_or(DType::F32), &shape)?;

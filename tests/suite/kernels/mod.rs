@@ -137,8 +137,8 @@ fn a_launch_may_pass_65535_groups_on_any_axis(device: &Device) {
         let (graph, buffer) = (Graph::new(), device.zeros(DType::U32, shape).unwrap());
         number::launch(shape, graph.buffer(&buffer));
         // The emulator takes seconds over each run.
-        let apart = (device.name() != "emulator").then(|| untimed().fuse(false).capture(false));
-        for options in [Options::new()].into_iter().chain(apart) {
+        let timed = (device.name() != "emulator").then(Options::new);
+        for options in timed.into_iter().chain([untimed().fuse(false).capture(false)]) {
             poison(&buffer);
             compiled(device, &graph, &options).run().unwrap();
             assert!(buffer.read::<u32>().unwrap().into_iter().eq(0..8 * 2_097_153));
