@@ -13,6 +13,7 @@
 mod convolution;
 mod epilogue;
 pub mod fused;
+mod hopper;
 mod launch;
 mod loader;
 mod main_loop;

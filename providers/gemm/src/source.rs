@@ -1,10 +1,11 @@
 //! Puts a kernel together from its scheduler, loader, main loop and epilogue.
 
-use kernweave_provider::{DType, Target};
+use kernweave_provider::Target;
 
 use crate::fused::FusedGemm;
+use crate::hopper::{Left, Wgmma};
 use crate::loader::{CP_ASYNC, GemmOperand, STAGES, TMA};
-use crate::main_loop::{MMA_SYNC, PIPELINE, WGMMA, mma, wgmma};
+use crate::main_loop::{MMA_SYNC, Mma, PIPELINE, WGMMA};
 use crate::scheduler::{MainLoop, Schedule, TILES, needs_promotion};
 
 pub(crate) fn source(gemm: &FusedGemm, schedule: Schedule, target: &Target) -> String {
@@ -29,8 +30,7 @@ pub(crate) fn with_left(
          constexpr int CLUSTER = {cluster}, CLUSTERS = {}, RING_BYTES = {};\n\
          constexpr bool PING_PONG = {}, PROMOTED = {};\n\
          #define KW_NAME {symbol}\n\
-         #define KW_CLUSTER_DIMS {cluster_dims}\n\
-         #define KW_ACC_REGISTER \"+{}\"\n",
+         #define KW_CLUSTER_DIMS {cluster_dims}\n",
         gemm.a.dtype,
         columns / gemm.products,
         schedule.stages(gemm),
@@ -38,14 +38,15 @@ pub(crate) fn with_left(
         schedule.warp_tile(gemm).ring_bytes,
         main_loop == MainLoop::PingPong,
         needs_promotion(gemm),
-        if gemm.sum_type == DType::F32 { 'f' } else { 'r' },
     );
+    let types = [gemm.a.dtype, gemm.b.dtype];
     let (instruction, kernel) = match main_loop {
-        MainLoop::MmaSync => (mma(gemm), [CP_ASYNC, MMA_SYNC].join("\n")),
-        _ => (
-            wgmma(gemm, columns, [left.along_k(), right.along_k()]),
-            [TMA, PIPELINE, WGMMA].join("\n"),
-        ),
+        MainLoop::MmaSync => (Mma::of(types).macros(), [CP_ASYNC, MMA_SYNC].join("\n")),
+        _ => {
+            let left = Left::Shared { along_k: left.along_k() };
+            let wgmma = Wgmma { types, columns, left, right_along_k: right.along_k() };
+            (wgmma.function("multiply"), [TMA, PIPELINE, WGMMA].join("\n"))
+        }
     };
     let epilogue = gemm.epilogue_source(schedule.warp_tile(gemm));
     let right = right.declaration("Right");

@@ -6,8 +6,9 @@ use kernweave_provider::network::{Convolution, Window};
 use super::spans::Spans;
 use super::{Convolved, Kernel, has_whole_pieces};
 use crate::fused::FusedGemm;
+use crate::hopper::{Left, Wgmma};
 use crate::loader::{GemmOperand, STAGES, TMA};
-use crate::main_loop::{PIPELINE, accumulator_registers};
+use crate::main_loop::PIPELINE;
 use crate::scheduler::TILES;
 use crate::source::with_left;
 
@@ -77,28 +78,13 @@ fn spanning(gemm: &FusedGemm, spans: Spans, target: &Target, symbol: &str) -> St
          constexpr int SPAN_SUB_TILES = {span_sub_tiles}, SPAN_STAGES = {span_stages}, WEIGHT_STAGES = {weight_stages};\n\
          constexpr int RING_BYTES = {ring_bytes};\n\
          constexpr bool WEIGHTS_STAY = {weights_stay};\n\
-         #define KW_NAME {symbol}\n\
-         #define KW_ACC_REGISTER \"+f\"\n",
+         #define KW_NAME {symbol}\n",
         gemm.a.dtype,
         spans.groups(gemm, target),
     );
     let (epilogue, [_, right]) = (gemm.epilogue_source(spans.warp_tile()), GemmOperand::both(gemm));
-    let (right, instruction) = (right.declaration("Right"), wgmma(gemm, columns));
+    let wgmma =
+        Wgmma { types: [gemm.a.dtype; 2], columns, left: Left::Registers, right_along_k: true };
+    let (right, instruction) = (right.declaration("Right"), wgmma.function("multiply"));
     [&epilogue, &sizes, &right, &instruction, STAGES, TILES, TMA, PIPELINE, SPANS].join("\n")
-}
-
-/// The form of the instruction that takes its left operand from registers.
-fn wgmma(gemm: &FusedGemm, columns: usize) -> String {
-    let (dtype, count) = (gemm.a.dtype, columns / 2);
-    let (names, registers) = accumulator_registers(count);
-    let [a0, a1, a2, a3, b, adds] = std::array::from_fn(|nth| count + nth);
-    format!(
-        r#"KW_INLINE void multiply(Sum (&d)[{count}], const u32 (&left)[4], u64 right, bool adds) {{
-    asm volatile("{{ .reg .pred adds; setp.ne.b32 adds, %{adds}, 0;\n"
-        "wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.{dtype}.{dtype} {{{names}}}, {{%{a0}, %{a1}, %{a2}, %{a3}}}, %{b}, adds, 1, 1, 0; }}"
-        : {registers}
-        : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right), "r"((int)adds));
-}}
-"#
-    )
 }

@@ -26,22 +26,15 @@ constexpr int SPAN_BYTES = SPAN_SUB_TILES * SUB_TILE_BYTES, WEIGHT_BYTES = RIGHT
 constexpr int WEIGHTS_AT = SPAN_STAGES * SPAN_BYTES, RINGS_AT = WEIGHTS_AT + WEIGHT_STAGES * WEIGHT_BYTES;
 constexpr int ZEROS_AT = RINGS_AT + CONSUMER_WARPS * RING_BYTES, BARRIERS_AT = ZEROS_AT + LINE_BYTES;
 
-// A stage of a pipeline, and its phase.
-template <int Start, int Bytes, int Stages, int FirstBarrier> struct Cursor {
-    u32 stage = 0, phase = 0;
-
-    __device__ u32 sub_tile(int nth) const { return first_stage() + Start + stage * Bytes + nth * SUB_TILE_BYTES; }
-    __device__ u32 full() const { return first_stage() + BARRIERS_AT + 16 * (FirstBarrier + stage); }
-    __device__ u32 free() const { return full() + 8; }
+template <int Start, int Bytes, int Stages, int FirstBarrier> struct Cursor : PipelineState<Stages> {
+    __device__ u32 sub_tile(int nth) const { return first_stage() + Start + this->stage * Bytes + nth * SUB_TILE_BYTES; }
+    __device__ Mbarrier full() const { return {first_stage() + BARRIERS_AT + 16 * (FirstBarrier + this->stage)}; }
+    __device__ Mbarrier free() const { return {full().address + 8}; }
 
     // Waits until the stage is free, and tells its `full` mbarrier how many bytes to expect.
     __device__ void claim() const {
-        wait_for(free(), phase ^ 1);
-        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(full()), "n"(Bytes) : "memory");
-    }
-
-    __device__ void advance() {
-        if (++stage == Stages) stage = 0, phase ^= 1;
+        free().wait(this->phase ^ 1);
+        full().arrive_expecting(Bytes);
     }
 };
 
@@ -118,15 +111,15 @@ struct Window {
 
 // Takes one K block of the channels through every tap. Each is loaded while the one before is multiplied.
 KW_INLINE void accumulate_span(Accumulators &acc, const Window (&windows)[BLOCKS], SpanCursor span, WeightCursor &weights, bool adds) {
-    wait_for(span.full(), span.phase);
-    u32 previous = 0;
+    span.full().wait(span.phase);
+    Mbarrier previous{};
     #pragma unroll
     for (int tap = 0; tap < TAPS; tap++, weights.advance()) {
-        wait_for(weights.full(), WEIGHTS_STAY ? 0 : weights.phase);
+        weights.full().wait(WEIGHTS_STAY ? 0 : weights.phase);
         u32 left[BLOCKS][TAP_STEPS][4];
         #pragma unroll
         for (int block = 0; block < BLOCKS; block++) windows[block].load(left[block], span.sub_tile(0), tap);
-        asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+        wgmma_fence();
         #pragma unroll
         for (int step = 0; step < TAP_STEPS; step++) {
             #pragma unroll
@@ -134,19 +127,19 @@ KW_INLINE void accumulate_span(Accumulators &acc, const Window (&windows)[BLOCKS
                 multiply(acc[block], left[block][step], descriptor<Right>(weights.sub_tile(0), step), adds || tap > 0 || step > 0);
             }
         }
-        asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-        wait_for_k_blocks<1>();
+        wgmma_commit();
+        wgmma_wait<1>();
         if (!WEIGHTS_STAY && tap > 0) release(previous);
         previous = weights.free();
     }
-    wait_for_k_blocks<0>();
+    wgmma_wait<0>();
     settle(acc);
     if (!WEIGHTS_STAY) release(previous);
     release(span.free());
 }
 
 KW_INLINE void consume(const ConvolutionArguments &arguments, int consumer) {
-    const int warp = __shfl_sync(0xffffffff, threadIdx.x % WARPGROUP / 32, 0);
+    const int warp = warp_uniform(threadIdx.x % WARPGROUP / 32);
     const Ring ring{first_stage() + RINGS_AT + (4 * consumer + warp) * RING_BYTES};
     ring.open();
     SpanCursor span;
@@ -173,23 +166,22 @@ KW_INLINE void consume(const ConvolutionArguments &arguments, int consumer) {
 extern "C" __global__ void __launch_bounds__(3 * WARPGROUP, 1) KW_NAME(const __grid_constant__ ConvolutionArguments arguments) {
     if (threadIdx.x < SPAN_STAGES + WEIGHT_STAGES) {
         const u32 full = first_stage() + BARRIERS_AT + 16 * threadIdx.x;
-        asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(full) : "memory");
-        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(full + 8), "n"(CONSUMER_WARPS) : "memory");
-        asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+        Mbarrier{full}.init(1);
+        Mbarrier{full + 8}.init(CONSUMER_WARPS);
+        publish_mbarriers();
     } else if (threadIdx.x - WARPGROUP < LINE_BYTES / 4) {
         ((u32 *)(shared_block + ZEROS_AT))[threadIdx.x - WARPGROUP] = 0;
     } else if (threadIdx.x - 2 * WARPGROUP < 2) {
-        asm volatile("prefetch.tensormap [%0];" ::"l"(&arguments.images + (threadIdx.x - 2 * WARPGROUP)) : "memory");
+        prefetch((&arguments.images)[threadIdx.x - 2 * WARPGROUP]);
     }
     __syncthreads();
 
-    // The shuffle tells the compiler that the role is warp-uniform.
-    const int role = __shfl_sync(0xffffffff, threadIdx.x / WARPGROUP, 0);
+    const int role = warp_uniform(threadIdx.x / WARPGROUP);
     if (role == 0) {
-        asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
+        lower_registers_to<24>();
         if (threadIdx.x == 0) produce(arguments);
     } else {
-        asm volatile("setmaxnreg.inc.sync.aligned.u32 240;");
+        raise_registers_to<240>();
         consume(arguments, role - 1);
     }
 }

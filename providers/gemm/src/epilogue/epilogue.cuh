@@ -15,44 +15,30 @@ struct TilePlace {
     }
 };
 
-// True in one lane. Unlike a test of the lane's number, it lets the compiler use the uniform registers.
-KW_INLINE bool is_elected() {
-    u32 elected = 0;
-#if KW_MAPS > 0
-    asm volatile("{ .reg .pred one; elect.sync _|one, 0xffffffff; selp.u32 %0, 1, 0, one; }" : "=r"(elected));
-#endif
-    return elected;
-}
-
 // A warp's shared memory. Behind the slots lies an mbarrier for each step, for TMA to signal.
 struct Ring {
     u32 start;
 
     __device__ u32 slot(int step) const { return start + step % AHEAD * SLOT_BYTES; }
-    __device__ u32 barrier(int step) const { return start + AHEAD * SLOT_BYTES + 8 * step; }
+    __device__ hopper::Mbarrier full(int step) const { return {start + AHEAD * SLOT_BYTES + 8 * step}; }
 
     __device__ void open() const {
         if constexpr (KW_MAPS > 0) {
-            if (threadIdx.x % 32 < STEPS) asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier(threadIdx.x % 32)) : "memory");
-            asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+            if (threadIdx.x % 32 < STEPS) full(threadIdx.x % 32).init(1);
+            hopper::fence_async_proxy();
             __syncwarp();
         }
     }
 
     // Returns once a step's matrices have arrived.
     __device__ void wait_for(int step) const {
-        if constexpr (KW_MAPS > 0) {
-            asm volatile(
-                "{ .reg .pred done;\n"
-                "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], 0;\n"
-                "@!done bra again; }" ::"r"(barrier(step)) : "memory");
-        }
+        if constexpr (KW_MAPS > 0) full(step).wait(0);
     }
 
     // Takes each barrier through a second phase, so that every tile finds them in the same one.
     __device__ void rewind() const {
         if constexpr (KW_MAPS > 0) {
-            if (threadIdx.x % 32 < STEPS) asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier(threadIdx.x % 32)) : "memory");
+            if (threadIdx.x % 32 < STEPS) full(threadIdx.x % 32).arrive();
             __syncwarp();
         }
     }
@@ -60,9 +46,9 @@ struct Ring {
 
 KW_INLINE void stage_step(const Operands &operands, TilePlace tile, Ring ring, int nth) {
     if constexpr (KW_MAPS > 0) {
-        if (nth < STEPS && is_elected()) {
-            asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(ring.barrier(nth)), "n"(MAPPED_BYTES) : "memory");
-#define KW_STAGE_BY_TMA(index) Input<Operand##index>::stage_by_tma(operands, tile.step(nth), ring.slot(nth), ring.barrier(nth));
+        if (nth < STEPS && hopper::is_elected()) {
+            ring.full(nth).arrive_expecting(MAPPED_BYTES);
+#define KW_STAGE_BY_TMA(index) Input<Operand##index>::stage_by_tma(operands, tile.step(nth), ring.slot(nth), ring.full(nth));
             KW_INPUTS(KW_STAGE_BY_TMA)
         }
     }

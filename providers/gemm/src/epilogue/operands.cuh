@@ -4,10 +4,6 @@
 // the one numbered `4 * pair + 2 * half + i` is in row `8 * half + lane / 4` and in column
 // `8 * pair + 2 * (lane % 4) + i`. Four lanes that share their rows are a quad.
 
-struct alignas(64) TensorMap {
-    u64 opaque[16];
-};
-
 struct Operands {
     void *pointer[OPERANDS];
     f32 *workspace;
@@ -126,12 +122,11 @@ template <typename Op> struct Input {
     }
 
     // The same through TMA, for one lane to call.
-    KW_INLINE void stage_by_tma(const Operands &operands, Step step, u32 slot, u32 barrier) {
+    KW_INLINE void stage_by_tma(const Operands &operands, Step step, u32 slot, hopper::Mbarrier full) {
 #if KW_MAPS > 0
         if constexpr (Op::ACCESS == Access::Mapped) {
-            asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5}], [%2];"
-                         ::"r"(slot + Op::SLOT_OFFSET), "l"(&operands.map[Op::MAP]), "r"(barrier), "r"(step.first_column),
-                         "r"(step.first_row), "r"(Op::VARIES_BY_BATCH ? step.batch : 0) : "memory");
+            const int batch = Op::VARIES_BY_BATCH ? step.batch : 0;
+            hopper::load_box(operands.map[Op::MAP], slot + Op::SLOT_OFFSET, full, step.first_column, step.first_row, batch);
         }
 #endif
     }

@@ -7,6 +7,7 @@ use kernweave_provider::DType;
 use super::staging::{STEP, Staging};
 use super::{EpilogueOperand, Over, Role};
 use crate::fused::FusedGemm;
+use crate::hopper::HOPPER;
 
 /// An epilogue with more lines than this stays a loop, which bounds its code and its compile time.
 const LONGEST_UNROLLED: usize = 150;
@@ -48,7 +49,7 @@ const EPILOGUE: &str = include_str!("epilogue.cuh");
 impl FusedGemm {
     /// Changes with the fixed parts of an epilogue's source, which a provider's version must cover.
     pub fn source_version() -> impl Hash {
-        (OPERANDS, EPILOGUE)
+        (HOPPER, OPERANDS, EPILOGUE)
     }
 
     /// CUDA C++, to follow [the prelude](kernweave_provider::services::Compiler::prelude), that defines:
@@ -70,7 +71,8 @@ impl FusedGemm {
         let (maps, stages_itself) = (maps.len(), offsets.iter().flatten().count() > maps.len());
         let unrolled = self.function.lines().count() <= LONGEST_UNROLLED;
         let mut source = format!(
-            "typedef {sum_type} Sum;\n\
+            "{HOPPER}\n\
+             typedef {sum_type} Sum;\n\
              constexpr int BATCH = {batch}, M = {m}, N = {n}, K = {k};\n\
              constexpr int PRODUCTS = {products}, SIBLINGS = {siblings}, OPERANDS = {};\n\
              constexpr int BLOCKS = {blocks}, BLOCK_STRIDE = {block_stride}, COLUMNS = {columns};\n\

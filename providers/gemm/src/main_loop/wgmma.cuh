@@ -17,18 +17,10 @@ constexpr int WARPS_ON_A_TILE = PING_PONG ? 4 : 8;
 
 // A stage of the pipeline, and its phase. Shared memory holds the stages, the epilogue's rings, and then
 // each stage's `full` and `free` mbarriers.
-struct Cursor {
-    u32 start, stage = 0, phase = 0;
-
-    __device__ u32 sub_tile(int nth) const { return start + stage * STAGE_BYTES + nth * SUB_TILE_BYTES; }
-    __device__ u32 full() const { return start + STAGES * STAGE_BYTES + 8 * RING_BYTES + 16 * stage; }
-    __device__ u32 free() const { return full() + 8; }
-
-    template <int Count> __device__ void advance() {
-        stage += Count % STAGES;
-        phase ^= Count / STAGES % 2;
-        if (stage >= STAGES) stage -= STAGES, phase ^= 1;
-    }
+struct Cursor : PipelineState<STAGES> {
+    __device__ u32 sub_tile(int nth) const { return first_stage() + stage * STAGE_BYTES + nth * SUB_TILE_BYTES; }
+    __device__ Mbarrier full() const { return {first_stage() + STAGES * STAGE_BYTES + 8 * RING_BYTES + 16 * stage}; }
+    __device__ Mbarrier free() const { return {full().address + 8}; }
 };
 
 KW_INLINE void produce(const KernelArguments &arguments, Cursor cursor) {
@@ -37,10 +29,10 @@ KW_INLINE void produce(const KernelArguments &arguments, Cursor cursor) {
         const Tile tile = locate(cluster_tile, place);
         const GemmArguments &gemm = arguments.sibling[tile.sibling];
         #pragma unroll 1
-        for (int k = 0; k < K; k += K_BLOCK, cursor.advance<1>()) {
-            wait_for(cursor.free(), cursor.phase ^ 1);
-            const u32 full = cursor.full();
-            asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(full), "n"(STAGE_BYTES) : "memory");
+        for (int k = 0; k < K; k += K_BLOCK, cursor.advance()) {
+            cursor.free().wait(cursor.phase ^ 1);
+            const Mbarrier full = cursor.full();
+            full.arrive_expecting(STAGE_BYTES);
             #pragma unroll
             for (int nth = 0; nth < LEFT_SUB_TILES; nth++) {
                 load_sub_tile<Left, false>(gemm.left, cursor.sub_tile(nth), full, tile.row + nth * SUB_TILE, k, tile.batch);
@@ -56,13 +48,13 @@ KW_INLINE void produce(const KernelArguments &arguments, Cursor cursor) {
     }
     // The rest of the cluster still arrives at these mbarriers, so this group must not exit yet.
     if constexpr (CLUSTER > 1) {
-        for (int nth = 0; nth < STAGES; nth++, cursor.advance<1>()) wait_for(cursor.free(), cursor.phase ^ 1);
+        for (int nth = 0; nth < STAGES; nth++, cursor.advance()) cursor.free().wait(cursor.phase ^ 1);
     }
 }
 
 KW_INLINE void start_k_block(Accumulators &acc, Cursor cursor, int first_sub_tile, bool adds) {
-    wait_for(cursor.full(), cursor.phase);
-    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+    cursor.full().wait(cursor.phase);
+    wgmma_fence();
     #pragma unroll
     for (int step = 0; step < K_BLOCK_STEPS; step++) {
         #pragma unroll
@@ -71,7 +63,7 @@ KW_INLINE void start_k_block(Accumulators &acc, Cursor cursor, int first_sub_til
             multiply(acc[block], left, descriptor<Right>(cursor.sub_tile(LEFT_SUB_TILES), step), adds || step > 0);
         }
     }
-    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+    wgmma_commit();
 }
 
 // `pass_on` is called once the last K block is issued, so that the other consumer can start.
@@ -82,10 +74,10 @@ KW_INLINE void accumulate_tile(Accumulators &acc, Cursor &cursor, int first_sub_
         #pragma unroll
         for (int at = 0; at < PRODUCTS * TILE_SUMS; at++) acc[at % BLOCKS][at / BLOCKS] = 0;
         #pragma unroll 1
-        for (int k_block = 0; k_block < K_BLOCKS; k_block++, cursor.advance<1>()) {
+        for (int k_block = 0; k_block < K_BLOCKS; k_block++, cursor.advance()) {
             Accumulators part;
             start_k_block(part, cursor, first_sub_tile, false);
-            wait_for_k_blocks<0>();
+            wgmma_wait<0>();
             settle(part);
             release(cursor.free());
             #pragma unroll
@@ -93,16 +85,16 @@ KW_INLINE void accumulate_tile(Accumulators &acc, Cursor &cursor, int first_sub_
         }
         pass_on();
     } else {
-        u32 previous = 0;
+        Mbarrier previous{};
         #pragma unroll 1
-        for (int k_block = 0; k_block < K_BLOCKS; k_block++, cursor.advance<1>()) {
+        for (int k_block = 0; k_block < K_BLOCKS; k_block++, cursor.advance()) {
             start_k_block(acc, cursor, first_sub_tile, k_block > 0);
             if (k_block == K_BLOCKS - 1) pass_on();
-            wait_for_k_blocks<1>();
+            wgmma_wait<1>();
             if (k_block > 0) release(previous);
             previous = cursor.free();
         }
-        wait_for_k_blocks<0>();
+        wgmma_wait<0>();
         settle(acc);
         release(previous);
     }
@@ -111,10 +103,10 @@ KW_INLINE void accumulate_tile(Accumulators &acc, Cursor &cursor, int first_sub_
 KW_INLINE void consume(const KernelArguments &arguments, Cursor cursor, int consumer) {
     const int first_sub_tile = PING_PONG ? 0 : consumer * BLOCKS;
     const u32 first = blockIdx.x / CLUSTER;
-    const int warp = __shfl_sync(0xffffffff, threadIdx.x % WARPGROUP / 32, 0);
-    const Ring ring{cursor.start + STAGES * STAGE_BYTES + (4 * consumer + warp) * RING_BYTES};
+    const int warp = warp_uniform(threadIdx.x % WARPGROUP / 32);
+    const Ring ring{first_stage() + STAGES * STAGE_BYTES + (4 * consumer + warp) * RING_BYTES};
     ring.open();
-    if (PING_PONG && consumer == 1) cursor.advance<K_BLOCKS>();
+    if (PING_PONG && consumer == 1) cursor.advance(K_BLOCKS);
     for (u32 cluster_tile = first + (PING_PONG ? consumer * CLUSTERS : 0); cluster_tile < CLUSTER_TILES;
          cluster_tile += (PING_PONG ? 2 : 1) * CLUSTERS) {
         const Tile tile = locate(cluster_tile, blockIdx.x % CLUSTER);
@@ -123,13 +115,13 @@ KW_INLINE void consume(const KernelArguments &arguments, Cursor cursor, int cons
 
         start_tile(operands, place, ring);
 
-        // Named barriers 1 and 2 order the consumers' main loops. Barrier 0 is `__syncthreads`.
-        if (PING_PONG && cluster_tile != first) asm volatile("bar.sync %0, 256;" ::"r"(1 + consumer) : "memory");
+        // Named barriers 1 and 2 order the consumers' main loops.
+        if (PING_PONG && cluster_tile != first) named_barrier_sync<2 * WARPGROUP>(1 + consumer);
         Accumulators acc;
         accumulate_tile(acc, cursor, first_sub_tile, [&] {
-            if (PING_PONG && cluster_tile + CLUSTERS < CLUSTER_TILES) asm volatile("bar.arrive %0, 256;" ::"r"(2 - consumer) : "memory");
+            if (PING_PONG && cluster_tile + CLUSTERS < CLUSTER_TILES) named_barrier_arrive<2 * WARPGROUP>(2 - consumer);
         });
-        if (PING_PONG) cursor.advance<K_BLOCKS>();
+        if (PING_PONG) cursor.advance(K_BLOCKS);
 
         Sum by_product[PRODUCTS][TILE_SUMS];
         #pragma unroll
@@ -143,26 +135,25 @@ KW_INLINE void consume(const KernelArguments &arguments, Cursor cursor, int cons
 
 extern "C" __global__ void __launch_bounds__(3 * WARPGROUP, 1) KW_CLUSTER_DIMS
 KW_NAME(const __grid_constant__ KernelArguments arguments) {
-    const Cursor cursor{first_stage()};
+    const Cursor cursor{};
     if (threadIdx.x < STAGES) {
-        const Cursor own{cursor.start, threadIdx.x};
-        asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(own.full()) : "memory");
-        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(own.free()), "n"(CLUSTER * WARPS_ON_A_TILE) : "memory");
-        asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+        const Cursor own{{threadIdx.x}};
+        own.full().init(1);
+        own.free().init(CLUSTER * WARPS_ON_A_TILE);
+        publish_mbarriers();
     } else if (threadIdx.x - 32 <= PRODUCTS) {
         const TensorMap *const maps = &arguments.sibling[locate(blockIdx.x / CLUSTER, 0).sibling].left;
-        asm volatile("prefetch.tensormap [%0];" ::"l"(maps + (threadIdx.x - 32)) : "memory");
+        prefetch(maps[threadIdx.x - 32]);
     }
     __syncthreads();
     if constexpr (CLUSTER > 1) asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory");
 
-    // The shuffle tells the compiler that the role is warp-uniform.
-    const int role = __shfl_sync(0xffffffff, threadIdx.x / WARPGROUP, 0);
+    const int role = warp_uniform(threadIdx.x / WARPGROUP);
     if (role == 0) {
-        asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
+        lower_registers_to<24>();
         if (threadIdx.x == 0) produce(arguments, cursor);
     } else {
-        asm volatile("setmaxnreg.inc.sync.aligned.u32 240;");
+        raise_registers_to<240>();
         consume(arguments, cursor, role - 1);
     }
 }
