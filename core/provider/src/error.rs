@@ -110,6 +110,13 @@ impl Error {
         Self(Box::new(Report { kind, problem, help: None, origin: None, is_panic: false }))
     }
 
+    /// What a kernel has found wrong with its operands.
+    #[doc(hidden)]
+    pub fn in_data(problem: &str) -> Self {
+        Self::new(ErrorKind::Fault, problem)
+            .with_help("what the plan wrote is unspecified; correct the data and run it again")
+    }
+
     pub(crate) fn of_panic(problem: String) -> Self {
         let mut error = Self::new(ErrorKind::Provider, problem);
         error.0.is_panic = true;

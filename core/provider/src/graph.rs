@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
+use crate::fusion::{LoadFunction, LoadPrinter, LoadRequest};
 use crate::host::{FunctionParts, GraphAccess, Side, ValueId};
 use crate::{Attributes, DType, Layout, Number, Result, TensorType};
 
@@ -12,27 +13,40 @@ use crate::{Attributes, DType, Layout, Number, Result, TensorType};
 /// An operation with a decomposition appears both whole and as its parts. An offer may take
 /// either.
 #[derive(Clone, Copy)]
-pub struct GraphView<'g>(&'g dyn GraphAccess);
+pub struct GraphView<'g> {
+    graph: &'g dyn GraphAccess,
+    loads: Option<&'g dyn LoadPrinter>,
+}
 
 impl<'g> GraphView<'g> {
     #[doc(hidden)]
     pub fn new(access: &'g dyn GraphAccess) -> Self {
-        Self(access)
+        Self { graph: access, loads: None }
+    }
+
+    #[doc(hidden)]
+    pub fn printing_loads(self, printer: &'g dyn LoadPrinter) -> Self {
+        Self { loads: Some(printer), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn load_function(self, request: &LoadRequest<'_, 'g>) -> Option<LoadFunction<'g>> {
+        self.loads?.print(request)
     }
 
     #[doc(hidden)]
     pub fn access(self) -> &'g dyn GraphAccess {
-        self.0
+        self.graph
     }
 
     /// Every task.
     pub fn tasks(self) -> impl Iterator<Item = Task<'g>> {
-        (0..self.0.task_count()).map(move |id| Task { graph: self.0, id })
+        (0..self.graph.task_count()).map(move |id| Task { graph: self.graph, id })
     }
 
     #[doc(hidden)]
     pub fn task(self, id: usize) -> Task<'g> {
-        Task { graph: self.0, id }
+        Task { graph: self.graph, id }
     }
 
     /// The tasks that run `operation`.
@@ -43,7 +57,7 @@ impl<'g> GraphView<'g> {
     /// Whether `task` is element-wise, cannot fail and is sure to end, so that it can be part of a
     /// [device function](Self::device_function).
     pub fn is_pure_map(self, task: Task<'g>) -> bool {
-        self.0.is_pure_map(task.id)
+        self.graph.is_pure_map(task.id)
     }
 
     /// The function `name`, which carries one element through pure element-wise `tasks`. It is in
@@ -64,7 +78,7 @@ impl<'g> GraphView<'g> {
         let ids =
             |values: &[(Value<'g>, DType)]| values.iter().map(|(v, ty)| (v.id, *ty)).collect();
         let tasks = tasks.iter().map(|task| task.id).collect();
-        self.0.device_function(&FunctionParts {
+        self.graph.device_function(&FunctionParts {
             name,
             tasks,
             parameters: ids(parameters),

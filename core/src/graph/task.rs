@@ -144,6 +144,12 @@ impl Task {
         matches!(self.operation.primitive(), Some(Primitive::Map(_)))
     }
 
+    /// Whether it is no core of any kernel.
+    pub(crate) fn is_element_wise(&self) -> bool {
+        use Primitive::{Empty, Map, Positional};
+        matches!(self.operation.primitive(), Some(Map(_) | Positional(_) | Empty))
+    }
+
     /// Whether it is an `empty`, which gives its result no values.
     pub fn only_allocates(&self) -> bool {
         matches!(self.operation.primitive(), Some(Primitive::Empty))

@@ -168,12 +168,15 @@ impl Preparer<'_> {
             }
             Work::Library(library) => {
                 let call = library.prepare(self.heap, graph, &step.operands)?;
+                let is_collective = graph.task(step.tasks[0]).operation.has_collective();
                 let word = call.reporter.clone().map(|reporter| {
-                    self.fault_words
-                        .push(Meaning::Step(reporter, graph.task(step.tasks[0]).origin()));
+                    let mut tasks = step.tasks.iter().map(|&id| graph.task(id));
+                    let core = tasks.find(|task| !task.is_element_wise());
+                    let origin = core.unwrap_or(graph.task(step.tasks[0])).origin();
+                    self.fault_words.push(Meaning::Step { reporter, origin, is_collective });
                     self.fault_words.len() - 1
                 });
-                if graph.task(step.tasks[0]).operation.has_collective() {
+                if is_collective {
                     self.collectives.push(call.clone());
                 }
                 Code::Library(within_workspace(call, library.workspace_bytes)?, word)

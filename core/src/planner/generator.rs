@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use kernweave_jit::ir::Kernel;
+use kernweave_provider::fusion::{LoadFunction, LoadRequest};
 
 use super::Ordered;
 use crate::backend::{Capabilities, ForeignLaunch};
@@ -22,6 +23,13 @@ pub trait Generator: Send + Sync {
         fuse: bool,
         device: Capabilities,
     ) -> Vec<Lowered<'g>>;
+
+    /// A load, for the kernel of one of the JIT's offers.
+    fn load_function<'g>(
+        &self,
+        graph: &'g Ordered,
+        request: &LoadRequest<'_, 'g>,
+    ) -> Option<LoadFunction<'g>>;
 }
 
 /// A group of tasks, the memory that it touches, and its work with the addresses left out.

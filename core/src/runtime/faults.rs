@@ -21,7 +21,11 @@ pub(crate) type Epoch = Arc<OnceLock<Error>>;
 pub(crate) enum Meaning {
     /// Those from 1 on.
     Kernel(Vec<(&'static str, Origin)>),
-    Step(Arc<dyn Reporter>, Origin),
+    Step {
+        reporter: Arc<dyn Reporter>,
+        origin: Origin,
+        is_collective: bool,
+    },
 }
 
 impl Meaning {
@@ -29,10 +33,9 @@ impl Meaning {
         match self {
             Self::Kernel(faults) => {
                 let (message, origin) = &faults[value as usize - 1];
-                let help = "what the plan wrote is unspecified; correct the data and run it again";
-                origin.blame(Error::new(ErrorKind::Fault, *message).with_help(help))
+                origin.blame(Error::in_data(message))
             }
-            Self::Step(reporter, origin) => origin.blame(reporter.explain(value)),
+            Self::Step { reporter, origin, .. } => origin.blame(reporter.explain(value)),
         }
     }
 }
@@ -66,7 +69,7 @@ impl Faults {
     /// Submits a run, and returns the epoch to [`check`](Self::check) once it has finished.
     pub fn watch(&self, submit: impl FnOnce() -> Result<()>) -> Result<Epoch> {
         for meaning in &*self.meanings {
-            if let Meaning::Step(reporter, origin) = meaning {
+            if let Meaning::Step { reporter, origin, .. } = meaning {
                 reporter.check().map_err(|error| origin.blame(error))?;
             }
         }
@@ -131,7 +134,7 @@ impl Faults {
     /// Whether a collective has reported, so that every rank knows the run to have failed.
     fn is_known_to_all(&self) -> Result<bool> {
         self.fold_reports(false, |is_known, word, _| {
-            is_known || matches!(self.meanings[word], Meaning::Step(..))
+            is_known || matches!(self.meanings[word], Meaning::Step { is_collective: true, .. })
         })
     }
 

@@ -193,7 +193,7 @@ impl ModuleAccess for Absent {
     }
 
     fn read(&self, _: &str) -> Result<Vec<u8>> {
-        self.refuse()
+        Ok(Vec::new())
     }
 
     fn tensor_map(&self, _: &Tiling, _: *const c_void) -> Result<[u8; 128]> {
@@ -202,7 +202,8 @@ impl ModuleAccess for Absent {
 }
 
 impl KernelAccess for Absent {
+    /// Only a step that packs its constants gets here, and they have no contents.
     unsafe fn launch(&self, _: *mut c_void, _: [u32; 3], _: u32, _: &[u8]) -> Result<()> {
-        self.refuse()
+        Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! One printer for every C-like language. A [`Dialect`] holds what differs.
 
 mod access;
+mod array_function;
 mod blocks;
 mod dialects;
 mod expression;
@@ -11,6 +12,7 @@ mod warp;
 
 use std::collections::HashMap;
 
+pub use array_function::print_array_function;
 pub use dialects::*;
 pub use function::print_function;
 

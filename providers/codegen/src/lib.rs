@@ -25,6 +25,7 @@ use cover::Group;
 use kernweave_core::backend::Capabilities;
 use kernweave_core::graph::TaskId;
 use kernweave_core::planner::{Generator, Lowered, Ordered};
+use kernweave_core::provider::fusion::{LoadFunction, LoadRequest};
 
 /// The JIT, as the planner sees it.
 pub struct Jit;
@@ -46,5 +47,13 @@ impl Generator for Jit {
             .iter()
             .map(|group| group.lower().expect("it grew only as far as a kernel goes"))
             .collect()
+    }
+
+    fn load_function<'g>(
+        &self,
+        graph: &'g Ordered,
+        request: &LoadRequest<'_, 'g>,
+    ) -> Option<LoadFunction<'g>> {
+        lower::load_function(graph, request)
     }
 }

@@ -1,38 +1,67 @@
 //! Packs a GEMM kernel's `KernelArguments`, and launches it.
 
-use std::ffi::c_void;
+use std::sync::Arc;
 
-use kernweave_provider::services::{Kernel, Module, Tiling};
+use kernweave_provider::host::Reporter;
+use kernweave_provider::services::{Kernel, Module};
 use kernweave_provider::{Call, Prepared, Result, Setup};
 
+use crate::arguments::Arguments;
 use crate::fused::{FusedGemm, LoadedEpilogue};
-use crate::loader::GemmOperand;
-use crate::scheduler::{MainLoop, Schedule};
+use crate::loader::{LoadedSide, Loader};
+use crate::scheduler::{LoadedScheduler, Schedule};
+
+/// What each part of a workspace starts on.
+const ALIGNMENT: usize = 256;
 
 pub(crate) struct GemmLaunch {
-    gemm: FusedGemm,
     module: Module,
     kernel: Kernel,
+    /// The left operand, and then each right one.
+    sides: Vec<LoadedSide>,
+    scheduler: LoadedScheduler,
     epilogue: LoadedEpilogue,
-    /// Of the left and the right operand, where TMA loads them.
-    tilings: Option<[Tiling; 2]>,
+    siblings: usize,
+    operands_each: usize,
     groups: u32,
     threads: u32,
+    workspace_bytes: usize,
 }
 
 impl GemmLaunch {
-    pub fn new(setup: &Setup<'_>, gemm: FusedGemm, schedule: Schedule) -> Result<Self> {
+    pub fn new(setup: &Setup<'_>, given: &FusedGemm, schedule: Schedule) -> Result<Self> {
         // SAFETY: `compile` returned the compiler's image.
         let module = unsafe { setup.load(setup.compiled()) }?;
-        let [left, right] = GemmOperand::both(&gemm)
-            .map(|operand| operand.tiling().filter(|_| schedule.main_loop != MainLoop::MmaSync));
+        let gemm = given.packed(schedule.packing);
+        let epilogue = gemm.load_epilogue(schedule.warp_tile(&gemm), &module)?;
+        let mut workspace_bytes = epilogue.workspace_bytes();
+        let mut reserve = |bytes| {
+            let start = workspace_bytes.next_multiple_of(ALIGNMENT);
+            workspace_bytes = start + bytes;
+            start
+        };
+
+        let (mut sides, mut first) = (Vec::new(), 0);
+        for (given, side) in given.sides().into_iter().zip(gemm.sides()) {
+            for _ in 0..side.sources() {
+                let tiling =
+                    side.tiling().filter(|_| side.loader(schedule.main_loop) == Loader::Tma);
+                let mut loaded = LoadedSide::new(side, first, tiling);
+                loaded.pack(given, schedule.packing[side.nth], (setup, &module), &mut reserve)?;
+                sides.push(loaded);
+                first += side.prologue().operands();
+            }
+        }
         Ok(Self {
             kernel: module.kernel(&schedule.symbol(), schedule.shared_bytes(&gemm))?,
-            epilogue: gemm.load_epilogue(schedule.warp_tile(&gemm), &module)?,
-            tilings: left.zip(right).map(Into::into),
-            groups: (schedule.clusters(&gemm, setup.target()) * schedule.cluster) as u32,
-            threads: schedule.threads(),
-            gemm,
+            scheduler: LoadedScheduler::new(setup, &gemm, schedule, reserve)?,
+            siblings: gemm.siblings,
+            operands_each: gemm.operands_each(),
+            groups: schedule.groups(),
+            threads: schedule.threads(&gemm),
+            sides,
+            epilogue,
+            workspace_bytes,
             module,
         })
     }
@@ -40,27 +69,25 @@ impl GemmLaunch {
 
 impl Prepared for GemmLaunch {
     fn workspace_bytes(&self) -> usize {
-        self.epilogue.workspace_bytes()
+        self.workspace_bytes
+    }
+
+    fn reporter(&self) -> Option<Arc<dyn Reporter>> {
+        self.scheduler.reporter()
     }
 
     unsafe fn enqueue(&mut self, call: &Call<'_>) -> Result<()> {
-        let mut arguments = Vec::new();
-        for sibling in 0..self.gemm.siblings {
-            let first = sibling * self.gemm.operands_each();
-            for nth in 0..=self.gemm.products {
-                let address = call.pointer::<c_void>(first + nth);
-                match &self.tilings {
-                    Some(tilings) => {
-                        arguments.extend(self.module.tensor_map(&tilings[nth.min(1)], address)?)
-                    }
-                    None => arguments.extend(address.expose_provenance().to_ne_bytes()),
-                }
-            }
-            arguments.extend(self.epilogue.operands(call, sibling)?);
-            if self.tilings.is_some() {
-                arguments.resize(arguments.len().next_multiple_of(Tiling::MAP_ALIGNMENT), 0);
-            }
-        }
+        let of_sibling = |sibling: usize| {
+            // SAFETY: the caller's promise.
+            let source = |it: &LoadedSide| unsafe {
+                it.source(&self.module, call, sibling * self.operands_each)
+            };
+            let members =
+                self.sides.iter().map(source).chain([self.epilogue.arguments(call, sibling)]);
+            members.collect::<Result<Vec<_>>>().map(Arguments::new)
+        };
+        let members = (0..self.siblings).map(of_sibling).chain([self.scheduler.arguments(call)]);
+        let arguments = Arguments::new(members.collect::<Result<Vec<_>>>()?).into_bytes();
         // SAFETY: those are the kernel's `KernelArguments`, with the caller's pointers.
         unsafe {
             self.kernel.launch(call.stream(), [self.groups, 1, 1], self.threads, &arguments)?;

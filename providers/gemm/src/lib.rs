@@ -5,11 +5,13 @@
 //!
 //! | Part | Decides |
 //! | --- | --- |
-//! | `scheduler` | The size of a tile, and which group takes which |
-//! | `loader` | How the operands reach shared memory: by TMA, by `cp.async` or through registers |
+//! | `scheduler` | The size of a tile, and which group takes which: whole, split along K, or by groups of rows |
+//! | `loader` | How the sides reach shared memory: by TMA, by `cp.async`, or through registers with any load |
 //! | `main_loop` | How they are multiplied: by `wgmma`, cooperative or ping-pong, or by `mma.sync` |
 //! | `epilogue` | How the accumulators reach memory, through the tasks that follow the product |
 
+mod arguments;
+mod axes;
 mod convolution;
 mod epilogue;
 pub mod fused;
@@ -21,8 +23,14 @@ mod provider;
 mod scheduler;
 mod source;
 
+use kernweave_provider::DType;
 #[doc(hidden)]
 pub use provider::TensorCores;
 
 /// In bytes. More alignment than this would tell problems apart for nothing.
 const WIDEST_ACCESS: usize = 16;
+
+/// What generated code reads a tensor as. A `bool` may hold any byte, and a complex number has two parts.
+fn in_cuda(dtype: DType) -> DType {
+    if dtype == DType::Bool { DType::U8 } else { dtype.real() }
+}

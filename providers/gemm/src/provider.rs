@@ -11,11 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::convolution::{self, Convolved};
 use crate::fused::{FusedGemm, FusedMatch};
-use crate::scheduler::{self, Schedule};
+use crate::scheduler::{self, LIKELY_SCHEDULES, Schedule};
 use crate::{launch, loader, main_loop, source};
-
-/// Quick tuning times this many schedules, the likeliest first.
-const LIKELY_SCHEDULES: usize = 4;
 
 /// It shares the name `jit` with the generated kernels, so that one pin chooses both.
 pub struct TensorCores;
@@ -39,13 +36,13 @@ unsafe impl Provider for TensorCores {
 
     fn version(&self) -> Result<String> {
         let mut templates = DefaultHasher::new();
-        let parts = (scheduler::TILES, loader::TEMPLATES, main_loop::TEMPLATES);
+        let parts = (scheduler::TEMPLATES, loader::TEMPLATES, main_loop::TEMPLATES);
         (parts, convolution::TEMPLATES, FusedGemm::source_version()).hash(&mut templates);
         Ok(format!("{:016x}", templates.finish()))
     }
 
     fn offer(&self, graph: GraphView<'_>, target: &Target, offers: &mut Offers) -> Result<()> {
-        for matched in FusedMatch::all(graph, offers) {
+        for matched in FusedMatch::for_the_jit(graph, offers) {
             let gemm = matched.gemm();
             if let Err(reason) = check(gemm, target) {
                 if matched.is_bare() {
@@ -53,13 +50,13 @@ unsafe impl Provider for TensorCores {
                 }
                 continue;
             }
-            let schedules = Schedule::ranked(gemm, target);
+            let schedules = Schedule::ranked(gemm, matched.constant_sides(), target);
             let mut offer = matched.offer();
             for (nth, schedule) in schedules.iter().enumerate() {
                 let candidate =
                     Candidate::new(schedule.to_string(), &(gemm, Form::Product(*schedule)))?;
                 let candidate = candidate.rank(i32::from(beats_gemv(gemm, target)));
-                offer = offer.candidate(if nth < LIKELY_SCHEDULES {
+                offer = offer.candidate(if nth < LIKELY_SCHEDULES && matched.is_promising() {
                     candidate
                 } else {
                     candidate.long_shot()
@@ -74,7 +71,7 @@ unsafe impl Provider for TensorCores {
 
     fn source(&self, setup: &Setup<'_>) -> Result<String> {
         Ok(match setup.config()? {
-            (gemm, Form::Product(schedule)) => source::source(&gemm, schedule, setup.target()),
+            (gemm, Form::Product(schedule)) => source::source(&gemm, schedule),
             (gemm, Form::Convolution(convolved)) => convolved.source(&gemm, setup.target()),
         })
     }
@@ -88,7 +85,7 @@ unsafe impl Provider for TensorCores {
     fn prepare(&self, setup: &Setup<'_>) -> Result<Box<dyn Prepared>> {
         Ok(match setup.config()? {
             (gemm, Form::Product(schedule)) => {
-                Box::new(launch::GemmLaunch::new(setup, gemm, schedule)?)
+                Box::new(launch::GemmLaunch::new(setup, &gemm, schedule)?)
             }
             (gemm, Form::Convolution(convolved)) => {
                 Box::new(convolution::ConvolutionLaunch::new(setup, &gemm, &convolved)?)
@@ -102,6 +99,7 @@ unsafe impl Provider for TensorCores {
 fn beats_gemv(gemm: &FusedGemm, target: &Target) -> bool {
     let tiles = gemm.batch * gemm.m.max(gemm.n).div_ceil(scheduler::SUB_TILE);
     match gemm.m.min(gemm.n) {
+        _ if gemm.groups.is_some() => true,
         ..=4 => false,
         5..=16 => 2 * tiles >= target.units(),
         _ => true,

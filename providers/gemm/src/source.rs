@@ -1,54 +1,58 @@
 //! Puts a kernel together from its scheduler, loader, main loop and epilogue.
 
-use kernweave_provider::Target;
-
 use crate::fused::FusedGemm;
 use crate::hopper::{Left, Wgmma};
-use crate::loader::{CP_ASYNC, GemmOperand, STAGES, TMA};
-use crate::main_loop::{MMA_SYNC, Mma, PIPELINE, WGMMA};
-use crate::scheduler::{MainLoop, Schedule, TILES, needs_promotion};
+use crate::loader::{CP_ASYNC, PRODUCER, REGISTERS, STAGES, TMA};
+use crate::main_loop::{ARGUMENTS, MMA_SYNC, Mma, PIPELINE, SCALES, WGMMA};
+use crate::scheduler::{MainLoop, Schedule, needs_promotion};
 
-pub(crate) fn source(gemm: &FusedGemm, schedule: Schedule, target: &Target) -> String {
-    let left = GemmOperand::both(gemm)[0].declaration("Left");
-    with_left(gemm, schedule, target, &schedule.symbol(), &left)
+pub(crate) fn source(given: &FusedGemm, schedule: Schedule) -> String {
+    let gemm = given.packed(schedule.packing);
+    let [left, _] = gemm.sides();
+    let left = left.declaration(left.loader(schedule.main_loop));
+    with_left(&gemm, schedule, &schedule.symbol(), &left) + &given.packing_source(schedule.packing)
 }
 
 /// The kernel called `symbol`, whose left operand is the struct `Left` in `declaration`.
 pub(crate) fn with_left(
     gemm: &FusedGemm,
     schedule: Schedule,
-    target: &Target,
     symbol: &str,
     declaration: &str,
 ) -> String {
-    let [left, right] = GemmOperand::both(gemm);
-    let Schedule { main_loop, rows, columns, cluster } = schedule;
+    let ([left, right], Schedule { main_loop, rows, columns, cluster, .. }) =
+        (gemm.sides(), schedule);
     let cluster_dims = if cluster > 1 { "__cluster_dims__(CLUSTER, 1, 1)" } else { "" };
+    let [producer_registers, consumer_registers] = schedule.registers(gemm);
     let sizes = format!(
         "typedef {} Element;\n\
-         constexpr int TILE_ROWS = {rows}, TILE_COLUMNS = {}, STAGES = {};\n\
-         constexpr int CLUSTER = {cluster}, CLUSTERS = {}, RING_BYTES = {};\n\
+         constexpr int TILE_ROWS = {rows}, TILE_COLUMNS = {}, STAGES = {}, RIGHT_SOURCES = {};\n\
+         constexpr int CLUSTER = {cluster}, WARPS_ON_A_TILE = {}, RING_BYTES = {};\n\
+         constexpr int PRODUCERS = {}, PRODUCER_REGISTERS = {producer_registers}, CONSUMER_REGISTERS = {consumer_registers};\n\
          constexpr bool PING_PONG = {}, PROMOTED = {};\n\
          #define KW_NAME {symbol}\n\
          #define KW_CLUSTER_DIMS {cluster_dims}\n",
         gemm.a.dtype,
         columns / gemm.products,
         schedule.stages(gemm),
-        schedule.clusters(gemm, target),
+        right.sources(),
+        schedule.warps_on_a_tile(),
         schedule.warp_tile(gemm).ring_bytes,
+        schedule.producers(gemm),
         main_loop == MainLoop::PingPong,
         needs_promotion(gemm),
     );
     let types = [gemm.a.dtype, gemm.b.dtype];
-    let (instruction, kernel) = match main_loop {
-        MainLoop::MmaSync => (Mma::of(types).macros(), [CP_ASYNC, MMA_SYNC].join("\n")),
+    let kernel = match main_loop {
+        MainLoop::MmaSync => [&Mma::of(types).macros(), CP_ASYNC, MMA_SYNC].join("\n"),
         _ => {
             let left = Left::Shared { along_k: left.along_k() };
             let wgmma = Wgmma { types, columns, left, right_along_k: right.along_k() };
-            (wgmma.function("multiply"), [TMA, PIPELINE, WGMMA].join("\n"))
+            [&wgmma.function("multiply"), TMA, PIPELINE, PRODUCER, WGMMA].join("\n")
         }
     };
     let epilogue = gemm.epilogue_source(schedule.warp_tile(gemm));
-    let right = right.declaration("Right");
-    [&epilogue, &sizes, declaration, &right, &instruction, STAGES, TILES, &kernel].join("\n")
+    let sides = [STAGES, REGISTERS, declaration, &right.declaration(right.loader(main_loop))];
+    let scheduler = schedule.partition.source(gemm);
+    [&epilogue, &sizes, &sides.join("\n"), &scheduler, ARGUMENTS, SCALES, &kernel].join("\n")
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Fusion, InPlace, Policy, Role, Waits};
-use crate::{Task, Value};
+use crate::{Layout, Task, Value};
 
 /// More than any library has built in.
 const LONGEST_CHAIN: usize = 16;
@@ -32,11 +32,23 @@ impl<'g> Fusion<'g> {
     /// left out. A store must use each element of its inputs where that is computed, as
     /// element-wise work and reductions do. Loads come last, and feed the stores as well as the core.
     #[must_use]
-    pub fn grow(mut self, policy: Policy, takes: impl Fn(&Self, Task<'g>, Role) -> bool) -> Self {
-        let readers =
-            |task: Task<'g>| task.results().into_iter().flat_map(Value::uses).map(Value::task);
+    pub fn grow(self, policy: Policy, takes: impl Fn(&Self, Task<'g>, Role) -> bool) -> Self {
+        self.grow_placed(policy, takes, |value| value.layout())
+    }
+
+    /// As [`grow`](Self::grow), for stores that have an input at hand if `place` gives it its writer's layout.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn grow_placed(
+        mut self,
+        policy: Policy,
+        takes: impl Fn(&Self, Task<'g>, Role) -> bool,
+        place: impl Fn(Value<'g>) -> &'g Layout,
+    ) -> Self {
+        let uses = |task: Task<'g>| task.results().into_iter().flat_map(Value::uses);
+        let readers = |task| uses(task).map(Value::task);
         let place = |value: Value<'g>, role| {
-            (role == Role::Store || value.is_result()).then(|| value.layout().clone())
+            (role == Role::Store || value.is_result()).then(|| place(value).clone())
         };
         // In either direction, a task comes up only after all that lie between it and the core.
         let (mut pending, mut frontier) =
@@ -55,12 +67,20 @@ impl<'g> Fusion<'g> {
 
         pending.extend(self.tasks().flat_map(Task::predecessors));
         while let Some(task) = pending.pop_last() {
-            if self.role(task).is_none()
-                && takes(&self, task, Role::Load)
-                && let Some(joint) = self.with_loads(&[&Self::new([task])], policy)
+            if self.role(task).is_some() || !takes(&self, task, Role::Load) {
+                continue;
+            }
+            // The parts of a `concat` join together.
+            let others = uses(task).filter(|_| policy.views).flat_map(Value::writers);
+            let parts = BTreeSet::from_iter(others.map(Value::task).chain([task]));
+            let is_taken = |&it: &Task<'g>| {
+                it == task || (self.role(it).is_none() && takes(&self, it, Role::Load))
+            };
+            if parts.iter().all(is_taken)
+                && let Some(joint) = self.with_loads(&[&Self::new(parts.clone())], policy)
             {
                 self = joint;
-                pending.extend(task.predecessors());
+                pending.extend(parts.into_iter().flat_map(Task::predecessors));
             }
         }
         Self { frontier, in_place: policy.in_place, ..self }

@@ -18,12 +18,15 @@
 //! ```
 
 mod grow;
+mod load_function;
 mod member;
 mod policy;
 mod rules;
 
 use std::rc::Rc;
 
+#[doc(hidden)]
+pub use load_function::{LoadFunction, LoadPrinter, LoadRequest};
 use member::Member;
 pub use policy::{InPlace, Policy, Waits};
 

@@ -23,6 +23,10 @@ pub struct GroupedProduct {
 }
 
 impl GroupedProduct {
+    #[doc(hidden)]
+    pub const WRONG_SIZES: &str =
+        "a group's size is negative, or the groups have more rows than there are";
+
     /// The problem of `task`, if it is a grouped product.
     pub fn of(task: Task<'_>) -> Option<Self> {
         let inputs = (task.operation() == "grouped_matmul").then(|| task.inputs())?;

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use kernweave_provider::fusion::{LoadFunction, LoadPrinter, LoadRequest};
 use kernweave_provider::host::{CandidateParts, GraphAccess, OfferParts, Side};
 use kernweave_provider::{Error, ErrorKind, GraphView, Layout, Result, Target};
 
 use super::DecisionLog;
 use crate::cache::Digest;
 use crate::graph::{Input, TaskId, View};
-use crate::planner::{Access, JIT, Ordered};
+use crate::planner::{Access, Generator, JIT, Ordered};
 use crate::registered::Registered;
 use crate::{Options, Planner, Runtime, Tune, unknown_name};
 
@@ -36,6 +37,17 @@ pub(super) struct ValidatedOffers {
     pub pins: Vec<Option<Arc<str>>>,
 }
 
+struct Loads<'a> {
+    graph: &'a Ordered,
+    generator: &'a dyn Generator,
+}
+
+impl LoadPrinter for Loads<'_> {
+    fn print<'g>(&'g self, request: &LoadRequest<'_, 'g>) -> Option<LoadFunction<'g>> {
+        self.generator.load_function(self.graph, request)
+    }
+}
+
 pub(super) fn gather(
     graph: &Ordered,
     planner: &Planner,
@@ -52,13 +64,13 @@ pub(super) fn gather(
         checked.map_err(|error| graph.task(id).origin().blame(error))?;
     }
 
-    let mut offers = Vec::new();
+    let (loads, mut offers) = (Loads { graph, generator: &*planner.generator }, Vec::new());
     for provider in runtime.providers.iter().chain([&planner.jit_offers]) {
         if !provider.serves(target.kind())? {
             continue;
         }
         check_definitions(graph, provider)?;
-        let answers = match provider.offer(GraphView::new(graph), target) {
+        let answers = match provider.offer(GraphView::new(graph).printing_loads(&loads), target) {
             Ok(answers) => answers,
             Err(error) if plan_pin == Some(&provider.name) => return Err(error),
             Err(error) => {
@@ -81,9 +93,13 @@ pub(super) fn gather(
         for mut offer in answers.offers {
             let Some(&first) = offer.tasks.first() else { continue };
             offer.last_resort &= options.fuse;
-            offer
-                .candidates
-                .retain(|candidate| !candidate.long_shot || options.tune == Tune::Thorough);
+            let is_skipped =
+                |it: &mut CandidateParts| it.long_shot && options.tune != Tune::Thorough;
+            if offer.candidates.extract_if(.., is_skipped).count() > 0
+                && offer.candidates.is_empty()
+            {
+                continue;
+            }
             let anchor = graph.call(first).1.start;
             let mut tasks: Vec<_> = offer.tasks.iter().flat_map(|&id| graph.call(id).1).collect();
             tasks.sort_unstable();

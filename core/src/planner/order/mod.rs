@@ -17,7 +17,6 @@ use kernweave_jit::print::Dialect;
 use super::{Dag, neighbours, predecessors, print_after};
 use crate::Buffer;
 use crate::graph::{Composite, Draft, Input, Nested, Role, Storage, StorageId, Task, TaskId};
-use crate::ops::Primitive;
 
 /// The tasks that matter, in the user's order, with their dependencies.
 #[derive(Clone)]
@@ -49,11 +48,7 @@ fn ordered(draft: &Draft, dialect: &'static Dialect, results_decide: bool) -> Or
     let mut depths = Vec::<usize>::with_capacity(tasks.len());
     for (id, task) in tasks.iter().enumerate() {
         let deepest = predecessors(&dag, id).map(|earlier| depths[earlier]).max().unwrap_or(0);
-        let element_wise = matches!(
-            task.operation.primitive(),
-            Some(Primitive::Map(_) | Primitive::Positional(_) | Primitive::Empty)
-        );
-        depths.push(deepest + usize::from(!element_wise));
+        depths.push(deepest + usize::from(!task.is_element_wise()));
     }
     Ordered { storages: draft.storages.clone(), tasks, composites, flows, dag, depths, dialect }
 }

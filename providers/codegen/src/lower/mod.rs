@@ -1,10 +1,12 @@
 //! Turns a group of tasks into regions: pure data flow, with nothing left of the graph.
 
 mod digits;
+mod function;
 mod loads;
 mod placement;
 mod stores;
 
+pub(crate) use function::load_function;
 use kernweave_core::graph::{TaskId, View};
 use kernweave_core::planner::{Access, Lowered, Problem};
 use kernweave_core::provider::{DType, GraphView, Layout, Task};

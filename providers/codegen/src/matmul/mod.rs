@@ -34,7 +34,7 @@ pub(crate) fn by_tiles(
 
 /// `count` elements of a batch of matrices, from `at` along `axis`: 0 for down, 1 for across.
 /// The start along that axis is a multiple of `count`.
-fn matrix_run<'b>(
+pub(crate) fn matrix_run<'b>(
     operand: &Operand,
     batch: Value<'b>,
     at: [Value<'b>; 2],

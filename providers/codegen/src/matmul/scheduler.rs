@@ -1,5 +1,6 @@
 //! Gives each group of threads its tile of a product's result.
 
+use kernweave_core::provider::network::GroupedProduct;
 use kernweave_jit::build::{IntoValue, Value};
 use kernweave_jit::ir::Type;
 
@@ -78,10 +79,7 @@ impl Product {
                 size.parts()[0].cast(Type::U64),
                 (self.m.like(nth) - rows_before.get()).cast(Type::U64),
             );
-            builder.fault_if(
-                size.gt(left),
-                "a group's size is negative, or the groups have more rows than there are",
-            );
+            builder.fault_if(size.gt(left), GroupedProduct::WRONG_SIZES);
             let size = size.at_most(left).cast(nth.ty());
             builder.when(tiles_before.get().le(nth), || {
                 batch.set(group);

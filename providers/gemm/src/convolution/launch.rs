@@ -7,8 +7,9 @@ use kernweave_provider::{Call, Prepared, Result, Setup};
 
 use super::spans::image_tiling;
 use super::{Convolved, Kernel};
+use crate::arguments::Arguments;
 use crate::fused::{FusedGemm, LoadedEpilogue};
-use crate::loader::GemmOperand;
+use crate::scheduler::LoadedScheduler;
 
 const PACKING_THREADS: u32 = 256;
 /// One producer warpgroup and two consumers.
@@ -38,11 +39,10 @@ impl ConvolutionLaunch {
         let (module, target) = (unsafe { setup.load(setup.compiled()) }?, setup.target());
         let (groups, threads, shared_bytes, tilings) = match convolved.kernel {
             Kernel::Gathering(it) => {
-                (it.clusters(gemm, target), it.threads(), it.shared_bytes(gemm), None)
+                (it.groups() as usize, it.threads(gemm), it.shared_bytes(gemm), None)
             }
             Kernel::Spanning(it) => {
-                let tilings =
-                    image_tiling(&convolved.convolution).zip(GemmOperand::both(gemm)[1].tiling());
+                let tilings = image_tiling(&convolved.convolution).zip(gemm.sides()[1].tiling());
                 (
                     it.groups(gemm, target),
                     SPANNING_THREADS,
@@ -76,25 +76,26 @@ impl Prepared for ConvolutionLaunch {
     }
 
     unsafe fn enqueue(&mut self, call: &Call<'_>) -> Result<()> {
-        let bytes = |address: *mut c_void| address.expose_provenance().to_ne_bytes();
-        let mut operands = [0, 1].map(|nth| call.pointer::<c_void>(nth));
+        let mut operands = [0, 1].map(|nth| call.pointer::<c_void>(nth).cast_const());
         if let Some(Packing { kernel, groups, .. }) = &self.packing {
-            let ends = [operands[1], call.workspace()].map(bytes).concat();
+            let ends = Arguments::pointers([operands[1], call.workspace()]).into_bytes();
             // SAFETY: those are the kernel's `Packing`, and the workspace holds all that it writes.
             unsafe { kernel.launch(call.stream(), [*groups, 1, 1], PACKING_THREADS, &ends) }?;
             operands[1] = call.workspace();
         }
-        let mut arguments = Vec::new();
-        for (nth, address) in operands.into_iter().enumerate() {
-            match &self.tilings {
-                Some(tilings) => arguments.extend(self.module.tensor_map(&tilings[nth], address)?),
-                None => arguments.extend(bytes(address)),
+        let epilogue = self.epilogue.arguments(call, 0)?;
+        let members = match &self.tilings {
+            Some(tilings) => {
+                let map = |nth: usize| self.module.tensor_map(&tilings[nth], operands[nth]);
+                [Arguments::tensor_map(map(0)?), Arguments::tensor_map(map(1)?), epilogue]
             }
-        }
-        arguments.extend(self.epilogue.operands(call, 0)?);
-        if self.tilings.is_some() {
-            arguments.resize(arguments.len().next_multiple_of(Tiling::MAP_ALIGNMENT), 0);
-        }
+            None => [
+                Arguments::pointers(operands),
+                epilogue,
+                LoadedScheduler::WholeTiles.arguments(call)?,
+            ],
+        };
+        let arguments = Arguments::new(members).into_bytes();
         // SAFETY: those are the kernel's arguments, with the caller's pointers.
         unsafe { self.kernel.launch(call.stream(), [self.groups, 1, 1], self.threads, &arguments) }
     }

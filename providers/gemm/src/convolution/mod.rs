@@ -56,9 +56,8 @@ pub(crate) fn offer(graph: GraphView<'_>, target: &Target, offers: &mut Offers) 
         let mut kernels: Vec<_> =
             Spans::ranked(&convolution, gemm, target).into_iter().map(Kernel::Spanning).collect();
         let unlikely = kernels.split_off(kernels.len().min(LIKELY_KERNELS - 1));
-        kernels.extend(
-            Schedule::ranked(gemm, target).into_iter().map(Kernel::Gathering).chain(unlikely),
-        );
+        let schedules = Schedule::ranked(gemm, [false; 2], target).into_iter();
+        kernels.extend(schedules.filter(|it| it.is_plain()).map(Kernel::Gathering).chain(unlikely));
 
         let mut offer = matched.offer();
         for (nth, &kernel) in kernels.iter().enumerate() {

@@ -19,6 +19,7 @@ pub(crate) fn as_product(convolution: &Convolution) -> Product {
     Product {
         sizes: [convolution.groups, images * down * across, n, k],
         matrices: [unplaced, packed, unplaced],
+        groups: None,
     }
 }
 

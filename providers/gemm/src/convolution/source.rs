@@ -7,7 +7,7 @@ use super::spans::Spans;
 use super::{Convolved, Kernel, has_whole_pieces};
 use crate::fused::FusedGemm;
 use crate::hopper::{Left, Wgmma};
-use crate::loader::{GemmOperand, STAGES, TMA};
+use crate::loader::{Loader, STAGES, TMA};
 use crate::main_loop::PIPELINE;
 use crate::scheduler::TILES;
 use crate::source::with_left;
@@ -21,7 +21,7 @@ impl Convolved {
     pub fn source(&self, gemm: &FusedGemm, target: &Target) -> String {
         let (shapes, symbol) = (shapes(&self.convolution, gemm), self.kernel.symbol());
         let kernel = match self.kernel {
-            Kernel::Gathering(schedule) => with_left(gemm, schedule, target, &symbol, PATCHES),
+            Kernel::Gathering(schedule) => with_left(gemm, schedule, &symbol, PATCHES),
             Kernel::Spanning(spans) => spanning(gemm, spans, target, &symbol),
         };
         [shapes.as_str(), &kernel, if self.packs_weights(gemm) { PACK } else { "" }].join("\n")
@@ -82,9 +82,9 @@ fn spanning(gemm: &FusedGemm, spans: Spans, target: &Target, symbol: &str) -> St
         gemm.a.dtype,
         spans.groups(gemm, target),
     );
-    let (epilogue, [_, right]) = (gemm.epilogue_source(spans.warp_tile()), GemmOperand::both(gemm));
+    let (epilogue, [_, right]) = (gemm.epilogue_source(spans.warp_tile()), gemm.sides());
     let wgmma =
         Wgmma { types: [gemm.a.dtype; 2], columns, left: Left::Registers, right_along_k: true };
-    let (right, instruction) = (right.declaration("Right"), wgmma.function("multiply"));
-    [&epilogue, &sizes, &right, &instruction, STAGES, TILES, TMA, PIPELINE, SPANS].join("\n")
+    let (right, instruction) = (right.declaration(Loader::Tma), wgmma.function("multiply"));
+    [&epilogue, &sizes, STAGES, &right, &instruction, TILES, TMA, PIPELINE, SPANS].join("\n")
 }

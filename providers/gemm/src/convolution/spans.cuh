@@ -5,14 +5,14 @@
 // points `ldmatrix` at its own pixel's line, or at zeros where that is padding. So the images cross
 // from the L2 cache about once, where gathering them would fetch them once for each tap.
 
-struct ConvolutionArguments {
-    TensorMap images, weights;
-    Operands operands;
+struct Pixels : Stored<Loader::Tma, Side<true, 0, 0>, 0, 0, 1, SUB_TILE> {
+    typedef Right::Source Source;
 };
 
-struct Pixels {
-    static constexpr bool ALONG_K = true;
-    static constexpr u64 BATCH_STRIDE = 0;
+struct ConvolutionArguments {
+    Pixels::Source images;
+    Right::Source weights;
+    Operands operands;
 };
 
 constexpr int TAPS = Down::TAPS * Across::TAPS, CHANNEL_K_BLOCKS = (CHANNELS + K_BLOCK - 1) / K_BLOCK;
@@ -59,7 +59,7 @@ KW_INLINE void produce(const ConvolutionArguments &arguments) {
             span.claim();
             #pragma unroll 1
             for (int nth = 0; nth < SPAN_SUB_TILES; nth++) {
-                load_sub_tile<Pixels, false>(arguments.images, span.sub_tile(nth), span.full(), first_line + nth * SUB_TILE, channel, 0);
+                load_sub_tile<Pixels, false>(arguments.images, span.sub_tile(nth), span.full(), {0, 0, first_line + nth * SUB_TILE, channel});
             }
             if (WEIGHTS_STAY && cluster_tile != blockIdx.x) continue;
             #pragma unroll 1
@@ -67,7 +67,7 @@ KW_INLINE void produce(const ConvolutionArguments &arguments) {
                 weights.claim();
                 #pragma unroll
                 for (int nth = 0; nth < RIGHT_SUB_TILES; nth++) {
-                    load_sub_tile<Right, false>(arguments.weights, weights.sub_tile(nth), weights.full(), tile.column + nth * SUB_TILE, k, 0);
+                    load_sub_tile<Right, false>(arguments.weights, weights.sub_tile(nth), weights.full(), {0, 0, tile.column + nth * SUB_TILE, k});
                 }
             }
         }
@@ -172,7 +172,7 @@ extern "C" __global__ void __launch_bounds__(3 * WARPGROUP, 1) KW_NAME(const __g
     } else if (threadIdx.x - WARPGROUP < LINE_BYTES / 4) {
         ((u32 *)(shared_block + ZEROS_AT))[threadIdx.x - WARPGROUP] = 0;
     } else if (threadIdx.x - 2 * WARPGROUP < 2) {
-        prefetch((&arguments.images)[threadIdx.x - 2 * WARPGROUP]);
+        prefetch((threadIdx.x == 2 * WARPGROUP ? arguments.images : arguments.weights).map);
     }
     __syncthreads();
 

@@ -4,6 +4,7 @@ use kernweave_provider::DType;
 
 use super::{EpilogueOperand, Role};
 use crate::fused::FusedGemm;
+use crate::in_cuda;
 
 /// The element-wise tasks after a product.
 #[derive(Clone, Debug)]
@@ -30,14 +31,18 @@ pub struct ElementOperand {
 }
 
 impl FusedGemm {
-    /// The epilogue, unless it has a reduction.
+    /// The epilogue, unless it has a reduction or reads the product through a view.
     pub fn element_epilogue(&self) -> Option<ElementEpilogue<'_>> {
         let describe = |operand: &EpilogueOperand| {
-            let (start, stride) = (operand.row_start("ul"), operand.column_stride);
-            (!matches!(operand.role, Role::Total(..))).then(|| ElementOperand {
-                dtype: if operand.dtype == DType::Bool { DType::U8 } else { operand.dtype },
-                written: operand.role == Role::Output,
-                offset: format!("{start} + column * {stride}ul"),
+            let EpilogueOperand { role, dtype, rows, columns, .. } = operand;
+            (!self.has_views && !matches!(role, Role::Total(..))).then(|| ElementOperand {
+                dtype: in_cuda(*dtype),
+                written: *role == Role::Output,
+                offset: format!(
+                    "{} + {}",
+                    rows.offset("row", "ul"),
+                    columns.offset("column", "ul")
+                ),
             })
         };
         let operands = self.operands.iter().map(describe).collect::<Option<_>>()?;

@@ -8,10 +8,12 @@
 
 struct TilePlace {
     int batch, row, column;
+    // Where the rows end that it may write.
+    int end = M;
 
-    __device__ bool is_outside() const { return row >= M || column >= N; }
+    __device__ bool is_outside() const { return row >= end || column >= N; }
     __device__ Step step(int nth) const {
-        return {batch, row + nth / BLOCK_STEPS * BLOCK_STRIDE, column + nth % BLOCK_STEPS * STEP_COLUMNS};
+        return {batch, row + nth / BLOCK_STEPS * BLOCK_STRIDE, column + nth % BLOCK_STEPS * STEP_COLUMNS, end};
     }
 };
 
@@ -135,33 +137,8 @@ KW_INLINE void finish_tile(const Operands &operands, TilePlace tile, Ring ring, 
     ring.rewind();
 }
 
-// A group of 32 warps combines the partial results of 32 results, or of the only one.
-template <typename Op> KW_INLINE void finish_total(const Operands &operands, f32 (&of_warp)[32][33]) {
-    constexpr bool SINGLE = Op::RESULTS == 1;
-    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-    const u64 first = blockIdx.x * 32ull, result = SINGLE ? first : first + lane;
-    f32 total = Op::identity();
-    // Rounding errors grow with a chain of additions, so each 1024 parts of a thread are combined apart.
-    constexpr u64 STEP = SINGLE ? 1024 : 32, CHAIN = 1024 * STEP;
-    for (u64 start = SINGLE ? threadIdx.x : warp; result < Op::RESULTS && start < Op::PARTS; start += CHAIN) {
-        const u64 end = start + CHAIN < Op::PARTS ? start + CHAIN : Op::PARTS;
-        f32 chain = Op::identity();
-        #pragma unroll 8
-        for (u64 part = start; part < end; part += STEP) chain = Op::combine(chain, Op::partial(operands, part, result));
-        total = Op::combine(total, chain);
-    }
-    of_warp[warp][lane] = SINGLE ? Op::across_lanes(total, 1, 32) : total;
-    __syncthreads();
-    total = Op::across_lanes(of_warp[lane][warp], 1, 32);
-    __syncthreads();
-    if (lane == 0 && first + warp < Op::RESULTS) {
-        const auto rounded = Op::rounded(total / Op::DIVISOR);
-        ((decltype(Op::rounded(0)) *)operands.pointer[Op::INDEX])[first + warp] = rounded;
-    }
-}
-
 extern "C" __global__ void __launch_bounds__(1024) finish_totals(const Operands operands) {
-    __shared__ f32 of_warp[32][33];
+    __shared__ u64 of_warp[32 * 33];
 #define KW_FINISH_TOTAL(index) finish_total<Operand##index>(operands, of_warp);
     KW_TOTALS(KW_FINISH_TOTAL)
 }

@@ -6,7 +6,8 @@ use std::ops::Range;
 use kernweave_provider::services::{Kernel, Module, Tiling};
 use kernweave_provider::{Call, Result};
 
-use super::{Role, WarpTile};
+use super::WarpTile;
+use crate::arguments::Arguments;
 use crate::fused::FusedGemm;
 
 /// A group of `finish_totals` has a warp for each of this many results.
@@ -27,22 +28,22 @@ pub struct LoadedEpilogue {
 impl FusedGemm {
     /// The epilogue in a `module` that was compiled from [its source](Self::epilogue_source) for `tile`.
     pub fn load_epilogue(&self, tile: WarpTile, module: &Module) -> Result<LoadedEpilogue> {
-        let partials = self.operands.iter().filter_map(|operand| match operand.role {
-            Role::Total(_, over) => Some(self.partials(over, tile)),
-            _ => None,
-        });
+        let partials = self.partials(tile);
         let groups =
-            partials.clone().map(|[_, results]| results.div_ceil(RESULTS_IN_A_GROUP)).max();
+            partials.iter().flatten().map(|it| it.results.div_ceil(RESULTS_IN_A_GROUP)).max();
         let totals = groups
             .map(|groups| module.kernel("finish_totals", 0).map(|kernel| (kernel, groups as u32)));
         Ok(LoadedEpilogue {
-            operands: 1 + self.products..self.operands_each(),
+            operands: self.side_operands()..self.operands_each(),
             maps: self.staging(tile).maps,
             module: module.clone(),
             totals: totals.transpose()?,
             workspace_bytes: partials
-                .map(|[parts, results]| parts * results * size_of::<f32>())
-                .sum(),
+                .iter()
+                .flatten()
+                .map(|it| it.end * size_of::<f32>())
+                .max()
+                .unwrap_or(0),
         })
     }
 }
@@ -55,18 +56,18 @@ impl LoadedEpilogue {
 
     /// The bytes of one sibling's `Operands`.
     pub fn operands(&self, call: &Call<'_>, sibling: usize) -> Result<Vec<u8>> {
-        let own = self
-            .operands
-            .clone()
-            .map(|nth| call.pointer::<c_void>(sibling * self.operands.end + nth));
-        let pointers: Vec<_> = own.chain([call.workspace()]).collect();
-        let mut bytes: Vec<_> =
-            pointers.iter().flat_map(|pointer| pointer.expose_provenance().to_ne_bytes()).collect();
+        self.arguments(call, sibling).map(Arguments::into_bytes)
+    }
+
+    pub(crate) fn arguments(&self, call: &Call<'_>, sibling: usize) -> Result<Arguments> {
+        let own = self.operands.clone();
+        let own = own.map(|nth| call.pointer::<c_void>(sibling * self.operands.end + nth));
+        let pointers = Vec::from_iter(own.chain([call.workspace()]).map(|it| it.cast_const()));
+        let mut members = vec![Arguments::pointers(pointers.iter().copied())];
         for (nth, tiling) in &self.maps {
-            bytes.resize(bytes.len().next_multiple_of(Tiling::MAP_ALIGNMENT), 0);
-            bytes.extend(self.module.tensor_map(tiling, pointers[*nth])?);
+            members.push(Arguments::tensor_map(self.module.tensor_map(tiling, pointers[*nth])?));
         }
-        Ok(bytes)
+        Ok(Arguments::new(members))
     }
 
     /// Enqueues what must follow the kernel that calls `finish_tile`.

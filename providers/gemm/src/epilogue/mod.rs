@@ -11,6 +11,8 @@ pub use loaded::LoadedEpilogue;
 use serde::{Deserialize, Serialize};
 pub use source::WarpTile;
 
+use crate::axes::Axes;
+
 /// The most operands that an epilogue has.
 pub(crate) const MAX_EPILOGUE_OPERANDS: usize = 23;
 
@@ -22,9 +24,13 @@ pub const MAX_OPERANDS_BYTES: usize = (MAX_EPILOGUE_OPERANDS + 1) * 8 + staging:
 pub(crate) struct EpilogueOperand {
     pub role: Role,
     pub dtype: DType,
-    /// The sizes and strides that number the rows of the whole batch.
-    pub rows: Vec<(usize, usize)>,
-    pub column_stride: usize,
+    /// With those of the whole batch.
+    pub rows: Axes,
+    pub columns: Axes,
+    /// The product's column at which its own start.
+    pub first: usize,
+    /// The elements to add to its pointer.
+    pub offset: usize,
     pub alignment: usize,
 }
 
@@ -41,6 +47,11 @@ pub(crate) enum Combine {
     Mean,
     Max,
     Min,
+    Argmax,
+    /// The sum of `exp(x - max(x))`.
+    ExpSum,
+    /// The maximum in the `ExpSum` that is the operand before it.
+    ExpMax,
 }
 
 /// The elements that make one result of a reduction.

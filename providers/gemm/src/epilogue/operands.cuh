@@ -17,45 +17,45 @@ constexpr int BLOCK_STEPS = COLUMNS / STEP_COLUMNS, STEPS = BLOCKS * BLOCK_STEPS
 constexpr int TILE_SUMS = STEPS * STEP_ACCUMULATORS;
 
 // Tiles that start inside the result end inside it, unless the result is ragged.
-constexpr bool RAGGED_ROWS = M % (BLOCKS == 1 ? 16 : BLOCKS * BLOCK_STRIDE) != 0;
+constexpr bool RAGGED_ROWS = GROUPED || M % (BLOCKS == 1 ? 16 : BLOCKS * BLOCK_STRIDE) != 0;
 constexpr bool RAGGED_COLUMNS = N % COLUMNS != 0;
 
 KW_INLINE int lane_in_quad() { return threadIdx.x % 4; }
 KW_INLINE int quad_in_warp() { return threadIdx.x % 32 / 4; }
 
 struct Step {
-    int batch, first_row, first_column;
+    int batch, first_row, first_column, end;
 
     __device__ int row(int half) const { return first_row + 8 * half + quad_in_warp(); }
     __device__ int column(int pair) const { return first_column + 8 * pair + 2 * lane_in_quad(); }
     // Where this lane's run starts once the quad has exchanged its pairs.
     __device__ int run() const { return first_column + 8 * lane_in_quad(); }
-};
 
-KW_INLINE bool is_inside(int row, int column) {
-    return (!RAGGED_ROWS || row < M) && (!RAGGED_COLUMNS || column < N);
-}
+    __device__ bool has(int row, int column) const { return (!RAGGED_ROWS || row < end) && (!RAGGED_COLUMNS || column < N); }
+};
 
 // An input comes through shared memory if it is `Staged` by `cp.async`, or `Mapped` for TMA.
 // An output in `Eights` has each lane store 8 neighbouring elements, so that a quad fills whole sectors.
 enum class Access { Singles, Pairs, Eights, Staged, Mapped };
 
-template <int Index, typename T, Access How, bool VariesDown, u64 ColumnStride, int SlotOffset> struct Matrix {
+// It has `Width` of the result's columns, from `First` on. An operand adds `row_start` and `column_start`.
+template <int Index, typename T, Access How, bool VariesDown, bool Contiguous, int First, int Width, int SlotOffset> struct Matrix {
     typedef T Element;
-    static constexpr int INDEX = Index, SLOT_OFFSET = SlotOffset;
+    static constexpr int INDEX = Index, FIRST = First, WIDTH = Width, SLOT_OFFSET = SlotOffset;
     static constexpr Access ACCESS = How;
-    static constexpr bool VARIES_DOWN = VariesDown;
-    static constexpr u64 COLUMN_STRIDE = ColumnStride;
+    static constexpr bool VARIES_DOWN = VariesDown, CONTIGUOUS = Contiguous;
+
+    KW_INLINE bool has(int column) { return Width == N || (u32)(column - First) < Width; }
 };
 
 // Past an edge this is the last run of `count` before it, so that a load needs no branch.
 template <typename Op>
 KW_INLINE typename Op::Element *address(const Operands &operands, int batch, int row, int column, int count) {
     if (RAGGED_ROWS) row = min(row, M - 1);
-    if (RAGGED_COLUMNS) column = min(column, N - count);
+    if (RAGGED_COLUMNS || Op::WIDTH < N) column = min((u32)(column - Op::FIRST), (u32)(Op::WIDTH - count));
     auto *const first = (typename Op::Element *)operands.pointer[Op::INDEX];
     __builtin_assume(__isGlobal(first));
-    return first + Op::row_start(batch * M + row) + (u32)column * Op::COLUMN_STRIDE;
+    return first + Op::row_start(batch * M + row) + Op::column_start(column);
 }
 
 // One row of a step, as four pairs. They stay packed, which halves the registers of a narrow type.
@@ -164,7 +164,7 @@ template <typename Op> struct Input {
 
     // Asks for one block's lines to be brought into the L2 cache.
     KW_INLINE void prefetch(const Operands &operands, Step block) {
-        if constexpr (Op::VARIES_DOWN && Op::COLUMN_STRIDE == 1) {
+        if constexpr (Op::VARIES_DOWN && Op::CONTIGUOUS) {
             constexpr int LINE = 128 / sizeof(T);
             const int lane = threadIdx.x % 32;
             #pragma unroll
@@ -196,7 +196,7 @@ template <typename Op> struct Output {
         for (int half = 0; half < 2; half++) {
             const auto put = [&](int column, auto value) {
                 T *const to = address<Op>(operands, step.batch, step.row(half), column, sizeof(value) / sizeof(T));
-                if (is_inside(step.row(half), column)) store_once((decltype(value) *)to, value);
+                if (step.has(step.row(half), column) && Op::has(column)) store_once((decltype(value) *)to, value);
             };
             Row<T> row;
             #pragma unroll
@@ -210,76 +210,6 @@ template <typename Op> struct Output {
                 row.exchange();
                 put(step.run(), row.run.word);
             }
-        }
-    }
-};
-
-enum class Combine { Sum, Mean, Max, Min };
-enum class Over { Everything, EachRow, EachColumn };
-
-// A reduction. Each block leaves partial results in the workspace, as `[Parts][Results]` from
-// `Start`, and a second kernel combines them. Unlike atomics, that gives the same bits on every run.
-template <int Index, Combine How, Over What, u64 Start, u64 Parts, u64 Results> struct Total {
-    static constexpr int INDEX = Index;
-    static constexpr u64 PARTS = Parts, RESULTS = Results;
-    static constexpr f32 DIVISOR = How == Combine::Mean ? (f32)((f64)BATCH * M * N / Results) : 1.0f;
-
-    f32 element[STEP_ACCUMULATORS], row_total[2] = {identity(), identity()};
-
-    __device__ f32 &operator[](int nth) { return element[nth]; }
-
-    KW_INLINE f32 identity() {
-        return f32_from_bits(How == Combine::Max ? 0xff800000 : How == Combine::Min ? 0x7f800000 : 0);
-    }
-
-    KW_INLINE f32 combine(f32 a, f32 b) {
-        if (How == Combine::Max) asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-        else if (How == Combine::Min) asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-        else a += b;
-        return a;
-    }
-
-    // Over the lanes that differ only in the bits from `low` up to `end`.
-    KW_INLINE f32 across_lanes(f32 x, int low, int end) {
-        #pragma unroll
-        for (int bit = low; bit < end; bit *= 2) x = combine(x, __shfl_xor_sync(0xffffffff, x, bit));
-        return x;
-    }
-
-    KW_INLINE f32 &partial(const Operands &operands, u64 part, u64 result) {
-        return operands.workspace[Start + part * Results + result];
-    }
-
-    __device__ void store(const Operands &operands, Step step, bool ends_block) {
-        const u64 down = (u64)step.batch * ((M + 15) / 16) + step.first_row / 16;
-        const int across = step.first_column / COLUMNS;
-        #pragma unroll
-        for (int nth = 0; nth < STEP_ACCUMULATORS; nth++) {
-            const int half = nth / 2 % 2;
-            if (!is_inside(step.row(half), step.column(nth / 4) + nth % 2)) element[nth] = identity();
-            row_total[half] = combine(row_total[half], element[nth]);
-        }
-        if constexpr (What == Over::EachColumn) {
-            #pragma unroll
-            for (int nth = 0; nth < 8; nth++) {
-                const int at = nth / 2 * 4 + nth % 2, column = step.column(nth / 2) + nth % 2;
-                const f32 total = across_lanes(combine(element[at], element[at + 2]), 4, 32);
-                if (quad_in_warp() == 0 && is_inside(step.first_row, column)) partial(operands, down, column) = total;
-            }
-        } else if (ends_block) {
-            if constexpr (What == Over::EachRow) {
-                #pragma unroll
-                for (int half = 0; half < 2; half++) {
-                    const f32 total = across_lanes(row_total[half], 1, 4);
-                    const int row = step.row(half);
-                    if (lane_in_quad() == 0 && is_inside(row, 0)) partial(operands, across, step.batch * M + row) = total;
-                }
-            } else {
-                const f32 total = across_lanes(combine(row_total[0], row_total[1]), 1, 32);
-                const u64 part = down * ((N + COLUMNS - 1) / COLUMNS) + across;
-                if (threadIdx.x % 32 == 0 && is_inside(step.first_row, 0)) partial(operands, part, 0) = total;
-            }
-            row_total[0] = row_total[1] = identity();
         }
     }
 };

@@ -5,9 +5,10 @@ use std::hash::Hash;
 use kernweave_provider::DType;
 
 use super::staging::{STEP, Staging};
-use super::{EpilogueOperand, Over, Role};
+use super::{Combine, EpilogueOperand, Over, Role};
 use crate::fused::FusedGemm;
 use crate::hopper::HOPPER;
+use crate::in_cuda;
 
 /// An epilogue with more lines than this stays a loop, which bounds its code and its compile time.
 const LONGEST_UNROLLED: usize = 150;
@@ -43,13 +44,23 @@ impl WarpTile {
     }
 }
 
+/// The words of the workspace in which the warps leave so many `parts` of each of a total's `results`.
+#[derive(Clone, Copy)]
+pub(super) struct Partials {
+    start: usize,
+    pub end: usize,
+    parts: usize,
+    pub results: usize,
+}
+
 const OPERANDS: &str = include_str!("operands.cuh");
+const TOTALS: &str = include_str!("totals.cuh");
 const EPILOGUE: &str = include_str!("epilogue.cuh");
 
 impl FusedGemm {
     /// Changes with the fixed parts of an epilogue's source, which a provider's version must cover.
     pub fn source_version() -> impl Hash {
-        (HOPPER, OPERANDS, EPILOGUE)
+        (HOPPER, OPERANDS, TOTALS, EPILOGUE)
     }
 
     /// CUDA C++, to follow [the prelude](kernweave_provider::services::Compiler::prelude), that defines:
@@ -77,27 +88,32 @@ impl FusedGemm {
              constexpr int PRODUCTS = {products}, SIBLINGS = {siblings}, OPERANDS = {};\n\
              constexpr int BLOCKS = {blocks}, BLOCK_STRIDE = {block_stride}, COLUMNS = {columns};\n\
              constexpr int SLOT_BYTES = {slot_bytes}, MAPPED_BYTES = {mapped_bytes}, AHEAD = {slots};\n\
-             constexpr bool UNROLLED = {unrolled}, STAGES_ITSELF = {stages_itself};\n\
-             #define KW_MAPS {maps}\n\n{}\n{}\n",
+             constexpr bool GROUPED = {}, UNROLLED = {unrolled}, STAGES_ITSELF = {stages_itself};\n\
+             #define KW_MAPS {maps}\n\n{}\n{OPERANDS}\n{TOTALS}\n",
             self.operands.len(),
+            self.groups.is_some(),
             self.function,
-            OPERANDS,
         );
-        let (mut lists, mut partials) = ([const { String::new() }; 3], 0);
+        let (mut lists, partials) = ([const { String::new() }; 3], self.partials(tile));
         for (nth, operand) in self.operands.iter().enumerate() {
             let (list, description) = match operand.role {
                 Role::Input => (0, self.matrix(nth, operand, &staging)),
                 Role::Output => (1, self.matrix(nth, operand, &staging)),
                 Role::Total(combine, over) => {
-                    let (dtype, start) = (operand.dtype, partials);
-                    let [parts, results] = self.partials(over, tile);
-                    partials += parts * results;
+                    let Partials { start, parts, results, .. } =
+                        partials[nth].expect("it is a total");
                     let base = format!("Total<{nth}, Combine::{combine:?}, Over::{over:?}");
-                    let rounded =
-                        if dtype.size() == 4 { String::new() } else { format!("f32_to_{dtype}") };
-                    let finish =
-                        format!("KW_INLINE {dtype} rounded(f32 x) {{ return {rounded}(x); }}");
-                    (2, format!("{base}, {start}, {parts}, {results}> {{\n    {finish}\n}}"))
+                    let finish = match operand.dtype {
+                        DType::I64 => "i64 rounded(u32 x) { return x; }".to_owned(),
+                        DType::F32 => "f32 rounded(f32 x) { return x; }".to_owned(),
+                        dtype => format!("{dtype} rounded(f32 x) {{ return f32_to_{dtype}(x); }}"),
+                    };
+                    (
+                        2,
+                        format!(
+                            "{base}, {start}, {parts}, {results}> {{\n    KW_INLINE {finish}\n}}"
+                        ),
+                    )
                 }
             };
             source += &format!("struct Operand{nth} : {description};\n");
@@ -110,27 +126,43 @@ impl FusedGemm {
         source + &format!("#define KW_ACCUMULATORS(at) {acc}\n\n{EPILOGUE}")
     }
 
-    /// How many partial results the warps leave for each result of a reduction, and how many of
-    /// those there are.
-    pub(super) fn partials(&self, over: Over, tile: WarpTile) -> [usize; 2] {
+    /// For each operand that is a total.
+    pub(super) fn partials(&self, tile: WarpTile) -> Vec<Option<Partials>> {
         let (down, across) = (self.batch * self.m.div_ceil(STEP[0]), self.n.div_ceil(tile.columns));
-        match over {
-            Over::Everything => [down * across, 1],
-            Over::EachRow => [across, self.batch * self.m],
-            Over::EachColumn => [down, self.n],
-        }
+        let mut last = Partials { start: 0, end: 0, parts: 0, results: 0 };
+        let place = |operand: &EpilogueOperand| {
+            let Role::Total(combine, over) = operand.role else { return None };
+            let [parts, results] = match over {
+                Over::Everything => [down * across, 1],
+                Over::EachRow => [across, self.batch * self.m],
+                Over::EachColumn => [down, self.n],
+            };
+            let words = match combine {
+                Combine::ExpMax => return Some(last),
+                Combine::Argmax | Combine::ExpSum => 2,
+                _ => 1,
+            };
+            last = Partials {
+                start: last.end,
+                end: last.end + parts * results * words,
+                parts,
+                results,
+            };
+            Some(last)
+        };
+        self.operands.iter().map(place).collect()
     }
 
     fn matrix(&self, nth: usize, operand: &EpilogueOperand, staging: &Staging) -> String {
         let (slot_offset, map) =
             (staging.offsets[nth], staging.maps.iter().position(|map| map.0 == nth));
-        let (EpilogueOperand { dtype, column_stride, .. }, varies_down) =
+        let (EpilogueOperand { dtype, rows, columns, first, offset, .. }, varies_down) =
             (operand, operand.varies_down());
         let access = match operand.role {
             Role::Input if map.is_some() => "Mapped",
             Role::Input if slot_offset.is_some() => "Staged",
-            Role::Output if dtype.size() <= 2 && operand.has_runs(8, self.n) => "Eights",
-            _ if operand.has_runs(2, self.n) => "Pairs",
+            Role::Output if dtype.size() <= 2 && operand.has_runs(8) => "Eights",
+            _ if operand.has_runs(2) => "Pairs",
             _ => "Singles",
         };
         let slot_offset = slot_offset.unwrap_or(0);
@@ -138,28 +170,14 @@ impl FusedGemm {
             let varies = staging.maps[map].1.axes[2][0] > 1;
             format!("static constexpr int MAP = {map}, VARIES_BY_BATCH = {varies};\n    ")
         });
-        let start = operand.row_start("ull");
-        // A buffer of `bool` may hold any byte.
-        let element = if *dtype == DType::Bool { "u8".to_owned() } else { dtype.to_string() };
+        let (element, layout) = (in_cuda(*dtype), columns.layout());
+        let (contiguous, width) = (layout.strides().last() == Some(&1), layout.len());
+        let (row_start, column_start) =
+            (rows.offset("row", "ull"), columns.offset("column", "ull"));
         format!(
-            "Matrix<{nth}, {element}, Access::{access}, {varies_down}, {column_stride}, {slot_offset}> {{\n    \
-             {map}KW_INLINE u64 row_start(u32 row) {{ return {start}; }}\n}}"
+            "Matrix<{nth}, {element}, Access::{access}, {varies_down}, {contiguous}, {first}, {width}, {slot_offset}> {{\n    \
+             {map}KW_INLINE u64 row_start(u32 row) {{ return {offset} + {row_start}; }}\n    \
+             KW_INLINE u64 column_start(u32 column) {{ return {column_start}; }}\n}}"
         )
-    }
-}
-
-impl EpilogueOperand {
-    /// An expression in the `u32` `row` for the offset of that row's first element.
-    pub(super) fn row_start(&self, u64_suffix: &str) -> String {
-        let (mut terms, mut inner) = (Vec::new(), 1);
-        for (axis, &(size, stride)) in self.rows.iter().enumerate().rev() {
-            if size > 1 && stride > 0 {
-                let above = if inner == 1 { "row".to_owned() } else { format!("row / {inner}u") };
-                let along = if axis == 0 { above } else { format!("{above} % {size}u") };
-                terms.push(format!("{along} * {stride}{u64_suffix}"));
-            }
-            inner *= size;
-        }
-        if terms.is_empty() { "0".to_owned() } else { terms.join(" + ") }
     }
 }

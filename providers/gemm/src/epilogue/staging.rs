@@ -49,7 +49,7 @@ impl FusedGemm {
         for (nth, input) in inputs {
             let size = input.dtype.size();
             let bytes = if input.varies_down() { STEP[0] } else { 1 } * STEP[1] * size;
-            if input.has_runs(16 / size, self.n) && used + bytes <= room {
+            if input.has_runs(16 / size) && used + bytes <= room {
                 offsets[nth] = Some(used);
                 used += bytes;
                 if let Some(tiling) =
@@ -73,8 +73,8 @@ impl FusedGemm {
 
     /// A step of `input` as a TMA box, if it is a batch of whole matrices.
     fn tiling(&self, input: &EpilogueOperand) -> Option<Tiling> {
-        let rows =
-            Layout::from_axes(input.rows.iter().copied(), 0).reshaped(&[self.batch, self.m])?;
+        (input.columns.layout() == Layout::dense(&[self.n]) && input.offset == 0).then_some(())?;
+        let rows = input.rows.layout().reshaped(&[self.batch, self.m])?;
         let (&[batch_stride, pitch], size) = (rows.strides(), input.dtype.size()) else {
             return None;
         };
@@ -91,17 +91,17 @@ impl FusedGemm {
 
 impl EpilogueOperand {
     pub(super) fn varies_down(&self) -> bool {
-        self.row_strides().next().is_some()
+        self.rows.varies()
     }
 
-    /// Whether its rows of so many `columns` are whole runs of `count` elements, each aligned to its size.
-    pub(super) fn has_runs(&self, count: usize, columns: usize) -> bool {
-        self.column_stride == 1
+    /// Whether its rows are whole runs of `count` elements, each aligned to its size.
+    pub(super) fn has_runs(&self, count: usize) -> bool {
+        self.columns.has_runs(count)
             && self.alignment >= count * self.dtype.size()
-            && self.row_strides().chain([columns]).all(|step| step.is_multiple_of(count))
-    }
-
-    fn row_strides(&self) -> impl Iterator<Item = usize> {
-        self.rows.iter().filter(|&&(size, stride)| size > 1 && stride > 0).map(|axis| axis.1)
+            && self
+                .rows
+                .strides()
+                .chain([self.first, self.offset])
+                .all(|it| it.is_multiple_of(count))
     }
 }

@@ -1,11 +1,13 @@
 //! What a tensor-core epilogue can take.
 
-use kernweave_provider::fusion::{self, Fusion, InPlace, Policy, Waits};
+use kernweave_provider::fusion::{Fusion, InPlace, Policy, Role, Waits};
 use kernweave_provider::network::Convolution;
 use kernweave_provider::{DType, GraphView, Layout, Task, Value};
 
-use crate::epilogue::{Combine, EpilogueOperand, MAX_EPILOGUE_OPERANDS, Over, Role};
-use crate::{WIDEST_ACCESS, convolution};
+use super::views::Views;
+use crate::axes::Axes;
+use crate::convolution;
+use crate::epilogue::{Combine, MAX_EPILOGUE_OPERANDS, Over};
 
 /// Bounds the time that an epilogue takes to compile.
 const MAX_TASKS: usize = 48;
@@ -23,25 +25,34 @@ pub(super) enum Reach {
 pub(super) struct Epilogue<'g> {
     pub products: Vec<Task<'g>>,
     pub fusion: Fusion<'g>,
+    pub views: Option<Views<'g>>,
+    /// The `max`, `sub`, `exp` and `sum` of each `sum(exp(x - max(x)))` that runs in one pass.
+    pub rescaled: Vec<[Task<'g>; 4]>,
+}
+
+pub(super) fn policy() -> Policy {
+    Policy::new(MAX_TASKS).store_operands(MAX_EPILOGUE_OPERANDS).waits(Waits::Beside)
+}
+
+pub(super) fn is_real(value: Value<'_>) -> bool {
+    !value.dtype().is_complex()
 }
 
 impl<'g> Epilogue<'g> {
     pub fn bare(products: &[Task<'g>]) -> Self {
-        Self { products: products.to_vec(), fusion: Fusion::new(products.iter().copied()) }
+        let fusion = Fusion::new(products.iter().copied());
+        Self { products: products.to_vec(), fusion, views: None, rescaled: Vec::new() }
     }
 
     /// The `products` with every task after them that can run on their accumulators.
     pub fn grown(graph: GraphView<'g>, products: &[Task<'g>], reach: Reach) -> Self {
         let bare = Self::bare(products);
         let fits = |value: &Value<'g>| {
-            value.literal().is_some()
-                || (!value.dtype().is_complex()
-                    && value.layout().len() == bare.shape().iter().product::<usize>()
-                    && bare.operand(*value, Role::Input).is_some())
+            value.literal().is_some() || (is_real(*value) && bare.axes(*value).is_some())
         };
         let takes = |so_far: &Fusion<'g>, task: Task<'g>, role| {
             let is_total = |it: Task<'g>| so_far.role(it).is_some() && bare.total(it).is_some();
-            role == fusion::Role::Store
+            role == Role::Store
                 && !task.predecessors().into_iter().any(is_total)
                 && match bare.total(task) {
                     Some(_) => reach == Reach::Reductions && so_far.computes(task.inputs()[0]),
@@ -52,9 +63,12 @@ impl<'g> Epilogue<'g> {
                 }
         };
         let waits = if reach == Reach::Independent { Waits::Never } else { Waits::Beside };
-        let policy = Policy::new(MAX_TASKS).store_operands(MAX_EPILOGUE_OPERANDS);
-        let fusion = bare.fusion.clone().grow(policy.waits(waits).in_place(InPlace::Inputs), takes);
-        Self { fusion, ..bare }
+        let fusion =
+            bare.fusion.clone().grow(policy().waits(waits).in_place(InPlace::Inputs), takes);
+        let tasks = Vec::from_iter(fusion.tasks());
+        tasks.into_iter().fold(Self { fusion, ..bare }, |so_far, task| {
+            so_far.with_sum_of_exponentials(task).unwrap_or(so_far)
+        })
     }
 
     /// The tasks after the products.
@@ -62,47 +76,78 @@ impl<'g> Epilogue<'g> {
         self.fusion.tasks().len() - self.products.len()
     }
 
-    /// `value` as rows of the product's length, if strides can express that.
-    pub fn operand(&self, value: Value<'_>, role: Role) -> Option<EpilogueOperand> {
-        let layout = match Convolution::of(self.products[0]) {
-            Some(it) => convolution::as_rows(&it, value)?,
-            None => value.layout().reshaped(self.shape())?,
-        };
-        let mut rows: Vec<_> = layout.axes().collect();
-        let (columns, stride) = rows.pop()?;
-        Some(EpilogueOperand {
-            role,
-            dtype: value.dtype(),
-            rows: Layout::from_axes(rows, 0).merged().axes().collect(),
-            column_stride: if columns == 1 { 0 } else { stride },
-            alignment: value.alignment().min(WIDEST_ACCESS),
-        })
+    /// The result's rows, with those of a batch, and its columns.
+    pub fn size(&self) -> [usize; 2] {
+        let result = self.products[0].results()[0].layout();
+        let columns = result.shape()[result.rank() - 1];
+        [result.len() / columns, columns]
     }
 
-    /// The role of a `task`'s result, if it is a reduction that an epilogue can make.
-    pub fn total(&self, task: Task<'g>) -> Option<Role> {
+    /// How `value` lies along the product's rows and columns, if strides can express that.
+    pub fn axes(&self, value: Value<'_>) -> Option<[Axes; 2]> {
+        let Some(convolution) = Convolution::of(self.products[0]) else {
+            return Axes::split(value.layout(), self.size());
+        };
+        let layout = convolution::as_rows(&convolution, value)?;
+        let filters = *layout.shape().last()?;
+        Axes::split(&layout, [layout.len() / filters, filters])
+    }
+
+    /// What a `task` does, if it is a reduction that an epilogue can make.
+    pub fn total(&self, task: Task<'g>) -> Option<(Combine, Over)> {
         let combine = match task.operation() {
+            "sum" if self.rescaled.iter().any(|tasks| tasks[3] == task) => Combine::ExpSum,
+            "max" if self.rescaled.iter().any(|tasks| tasks[0] == task) => Combine::ExpMax,
             "sum" => Combine::Sum,
             "mean" => Combine::Mean,
             "max" => Combine::Max,
             "min" => Combine::Min,
+            "argmax" => Combine::Argmax,
             _ => return None,
         };
-        let (input, result) = (task.inputs()[0], task.results()[0]);
-        let columns = *self.shape().last()?;
+        let ([rows, columns], input, result) = (self.size(), task.inputs()[0], task.results()[0]);
         let has_rows = input.layout().shape().last() == Some(&columns);
         let (len, last) = (result.layout().len(), *result.layout().shape().last()?);
         let over = match last {
+            1 if has_rows && len == rows => Over::EachRow,
+            // The others' partial results are for blocks of 16 rows, which a group does not start on.
+            _ if combine == Combine::Argmax || self.products[0].operation() != "matmul" => {
+                return None;
+            }
             _ if len == 1 => Over::Everything,
-            1 if has_rows && len * columns == input.layout().len() => Over::EachRow,
             _ if has_rows && last == columns && len == columns => Over::EachColumn,
             _ => return None,
         };
         (input.dtype().computed_in() == DType::F32 && result.layout().is_dense())
-            .then_some(Role::Total(combine, over))
+            .then_some((combine, over))
     }
 
-    fn shape(&self) -> &'g [usize] {
-        self.products[0].results()[0].layout().shape()
+    /// With `sum(exp(x - m))` over each row, where the `task` gives `m` as the `max` of each row of `x`.
+    fn with_sum_of_exponentials(&self, max: Task<'g>) -> Option<Self> {
+        (self.total(max)? == (Combine::Max, Over::EachRow)).then_some(())?;
+        let ([rows, columns], x, most) =
+            (self.size(), max.inputs()[0].producer()?, max.results()[0]);
+        let next = |task: Task<'g>, operation| {
+            Some(task.results()[0].sole_use()?.task()).filter(|it| it.operation() == operation)
+        };
+        let each_row = Layout::from_axes([(rows, 1), (columns, 0)], most.layout().offset());
+        let chain = |read: Value<'g>| {
+            let sub = read.task();
+            let subtracts = (sub.operation(), read.index()) == ("sub", 1)
+                && sub.inputs()[0].producer().is_some_and(|it| it.task() == x.task())
+                && read.writers().len() == 1
+                && read.layout().same_order(&each_row);
+            let exp = next(sub, "exp").filter(|_| subtracts)?;
+            let sum = next(exp, "sum")
+                .filter(|&it| self.total(it) == Some((Combine::Sum, Over::EachRow)))?;
+            Some([max, sub, exp, sum])
+        };
+        let tasks = most.uses().into_iter().find_map(chain)?;
+        let add = |fusion: Fusion<'g>, &task| {
+            fusion.followed_by(&Fusion::new([task]), policy(), |_| true)
+        };
+        let fusion = tasks[1..].iter().try_fold(self.fusion.clone(), add)?;
+        let rescaled = [&self.rescaled[..], &[tasks]].concat();
+        Some(Self { products: self.products.clone(), fusion, views: None, rescaled })
     }
 }

@@ -3,13 +3,21 @@
 //! [`FusedMatch`] finds them in a graph. [`FusedGemm::epilogue_source`] writes the CUDA that takes a
 //! warp's accumulators through the epilogue to memory, so a provider brings only the main loop.
 
+mod function;
 mod growth;
 mod matcher;
+mod product;
+mod prologue;
+mod scales;
+mod search;
+mod views;
 
 use kernweave_provider::DType;
 use kernweave_provider::matmul::Matrix;
 pub use matcher::FusedMatch;
-pub(crate) use matcher::Product;
+pub(crate) use product::Product;
+pub(crate) use prologue::{Load, Prologue};
+pub(crate) use scales::Scales;
 use serde::{Deserialize, Serialize};
 
 use crate::epilogue::EpilogueOperand;
@@ -43,13 +51,34 @@ pub struct FusedGemm {
     /// The type that the epilogue takes the accumulators in: `f32` or `i32`.
     pub sum_type: DType,
     pub(crate) operands: Vec<EpilogueOperand>,
-    /// Takes each product's accumulator and then each operand, in order.
+    /// Takes each product's accumulator, then the inputs, the outputs and the totals.
     pub(crate) function: String,
+    /// Whether that calls a function for each view of the product.
+    pub(crate) has_views: bool,
+    /// This and the rest are for the JIT's own kernels. No other provider is offered them.
+    pub(crate) prologues: [Prologue; 2],
+    /// The two products take the columns of one right operand in turns, so many at a time.
+    pub(crate) paired: Option<usize>,
+    pub(crate) groups: Option<Groups>,
+}
+
+/// The sizes of a grouped product. They follow the sides as an operand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Groups {
+    pub count: usize,
+    pub dtype: DType,
+    pub stride: usize,
 }
 
 impl FusedGemm {
     /// The number of operands that each sibling has.
     pub fn operands_each(&self) -> usize {
-        1 + self.products + self.operands.len()
+        self.side_operands() + self.operands.len()
+    }
+
+    /// Those that come before the epilogue's.
+    pub(crate) fn side_operands(&self) -> usize {
+        let sides = self.sides().map(|side| side.sources() * side.prologue().operands());
+        sides[0] + sides[1] + usize::from(self.groups.is_some())
     }
 }

@@ -26,8 +26,9 @@ pub struct Lines {
 impl FusedGemm {
     /// For the left and the right operand: its lines, or why it has none and what to do.
     pub fn lines(&self) -> [Result<Lines, String>; 2] {
-        [("left", self.a, self.m), ("right", self.b.transposed(), self.n)].map(|(name, operand, outer)| {
-            Lines::of(operand, [self.batch, outer, self.k]).ok_or_else(|| {
+        self.sides().map(|side| {
+            let (name, operand) = (["left", "right"][side.nth], side.matrix());
+            Lines::of(operand, side.shape()).ok_or_else(|| {
                 let Matrix { row_stride, column_stride, dtype, alignment, .. } = operand;
                 let pitch = row_stride.max(column_stride) * dtype.size();
                 format!(
@@ -50,7 +51,7 @@ impl Lines {
     }
 
     /// `operand` has K along its rows.
-    fn of(operand: Matrix, [batch, outer, k]: [usize; 3]) -> Option<Self> {
+    pub(super) fn of(operand: Matrix, [batch, outer, k]: [usize; 3]) -> Option<Self> {
         let element_bytes = operand.dtype.size();
         let piece = PIECE_BYTES / element_bytes;
         let batch_stride = if batch == 1 { 0 } else { operand.batch_stride };

@@ -1,64 +1,126 @@
-//! How each operand of a product gets into shared memory.
+//! How each side of a product gets into shared memory.
 
 mod lines;
+mod loaded;
+mod pack;
+mod source;
 
 use kernweave_provider::DType;
 use kernweave_provider::matmul::Matrix;
 use kernweave_provider::services::Tiling;
 pub use lines::Lines;
+pub(crate) use loaded::LoadedSide;
+pub(crate) use pack::Packing;
 
-use crate::fused::FusedGemm;
-use crate::scheduler::{K_BLOCK_BYTES, SUB_TILE};
+use crate::fused::{FusedGemm, Prologue};
+use crate::scheduler::{K_BLOCK_BYTES, MainLoop, SUB_TILE};
 
-pub(crate) const STAGES: &str = include_str!("stages.cuh");
+pub(crate) const STAGES: &str = concat!(include_str!("stages.cuh"), include_str!("sides.cuh"));
+pub(crate) const REGISTERS: &str = include_str!("registers.cuh");
 pub(crate) const TMA: &str = include_str!("tma.cuh");
 pub(crate) const CP_ASYNC: &str = include_str!("cp_async.cuh");
-pub(crate) const TEMPLATES: [&str; 3] = [STAGES, TMA, CP_ASYNC];
+pub(crate) const PRODUCER: &str = include_str!("producer.cuh");
+pub(crate) const TEMPLATES: [&str; 6] = [STAGES, REGISTERS, TMA, CP_ASYNC, PRODUCER, pack::PACK];
 
-/// Its "outer" axis is the one that is not K: the left operand's rows, or the right's columns.
-pub(crate) struct GemmOperand {
-    /// With the outer axis as its rows.
-    matrix: Matrix,
-    lines: Option<Lines>,
-    /// It can be copied 16 bytes at a time into a form that tensor cores read.
-    pub whole_pieces: bool,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Loader {
+    Tma,
+    CpAsync,
+    Registers,
 }
 
-impl GemmOperand {
-    pub fn both(gemm: &FusedGemm) -> [Self; 2] {
-        let operand = |matrix: Matrix, lines: Result<Lines, _>| {
-            // Tensor cores transpose only 16-bit elements.
-            let lines = lines.ok().filter(|lines| lines.along_k || matrix.dtype.size() == 2);
-            Self { matrix, lines, whole_pieces: lines.is_some() }
-        };
-        let [left, right] = gemm.lines();
-        [operand(gemm.a, left), operand(gemm.b.transposed(), right)]
+/// The left or the right operand. Its "outer" axis is the one that is not K.
+#[derive(Clone, Copy)]
+pub(crate) struct Side<'a> {
+    pub gemm: &'a FusedGemm,
+    /// 0 for the left.
+    pub nth: usize,
+}
+
+impl FusedGemm {
+    pub(crate) fn sides(&self) -> [Side<'_>; 2] {
+        [0, 1].map(|nth| Side { gemm: self, nth })
+    }
+}
+
+impl<'a> Side<'a> {
+    /// With the outer axis as its rows.
+    pub fn matrix(self) -> Matrix {
+        [self.gemm.a, self.gemm.b.transposed()][self.nth]
+    }
+
+    /// Its matrices, the length of its outer axis, and K.
+    pub fn shape(self) -> [usize; 3] {
+        let FusedGemm { batch, m, n, k, groups, .. } = *self.gemm;
+        let columns = if self.paired().is_some() { 2 * n } else { n };
+        [[batch, m, k], [groups.map_or(batch, |it| it.count), columns, k]][self.nth]
+    }
+
+    pub fn prologue(self) -> &'a Prologue {
+        &self.gemm.prologues[self.nth]
+    }
+
+    pub fn is_computed(self) -> bool {
+        matches!(self.prologue(), Prologue::Computed(_))
+    }
+
+    /// How many such operands a sibling has.
+    pub fn sources(self) -> usize {
+        if self.nth == 0 || self.paired().is_some() { 1 } else { self.gemm.products }
+    }
+
+    /// Whether it can be copied 16 bytes at a time into a form that tensor cores read.
+    pub fn has_whole_pieces(self) -> bool {
+        self.lines().is_some()
+    }
+
+    pub fn loader(self, main_loop: MainLoop) -> Loader {
+        match main_loop {
+            _ if !self.has_whole_pieces() => Loader::Registers,
+            MainLoop::MmaSync => Loader::CpAsync,
+            _ => Loader::Tma,
+        }
     }
 
     /// Whether the lines of its sub-tiles run along K.
-    pub fn along_k(&self) -> bool {
-        self.lines.is_none_or(|lines| lines.along_k)
-    }
-
-    /// The CUDA struct that describes it to a kernel.
-    pub fn declaration(&self, name: &str) -> String {
-        let Matrix { batch_stride, row_stride, column_stride, .. } = self.matrix;
-        let batch_stride = self.lines.map_or(batch_stride, |lines| lines.batch_stride);
-        format!(
-            "struct {name} {{\n    \
-             static constexpr bool ALONG_K = {}, GATHERED = false, WHOLE_PIECES = {};\n    \
-             static constexpr u64 BATCH_STRIDE = {batch_stride}, OUTER_STRIDE = {row_stride}, K_STRIDE = {column_stride};\n\
-             }};\n",
-            self.along_k(),
-            self.whole_pieces,
-        )
+    pub fn along_k(self) -> bool {
+        match self.prologue() {
+            Prologue::Computed(load) => load.along_k,
+            _ => self.lines().is_none_or(|lines| lines.along_k),
+        }
     }
 
     /// Its sub-tiles, as TMA boxes.
-    pub fn tiling(&self) -> Option<Tiling> {
-        let (lines, dtype) = (self.lines?, self.matrix.dtype);
-        let mut tiling = lines.tiling([K_BLOCK_BYTES / dtype.size(), SUB_TILE], K_BLOCK_BYTES);
+    pub fn tiling(self) -> Option<Tiling> {
+        let dtype = self.matrix().dtype;
+        let sizes = [K_BLOCK_BYTES / dtype.size(), self.box_lines()];
+        let mut tiling = self.lines()?.tiling(sizes, K_BLOCK_BYTES);
         tiling.rounds_to_tf32 = dtype == DType::F32;
         Some(tiling)
+    }
+
+    pub fn paired(self) -> Option<usize> {
+        self.gemm.paired.filter(|_| self.nth == 1)
+    }
+
+    /// The lines of a sub-tile that are neighbours in the operand.
+    fn box_lines(self) -> usize {
+        let interleaved = self.paired().filter(|&width| width < self.gemm.n);
+        interleaved.map_or(SUB_TILE, |width| 1 << (width | SUB_TILE).trailing_zeros())
+    }
+
+    fn lines(self) -> Option<Lines> {
+        // A box must start where the swizzle's pattern does, and on 16 bytes.
+        const SWIZZLED_LINES: usize = 8;
+        let is_usable = |lines: &Lines| match lines.along_k {
+            true => self.box_lines() >= SWIZZLED_LINES,
+            // Tensor cores transpose only 16-bit elements.
+            false => {
+                self.matrix().dtype.size() == 2
+                    && self.box_lines() == SUB_TILE
+                    && self.paired().is_none_or(|width| width.is_multiple_of(8))
+            }
+        };
+        Lines::of(self.matrix(), self.shape()).filter(|it| !self.is_computed() && is_usable(it))
     }
 }

@@ -2,10 +2,12 @@
 
 use kernweave_provider::DType;
 
+pub(crate) const ARGUMENTS: &str = include_str!("arguments.cuh");
+pub(crate) const SCALES: &str = include_str!("scales.cuh");
 pub(crate) const PIPELINE: &str = include_str!("pipeline.cuh");
 pub(crate) const WGMMA: &str = include_str!("wgmma.cuh");
 pub(crate) const MMA_SYNC: &str = include_str!("mma_sync.cuh");
-pub(crate) const TEMPLATES: [&str; 3] = [PIPELINE, WGMMA, MMA_SYNC];
+pub(crate) const TEMPLATES: [&str; 5] = [ARGUMENTS, SCALES, PIPELINE, WGMMA, MMA_SYNC];
 
 /// How PTX spells a product on tensor cores.
 pub(crate) struct Mma {

@@ -16,6 +16,6 @@ KW_INLINE void release(Mbarrier free) {
 }
 
 // Of the sub-tiles from this one on, at a step along K.
-template <typename GemmOperand> KW_INLINE u64 descriptor(u32 sub_tile, int step) {
-    return matrix_descriptor<GemmOperand::ALONG_K>(sub_tile, step, SUB_TILE_BYTES);
+template <typename Side> KW_INLINE u64 descriptor(u32 sub_tile, int step) {
+    return matrix_descriptor<Side::ALONG_K>(sub_tile, step, SUB_TILE_BYTES);
 }

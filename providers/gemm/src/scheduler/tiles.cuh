@@ -7,6 +7,18 @@ constexpr u32 CLUSTER_TILES = SIBLINGS * BATCH * DOWN * ACROSS;
 
 struct Tile {
     int sibling, batch, row, column;
+    // Which matrix of the right operand it takes, and where the rows that this serves end.
+    int matrix = batch, end = M;
+};
+
+// Some K blocks of a tile.
+struct Work {
+    Tile tile;
+    int first = 0, end = K_BLOCKS;
+    // The tile's number among those that several groups share.
+    u32 streamed = 0;
+
+    __device__ bool is_whole() const { return first == 0 && end == K_BLOCKS; }
 };
 
 // Rasterisation: cluster tiles are numbered along a band, and then from band to band. Those that run at

@@ -41,7 +41,7 @@ fn obstacle(gemm: &FusedGemm) -> Option<String> {
         _ if TILES.iter().any(|&tile| groups(gemm, tile).is_none()) => {
             Some("the result has over 2³² tiles".into())
         }
-        None => Some("its epilogue takes no reduction".into()),
+        None => Some("its epilogue takes no reduction or view".into()),
         Some(epilogue) => has_f64(epilogue.function).then(|| "Metal has no f64".into()),
     }
 }

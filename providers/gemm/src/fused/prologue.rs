@@ -1,0 +1,158 @@
+//! What a tensor-core kernel can do to a side before it multiplies.
+
+use kernweave_provider::fusion::{Fusion, LoadRequest, Policy, Role, Waits};
+use kernweave_provider::{DType, GraphView, Task, Value};
+use serde::{Deserialize, Serialize};
+
+use super::{FusedGemm, Scales};
+use crate::scheduler::K_BLOCK_BYTES;
+
+/// Bounds the time that a load takes to compile.
+const MAX_TASKS: usize = 48;
+/// Their pointers take no more of a kernel's arguments than a tensor map does.
+const MAX_OPERANDS: usize = 16;
+/// Within this many rows or columns of the other side, a load runs once or twice for each element.
+const ONE_TILE: usize = 256;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum Prologue {
+    /// The side lies in memory.
+    #[default]
+    None,
+    Computed(Load),
+    /// It lies in memory but for a factor, which its accumulators get in its place.
+    Scaled(Scales),
+}
+
+/// A side as a [function](kernweave_provider::fusion::LoadFunction) of its coordinates.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Load {
+    pub function: String,
+    /// Each one's type, and the bytes to add to its pointer.
+    pub operands: Vec<(DType, usize)>,
+    pub along_k: bool,
+    pub run: usize,
+    /// Those of each of the function's matrices. A product may take all of a batch as one.
+    pub rows: usize,
+}
+
+/// Another way to get the sides of some products.
+pub(super) struct Sides<'g> {
+    pub gemm: FusedGemm,
+    pub tasks: Vec<Task<'g>>,
+    pub operands: Vec<Value<'g>>,
+    /// Whether this is likely to beat storing them first.
+    pub is_promising: bool,
+}
+
+impl Prologue {
+    /// Those of one source of its side.
+    pub fn operands(&self) -> usize {
+        match self {
+            Self::None => 1,
+            Self::Computed(load) => load.operands.len(),
+            Self::Scaled(_) => 2,
+        }
+    }
+}
+
+impl Load {
+    pub const NAMES: [&str; 2] = ["load_left", "load_right"];
+}
+
+impl<'g> Sides<'g> {
+    /// Takes the longest loads that can be printed. `inputs` are the left side, and then each right one.
+    pub fn computed(graph: GraphView<'g>, gemm: &FusedGemm, inputs: &[Value<'g>]) -> Vec<Self> {
+        let (left, right) = inputs.split_at(1);
+        let alone = [left, right].map(|wanted| Self::longest(graph, gemm, inputs, wanted));
+        let is_promising = |it: &Option<Self>| it.as_ref().map(|it| it.is_promising);
+        let both = match alone.each_ref().map(is_promising) {
+            [Some(left), Some(right)] => Self::longest(graph, gemm, inputs, inputs)
+                .map(|both| Self { is_promising: left && right, ..both }),
+            _ => None,
+        };
+        alone.into_iter().chain([both]).flatten().collect()
+    }
+
+    fn longest(
+        graph: GraphView<'g>,
+        gemm: &FusedGemm,
+        inputs: &[Value<'g>],
+        wanted: &[Value<'g>],
+    ) -> Option<Self> {
+        let feeds = |so_far: &Fusion<'g>, input: &Value<'g>| {
+            let is_it = |it: &Value<'g>| it.index() == input.index();
+            so_far.role(input.task()) == Some(Role::Load) || wanted.iter().any(is_it)
+        };
+        let takes = |so_far: &Fusion<'g>, task: Task<'g>, role| {
+            role == Role::Load
+                && (graph.is_pure_map(task)
+                    || matches!(task.operation(), "take" | "arange" | "empty"))
+                && task.results()[0].uses().iter().all(|input| feeds(so_far, input))
+        };
+        let mut most = MAX_TASKS;
+        loop {
+            let cores = inputs[1..].iter().map(|right| right.task());
+            let policy = Policy::new(most).waits(Waits::Always).through_views();
+            let fusion = Fusion::new(cores).grow(policy, takes);
+            wanted.iter().all(|&input| fusion.is_loaded(input)).then_some(())?;
+            match Self::printed(graph, gemm, inputs, &fusion) {
+                None => most = fusion.tasks_in(Role::Load).count() - 1,
+                found => return found,
+            }
+        }
+    }
+
+    fn printed(
+        graph: GraphView<'g>,
+        gemm: &FusedGemm,
+        inputs: &[Value<'g>],
+        fusion: &Fusion<'g>,
+    ) -> Option<Self> {
+        let tasks = fusion.tasks_in(Role::Load).collect();
+        let mut sides = Self { gemm: gemm.clone(), tasks, operands: vec![], is_promising: true };
+        for (nth, &input) in inputs.iter().enumerate() {
+            if !fusion.is_loaded(input) {
+                sides.operands.push(input);
+                continue;
+            }
+            let (side, size) = (input.index(), input.dtype().size());
+            let (axes, longest_run) = ([1 - side, side], (K_BLOCK_BYTES / size / 2).min(32));
+            // Tensor cores transpose only 16-bit elements, and a run must not leave a stretch of paired columns.
+            let may_cross = size == 2
+                && gemm.paired.is_none_or(|width| side == 0 || width.is_multiple_of(longest_run));
+            let (name, axes) = (Load::NAMES[side], &axes[..1 + usize::from(may_cross)]);
+            let printed =
+                graph.load_function(&LoadRequest { name, fusion, input, axes, longest_run })?;
+            let operands = Vec::from_iter(printed.operands.iter().map(|it| it.0));
+            let describe =
+                |&(it, skip): &(Value<'g>, usize)| (it.dtype(), skip * it.dtype().size());
+            let load = Prologue::Computed(Load {
+                function: printed.source,
+                operands: printed.operands.iter().map(describe).collect(),
+                along_k: printed.axis == axes[0],
+                run: printed.run,
+                rows: input.layout().shape().last_chunk::<2>()?[0],
+            });
+            // The two sides of a gate share their code.
+            let fits = (1..=MAX_OPERANDS).contains(&operands.len())
+                && (nth < 2 || sides.gemm.prologues[side] == load);
+            fits.then_some(())?;
+            sides.gemm.prologues[side] = load;
+            sides.is_promising &= saves_traffic(input, &operands, [gemm.n, gemm.m][side]);
+            sides.operands.extend(operands);
+        }
+        Some(sides)
+    }
+}
+
+/// Whether a load is smaller in memory than the `side` that it gives, or else is not repeated for the
+/// `other` side's tiles and would need a kernel of its own.
+fn saves_traffic(side: Value<'_>, operands: &[Value<'_>], other: usize) -> bool {
+    let bytes = |it: &Value<'_>| it.layout().distinct_len() * it.dtype().size();
+    let largest = operands.iter().map(bytes).max().unwrap_or(0);
+    let follows_a_core = |it: &Value<'_>| bytes(it) == largest && !it.writers().is_empty();
+    let is_gathered = side.writers().iter().any(|it| it.task().operation() == "take");
+    2 * largest <= bytes(&side)
+        || (other <= ONE_TILE && (is_gathered || !operands.iter().any(follows_a_core)))
+}

@@ -1,0 +1,155 @@
+//! Goes through a graph for the sets of tasks that are worth an offer.
+
+use std::collections::{HashMap, HashSet};
+
+use kernweave_provider::network::Convolution;
+use kernweave_provider::{GraphView, Offers, Task};
+
+use super::growth::{Epilogue, Reach};
+use super::{FusedMatch, Product};
+
+/// Their tensor maps and pointers must fit in a kernel's arguments.
+const MAX_SIBLINGS: usize = 32;
+
+/// Whose kernels the matches are for.
+#[derive(Clone, Copy, PartialEq)]
+enum Taker {
+    /// They read each side from memory as it is.
+    AnyProvider,
+    /// They also take prologues, paired columns and grouped products.
+    Jit,
+}
+
+impl<'g> FusedMatch<'g> {
+    /// Every match: each product alone, with its element-wise epilogue, and with the reductions or the
+    /// views after that; then two products that meet in a gate; then sets of siblings. A product that has
+    /// no match is declined in `offers`.
+    pub fn all(graph: GraphView<'g>, offers: &mut Offers) -> Vec<Self> {
+        Self::search(graph, offers, Taker::AnyProvider)
+    }
+
+    pub(crate) fn for_the_jit(graph: GraphView<'g>, offers: &mut Offers) -> Vec<Self> {
+        Self::search(graph, offers, Taker::Jit)
+    }
+
+    /// Each convolution alone and with its element-wise epilogue, as products that only the JIT knows
+    /// how to read.
+    pub(crate) fn convolutions(
+        graph: GraphView<'g>,
+        offers: &mut Offers,
+    ) -> Vec<(Convolution, Self)> {
+        let mut matches = Vec::new();
+        for (task, convolution) in graph.tasks().filter_map(|it| Some((it, Convolution::of(it)?))) {
+            let grown =
+                [Reach::Independent, Reach::Waiting].map(|it| Epilogue::grown(graph, &[task], it));
+            let superseded = grown[0].len() > 0;
+            let mut epilogues = vec![Epilogue::bare(&[task])];
+            epilogues.extend(grown);
+            epilogues.dedup_by_key(|epilogue| epilogue.len());
+            for epilogue in epilogues {
+                match (Self::new(graph, &epilogue), epilogue.len() == 0) {
+                    (Ok(found), is_bare) => {
+                        matches.push((
+                            convolution.clone(),
+                            Self { superseded: superseded && is_bare, ..found },
+                        ));
+                    }
+                    (Err(reason), true) => offers.decline(task, reason),
+                    (Err(_), false) => {}
+                }
+            }
+        }
+        matches
+    }
+
+    fn search(graph: GraphView<'g>, offers: &mut Offers, taker: Taker) -> Vec<Self> {
+        let is_product = |task: &Task<'g>| {
+            task.operation() == "matmul"
+                || (taker == Taker::Jit && task.operation() == "grouped_matmul")
+        };
+        let variants = |found: Self| {
+            let others = if taker == Taker::Jit { found.with_prologues(graph) } else { Vec::new() };
+            [found].into_iter().chain(others)
+        };
+        let (mut matches, mut singles) = (Vec::new(), Vec::new());
+        for product in graph.tasks().filter(is_product) {
+            match Self::new(graph, &Epilogue::bare(&[product])) {
+                Ok(bare) => {
+                    let epilogue = Epilogue::grown(graph, &[product], Reach::Independent);
+                    matches
+                        .extend((epilogue.len() > 0).then_some(Self { superseded: true, ..bare }));
+                    singles.push(epilogue);
+                }
+                Err(reason) => offers.decline(product, reason),
+            }
+        }
+        let gates = gates(graph, &singles);
+        let mut alike = HashMap::<_, Vec<usize>>::new();
+        for epilogue in singles.iter().chain(&gates) {
+            for found in Self::new(graph, epilogue).into_iter().flat_map(variants) {
+                // Products of one depth cannot depend on one another.
+                let key = (epilogue.products[0].depth(), found.gemm.clone());
+                alike
+                    .entry(key)
+                    .or_default()
+                    .extend(found.gemm.groups.is_none().then_some(matches.len()));
+                matches.push(found);
+            }
+            let longer = longer_epilogues(graph, epilogue, taker).into_iter();
+            matches.extend(longer.flat_map(|it| Self::new(graph, &it)).flat_map(variants));
+        }
+        let mut families: Vec<_> = alike.into_values().collect();
+        families.sort();
+        let sets = families.iter().flat_map(|family| family.chunks(MAX_SIBLINGS));
+        let joined = |set: &[usize]| set.iter().map(|&nth| matches[nth].clone()).reduce(Self::join);
+        let sets: Vec<_> = sets.filter(|set| set.len() > 1).filter_map(joined).collect();
+        matches.extend(sets);
+        matches
+    }
+}
+
+/// Those that take more than one whose reach is `Independent`.
+fn longer_epilogues<'g>(
+    graph: GraphView<'g>,
+    epilogue: &Epilogue<'g>,
+    taker: Taker,
+) -> Vec<Epilogue<'g>> {
+    if epilogue.fusion.frontier().is_empty() {
+        return Vec::new();
+    }
+    let [waiting, reduced] = [Reach::Waiting, Reach::Reductions]
+        .map(|reach| Epilogue::grown(graph, &epilogue.products, reach));
+    let viewed = waiting.viewed(graph, taker == Taker::Jit);
+    let reduced = (reduced.len() > waiting.len()).then_some(reduced);
+    [(waiting.len() > epilogue.len()).then_some(waiting), reduced, viewed]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+/// The pairs of products that share their left operand, and whose epilogues stop at the same task.
+fn gates<'g>(graph: GraphView<'g>, singles: &[Epilogue<'g>]) -> Vec<Epilogue<'g>> {
+    let (mut waiting, mut paired, mut gates) = (HashMap::new(), HashSet::new(), Vec::new());
+    for single in singles {
+        let ours = single.products[0];
+        let is_twin = |theirs: &Task<'g>| {
+            let is_shared =
+                |nth: usize| nth == 1 || theirs.inputs()[nth].coincides(ours.inputs()[nth]);
+            theirs.depth() == ours.depth()
+                && theirs.operation() == ours.operation()
+                && (0..ours.inputs().len()).all(is_shared)
+                && theirs.results()[0].layout().shape() == ours.results()[0].layout().shape()
+                && Product::of(*theirs) == Product::of(ours)
+        };
+        let gate = single.fusion.frontier().iter().find_map(|&meeting| {
+            let theirs = waiting
+                .insert(meeting, ours)
+                .filter(|theirs| is_twin(theirs) && !paired.contains(theirs))?;
+            let joint = Epilogue::grown(graph, &[theirs, ours], Reach::Independent);
+            joint.fusion.role(meeting).map(|_| joint)
+        });
+        paired.extend(gate.iter().flat_map(|gate| gate.products.clone()));
+        gates.extend(gate);
+    }
+    gates
+}

@@ -1,0 +1,106 @@
+//! Copies a side that has no whole pieces to a layout that has, so that it reaches the fast loaders.
+
+use std::ffi::c_void;
+
+use kernweave_provider::Result;
+use kernweave_provider::matmul::Matrix;
+use kernweave_provider::services::{Kernel, Module};
+use serde::{Deserialize, Serialize};
+
+use super::{Loader, Side};
+use crate::WIDEST_ACCESS;
+use crate::arguments::Arguments;
+use crate::fused::FusedGemm;
+use crate::scheduler::{K_BLOCK_BYTES, SUB_TILE, k_blocks};
+
+pub(super) const PACK: &str = include_str!("pack.cuh");
+const THREADS: u32 = 128;
+const KERNELS: [&str; 2] = ["pack_left", "pack_right"];
+
+/// When a side is packed.
+#[derive(Clone, Copy, Hash, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Packing {
+    Never,
+    /// Into the workspace.
+    EachRun,
+    /// A constant, into memory that the plan keeps.
+    Once,
+}
+
+impl FusedGemm {
+    /// The product that is left after `packing`.
+    pub(crate) fn packed(&self, packing: [Packing; 2]) -> Self {
+        let mut packed = self.clone();
+        let [left, right] = self.sides();
+        if packing[0] != Packing::Never {
+            packed.a = left.packed();
+        }
+        if packing[1] != Packing::Never {
+            (packed.b, packed.paired) =
+                (right.packed().transposed(), self.paired.and(Some(self.n)));
+        }
+        packed
+    }
+
+    /// The kernels that do the `packing`.
+    pub(crate) fn packing_source(&self, packing: [Packing; 2]) -> String {
+        let kernel = |side: Side<'_>| {
+            let (name, products) = (["LeftAsGiven", "RightAsGiven"][side.nth], side.products());
+            format!(
+                "{}extern \"C\" __global__ void {}(const Packing<{name}> packing) {{ pack<{name}, {products}>(packing); }}\n",
+                side.stored(name, Loader::Registers, None),
+                KERNELS[side.nth],
+            )
+        };
+        let packed = self.sides().into_iter().filter(|side| packing[side.nth] != Packing::Never);
+        let kernels = String::from_iter(packed.map(kernel));
+        if kernels.is_empty() { kernels } else { format!("{PACK}\n{kernels}") }
+    }
+}
+
+impl Side<'_> {
+    pub fn packed_bytes(self) -> usize {
+        self.distinct_matrices() * self.shape()[1] * k_blocks(self.gemm) * K_BLOCK_BYTES
+    }
+
+    fn packed(self) -> Matrix {
+        let dtype = self.matrix().dtype;
+        let pitch = k_blocks(self.gemm) * K_BLOCK_BYTES / dtype.size();
+        let batch_stride = if self.distinct_matrices() > 1 { self.shape()[1] * pitch } else { 0 };
+        Matrix::new(dtype, [batch_stride, pitch, 1], WIDEST_ACCESS)
+    }
+
+    fn distinct_matrices(self) -> usize {
+        if self.matrix().batch_stride == 0 { 1 } else { self.shape()[0] }
+    }
+
+    /// Those whose columns it holds.
+    fn products(self) -> usize {
+        if self.paired().is_some() { 2 } else { 1 }
+    }
+
+    /// The sub-tiles that packing goes through, each with a group of its own.
+    pub fn sub_tiles(self) -> usize {
+        let down = (self.shape()[1] / self.products()).div_ceil(SUB_TILE);
+        self.distinct_matrices() * self.products() * down * k_blocks(self.gemm)
+    }
+}
+
+pub(super) struct Packer {
+    kernel: Kernel,
+    groups: u32,
+}
+
+impl Packer {
+    pub fn new(side: Side<'_>, module: &Module) -> Result<Self> {
+        Ok(Self { kernel: module.kernel(KERNELS[side.nth], 0)?, groups: side.sub_tiles() as u32 })
+    }
+
+    /// # Safety
+    /// The side lies at the first of the `ends`, and the second has room for it.
+    pub unsafe fn enqueue(&self, stream: *mut c_void, ends: [*const c_void; 2]) -> Result<()> {
+        let packing = Arguments::pointers(ends).into_bytes();
+        // SAFETY: the caller's promise.
+        unsafe { self.kernel.launch(stream, [self.groups, 1, 1], THREADS, &packing) }
+    }
+}

@@ -1,0 +1,76 @@
+// Fills the pipeline on Hopper.
+//
+// One thread issues a stage's TMA loads. Each group of a cluster loads a part of the right operand, and
+// multicasts it to the others. Where a side goes through registers, the producer's warps take its sub-tiles
+// in turn, so that several K blocks are on their way at once.
+
+constexpr int LEFT_FILLED = Left::LOADER == Loader::Tma ? 0 : LEFT_SUB_TILES;
+constexpr int FILLED = LEFT_FILLED + (Right::LOADER == Loader::Tma ? 0 : RIGHT_SUB_TILES);
+constexpr int TMA_BYTES = STAGE_BYTES - FILLED * SUB_TILE_BYTES;
+
+// Shared memory holds the stages, the epilogue's rings, and then each stage's `full` and `free` mbarriers.
+struct Cursor : PipelineState<STAGES> {
+    __device__ u32 sub_tile(int nth) const { return first_stage() + stage * STAGE_BYTES + nth * SUB_TILE_BYTES; }
+    __device__ Mbarrier full() const { return {first_stage() + STAGES * STAGE_BYTES + 8 * RING_BYTES + 16 * stage}; }
+    __device__ Mbarrier free() const { return {full().address + 8}; }
+
+    __device__ void init() const {
+        full().init(FILLED + (TMA_BYTES > 0));
+        free().init(CLUSTER * WARPS_ON_A_TILE);
+    }
+};
+
+template <typename Side> KW_INLINE void prefetch_map(const typename Side::Source &source) {
+    if constexpr (Side::LOADER == Loader::Tma) prefetch(source.map);
+}
+
+KW_INLINE void load_by_tma(const GemmArguments &gemm, Tile tile, int k_block, Cursor cursor) {
+    cursor.full().arrive_expecting(TMA_BYTES);
+    #pragma unroll
+    for (int nth = 0; nth < LEFT_SUB_TILES; nth++) {
+        load_sub_tile<Left, false>(gemm.left, cursor.sub_tile(nth), cursor.full(), left_corner(tile, nth, k_block));
+    }
+    #pragma unroll
+    for (int first = 0; first < RIGHT_SUB_TILES; first += CLUSTER) {
+        const int nth = first + blockIdx.x % CLUSTER;
+        if (nth >= RIGHT_SUB_TILES) break;
+        const Coordinates corner = right_corner(tile, nth, k_block);
+        load_sub_tile<Right, (CLUSTER > 1)>(gemm.right(corner.product), cursor.sub_tile(LEFT_SUB_TILES + nth), cursor.full(), corner);
+    }
+}
+
+// A warp fills the `nth` of a stage's sub-tiles that TMA does not.
+KW_INLINE void load_through_registers(const GemmArguments &gemm, Tile tile, int k_block, Cursor cursor, int nth) {
+    if (nth < LEFT_FILLED) {
+        fill_sub_tile<Left, 32>(gemm.left, cursor.sub_tile(nth), left_corner(tile, nth, k_block));
+    } else {
+        const Coordinates corner = right_corner(tile, nth - LEFT_FILLED, k_block);
+        fill_sub_tile<Right, 32>(gemm.right(corner.product), cursor.sub_tile(LEFT_SUB_TILES + nth - LEFT_FILLED), corner);
+    }
+    fence_async_proxy();
+    __syncwarp();
+    if (threadIdx.x % 32 == 0) cursor.full().arrive();
+}
+
+KW_INLINE void produce(const KernelArguments &arguments) {
+    if (FILLED == 0 && threadIdx.x > 0) return;
+    Cursor cursor;
+    // This warp's next sub-tile, counted from the first of the K block at hand.
+    int turn = FILLED > 0 ? warp_uniform(threadIdx.x / 32) : 0;
+    for (u32 nth = 0; nth < Scheduler::count(); nth++) {
+        const Work work = Scheduler::at(nth);
+        const GemmArguments &gemm = arguments.sibling[work.tile.sibling];
+        #pragma unroll 1
+        for (int k_block = work.first; k_block < work.end; k_block++, cursor.advance(), turn -= FILLED) {
+            if (FILLED > 0 && turn >= FILLED) continue;
+            cursor.free().wait(cursor.phase ^ 1);
+            if (TMA_BYTES > 0 && turn == 0 && (FILLED == 0 || is_elected())) load_by_tma(gemm, work.tile, k_block, cursor);
+            #pragma unroll 1
+            for (; turn < FILLED; turn += 4 * PRODUCERS) load_through_registers(gemm, work.tile, k_block, cursor, turn);
+        }
+    }
+    // The rest of the cluster still arrives at these mbarriers, so this group must not exit yet.
+    if constexpr (CLUSTER > 1) {
+        for (int nth = 0; nth < STAGES; nth++, cursor.advance()) cursor.free().wait(cursor.phase ^ 1);
+    }
+}

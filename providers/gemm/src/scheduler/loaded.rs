@@ -1,0 +1,83 @@
+//! The host's part in a scheduler.
+
+use std::ffi::c_void;
+use std::ptr::null;
+use std::sync::Arc;
+
+use kernweave_provider::host::Reporter;
+use kernweave_provider::network::GroupedProduct;
+use kernweave_provider::services::Memory;
+use kernweave_provider::{Call, Error, ErrorKind, Result, Setup};
+
+use super::{Partition, Schedule};
+use crate::arguments::Arguments;
+use crate::fused::FusedGemm;
+
+pub(crate) enum LoadedScheduler {
+    WholeTiles,
+    /// `parts` is their place in the workspace.
+    Streamed {
+        parts: usize,
+        arrivals: Memory,
+    },
+    /// `sizes` is the number of their operand.
+    Grouped {
+        sizes: usize,
+    },
+}
+
+impl LoadedScheduler {
+    /// `reserve` gives so many bytes a place in the workspace.
+    pub fn new(
+        setup: &Setup<'_>,
+        gemm: &FusedGemm,
+        schedule: Schedule,
+        reserve: impl FnOnce(usize) -> usize,
+    ) -> Result<Self> {
+        let Schedule { rows, columns, cluster, partition, .. } = schedule;
+        let Partition { clusters, streamed, .. } = partition;
+        let warps = streamed * cluster * schedule.warps_on_a_tile();
+        Ok(match gemm.groups {
+            Some(_) => Self::Grouped { sizes: gemm.side_operands() - 1 },
+            None if streamed == 0 => Self::WholeTiles,
+            None => Self::Streamed {
+                parts: reserve((clusters + streamed) * cluster * rows * columns * size_of::<f32>()),
+                arrivals: setup.allocate(warps * size_of::<u32>())?,
+            },
+        })
+    }
+
+    pub fn reporter(&self) -> Option<Arc<dyn Reporter>> {
+        matches!(self, Self::Grouped { .. }).then(|| Arc::new(WrongSizes) as _)
+    }
+
+    /// Its `SchedulerArguments`.
+    pub fn arguments(&self, call: &Call<'_>) -> Result<Arguments> {
+        Ok(Arguments::pointers(match *self {
+            Self::WholeTiles => [null(); 2],
+            Self::Streamed { parts, ref arrivals } => {
+                [call.workspace().wrapping_byte_add(parts), arrivals.pointer()].map(|it| it as _)
+            }
+            Self::Grouped { sizes } => {
+                let unheard = || Error::new(ErrorKind::Provider, "the step cannot report a fault");
+                let words = call.fault_words().ok_or_else(unheard)?;
+                [
+                    call.pointer::<c_void>(sizes).cast_const(),
+                    words.first.wrapping_add(words.own).cast(),
+                ]
+            }
+        }))
+    }
+}
+
+struct WrongSizes;
+
+impl Reporter for WrongSizes {
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn explain(&self, _: u32) -> Error {
+        Error::in_data(GroupedProduct::WRONG_SIZES)
+    }
+}

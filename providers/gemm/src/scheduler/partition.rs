@@ -1,0 +1,93 @@
+//! How the tiles of a product are dealt out among the clusters.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::fused::{FusedGemm, Groups};
+
+pub(crate) const TILES: &str = include_str!("tiles.cuh");
+const STREAM_K: &str = include_str!("stream_k.cuh");
+const GROUPS: &str = include_str!("groups.cuh");
+pub(crate) const TEMPLATES: [&str; 3] = [TILES, STREAM_K, GROUPS];
+
+/// Fewer K blocks than this do not fill a pipeline.
+const LEAST_SHARE: usize = 4;
+/// One warp adds up all the parts of its tile.
+const MOST_PARTS: usize = 16;
+/// Keeps the K blocks of all streamed tiles within 31 bits.
+const MOST_K_BLOCKS: usize = 1 << 20;
+
+/// `stream_k.cuh` says what the numbers mean.
+#[derive(Clone, Copy, Hash, Serialize, Deserialize)]
+pub(crate) struct Partition {
+    pub clusters: usize,
+    /// The cluster tiles that several clusters share along K.
+    pub streamed: usize,
+    pub share: usize,
+    pub tile_pitch: usize,
+}
+
+impl Partition {
+    /// Each of so many `clusters` takes whole tiles.
+    pub(super) fn whole(clusters: usize) -> Self {
+        Self { clusters, streamed: 0, share: 1, tile_pitch: 1 }
+    }
+
+    /// The ways to share the `tiles` that would leave some of so many `slots` for clusters idle.
+    pub(super) fn shared(tiles: usize, k_blocks: usize, slots: usize) -> Vec<Self> {
+        let streamed = tiles % slots;
+        if streamed == 0 || k_blocks > MOST_K_BLOCKS {
+            return Vec::new();
+        }
+        let split_k = (2..=MOST_PARTS.min(slots / streamed)).map(|parts| {
+            let share = k_blocks.div_ceil(parts);
+            (share, k_blocks.next_multiple_of(share))
+        });
+        let stream_k = ((streamed * k_blocks).div_ceil(slots), k_blocks);
+        let partition = |(share, tile_pitch): (usize, usize)| {
+            let clusters =
+                if tiles > slots { slots } else { (streamed * tile_pitch).div_ceil(share) };
+            Self { clusters, streamed, share, tile_pitch }
+        };
+        let is_worth_it =
+            |it: &Self| (LEAST_SHARE..k_blocks).contains(&it.share) && it.parts() <= MOST_PARTS;
+        split_k.chain([stream_k]).map(partition).filter(is_worth_it).collect()
+    }
+
+    /// Whether no cluster has parts of two tiles.
+    pub(super) fn is_split_k(self) -> bool {
+        self.tile_pitch.is_multiple_of(self.share)
+    }
+
+    /// The most that a tile has.
+    pub(super) fn parts(self) -> usize {
+        self.tile_pitch.div_ceil(self.share) + usize::from(!self.is_split_k())
+    }
+
+    /// The `Scheduler`.
+    pub fn source(self, gemm: &FusedGemm) -> String {
+        let Self { clusters, streamed, share, tile_pitch } = self;
+        let scheduler = match gemm.groups {
+            Some(Groups { count, dtype, stride }) => format!(
+                "typedef {dtype} GroupSize;\n\
+                 constexpr u32 GROUPS = {count};\n\
+                 constexpr u64 SIZES_STRIDE = {stride};\n\n{GROUPS}"
+            ),
+            None => format!(
+                "constexpr u32 STREAMED_TILES = {streamed}, SHARE = {share}, TILE_PITCH = {tile_pitch};\n\n{STREAM_K}"
+            ),
+        };
+        format!("{TILES}\nconstexpr u32 CLUSTERS = {clusters};\n{scheduler}")
+    }
+}
+
+impl fmt::Display for Partition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.streamed {
+            0 => Ok(()),
+            _ if self.is_split_k() => write!(f, ", split-K {}", self.parts()),
+            _ => write!(f, ", stream-K"),
+        }
+    }
+}

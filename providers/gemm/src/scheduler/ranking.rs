@@ -1,0 +1,186 @@
+//! Which schedules can run a product, and a guess at which is fastest.
+
+use kernweave_provider::Target;
+
+use super::{MainLoop, Partition, SUB_TILE, Schedule, k_blocks};
+use crate::fused::FusedGemm;
+use crate::loader::{Packing, Side};
+
+/// Quick tuning times this many. Only half of them share tiles along K, whose gain is harder to guess.
+pub(crate) const LIKELY_SCHEDULES: usize = 4;
+
+/// A main loop, a tile's rows and columns, and its speed on an H100, alone and in clusters of two, as a
+/// share of the best. Small tiles are bound by the L2 cache.
+const SHAPES: &[(MainLoop, usize, usize, [f64; 2])] = &[
+    (MainLoop::Cooperative, 128, 256, [1.0, 1.01]),
+    (MainLoop::Cooperative, 256, 128, [0.94, 0.98]),
+    (MainLoop::Cooperative, 128, 192, [0.97, 0.98]),
+    (MainLoop::Cooperative, 128, 128, [0.81, 0.85]),
+    (MainLoop::Cooperative, 128, 64, [0.46, 0.51]),
+    (MainLoop::PingPong, 128, 192, [0.97, 0.96]),
+    (MainLoop::PingPong, 64, 256, [0.97, 0.81]),
+    (MainLoop::PingPong, 128, 128, [0.85, 0.98]),
+    (MainLoop::PingPong, 64, 128, [0.59, 0.62]),
+    (MainLoop::PingPong, 64, 64, [0.39, 0.42]),
+    (MainLoop::MmaSync, 128, 128, [0.43, 0.0]),
+    (MainLoop::MmaSync, 64, 128, [0.39, 0.0]),
+    (MainLoop::MmaSync, 64, 64, [0.33, 0.0]),
+];
+
+/// For each cycle: what the GPU's memory gives, and what one multiprocessor can take in.
+const MEMORY_BYTES: f64 = 1800.0;
+const MULTIPROCESSOR_BYTES: f64 = 48.0;
+/// The cycles of one more launch, of parts going through memory, and of a warp that fills a sub-tile.
+const LAUNCH: f64 = 4000.0;
+const FIX_UP: f64 = 2500.0;
+const FILLING: f64 = 1800.0;
+
+/// A schedule and its cycles.
+type Estimate = (f64, Schedule);
+
+impl Schedule {
+    /// Those that can run `gemm`, the likeliest to be fastest first. It says which sides are `constant`.
+    pub fn ranked(gemm: &FusedGemm, constant: [bool; 2], target: &Target) -> Vec<Self> {
+        let when = |side: Side<'_>| match constant[side.nth] {
+            _ if side.has_whole_pieces() || side.is_computed() => Packing::Never,
+            _ if gemm.siblings > 1 || side.sub_tiles() >= 1 << 31 => Packing::Never,
+            true => Packing::Once,
+            false => Packing::EachRun,
+        };
+        let mut packings = vec![[Packing::Never; 2], gemm.sides().map(when)];
+        packings.dedup();
+
+        let mut estimates = Vec::new();
+        for packing in packings {
+            let packs = |side: &Side<'_>| packing[side.nth] == Packing::EachRun;
+            let cycles = |it: Side<'_>| LAUNCH + 2.0 * it.packed_bytes() as f64 / MEMORY_BYTES;
+            let before: f64 = gemm.sides().into_iter().filter(packs).map(cycles).sum();
+            let packed = gemm.packed(packing);
+            for &(main_loop, rows, columns, speeds) in SHAPES {
+                let partition = Partition::whole(0);
+                let shape = Self { main_loop, rows, columns, cluster: 1, partition, packing };
+                let forms = shape.forms(&packed, target, speeds).into_iter();
+                estimates.extend(forms.map(|(cycles, form)| (before + cycles, form)));
+            }
+        }
+        estimates.sort_by(|a, b| a.0.total_cmp(&b.0));
+
+        let (mut likely, mut others) = (Vec::<Self>::new(), Vec::new());
+        for (_, schedule) in estimates {
+            let is_shared = |it: &&Self| it.partition.streamed > 0;
+            let shared = likely.iter().chain([&schedule]).filter(is_shared).count();
+            let has_room = likely.len() < LIKELY_SCHEDULES && shared <= LIKELY_SCHEDULES / 2;
+            if has_room { &mut likely } else { &mut others }.push(schedule);
+        }
+        [likely, others].concat()
+    }
+
+    /// This shape alone, in clusters, and shared along K.
+    fn forms(self, gemm: &FusedGemm, target: &Target, speeds: [f64; 2]) -> Vec<Estimate> {
+        let estimate = |form: Self| (form.cycles(gemm, target, speeds[form.cluster - 1]), form);
+        let whole = |cluster| {
+            let form = Self { cluster, ..self };
+            let tiles = form.cluster_tiles(gemm);
+            let persists = self.main_loop != MainLoop::MmaSync;
+            let clusters = if persists { tiles.min(form.slots(target)) } else { tiles };
+            Self { partition: Partition::whole(clusters), ..form }
+        };
+        let suitable = [1, 2].map(whole).into_iter().filter(|form| form.suits(gemm, target));
+        let mut forms = Vec::from_iter(suitable.map(estimate));
+        forms.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let Some(&(cycles, best)) = forms.first() else { return forms };
+        // Another tile is more worth a try than another form of the same one.
+        forms.iter_mut().skip(1).for_each(|form| form.0 *= 1.25);
+
+        let tiles = best.cluster_tiles(gemm);
+        let is_possible = |it: &Partition| {
+            gemm.groups.is_none()
+                && best.accumulator_registers(gemm) <= 128
+                && (self.main_loop != MainLoop::MmaSync
+                    || (it.streamed == tiles && it.is_split_k()))
+        };
+        let partitions = Partition::shared(tiles, k_blocks(gemm), best.slots(target));
+        let shared = partitions.into_iter().filter(is_possible);
+        let shared = shared.map(|partition| estimate(Self { partition, ..best }));
+        forms.extend(shared.min_by(|a, b| a.0.total_cmp(&b.0)).filter(|it| it.0 < 0.97 * cycles));
+        forms
+    }
+
+    fn suits(self, gemm: &FusedGemm, target: &Target) -> bool {
+        let (accumulators, filled) =
+            (self.accumulator_registers(gemm), self.filled_sub_tiles(gemm));
+        let is_loadable = |side: Side<'_>| side.has_whole_pieces() || side.is_computed();
+        let has_main_loop = match self.main_loop {
+            MainLoop::MmaSync => self.cluster == 1,
+            // `wgmma` exists only on compute capability 9.0.
+            _ if target.architecture().major() != 9 => false,
+            _ if !gemm.sides().into_iter().all(is_loadable) => false,
+            // The producer's warps wait for few of the stages, so those must be freed in order.
+            _ if filled > 0 => {
+                (self.main_loop, self.cluster) == (MainLoop::Cooperative, 1)
+                    && accumulators <= 128
+                    && filled * self.stages(gemm) >= 4
+            }
+            _ => self.cluster == 1 || (gemm.m > self.rows && gemm.groups.is_none()),
+        };
+        // Products that fill the GPU many times over gain nothing from one launch.
+        let waves = self.cluster_tiles(gemm) / gemm.siblings * self.cluster / target.units();
+        let in_the_epilogue = self.rows * self.columns / 32 / self.warps_on_a_tile();
+        has_main_loop
+            && self.columns.is_multiple_of(gemm.products * SUB_TILE)
+            && self.stages(gemm) >= 2
+            && accumulators <= 192
+            && (in_the_epilogue <= 128 || gemm.operands.len() <= 2)
+            && (gemm.siblings == 1 || waves < 8)
+            && self.cluster_tiles(gemm) < 1 << 30
+    }
+
+    /// The clusters that run at one time.
+    fn slots(self, target: &Target) -> usize {
+        let on_a_multiprocessor = if self.main_loop == MainLoop::MmaSync { 2 } else { 1 };
+        (target.units() * on_a_multiprocessor / self.cluster).max(1)
+    }
+
+    /// A cluster tile has one tile for each group of the cluster. For a grouped product, the most there can be.
+    fn cluster_tiles(self, gemm: &FusedGemm) -> usize {
+        let down = match gemm.groups {
+            Some(groups) => {
+                ((gemm.m + (groups.count + 1) * (self.rows - 1)) / self.rows).min(gemm.m)
+            }
+            None => gemm.m.div_ceil(self.rows * self.cluster),
+        };
+        gemm.siblings * gemm.batch * down * gemm.n.div_ceil(self.columns / gemm.products)
+    }
+
+    /// An estimate of the time. It only has to put the best few first.
+    fn cycles(self, gemm: &FusedGemm, target: &Target, speed: f64) -> f64 {
+        let Partition { clusters, streamed, share, .. } = self.partition;
+        let at_once = (target.units() / self.cluster).max(1);
+        let area = (self.rows * self.columns) as f64;
+        let filling =
+            self.filled_sub_tiles(gemm) as f64 * FILLING / f64::from(4 * self.producers(gemm));
+        let k_block = match self.main_loop {
+            MainLoop::MmaSync => area / 32.0 / speed + filling,
+            _ => (area / 32.0 / speed).max(filling),
+        };
+        let multiplying = k_block * k_blocks(gemm) as f64;
+        let epilogue = area * (gemm.operands.len() + 1) as f64 / gemm.products as f64 / 20.0;
+        let waves = (self.cluster_tiles(gemm) - streamed).div_ceil(at_once) as f64;
+        let mut computing = match self.main_loop {
+            MainLoop::PingPong if waves > 0.0 => {
+                waves * multiplying.max(epilogue) + multiplying.min(2.0 * epilogue)
+            }
+            _ => waves * (multiplying + epilogue),
+        };
+        let mut beside = if self.cluster > 1 { 600.0 } else { 0.0 };
+        if streamed > 0 {
+            let part = (gemm.m.next_multiple_of(16).min(self.rows) * self.columns * 4) as f64;
+            computing += (clusters.div_ceil(at_once) * share) as f64 * k_block + epilogue;
+            beside += FIX_UP + (self.partition.parts() + 1) as f64 * part / MULTIPROCESSOR_BYTES;
+        }
+        let stored = gemm.sides().into_iter().filter(|side| !side.is_computed());
+        let bytes: usize = stored.map(|it| gemm.siblings * it.sources() * it.packed_bytes()).sum();
+        let streaming = bytes as f64 / MEMORY_BYTES;
+        beside + computing.max(streaming) + 0.25 * computing.min(streaming)
+    }
+}
