@@ -293,6 +293,17 @@ pub fn product(a: &[f64], b: &[f64], [m, n, k]: [usize; 3]) -> Vec<f64> {
     (0..m * n).map(element).collect()
 }
 
+/// Zeros after the last group.
+pub fn grouped_product(x: &[f64], w: &[f64], sizes: &[f64], [m, n, k]: [usize; 3]) -> Vec<f64> {
+    let mut y = Vec::new();
+    for (right, &size) in w.chunks(k * n).zip(sizes) {
+        let (first, size) = (y.len() / n, size as usize);
+        y.extend(product(&x[first * k..][..size * k], right, [size, n, k]));
+    }
+    y.resize(m * n, 0.0);
+    y
+}
+
 const IN_CHILD: &str = "KERNWEAVE_TEST_CHILD";
 
 pub fn in_child() -> bool {

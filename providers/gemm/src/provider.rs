@@ -14,6 +14,9 @@ use crate::fused::{FusedGemm, FusedMatch};
 use crate::scheduler::{self, LIKELY_SCHEDULES, Schedule};
 use crate::{launch, loader, main_loop, source};
 
+/// Quick tuning leaves out a load that seems to take this many times as long as storing its result.
+const COSTLIEST_LIKELY_LOAD: f64 = 1.5;
+
 /// It shares the name `jit` with the generated kernels, so that one pin chooses both.
 pub struct TensorCores;
 
@@ -51,12 +54,14 @@ unsafe impl Provider for TensorCores {
                 continue;
             }
             let schedules = Schedule::ranked(gemm, matched.constant_sides(), target);
+            let cost = Schedule::cost_of_fusing(gemm, target);
+            let is_likely = matched.is_promising() && cost < COSTLIEST_LIKELY_LOAD;
             let mut offer = matched.offer();
             for (nth, schedule) in schedules.iter().enumerate() {
                 let candidate =
                     Candidate::new(schedule.to_string(), &(gemm, Form::Product(*schedule)))?;
-                let candidate = candidate.rank(i32::from(beats_gemv(gemm, target)));
-                offer = offer.candidate(if nth < LIKELY_SCHEDULES && matched.is_promising() {
+                let candidate = candidate.rank(i32::from(beats_gemv(gemm, target) && cost < 1.0));
+                offer = offer.candidate(if nth < LIKELY_SCHEDULES && is_likely {
                     candidate
                 } else {
                     candidate.long_shot()

@@ -1,5 +1,6 @@
 //! Products with any epilogue, on every provider and every one of its kernels.
 
+pub mod engine;
 pub mod offline;
 mod problem;
 #[cfg(feature = "metal")]
@@ -74,10 +75,16 @@ fn sweep(
     count: u64,
     problem: impl Fn(u64) -> Problem + Sync,
 ) -> BTreeSet<String> {
+    labels_of(count, |seed| {
+        let device = steered::with_candidate(device, provider, units, seed as usize);
+        pinned(&device, steered::NAME, &problem(seed))
+    })
+}
+
+fn labels_of(count: u64, test: impl Fn(u64) -> Vec<String> + Sync) -> BTreeSet<String> {
     let labels = Mutex::new(BTreeSet::new());
     in_parallel(seeds(count), |seed| {
-        let device = steered::with_candidate(device, provider, units, seed as usize);
-        let ran = pinned(&device, steered::NAME, &problem(seed));
+        let ran = test(seed);
         labels.lock().extend(ran);
     });
     labels.into_inner()

@@ -12,17 +12,6 @@ cases! {
     CHECK: mistakes_say_what_to_do;
 }
 
-/// Zeros after the last group.
-fn reference(x: &[f64], w: &[f64], sizes: &[f64], [m, n, k]: [usize; 3]) -> Vec<f64> {
-    let mut y = Vec::new();
-    for (right, &size) in w.chunks(k * n).zip(sizes) {
-        let (first, size) = (y.len() / n, size as usize);
-        y.extend(product(&x[first * k..][..size * k], right, [size, n, k]));
-    }
-    y.resize(m * n, 0.0);
-    y
-}
-
 fn random_groups_match_f64(device: &Device) {
     for seed in seeds(if compiles_slowly(device) { 4 } else { 12 }) {
         let (random, graph) = (&mut random(seed), Graph::new());
@@ -60,7 +49,7 @@ fn random_groups_match_f64(device: &Device) {
             left.grouped_matmul(right, counts) + constant(device, &graph, dtype, &[n], &bias),
         );
 
-        let sums = reference(&x, &w, &sizes, [m, n, k]);
+        let sums = grouped_product(&x, &w, &sizes, [m, n, k]);
         let expected =
             Vec::from_iter(sums.iter().zip(bias.iter().cycle()).map(|(sum, bias)| sum + bias));
         assert_close(&evaluate(device, &graph), &expected, dtype, (seed, &sizes, [m, n, k]));
@@ -82,7 +71,7 @@ fn sizes_are_read_on_each_run(device: &Device) {
     }
     for sizes in [[3, 3, 3], [0, 0, 9], [1, 0, 2]] {
         plan.write::<i64>("sizes", &sizes).unwrap();
-        let expected = reference(&x, &w, &sizes.map(|size| size as f64), shape);
+        let expected = grouped_product(&x, &w, &sizes.map(|size| size as f64), shape);
         assert_close(&run_for_y(&mut plan), &expected, DType::F32, sizes);
     }
     plan.write("sizes", &[0_i64; 3]).unwrap();
@@ -108,7 +97,7 @@ fn rows_are_gathered_and_scattered(device: &Device) {
 
     let sorted = Vec::from_iter(order.iter().flat_map(|row| &x[row * k..][..k]).copied());
     let mut expected = vec![0.0; m * n];
-    for (at, sum) in reference(&sorted, &w, &sizes, shape).into_iter().enumerate() {
+    for (at, sum) in grouped_product(&sorted, &w, &sizes, shape).into_iter().enumerate() {
         expected[order[at / n] * n + at % n] = sum.max(0.0);
     }
     let mut plan = jit(device, &graph);

@@ -74,7 +74,7 @@ impl<'a> Check<'a> {
                 Data::Level(_) if !graph.storage(storage).ty.dtype().real().is_float() => continue,
                 Data::Level(_) => tolerance.for_drift(),
             };
-            check.outputs.push((storage, check.trial.scratch.read(storage)?, allowed));
+            check.outputs.push((storage, check.trial.scratch.sample(storage)?, allowed));
         }
         Ok(check)
     }
@@ -85,7 +85,8 @@ impl<'a> Check<'a> {
         self.trial.run(step)?;
         let (scratch, unit) = (&self.trial.scratch, self.data.unit());
         for (storage, expected, allowed) in &self.outputs {
-            let error = distance(scratch.dtype(*storage), &scratch.read(*storage)?, expected, unit);
+            let error =
+                distance(scratch.dtype(*storage), &scratch.sample(*storage)?, expected, unit);
             if error.is_nan() || error > *allowed {
                 let verb = match self.data {
                     Data::Random => "it disagrees with",

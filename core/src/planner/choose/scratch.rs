@@ -18,6 +18,10 @@ use crate::planner::{Access, Ordered};
 /// Random data repeats after this many numbers. A prime keeps rows from repeating with it.
 const PATTERN_LEN: usize = 262_139;
 
+/// An output is checked in so many stretches.
+const STRETCHES: usize = 32;
+const STRETCH_BYTES: usize = 1 << 19;
+
 /// What the floats in a trial are.
 #[derive(Clone, Copy)]
 pub(super) enum Data {
@@ -157,12 +161,20 @@ impl<'a> Scratch<'a> {
         }
     }
 
-    pub fn read(&self, storage: StorageId) -> Result<Vec<u8>> {
-        let block = &self.blocks[&storage];
-        let mut bytes = vec![0; block.bytes.len()];
-        // SAFETY: both sides have the block's size.
-        unsafe { self.backend.read(block.memory.address(), bytes.as_mut_ptr(), bytes.len()) }?;
-        Ok(bytes)
+    /// A storage's bytes. Of a large one, it gives even stretches from its start to its end.
+    pub fn sample(&self, storage: StorageId) -> Result<Vec<u8>> {
+        let Block { memory, bytes } = &self.blocks[&storage];
+        let mut sample = vec![0; bytes.len().min(STRETCHES * STRETCH_BYTES)];
+        let skipped = (bytes.len() - sample.len()) / self.dtype(storage).size();
+        for (nth, stretch) in sample.chunks_mut(STRETCH_BYTES).enumerate() {
+            let start =
+                nth * STRETCH_BYTES + nth * skipped / (STRETCHES - 1) * self.dtype(storage).size();
+            // SAFETY: the last stretch ends where the block does.
+            unsafe {
+                self.backend.read(memory.address().plus(start), stretch.as_mut_ptr(), stretch.len())
+            }?;
+        }
+        Ok(sample)
     }
 
     pub fn dtype(&self, storage: StorageId) -> DType {
@@ -187,11 +199,17 @@ impl<'a> Scratch<'a> {
     /// # Safety
     /// There are `len` bytes `at` the address.
     unsafe fn repeat(&self, pattern: &[u8], at: Address, len: usize) -> Result<()> {
-        (0..len).step_by(pattern.len().max(1)).try_for_each(|start| {
-            let piece = &pattern[..pattern.len().min(len - start)];
-            // SAFETY: the caller's promise, and the piece ends within `len`.
-            unsafe { self.backend.write(at.plus(start), piece) }
-        })
+        let mut filled = pattern.len().min(len);
+        // SAFETY: the caller's promise, and each piece ends within `len`.
+        unsafe {
+            self.backend.write(at, &pattern[..filled])?;
+            while (1..len).contains(&filled) {
+                let piece = filled.min(len - filled);
+                self.backend.copy(at, at.plus(filled), piece)?;
+                filled += piece;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -64,7 +64,7 @@ impl Selector<'_> {
         log: &mut DecisionLog,
     ) -> Result<()> {
         let Context { kernels, options, .. } = self.context;
-        let displaced = cover.steps_holding(&offer.tasks);
+        let displaced = self.displaced(cover, offer);
         let left = leftovers(&displaced, offer);
         let from_library =
             |task| cover.step_of(task).is_some_and(|s| matches!(s.work, Work::Library(_)));
@@ -98,6 +98,17 @@ impl Selector<'_> {
             cover.apply(swap);
         }
         Ok(())
+    }
+
+    /// The steps that hold the `offer`'s tasks, and those that what it leaves of them was fused with at the start.
+    fn displaced<'c>(&self, cover: &'c Cover<'_>, offer: &ValidatedOffer) -> Vec<&'c Step> {
+        let left = leftovers(&cover.steps_holding(&offer.tasks), offer);
+        let is_generated = |&task: &TaskId| {
+            cover.step_of(task).is_some_and(|it| matches!(it.work, Work::Generated(_)))
+        };
+        let kin = self.start.steps_holding(&left).into_iter().flat_map(|step| &step.tasks);
+        let tasks = kin.copied().filter(is_generated).chain(offer.tasks.iter().copied());
+        cover.steps_holding(&Vec::from_iter(tasks))
     }
 
     /// Whether the `new` steps, of which the first is the offer's, are better than the `old`.

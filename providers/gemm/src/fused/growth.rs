@@ -12,6 +12,14 @@ use crate::epilogue::{Combine, MAX_EPILOGUE_OPERANDS, Over};
 /// Bounds the time that an epilogue takes to compile.
 const MAX_TASKS: usize = 48;
 
+const REDUCTIONS: [(&str, Combine); 5] = [
+    ("sum", Combine::Sum),
+    ("mean", Combine::Mean),
+    ("max", Combine::Max),
+    ("min", Combine::Min),
+    ("argmax", Combine::Argmax),
+];
+
 /// How far an epilogue grows. Each takes all that the one before does.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Reach {
@@ -63,12 +71,32 @@ impl<'g> Epilogue<'g> {
                 }
         };
         let waits = if reach == Reach::Independent { Waits::Never } else { Waits::Beside };
-        let fusion =
-            bare.fusion.clone().grow(policy().waits(waits).in_place(InPlace::Inputs), takes);
-        let tasks = Vec::from_iter(fusion.tasks());
-        tasks.into_iter().fold(Self { fusion, ..bare }, |so_far, task| {
-            so_far.with_sum_of_exponentials(task).unwrap_or(so_far)
-        })
+        let without = |left_out: &[Task<'g>]| {
+            let takes =
+                |so_far: &_, task, role| !left_out.contains(&task) && takes(so_far, task, role);
+            let fusion =
+                bare.fusion.clone().grow(policy().waits(waits).in_place(InPlace::Inputs), takes);
+            let tasks = Vec::from_iter(fusion.tasks());
+            tasks.into_iter().fold(Self { fusion, ..Self::bare(products) }, |so_far, task| {
+                so_far.with_sum_of_exponentials(task).unwrap_or(so_far)
+            })
+        };
+        // Storing the result of such a cast takes more bytes, where the next kernel could make it for nothing.
+        let only_widens = |output: &Value<'g>| {
+            let is_loaded = |it: &Value<'g>| {
+                graph.is_pure_map(it.task())
+                    || REDUCTIONS.iter().any(|known| known.0 == it.task().operation())
+            };
+            output.task().operation() == "cast"
+                && output.task().inputs()[0].dtype().size() < output.dtype().size()
+                && !output.is_observed()
+                && output.uses().iter().all(is_loaded)
+        };
+        let longest = without(&[]);
+        let casts = Vec::from_iter(
+            longest.fusion.outputs().into_iter().filter(only_widens).map(Value::task),
+        );
+        if casts.is_empty() { longest } else { without(&casts) }
     }
 
     /// The tasks after the products.
@@ -95,15 +123,10 @@ impl<'g> Epilogue<'g> {
 
     /// What a `task` does, if it is a reduction that an epilogue can make.
     pub fn total(&self, task: Task<'g>) -> Option<(Combine, Over)> {
-        let combine = match task.operation() {
-            "sum" if self.rescaled.iter().any(|tasks| tasks[3] == task) => Combine::ExpSum,
-            "max" if self.rescaled.iter().any(|tasks| tasks[0] == task) => Combine::ExpMax,
-            "sum" => Combine::Sum,
-            "mean" => Combine::Mean,
-            "max" => Combine::Max,
-            "min" => Combine::Min,
-            "argmax" => Combine::Argmax,
-            _ => return None,
+        let combine = match REDUCTIONS.iter().find(|known| known.0 == task.operation())?.1 {
+            _ if self.rescaled.iter().any(|tasks| tasks[0] == task) => Combine::ExpMax,
+            _ if self.rescaled.iter().any(|tasks| tasks[3] == task) => Combine::ExpSum,
+            plain => plain,
         };
         let ([rows, columns], input, result) = (self.size(), task.inputs()[0], task.results()[0]);
         let has_rows = input.layout().shape().last() == Some(&columns);

@@ -11,8 +11,6 @@ use crate::scheduler::K_BLOCK_BYTES;
 const MAX_TASKS: usize = 48;
 /// Their pointers take no more of a kernel's arguments than a tensor map does.
 const MAX_OPERANDS: usize = 16;
-/// Within this many rows or columns of the other side, a load runs once or twice for each element.
-const ONE_TILE: usize = 256;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Prologue {
@@ -41,7 +39,7 @@ pub(super) struct Sides<'g> {
     pub gemm: FusedGemm,
     pub tasks: Vec<Task<'g>>,
     pub operands: Vec<Value<'g>>,
-    /// Whether this is likely to beat storing them first.
+    /// Whether this may beat storing them first.
     pub is_promising: bool,
 }
 
@@ -120,6 +118,7 @@ impl<'g> Sides<'g> {
             let (axes, longest_run) = ([1 - side, side], (K_BLOCK_BYTES / size / 2).min(32));
             // Tensor cores transpose only 16-bit elements, and a run must not leave a stretch of paired columns.
             let may_cross = size == 2
+                && gemm.sides()[side].has_aligned_tiles()
                 && gemm.paired.is_none_or(|width| side == 0 || width.is_multiple_of(longest_run));
             let (name, axes) = (Load::NAMES[side], &axes[..1 + usize::from(may_cross)]);
             let printed =
@@ -139,20 +138,16 @@ impl<'g> Sides<'g> {
                 && (nth < 2 || sides.gemm.prologues[side] == load);
             fits.then_some(())?;
             sides.gemm.prologues[side] = load;
-            sides.is_promising &= saves_traffic(input, &operands, [gemm.n, gemm.m][side]);
+            sides.is_promising &= !is_better_stored(input, &operands);
             sides.operands.extend(operands);
         }
         Some(sides)
     }
 }
 
-/// Whether a load is smaller in memory than the `side` that it gives, or else is not repeated for the
-/// `other` side's tiles and would need a kernel of its own.
-fn saves_traffic(side: Value<'_>, operands: &[Value<'_>], other: usize) -> bool {
+/// Whether an earlier kernel could store the `side` for no more than it costs to store the load's operand.
+fn is_better_stored(side: Value<'_>, operands: &[Value<'_>]) -> bool {
     let bytes = |it: &Value<'_>| it.layout().distinct_len() * it.dtype().size();
-    let largest = operands.iter().map(bytes).max().unwrap_or(0);
-    let follows_a_core = |it: &Value<'_>| bytes(it) == largest && !it.writers().is_empty();
     let is_gathered = side.writers().iter().any(|it| it.task().operation() == "take");
-    2 * largest <= bytes(&side)
-        || (other <= ONE_TILE && (is_gathered || !operands.iter().any(follows_a_core)))
+    !is_gathered && operands.iter().any(|it| bytes(it) >= bytes(&side) && !it.writers().is_empty())
 }

@@ -9,7 +9,7 @@ use super::{FusedGemm, Prologue};
 use crate::WIDEST_ACCESS;
 use crate::axes::Axes;
 use crate::loader::Side;
-use crate::scheduler::{K_BLOCK_BYTES, SUB_TILE};
+use crate::scheduler::K_BLOCK_BYTES;
 
 /// The factors of a side's elements. They are the same within each K block.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -129,11 +129,7 @@ fn factorised<'g>(
     tasks.extend(&chain[1..]);
 
     let (axes, paired) = (Axes::split(&stored.layout, shape)?, side.paired());
-    let serves_sub_tiles =
-        axes[1].is_level_for(SUB_TILE) && paired.is_none_or(|it| it.is_multiple_of(SUB_TILE));
-    let suits = !parameter.1.is_complex()
-        && axes[2].is_level_for(K_BLOCK_BYTES)
-        && (side.nth == 0 || !axes[2].varies() || serves_sub_tiles);
+    let suits = !parameter.1.is_complex() && axes[2].is_level_for(K_BLOCK_BYTES);
     let offset = (stored.layout.offset() - stored.input.layout().offset()) * parameter.1.size();
     let scales = Scales { function: function.ok()?, dtype: parameter.1, offset, axes, paired };
     suits.then(|| (matrix, Prologue::Scaled(scales), vec![codes.input, stored.input]))

@@ -76,7 +76,11 @@ impl<'g> Epilogue<'g> {
                 value.literal().is_some()
                     || (is_real(*value) && views.axes(frame, *value).is_some())
             };
+            // What reads all of it in order was left out of the first tasks for a reason.
+            let is_view = frame.positions.len() < views.size[0] * views.size[1]
+                || !frame.positions.is_dense();
             let suits = role == Role::Store
+                && is_view
                 && graph.is_pure_map(task)
                 && found.iter().all(|other| other.as_ref() == Some(frame))
                 && task.inputs().iter().chain(&task.results()).all(fits);

@@ -64,6 +64,16 @@ impl<'a> Side<'a> {
         matches!(self.prologue(), Prologue::Computed(_))
     }
 
+    /// Whether it has scales that change from one K block to the next.
+    pub fn is_block_scaled(self) -> bool {
+        matches!(self.prologue(), Prologue::Scaled(scales) if scales.axes[2].varies())
+    }
+
+    /// Whether its tiles start on multiples of 8 along the outer axis, as lines across K need.
+    pub fn has_aligned_tiles(self) -> bool {
+        self.nth == 1 || self.gemm.groups.is_none()
+    }
+
     /// How many such operands a sibling has.
     pub fn sources(self) -> usize {
         if self.nth == 0 || self.paired().is_some() { 1 } else { self.gemm.products }
@@ -117,6 +127,7 @@ impl<'a> Side<'a> {
             // Tensor cores transpose only 16-bit elements.
             false => {
                 self.matrix().dtype.size() == 2
+                    && self.has_aligned_tiles()
                     && self.box_lines() == SUB_TILE
                     && self.paired().is_none_or(|width| width.is_multiple_of(8))
             }

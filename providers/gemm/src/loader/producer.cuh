@@ -8,14 +8,18 @@ constexpr int LEFT_FILLED = Left::LOADER == Loader::Tma ? 0 : LEFT_SUB_TILES;
 constexpr int FILLED = LEFT_FILLED + (Right::LOADER == Loader::Tma ? 0 : RIGHT_SUB_TILES);
 constexpr int TMA_BYTES = STAGE_BYTES - FILLED * SUB_TILE_BYTES;
 
-// Shared memory holds the stages, the epilogue's rings, and then each stage's `full` and `free` mbarriers.
+// Shared memory holds the stages, the epilogue's rings, each stage's scales, and then each one's `full` and
+// `free` mbarriers.
+constexpr int RINGS_AT = STAGES * STAGE_BYTES, SCALES_AT = RINGS_AT + 8 * RING_BYTES, BARRIERS_AT = SCALES_AT + STAGES * SCALES_BYTES;
+
 struct Cursor : PipelineState<STAGES> {
     __device__ u32 sub_tile(int nth) const { return first_stage() + stage * STAGE_BYTES + nth * SUB_TILE_BYTES; }
-    __device__ Mbarrier full() const { return {first_stage() + STAGES * STAGE_BYTES + 8 * RING_BYTES + 16 * stage}; }
+    __device__ u32 scales() const { return first_stage() + SCALES_AT + stage * SCALES_BYTES; }
+    __device__ Mbarrier full() const { return {first_stage() + BARRIERS_AT + 16 * stage}; }
     __device__ Mbarrier free() const { return {full().address + 8}; }
 
     __device__ void init() const {
-        full().init(FILLED + (TMA_BYTES > 0));
+        full().init(FILLED + (TMA_BYTES > 0) + IS_BLOCK_SCALED<Left> + IS_BLOCK_SCALED<Right>);
         free().init(CLUSTER * WARPS_ON_A_TILE);
     }
 };
@@ -52,8 +56,28 @@ KW_INLINE void load_through_registers(const GemmArguments &gemm, Tile tile, int 
     if (threadIdx.x % 32 == 0) cursor.full().arrive();
 }
 
+// A warp brings one side's scales, so that no consumer waits for memory between two K blocks.
+template <typename Side, bool IsLeft> KW_INLINE void produce_scales(const KernelArguments &arguments) {
+    Cursor cursor;
+    for (u32 nth = 0; IS_BLOCK_SCALED<Side> && nth < Scheduler::count(); nth++) {
+        const Work work = Scheduler::at(nth);
+        #pragma unroll 1
+        for (int k_block = work.first; k_block < work.end; k_block++, cursor.advance()) {
+            const ScalesInFlight<Side, IsLeft, 32> scales(arguments.sibling[work.tile.sibling], work.tile, k_block);
+            cursor.free().wait(cursor.phase ^ 1);
+            scales.store(cursor.scales());
+            __syncwarp();
+            if (threadIdx.x % 32 == 0) cursor.full().arrive();
+        }
+    }
+}
+
 KW_INLINE void produce(const KernelArguments &arguments) {
-    if (FILLED == 0 && threadIdx.x > 0) return;
+    if (FILLED == 0 && threadIdx.x > 0) {
+        if (threadIdx.x / 32 == 1) produce_scales<Left, true>(arguments);
+        if (threadIdx.x / 32 == 2) produce_scales<Right, false>(arguments);
+        return;
+    }
     Cursor cursor;
     // This warp's next sub-tile, counted from the first of the K block at hand.
     int turn = FILLED > 0 ? warp_uniform(threadIdx.x / 32) : 0;

@@ -28,6 +28,7 @@ template <bool AlongK, int Outer, int Paired> struct Side {
     }
 
     static constexpr Scaling SCALING = Scaling::Never;
+    static constexpr bool SCALES_SUB_TILES = true;
     typedef f32 Scale;
     template <typename Source> KW_INLINE Scale scale(const Source &, Coordinates) { return 1; }
     KW_INLINE f32 factor(Scale scale) { return scale; }

@@ -6,6 +6,7 @@ use kernweave_provider::matmul::Matrix;
 use super::{Loader, Side};
 use crate::fused::{Load, Prologue, Scales};
 use crate::in_cuda;
+use crate::scheduler::SUB_TILE;
 
 impl Side<'_> {
     /// The struct `Left` or `Right`.
@@ -37,12 +38,15 @@ impl Side<'_> {
 
     fn scaling(self, scales: &Scales) -> String {
         let (ty, base) = (in_cuda(scales.dtype), self.base(scales.paired));
-        let when = if scales.axes[2].varies() { "EachKBlock" } else { "Once" };
+        let when = if self.is_block_scaled() { "EachKBlock" } else { "Once" };
+        let sub_tiles = scales.axes[1].is_level_for(SUB_TILE)
+            && scales.paired.is_none_or(|it| it.is_multiple_of(SUB_TILE));
         let terms = scales.axes.iter().zip(["batch", "outer", "k"]);
         let offset = Vec::from_iter(terms.map(|(axes, name)| axes.offset(name, "ull"))).join(" + ");
         let function = Scales::NAMES[self.nth];
         format!(
             "    static constexpr Scaling SCALING = Scaling::{when};
+    static constexpr bool SCALES_SUB_TILES = {sub_tiles};
     typedef {ty} Scale;
     KW_INLINE Scale scale(const Source &source, Coordinates at) {{
         const u32 batch = at.batch, outer = {base}::clamped(at), k = at.k;

@@ -1,26 +1,43 @@
-// The multistage GEMM for Ampere and later, for any strides. A group has one tile, and its four warps
-// each run `mma.sync` on a quarter. All of them fill the pipeline with `cp.async`.
+// The multistage GEMM for Ampere and later, for any strides. A group has one tile, and its warps each run
+// `mma.sync` on a part. All of them fill the pipeline. While a warp multiplies one step along K, it loads
+// the fragments of the next, and copies a share of a later K block.
 
-constexpr int THREADS = 32 * WARPS_ON_A_TILE;
+constexpr int THREADS = 32 * WARPS_ON_A_TILE, SUB_TILES = LEFT_SUB_TILES + RIGHT_SUB_TILES;
 
-// Into the stage for the work's `nth` K block.
-KW_INLINE void load_k_block(const GemmArguments &gemm, Work work, int nth) {
+// Of the work's `nth` K block.
+KW_INLINE u32 stage(int nth) { return first_stage() + (u32)nth % STAGES * STAGE_BYTES; }
+KW_INLINE u32 staged_scales(int nth) { return first_stage() + STAGES * STAGE_BYTES + nth % 2 * SCALES_BYTES; }
+
+// Some sub-tiles of that. The last of them commit it even if it is past the end, which lets `wait_group`
+// take a constant.
+KW_INLINE void load_k_block(const GemmArguments &gemm, Work work, int nth, int first, int end) {
     const int k_block = work.first + nth;
     if (k_block < work.end) {
-        const u32 stage = first_stage() + nth % STAGES * STAGE_BYTES;
         #pragma unroll
-        for (int at = 0; at < LEFT_SUB_TILES; at++) {
-            load_sub_tile<Left, THREADS>(gemm.left, stage + at * SUB_TILE_BYTES, left_corner(work.tile, at, k_block));
-        }
-        #pragma unroll
-        for (int at = 0; at < RIGHT_SUB_TILES; at++) {
-            const Coordinates corner = right_corner(work.tile, at, k_block);
-            load_sub_tile<Right, THREADS>(gemm.right(corner.product), stage + (LEFT_SUB_TILES + at) * SUB_TILE_BYTES, corner);
+        for (int at = first; at < end; at++) {
+            const u32 to = stage(nth) + at * SUB_TILE_BYTES;
+            const Coordinates right = right_corner(work.tile, at - LEFT_SUB_TILES, k_block);
+            if (at < LEFT_SUB_TILES) load_sub_tile<Left, THREADS>(gemm.left, to, left_corner(work.tile, at, k_block));
+            else load_sub_tile<Right, THREADS>(gemm.right(right.product), to, right);
         }
     }
-    // Committing even when nothing was copied lets `wait_group` take a constant.
-    asm volatile("cp.async.commit_group;" ::: "memory");
+    if (end == SUB_TILES) asm volatile("cp.async.commit_group;" ::: "memory");
 }
+
+// Past this the next K block has arrived, and every warp has all its fragments of the one before.
+KW_INLINE void await_k_block() {
+    asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
+    __syncthreads();
+}
+
+struct NextScales {
+    ScalesInFlight<Left, true, THREADS> left;
+    ScalesInFlight<Right, false, THREADS> right;
+
+    __device__ NextScales(const GemmArguments &gemm, Work work, int nth)
+        : left(gemm, work.tile, work.first + nth), right(gemm, work.tile, work.first + nth) {}
+    __device__ void store(int nth) const { left.store(staged_scales(nth)), right.store(staged_scales(nth)); }
+};
 
 // Loads 16 rows or columns from `outer` on, at a step along K. The words hold the first eight and
 // the second eight for one half of the step, and then for the other.
@@ -56,6 +73,34 @@ KW_INLINE void multiply(Sum (&acc)[PRODUCTS][TILE_SUMS], int product, int at, co
     }
 }
 
+// What a warp multiplies in one step.
+struct Fragments {
+    u32 left[BLOCKS][4], right[PRODUCTS * COLUMNS / 16][4];
+
+    __device__ void load(u32 stage, int down, int across, int step) {
+        #pragma unroll
+        for (int block = 0; block < BLOCKS; block++) load_fragment<Left>(left[block], stage, down + 16 * block, step);
+        #pragma unroll
+        for (int first = 0; first < PRODUCTS * COLUMNS; first += 16) {
+            const int column = first / COLUMNS * TILE_COLUMNS + across + first % COLUMNS;
+            load_fragment<Right>(right[first / 16], stage + LEFT_SUB_TILES * SUB_TILE_BYTES, column, step);
+        }
+    }
+
+    __device__ void add_to(Sum (&acc)[PRODUCTS][TILE_SUMS], const BlockScales &scales) const {
+        #pragma unroll
+        for (int first = 0; first < PRODUCTS * COLUMNS; first += 8) {
+            const u32 *const pair = right[first / 16] + first / 8 % 2;
+            #pragma unroll
+            for (int nth = 0; nth < BLOCKS; nth++) {
+                // Going back and forth lets an instruction reuse a register of the one before.
+                const int block = first / 8 % 2 ? BLOCKS - 1 - nth : nth;
+                multiply(acc, first / COLUMNS, (block * COLUMNS + first % COLUMNS) / 2, left[block], pair[0], pair[2], scales);
+            }
+        }
+    }
+};
+
 extern "C" __global__ void __launch_bounds__(THREADS) KW_NAME(const __grid_constant__ KernelArguments arguments) {
     if constexpr (GROUPED) {
         if (threadIdx.x < 32) Scheduler::start(arguments.scheduler);
@@ -68,35 +113,25 @@ extern "C" __global__ void __launch_bounds__(THREADS) KW_NAME(const __grid_const
     const int warp = threadIdx.x / 32, down = warp % 2 * (TILE_ROWS / 2), across = warp / 2 * COLUMNS;
 
     #pragma unroll 1
-    for (int nth = 0; nth < STAGES - 1; nth++) load_k_block(gemm, work, nth);
+    for (int nth = 0; nth < STAGES - 1; nth++) load_k_block(gemm, work, nth, 0, SUB_TILES);
+    NextScales(gemm, work, 0).store(0);
     const TilePlace place{tile.batch, tile.row + down, tile.column + across, tile.end};
     prefetch_tile(gemm.operands, place);
     Sum acc[PRODUCTS][TILE_SUMS] = {};
+    Fragments fragments[2];
+    await_k_block();
+    fragments[0].load(stage(0), down, across, 0);
     #pragma unroll 1
     for (int nth = 0; nth < work.end - work.first; nth++) {
-        const BlockScales scales(gemm, tile, place, work.first + nth);
-        // Past the barrier this K block has arrived, and every warp is done with the one before.
-        asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
-        __syncthreads();
-        load_k_block(gemm, work, nth + STAGES - 1);
-
-        const u32 stage = first_stage() + nth % STAGES * STAGE_BYTES;
+        constexpr int LAST = K_BLOCK_STEPS - 1;
+        const BlockScales scales(staged_scales(nth), down, across);
+        const NextScales next(gemm, work, nth + 1);
         #pragma unroll
-        for (int step = 0; step < K_BLOCK_STEPS; step++) {
-            u32 left[BLOCKS][4], right[4];
-            #pragma unroll
-            for (int block = 0; block < BLOCKS; block++) load_fragment<Left>(left[block], stage, down + 16 * block, step);
-            #pragma unroll
-            for (int first = 0; first < PRODUCTS * COLUMNS; first += 16) {
-                const int product = first / COLUMNS, column = first % COLUMNS;
-                load_fragment<Right>(right, stage + LEFT_SUB_TILES * SUB_TILE_BYTES, product * TILE_COLUMNS + across + column, step);
-                #pragma unroll
-                for (int block = 0; block < BLOCKS; block++) {
-                    const int at = (block * COLUMNS + column) / 2;
-                    multiply(acc, product, at, left[block], right[0], right[2], scales);
-                    multiply(acc, product, at + 4, left[block], right[1], right[3], scales);
-                }
-            }
+        for (int step = 0; step <= LAST; step++) {
+            if (step == LAST) next.store(nth + 1), await_k_block();
+            fragments[(step + 1) % 2].load(stage(step == LAST ? nth + 1 : nth), down, across, (step + 1) % K_BLOCK_STEPS);
+            if (step < LAST) load_k_block(gemm, work, nth + STAGES - 1, step * SUB_TILES / LAST, (step + 1) * SUB_TILES / LAST);
+            fragments[step % 2].add_to(acc, scales);
         }
     }
     // The epilogue's rings take the place of the stages.

@@ -1,38 +1,57 @@
 // Scales that have moved from the operands to the accumulators. `at` numbers a lane's as the epilogue does.
 
-KW_INLINE Coordinates row_of(TilePlace place, int at, int k_block) {
-    const int row = place.row + at / (COLUMNS / 2) * BLOCK_STRIDE + at / 2 % 2 * 8 + quad_in_warp();
-    return {0, place.batch, row, min(k_block, K_BLOCKS - 1) * K_BLOCK};
-}
+template <typename Side> constexpr bool IS_BLOCK_SCALED = Side::SCALING == Scaling::EachKBlock;
 
-// Those of one K block. They stay as they were loaded, so that nothing waits for them before they are used.
-struct BlockScales {
-    // The right side's scale is the same for a sub-tile's columns.
-    static constexpr int SPANS = (COLUMNS + SUB_TILE - 1) / SUB_TILE;
-    Left::Scale left[BLOCKS][2];
-    Right::Scale right[PRODUCTS][SPANS];
+// A K block's factors go through shared memory: those of the tile's rows, and then of each product's columns.
+constexpr int SCALES_BYTES = IS_BLOCK_SCALED<Left> || IS_BLOCK_SCALED<Right> ? (TILE_ROWS + PRODUCTS * TILE_COLUMNS) * 4 : 0;
 
-    __device__ BlockScales(const GemmArguments &gemm, Tile tile, TilePlace place, int k_block) {
-        if constexpr (Left::SCALING == Scaling::EachKBlock) {
-            #pragma unroll
-            for (int nth = 0; nth < 2 * BLOCKS; nth++) {
-                left[nth / 2][nth % 2] = Left::scale(gemm.left, row_of(place, nth / 2 * (COLUMNS / 2) + nth % 2 * 2, k_block));
-            }
+// One side's, on their way there in the registers of so many `Threads`.
+template <typename Side, bool IsLeft, int Threads> struct ScalesInFlight {
+    static constexpr int COUNT = IsLeft ? TILE_ROWS : PRODUCTS * TILE_COLUMNS;
+    static constexpr int EACH = IS_BLOCK_SCALED<Side> ? (COUNT + Threads - 1) / Threads : 0;
+    typename Side::Scale scale[EACH + !EACH];
+
+    KW_INLINE int own(int nth) { return (nth * Threads + threadIdx.x % Threads) % COUNT; }
+
+    __device__ ScalesInFlight(const GemmArguments &gemm, Tile tile, int k_block) {
+        const int k = min(k_block, K_BLOCKS - 1) * K_BLOCK;
+        #pragma unroll
+        for (int nth = 0; nth < EACH; nth++) {
+            const int product = own(nth) / TILE_COLUMNS;
+            if constexpr (IsLeft) scale[nth] = Side::scale(gemm.left, {0, tile.batch, tile.row + own(nth), k});
+            else scale[nth] = Side::scale(gemm.right(product), {product, tile.matrix, tile.column + own(nth) % TILE_COLUMNS, k});
         }
-        if constexpr (Right::SCALING == Scaling::EachKBlock) {
-            #pragma unroll
-            for (int nth = 0; nth < PRODUCTS * SPANS; nth++) {
-                const Coordinates at{nth / SPANS, tile.matrix, place.column + nth % SPANS * SUB_TILE, row_of(place, 0, k_block).k};
-                right[nth / SPANS][nth % SPANS] = Right::scale(gemm.right(nth / SPANS), at);
-            }
+    }
+
+    __device__ void store(u32 scales) const {
+        f32 *const to = (f32 *)__cvta_shared_to_generic(scales) + (IsLeft ? 0 : TILE_ROWS);
+        #pragma unroll
+        for (int nth = 0; nth < EACH; nth++) to[own(nth)] = Side::factor(scale[nth]);
+    }
+};
+
+// Those that a lane needs, in a warp that starts so far `down` and `across` its tile.
+struct BlockScales {
+    // Either a sub-tile's columns share a factor, or each has its own.
+    static constexpr int SPAN = Right::SCALES_SUB_TILES ? SUB_TILE : 8, SPANS = (COLUMNS + SPAN - 1) / SPAN;
+    f32 left[BLOCKS][2], right[PRODUCTS][SPANS][2];
+
+    __device__ BlockScales(u32 scales, int down, int across) {
+        const f32 *const rows = (const f32 *)__cvta_shared_to_generic(scales) + down + quad_in_warp();
+        const f32 *const columns = (const f32 *)__cvta_shared_to_generic(scales) + TILE_ROWS + across;
+        #pragma unroll
+        for (int nth = 0; nth < 2 * BLOCKS; nth++) {
+            left[nth / 2][nth % 2] = IS_BLOCK_SCALED<Left> ? rows[nth / 2 * BLOCK_STRIDE + nth % 2 * 8] : 1;
+        }
+        #pragma unroll
+        for (int nth = 0; nth < 2 * PRODUCTS * SPANS; nth++) {
+            const int product = nth / 2 / SPANS, span = nth / 2 % SPANS, own = Right::SCALES_SUB_TILES ? 0 : 2 * lane_in_quad() + nth % 2;
+            right[product][span][nth % 2] = IS_BLOCK_SCALED<Right> ? columns[product * TILE_COLUMNS + span * SPAN + own] : 1;
         }
     }
 
     __device__ void promote(Sum &acc, Sum part, int product, int at) const {
-        f32 factor = 1;
-        if constexpr (Left::SCALING == Scaling::EachKBlock) factor = Left::factor(left[at / (COLUMNS / 2)][at / 2 % 2]);
-        if constexpr (Right::SCALING == Scaling::EachKBlock) factor *= Right::factor(right[product][at % (COLUMNS / 2) / (SUB_TILE / 2)]);
-        acc += part * factor;
+        acc += part * (left[at / (COLUMNS / 2)][at / 2 % 2] * right[product][at % (COLUMNS / 2) / (SPAN / 2)][at % 2]);
     }
 };
 
@@ -41,10 +60,12 @@ KW_INLINE void scale_once(const GemmArguments &gemm, Tile tile, TilePlace place,
     #pragma unroll
     for (int nth = 0; nth < PRODUCTS * TILE_SUMS; nth++) {
         const int product = nth / TILE_SUMS, at = nth % TILE_SUMS;
-        if constexpr (Left::SCALING == Scaling::Once) acc[product][at] *= Left::factor(Left::scale(gemm.left, row_of(place, at, 0)));
+        const Step step = place.step(at / STEP_ACCUMULATORS);
+        if constexpr (Left::SCALING == Scaling::Once) {
+            acc[product][at] *= Left::factor(Left::scale(gemm.left, {0, tile.batch, step.row(at / 2 % 2), 0}));
+        }
         if constexpr (Right::SCALING == Scaling::Once) {
-            const int column = place.column + at % (COLUMNS / 2) / 4 * 8 + 2 * lane_in_quad() + at % 2;
-            acc[product][at] *= Right::factor(Right::scale(gemm.right(product), {product, tile.matrix, column, 0}));
+            acc[product][at] *= Right::factor(Right::scale(gemm.right(product), {product, tile.matrix, step.column(at / 4 % 4) + at % 2, 0}));
         }
     }
 }

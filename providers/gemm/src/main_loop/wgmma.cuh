@@ -24,21 +24,19 @@ KW_INLINE Sum element(const Accumulators &acc, int product, int at) {
 
 // `pass_on` is called once the last K block is issued, so that the other consumer can start.
 template <typename Callback>
-KW_INLINE void accumulate(Sum (&sums)[PRODUCTS][TILE_SUMS], const GemmArguments &gemm, Work work, TilePlace place,
-                          Cursor &cursor, int first_sub_tile, Callback pass_on) {
+KW_INLINE void accumulate(Sum (&sums)[PRODUCTS][TILE_SUMS], Work work, Cursor &cursor, int first_sub_tile, Callback pass_on) {
     Accumulators acc;
     if constexpr (PROMOTED) {
         // Promotion: tensor cores accumulate with too few bits, so each K block starts from zero.
         #pragma unroll
         for (int nth = 0; nth < PRODUCTS * TILE_SUMS; nth++) sums[nth / TILE_SUMS][nth % TILE_SUMS] = 0;
-        BlockScales next(gemm, work.tile, place, work.first);
         #pragma unroll 1
         for (int k_block = work.first; k_block < work.end; k_block++, cursor.advance()) {
-            const BlockScales scales = next;
             start_k_block(acc, cursor, first_sub_tile, false);
-            next = BlockScales(gemm, work.tile, place, k_block + 1);
+            const BlockScales scales(cursor.scales(), first_sub_tile * SUB_TILE + threadIdx.x % WARPGROUP / 32 * 16, 0);
             wgmma_wait<0>();
             settle(acc);
+            if (SCALES_BYTES > 0) __syncwarp();
             release(cursor.free());
             #pragma unroll
             for (int nth = 0; nth < PRODUCTS * TILE_SUMS; nth++) {
@@ -67,7 +65,7 @@ KW_INLINE void accumulate(Sum (&sums)[PRODUCTS][TILE_SUMS], const GemmArguments 
 
 KW_INLINE void consume(const KernelArguments &arguments, int consumer) {
     const int first_sub_tile = PING_PONG ? 0 : consumer * BLOCKS, warp = warp_uniform(threadIdx.x % WARPGROUP / 32);
-    const Ring ring{first_stage() + STAGES * STAGE_BYTES + (4 * consumer + warp) * RING_BYTES};
+    const Ring ring{first_stage() + RINGS_AT + (4 * consumer + warp) * RING_BYTES};
     ring.open();
     Cursor cursor;
     for (u32 nth = PING_PONG ? consumer : 0; nth < Scheduler::count(); nth += PING_PONG ? 2 : 1) {
@@ -84,7 +82,7 @@ KW_INLINE void consume(const KernelArguments &arguments, int consumer) {
             named_barrier_sync<2 * WARPGROUP>(1 + consumer);
         }
         Sum sums[PRODUCTS][TILE_SUMS];
-        accumulate(sums, gemm, work, place, cursor, first_sub_tile, [&] {
+        accumulate(sums, work, cursor, first_sub_tile, [&] {
             if (PING_PONG && nth + 1 < Scheduler::count()) named_barrier_arrive<2 * WARPGROUP>(2 - consumer);
         });
 

@@ -18,8 +18,9 @@ use crate::loader::Packing;
 pub(crate) const SUB_TILE: usize = 64;
 pub(crate) const K_BLOCK_BYTES: usize = 128;
 
-/// A group's shared memory on Hopper, and on the smallest of the GPUs that run `mma.sync`.
+/// A group's shared memory on Hopper, on an A100, and on the other GPUs that run `mma.sync`.
 pub(crate) const HOPPER_SHARED: usize = 227 << 10;
+const A100_SHARED: usize = 163 << 10;
 const AMPERE_SHARED: usize = 99 << 10;
 /// Each stage has two barriers.
 const BARRIER_BYTES: usize = 16;
@@ -58,9 +59,15 @@ impl Schedule {
 
     pub fn warp_tile(self, gemm: &FusedGemm) -> WarpTile {
         let columns = self.columns / gemm.products;
-        let stages_bytes = self.stages(gemm) * self.stage_bytes();
+        let stages_bytes = self.stages(gemm) * self.stage_bytes(gemm);
         if self.main_loop == MainLoop::MmaSync {
-            return WarpTile::new(self.rows / 2 / 16, 16, columns / 2, stages_bytes / 4);
+            let warps = self.warps_on_a_tile();
+            return WarpTile::new(
+                self.rows / 2 / 16,
+                16,
+                columns / (warps / 2),
+                self.stages(gemm) * self.tiles_bytes() / warps,
+            );
         }
         let spare = (self.room(gemm) - stages_bytes) / CONSUMER_WARPS / 128 * 128;
         let blocks = self.rows / 16 / self.warps_on_a_tile();
@@ -68,7 +75,11 @@ impl Schedule {
     }
 
     pub fn warps_on_a_tile(self) -> usize {
-        if self.main_loop == MainLoop::Cooperative { 8 } else { 4 }
+        match self.main_loop {
+            MainLoop::Cooperative => 8,
+            MainLoop::MmaSync if self.is_wide() => 8,
+            _ => 4,
+        }
     }
 
     pub fn groups(self) -> u32 {
@@ -76,7 +87,11 @@ impl Schedule {
     }
 
     pub fn threads(self, gemm: &FusedGemm) -> u32 {
-        if self.main_loop == MainLoop::MmaSync { 128 } else { 128 * (2 + self.producers(gemm)) }
+        if self.main_loop == MainLoop::MmaSync {
+            32 * self.warps_on_a_tile() as u32
+        } else {
+            128 * (2 + self.producers(gemm))
+        }
     }
 
     /// The warpgroups that fill the pipeline. Loads through registers need all that the accumulators leave
@@ -89,7 +104,13 @@ impl Schedule {
     /// For each thread of a producer, and of a consumer.
     pub fn registers(self, gemm: &FusedGemm) -> [usize; 2] {
         match (self.filled_sub_tiles(gemm), self.producers(gemm)) {
-            (0, _) if self.partition.streamed == 0 && gemm.groups.is_none() => [24, 240],
+            (0, _)
+                if self.partition.streamed == 0
+                    && gemm.groups.is_none()
+                    && !is_block_scaled(gemm) =>
+            {
+                [24, 240]
+            }
             (0, _) => [40, 232],
             (_, 1) => [104, 200],
             _ => [96, 160],
@@ -101,7 +122,7 @@ impl Schedule {
             MainLoop::MmaSync => (0, 4),
             _ => (CONSUMER_WARPS * gemm.ring_bytes(2).min(RING_BYTES), 12),
         };
-        ((self.room(gemm) - rings) / self.stage_bytes()).min(most)
+        ((self.room(gemm) - rings) / self.stage_bytes(gemm)).min(most)
     }
 
     /// What the kernel does not declare itself.
@@ -110,7 +131,7 @@ impl Schedule {
             MainLoop::MmaSync => 0,
             _ => CONSUMER_WARPS * self.warp_tile(gemm).ring_bytes,
         };
-        self.stages(gemm) * self.stage_bytes() + rings
+        self.stages(gemm) * self.stage_bytes(gemm) + rings
     }
 
     /// The kernel's name, as a profiler shows it.
@@ -122,13 +143,27 @@ impl Schedule {
     /// The shared memory for the stages and the rings. Those start on 1 KiB, after any table of groups.
     fn room(self, gemm: &FusedGemm) -> usize {
         let table = gemm.groups.map_or(0, |it| 2 * (it.count + 2) * size_of::<u32>());
-        let all = if self.main_loop == MainLoop::MmaSync { AMPERE_SHARED } else { HOPPER_SHARED };
+        let all = match self.main_loop {
+            MainLoop::MmaSync if self.is_wide() => A100_SHARED,
+            MainLoop::MmaSync => AMPERE_SHARED,
+            _ => HOPPER_SHARED,
+        };
         all - table.next_multiple_of(1024)
     }
 
-    fn stage_bytes(self) -> usize {
+    /// Whether its tile is too large for four warps of `mma.sync`.
+    fn is_wide(self) -> bool {
+        self.rows * self.columns > 128 * 128
+    }
+
+    fn tiles_bytes(self) -> usize {
         (self.rows + self.columns) * K_BLOCK_BYTES
-            + if self.main_loop == MainLoop::MmaSync { 0 } else { BARRIER_BYTES }
+    }
+
+    fn stage_bytes(self, gemm: &FusedGemm) -> usize {
+        let scales = if is_block_scaled(gemm) { self.rows + self.columns } else { 0 };
+        let barriers = if self.main_loop == MainLoop::MmaSync { 0 } else { BARRIER_BYTES };
+        self.tiles_bytes() + scales * size_of::<f32>() + barriers
     }
 
     /// Those of a stage that go through registers.
@@ -143,6 +178,10 @@ impl Schedule {
             if self.main_loop != MainLoop::MmaSync && needs_promotion(gemm) { 2 } else { 1 };
         copies * self.rows * self.columns / 32 / self.warps_on_a_tile()
     }
+}
+
+fn is_block_scaled(gemm: &FusedGemm) -> bool {
+    gemm.sides().iter().any(|side| side.is_block_scaled())
 }
 
 pub(crate) fn k_blocks(gemm: &FusedGemm) -> usize {

@@ -3,7 +3,7 @@
 use kernweave_provider::Target;
 
 use super::{MainLoop, Partition, SUB_TILE, Schedule, k_blocks};
-use crate::fused::FusedGemm;
+use crate::fused::{FusedGemm, Prologue};
 use crate::loader::{Packing, Side};
 
 /// Quick tuning times this many. Only half of them share tiles along K, whose gain is harder to guess.
@@ -22,6 +22,7 @@ const SHAPES: &[(MainLoop, usize, usize, [f64; 2])] = &[
     (MainLoop::PingPong, 128, 128, [0.85, 0.98]),
     (MainLoop::PingPong, 64, 128, [0.59, 0.62]),
     (MainLoop::PingPong, 64, 64, [0.39, 0.42]),
+    (MainLoop::MmaSync, 128, 256, [0.44, 0.0]),
     (MainLoop::MmaSync, 128, 128, [0.43, 0.0]),
     (MainLoop::MmaSync, 64, 128, [0.39, 0.0]),
     (MainLoop::MmaSync, 64, 64, [0.33, 0.0]),
@@ -30,10 +31,12 @@ const SHAPES: &[(MainLoop, usize, usize, [f64; 2])] = &[
 /// For each cycle: what the GPU's memory gives, and what one multiprocessor can take in.
 const MEMORY_BYTES: f64 = 1800.0;
 const MULTIPROCESSOR_BYTES: f64 = 48.0;
-/// The cycles of one more launch, of parts going through memory, and of a warp that fills a sub-tile.
+/// The cycles of starting a tile, of one more launch, of parts going through memory, and of a warp that
+/// fills a sub-tile.
+const TILE: f64 = 200.0;
 const LAUNCH: f64 = 4000.0;
 const FIX_UP: f64 = 2500.0;
-const FILLING: f64 = 1800.0;
+const FILLING: f64 = 3000.0;
 
 /// A schedule and its cycles.
 type Estimate = (f64, Schedule);
@@ -41,6 +44,29 @@ type Estimate = (f64, Schedule);
 impl Schedule {
     /// Those that can run `gemm`, the likeliest to be fastest first. It says which sides are `constant`.
     pub fn ranked(gemm: &FusedGemm, constant: [bool; 2], target: &Target) -> Vec<Self> {
+        let (mut likely, mut others) = (Vec::<Self>::new(), Vec::new());
+        for (_, schedule) in Self::estimates(gemm, constant, target) {
+            let is_shared = |it: &&Self| it.partition.streamed > 0;
+            let shared = likely.iter().chain([&schedule]).filter(is_shared).count();
+            let has_room = likely.len() < LIKELY_SCHEDULES && shared <= LIKELY_SCHEDULES / 2;
+            if has_room { &mut likely } else { &mut others }.push(schedule);
+        }
+        [likely, others].concat()
+    }
+
+    /// A guess at the time with `gemm`'s loads fused, over that with those sides stored first.
+    pub fn cost_of_fusing(gemm: &FusedGemm, target: &Target) -> f64 {
+        let (mut stored, mut before) = (gemm.clone(), 0.0);
+        for side in gemm.sides().into_iter().filter(|side| side.is_computed()) {
+            stored.prologues[side.nth] = Prologue::None;
+            before += (gemm.siblings * side.sources()) as f64 * storing(side);
+        }
+        let least = |gemm| Self::estimates(gemm, [false; 2], target).first().map_or(1.0, |it| it.0);
+        if before == 0.0 { 0.0 } else { least(gemm) / (before + least(&stored)) }
+    }
+
+    /// The least first.
+    fn estimates(gemm: &FusedGemm, constant: [bool; 2], target: &Target) -> Vec<Estimate> {
         let when = |side: Side<'_>| match constant[side.nth] {
             _ if side.has_whole_pieces() || side.is_computed() => Packing::Never,
             _ if gemm.siblings > 1 || side.sub_tiles() >= 1 << 31 => Packing::Never,
@@ -53,8 +79,7 @@ impl Schedule {
         let mut estimates = Vec::new();
         for packing in packings {
             let packs = |side: &Side<'_>| packing[side.nth] == Packing::EachRun;
-            let cycles = |it: Side<'_>| LAUNCH + 2.0 * it.packed_bytes() as f64 / MEMORY_BYTES;
-            let before: f64 = gemm.sides().into_iter().filter(packs).map(cycles).sum();
+            let before: f64 = gemm.sides().into_iter().filter(packs).map(storing).sum();
             let packed = gemm.packed(packing);
             for &(main_loop, rows, columns, speeds) in SHAPES {
                 let partition = Partition::whole(0);
@@ -64,15 +89,7 @@ impl Schedule {
             }
         }
         estimates.sort_by(|a, b| a.0.total_cmp(&b.0));
-
-        let (mut likely, mut others) = (Vec::<Self>::new(), Vec::new());
-        for (_, schedule) in estimates {
-            let is_shared = |it: &&Self| it.partition.streamed > 0;
-            let shared = likely.iter().chain([&schedule]).filter(is_shared).count();
-            let has_room = likely.len() < LIKELY_SCHEDULES && shared <= LIKELY_SCHEDULES / 2;
-            if has_room { &mut likely } else { &mut others }.push(schedule);
-        }
-        [likely, others].concat()
+        estimates
     }
 
     /// This shape alone, in clusters, and shared along K.
@@ -111,7 +128,10 @@ impl Schedule {
             (self.accumulator_registers(gemm), self.filled_sub_tiles(gemm));
         let is_loadable = |side: Side<'_>| side.has_whole_pieces() || side.is_computed();
         let has_main_loop = match self.main_loop {
-            MainLoop::MmaSync => self.cluster == 1,
+            MainLoop::MmaSync => {
+                let capability = (target.architecture().major(), target.architecture().minor());
+                self.cluster == 1 && (!self.is_wide() || matches!(capability, (8, 0) | (9..=10, _)))
+            }
             // `wgmma` exists only on compute capability 9.0.
             _ if target.architecture().major() != 9 => false,
             _ if !gemm.sides().into_iter().all(is_loadable) => false,
@@ -137,7 +157,8 @@ impl Schedule {
 
     /// The clusters that run at one time.
     fn slots(self, target: &Target) -> usize {
-        let on_a_multiprocessor = if self.main_loop == MainLoop::MmaSync { 2 } else { 1 };
+        let on_a_multiprocessor =
+            if self.main_loop == MainLoop::MmaSync && !self.is_wide() { 2 } else { 1 };
         (target.units() * on_a_multiprocessor / self.cluster).max(1)
     }
 
@@ -164,7 +185,7 @@ impl Schedule {
             _ => (area / 32.0 / speed).max(filling),
         };
         let multiplying = k_block * k_blocks(gemm) as f64;
-        let epilogue = area * (gemm.operands.len() + 1) as f64 / gemm.products as f64 / 20.0;
+        let epilogue = TILE + area * (gemm.operands.len() + 1) as f64 / gemm.products as f64 / 20.0;
         let waves = (self.cluster_tiles(gemm) - streamed).div_ceil(at_once) as f64;
         let mut computing = match self.main_loop {
             MainLoop::PingPong if waves > 0.0 => {
@@ -183,4 +204,9 @@ impl Schedule {
         let streaming = bytes as f64 / MEMORY_BYTES;
         beside + computing.max(streaming) + 0.25 * computing.min(streaming)
     }
+}
+
+/// The cycles of a kernel that writes a `side` to memory.
+fn storing(side: Side<'_>) -> f64 {
+    LAUNCH + 2.0 * side.packed_bytes() as f64 / MEMORY_BYTES
 }

@@ -1,8 +1,13 @@
 //! Random products with random epilogues, and what they give in f64.
 
+mod prologues;
+mod tails;
+
 use kernweave::prelude::*;
+pub use prologues::Prologue;
 use rand::RngExt;
 use rand::seq::IndexedRandom;
+pub use tails::Tail;
 
 use crate::support::*;
 
@@ -19,6 +24,10 @@ pub struct Problem {
     /// Two products meet in a gate.
     pub gated: bool,
     pub siblings: usize,
+    pub prologues: [Prologue; 2],
+    pub tail: Tail,
+    /// Those of a grouped product, or zero.
+    pub groups: usize,
 }
 
 /// One output of a problem.
@@ -59,7 +68,36 @@ impl Problem {
             aligned: random.random_bool(0.85),
             gated: random.random_bool(0.2),
             siblings: [1, 1, 1, 1, 3][random.random_range(0..5)],
+            ..Self::plain(seed, dtypes[0], [0; 4])
         }
+    }
+
+    /// One with what only the JIT's kernels take.
+    pub fn mixed(seed: u64) -> Self {
+        use Prologue::{Concat, Function, Gather, Int4, Int8, Scaled};
+        let plain = Self::random(seed, &[[DType::BF16; 2], [DType::F16; 2]]);
+        let random = &mut random(!seed);
+        let (groups, k) =
+            (pick(random, &[0, 0, 0, 1, 5, 37]), pick(random, &[70, 72, 128, 256, 1152]));
+        let m = pick(random, if k > 256 { &[8, 70] } else { &[2, 40, 128, 130, 264, 392] });
+        let n: usize = pick(random, &[64, 80, 128, 256, 384]);
+        let widths = [1, 4, 8, 32, 64, n / 2].into_iter().filter(|it| n.is_multiple_of(2 * it));
+        let width = pick(random, &Vec::from_iter(widths));
+        let tails =
+            [Tail::Gate(width), Tail::Rope(width), Tail::Heads(width), Tail::Split(width + 16)];
+        let tail = pick(random, &[&tails[..], &[Tail::LogSumExp, Tail::None, Tail::None]].concat());
+        let loads =
+            [Prologue::None, Prologue::None, Prologue::None, Int8, Int4, Function, Gather, Concat];
+        let prologues = match random.random_range(0..10) {
+            0..2 => {
+                [Scaled([1, pick(random, &[128, k])]), Scaled([pick(random, &[1, 64, 128]), 128])]
+            }
+            2 => [Scaled([1, k]); 2],
+            _ => [(); 2].map(|()| pick(random, &loads)),
+        };
+        let batch = if groups > 0 || k > 256 { 1 } else { plain.sizes[0].min(2) };
+        let siblings = if groups > 0 || k > 256 { 1 } else { plain.siblings.min(2) };
+        Self { sizes: [batch, m, n, k], prologues, tail, groups, siblings, ..plain }
     }
 
     /// One aligned `x @ w.T`.
@@ -72,6 +110,9 @@ impl Problem {
             aligned: true,
             gated: false,
             siblings: 1,
+            prologues: [Prologue::None; 2],
+            tail: Tail::None,
+            groups: 0,
         }
     }
 
@@ -121,22 +162,27 @@ struct Builder<'a, 'g> {
 
 impl<'g> Builder<'_, 'g> {
     fn all(&mut self) {
-        let Problem { dtypes, sizes: [batch, m, n, k], along_k, aligned, .. } = *self.problem;
+        let Problem { sizes: [batch, m, n, k], groups, .. } = *self.problem;
         let [left_batch, right_batch] =
             [[batch, batch], [batch, 1], [1, batch]][self.shape.random_range(0..3)];
-        let left = self.stored(dtypes[0], [left_batch, m, k], !along_k[0], aligned);
+        let left = self.side(0, [left_batch, m, k]);
+        let sizes = (groups > 0).then(|| self.group_sizes());
+        let (right_batch, sizes) = (right_batch.max(groups), sizes.as_ref());
         let twin = self.shape.clone();
-        let mut value = self.product(&left, [right_batch, k, n]);
+        let mut value = self.product(&left, [right_batch, k, n], sizes);
         if self.problem.gated {
             self.shape = twin;
-            let gate = self.product(&left, [right_batch, k, n]).map(Tensor::silu, silu);
+            let gate = self.product(&left, [right_batch, k, n], sizes).map(Tensor::silu, silu);
             value = value.zip(&gate, |a, b| a * b, |a, b| a * b);
         }
         for _ in 0..self.shape.random_range(0..4) {
-            if self.shape.random_bool(0.25) {
+            if self.shape.random_bool(0.25) && self.problem.tail == Tail::None {
                 self.output(&value);
             }
             value = self.step(&value);
+        }
+        if self.problem.tail != Tail::None {
+            return self.tail(&value);
         }
         let axes: &[usize] =
             [&[][..], &[], &[], &[0, 1, 2], &[2], &[0, 1]][self.shape.random_range(0..6)];
@@ -181,22 +227,47 @@ impl<'g> Builder<'_, 'g> {
         Known(if transposed { tensor.t() } else { tensor }, values)
     }
 
+    /// Uneven, and some empty. They may leave rows over.
+    fn group_sizes(&mut self) -> Known<'g> {
+        let (groups, mut left) = (self.problem.groups, self.problem.sizes[1]);
+        let sizes = Vec::from_iter((0..groups).map(|_| {
+            let size = pick(&mut self.data, &[0, 0, 1, 3, 17, 64, 150]).min(left);
+            left -= size;
+            size as f64
+        }));
+        let dtype = pick(&mut self.shape, &[DType::U8, DType::I32, DType::I64]);
+        Known(self.graph.buffer(&upload(self.device, dtype, &[groups], &sizes)), sizes)
+    }
+
     /// The product with a new right side, scaled to about one.
-    fn product(&mut self, left: &Known<'g>, shape: [usize; 3]) -> Known<'g> {
-        let Problem { dtypes, sizes: [batch, m, n, k], along_k, aligned, .. } = *self.problem;
-        let right = self.stored(dtypes[1], shape, along_k[1], aligned);
+    fn product(
+        &mut self,
+        left: &Known<'g>,
+        shape: [usize; 3],
+        groups: Option<&Known<'g>>,
+    ) -> Known<'g> {
+        let Problem { dtypes, sizes: [batch, m, n, k], .. } = *self.problem;
+        let right = self.side(1, shape);
         let matrix = |values: &[f64], len: usize, nth: usize| {
             values[nth * len % values.len().max(1)..][..len].to_vec()
         };
-        let sums = (0..batch).flat_map(|nth| {
-            product(&matrix(&left.1, m * k, nth), &matrix(&right.1, k * n, nth), [m, n, k])
-        });
-        let (tensor, unit) = match dtypes[0].is_integer() {
-            true => (left.0.matmul_to(right.0, DType::I32).cast(DType::F32), 1.0 / 16384.0),
-            false => (left.0.matmul(right.0), 1.0),
+        let sums: Vec<_> = match groups {
+            Some(sizes) => grouped_product(&left.1, &right.1, &sizes.1, [m, n, k]),
+            None => (0..batch)
+                .flat_map(|nth| {
+                    product(&matrix(&left.1, m * k, nth), &matrix(&right.1, k * n, nth), [m, n, k])
+                })
+                .collect(),
+        };
+        let (tensor, unit) = match (groups, dtypes[0].is_integer()) {
+            (Some(sizes), _) => {
+                (left.0.index(0, 0).grouped_matmul(right.0, sizes.0).insert_axis(0), 1.0)
+            }
+            (_, true) => (left.0.matmul_to(right.0, DType::I32).cast(DType::F32), 1.0 / 16384.0),
+            _ => (left.0.matmul(right.0), 1.0),
         };
         let scale = unit * 4.0 / (k.isqrt() + 1).next_power_of_two() as f64;
-        Known(tensor * scale, sums.map(|sum| sum * scale).collect())
+        Known(tensor * scale, sums.iter().map(|sum| sum * scale).collect())
     }
 
     /// A scalar, a row, a column, a matrix or a batch of them, in any layout.
@@ -287,6 +358,13 @@ impl<'g> Builder<'_, 'g> {
 }
 
 impl<'g> Known<'g> {
+    fn t(&self) -> Self {
+        let [_, rows, columns] = self.0.shape()[..] else { unreachable!() };
+        let len = rows * columns;
+        let value = |at: usize| self.1[at / len * len + at % rows * columns + at % len / rows];
+        Self(self.0.t(), (0..self.1.len()).map(value).collect())
+    }
+
     fn map(&self, tensor: fn(Tensor<'g>) -> Tensor<'g>, value: fn(f64) -> f64) -> Self {
         Self(tensor(self.0), self.1.iter().copied().map(value).collect())
     }

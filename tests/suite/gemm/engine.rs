@@ -1,0 +1,190 @@
+//! Schedulers, loaders, prologues and wide epilogues in every mix.
+
+use std::collections::HashSet;
+
+use kernweave::DType::{BF16, F16, F32};
+use kernweave::ErrorKind;
+use kernweave::prelude::*;
+use kernweave::provider::host::CandidateParts;
+use rand::RngExt;
+
+use super::problem::{Problem, Prologue, Tail};
+use super::{assert_ran, in_parallel, is_hopper, labels_of, offline, pinned, steered};
+use crate::support::*;
+
+cases! {
+    CHECK: the_mixed_problems_match_f64_without_a_gpu;
+    SM_90: each_prologue_and_tail_is_one_step;
+    SM_90_AND_NVRTC: the_mixed_problems_compile;
+    CUDA: every_mix_matches_f64, tiles_that_are_shared_along_k_repeat_their_bits,
+        constants_are_packed_once, wrong_group_sizes_fail_the_run, row_reductions_keep_special_values;
+}
+
+fn the_mixed_problems_match_f64_without_a_gpu(device: &Device) {
+    for seed in seeds(24) {
+        let mut problem = Problem::mixed(seed);
+        (problem.sizes[1], problem.sizes[3]) = (problem.sizes[1].min(3), problem.sizes[3].min(16));
+        let (graph, expected) = problem.build(device);
+        problem.check(&mut compiled(device, &graph, &untimed()), &expected);
+    }
+}
+
+fn each_prologue_and_tail_is_one_step(device: &Device) {
+    use Prologue::{Concat, Function, Gather, Int4, Int8, Scaled};
+    let sides = [Int8, Int4, Function, Gather, Concat].into_iter();
+    let sides = sides.flat_map(|it| [[it, Prologue::None], [Prologue::None, it]]);
+    let scaled = [[[1, 128], [128, 128]], [[1, 256], [1, 256]]].map(|it| it.map(Scaled));
+    let tails = [Tail::Gate(128), Tail::Gate(1), Tail::Rope(32), Tail::Heads(64), Tail::Split(72)];
+    for (nth, prologues) in sides.chain(scaled).enumerate() {
+        let (tail, groups) = (tails[nth % tails.len()], [0, 0, 3][nth % 3]);
+        let plain = Problem::plain(nth as u64, BF16, [1, 128, 256, 256]);
+        let problem = Problem { prologues, tail, groups, ..plain };
+        let plan = jit(device, &problem.build(device).0);
+        // Indices are checked apart, an input may be compared before it is broadcast, and a cast may follow a `concat`.
+        let steps = tasks(&plan)
+            .into_iter()
+            .filter(|it| !matches!(&**it, "jit: gather" | "jit: gt" | "jit: cast"));
+        assert_eq!(steps.count(), 1, "{problem:?}: {}", plan.explain());
+    }
+}
+
+fn the_mixed_problems_compile(_: &Device) {
+    in_parallel(seeds(12), |seed| {
+        let device = builder().open(["sm_90", "sm_90", "sm_89"][seed as usize % 3]).unwrap();
+        let graph = Problem::mixed(seed).build(&device).0;
+        let offers = offline::offers(&device, "jit", &graph, &untimed());
+        let (_, candidates) = offers.into_iter().max_by_key(|offer| offer.0).unwrap();
+        offline::compile("jit", device.target(), &candidates[seed as usize % candidates.len()].1);
+    });
+}
+
+/// `device`, on which the JIT makes only its largest offer for each product, with the candidate of a `pick`.
+fn largest_offers(
+    device: &Device,
+    units: Option<usize>,
+    pick: impl Fn(&[&str]) -> usize + Send + Sync + 'static,
+) -> Device {
+    steered::open(device, "jit", units, move |_, _, offers| {
+        offers.sort_by_key(|offer| std::cmp::Reverse(offer.tasks.len()));
+        let mut taken = HashSet::new();
+        offers.retain(|offer| {
+            offer.tasks.iter().all(|task| !taken.contains(task)) && {
+                taken.extend(offer.tasks.clone());
+                true
+            }
+        });
+        for offer in offers {
+            let nth = pick(&Vec::from_iter(offer.candidates.iter().map(|it| &*it.label)));
+            offer.candidates =
+                vec![CandidateParts { long_shot: false, ..offer.candidates.swap_remove(nth) }];
+        }
+    })
+}
+
+fn every_mix_matches_f64(device: &Device) {
+    ignore_before(device, 8, 0);
+    // With few multiprocessors, a group has many tiles, and parts of others.
+    let labels = labels_of(160, |seed| {
+        let pick = move |labels: &[&str]| seed as usize / 2 % labels.len();
+        let device = largest_offers(device, (seed % 2 == 1).then_some(3), pick);
+        pinned(&device, steered::NAME, &Problem::mixed(seed))
+    });
+    assert_ran(&labels, &["mma.sync", "repacked", "split-K"]);
+    if is_hopper(device) {
+        assert_ran(&labels, &["wgmma 128", "ping-pong"]);
+    }
+}
+
+fn tiles_that_are_shared_along_k_repeat_their_bits(device: &Device) {
+    ignore_before(device, 8, 0);
+    let labels = labels_of(16, |seed| {
+        let pick = move |labels: &[&str]| {
+            let shared = (0..labels.len()).filter(|&nth| labels[nth].contains("-K"));
+            shared.cycle().nth(seed as usize).unwrap_or(0)
+        };
+        let device = largest_offers(device, Some([5, 7, 12][seed as usize % 3]), pick);
+        let dtype = [BF16, DType::F8E4M3, DType::I8, F16][seed as usize % 4];
+        let problem = Problem::plain(seed, dtype, [1, [24, 72][seed as usize / 8 % 2], 136, 6144]);
+        let (graph, expected) = problem.build(&device);
+        let Some(mut plan) = unless_declined(&device, &graph, &untimed().provider(steered::NAME))
+        else {
+            return Vec::new();
+        };
+        let mut runs = (0..4).map(|_| {
+            problem.check(&mut plan, &expected);
+            plan.read_bytes("y0").unwrap()
+        });
+        let first = runs.next().unwrap();
+        assert!(runs.all(|bits| bits == first), "{problem:?}");
+        plan.explain().tasks.iter().map(|task| task.label.clone()).collect()
+    });
+    assert_ran(&labels, if is_hopper(device) { &["split-K", "stream-K"] } else { &["split-K"] });
+}
+
+fn constants_are_packed_once(device: &Device) {
+    ignore_before(device, 8, 0);
+    let (random, graph, sizes @ [m, n, k]) = (&mut random(4), Graph::new(), [520, 1030, 201]);
+    let (x, w) = (draw(random, F16, &[m, k], 1.0), draw(random, F16, &[k, n], 1.0));
+    let padded = Vec::from_iter(x.chunks(k).flat_map(|row| [row, &[0.0; 7]].concat()));
+    let left = graph.buffer(&upload(device, F16, &[m, k + 7], &padded)).slice(1, 0..k);
+    graph.output("y", left.matmul(constant(device, &graph, F16, &[k, n], &w)));
+    let mut plan = jit(device, &graph);
+    let explained = plan.explain();
+    assert!(
+        explained.tasks[0].label.contains("repacked") && explained.arena_bytes == 0,
+        "{explained}"
+    );
+    assert_close(&run_for_y(&mut plan), &product(&x, &w, sizes), F16, sizes);
+}
+
+fn wrong_group_sizes_fail_the_run(device: &Device) {
+    ignore_before(device, 8, 0);
+    let (graph, groups) = (Graph::new(), 70);
+    let ones = |shape: &[usize]| graph.constant(&filled(device, BF16, shape, 1.0));
+    let sizes = graph.input("sizes", DType::I64, [groups]);
+    graph.output("y", ones(&[200, 8]).grouped_matmul(ones(&[groups, 8, 8]), sizes));
+    let mut plan = jit(device, &graph);
+    assert!(plan.explain().to_string().contains("mma"), "{}", plan.explain());
+    for (at, size) in [(0, -1), (69, 63), (33, 1 << 32), (5, i64::MAX)] {
+        let mut sizes = vec![2_i64; groups];
+        sizes[at] = size;
+        plan.write("sizes", &sizes).unwrap();
+        assert_error(plan.run(), ErrorKind::Fault, "more rows than there are");
+    }
+    plan.write("sizes", &vec![2_i64; groups]).unwrap();
+    assert_eq!(run_for_y(&mut plan), [vec![8.0; 140 * 8], vec![0.0; 60 * 8]].concat());
+}
+
+/// The product is zero, so each row is what is added to it.
+fn row_reductions_keep_special_values(device: &Device) {
+    ignore_before(device, 8, 0);
+    let (random, graph, [m, n]) = (&mut random(5), Graph::new(), [96, 600]);
+    let (infinity, greatest) = (f64::INFINITY, f64::from(f32::MAX));
+    let row = |nth: usize| {
+        let usual = [-infinity, -0.0, -3.0, -greatest][nth % 4];
+        let rare = [f64::NAN, infinity, 0.0, greatest, 2.5, -infinity][nth / 4 % 6];
+        Vec::from_iter((0..n).map(|_| if random.random_ratio(1, 200) { rare } else { usual }))
+    };
+    let values = Vec::from_iter((0..m).flat_map(row));
+    let zeros = |shape: &[usize]| graph.constant(&filled(device, BF16, shape, 0.0));
+    let x = constant(device, &graph, F32, &[m, n], &values)
+        - zeros(&[m, 16]).matmul(zeros(&[16, n])).cast(F32);
+    graph.output("y", (x - x.max([1]).insert_axis(1)).exp().sum([1]));
+    graph.output("best", x.argmax([1]));
+    let mut plan = jit(device, &graph);
+    assert_eq!(tasks(&plan).len(), 1, "{}", plan.explain());
+
+    let best = |row: &[f64]| {
+        let beats = |a: f64, b: f64| a > b || (a.is_nan() && !b.is_nan());
+        (0..n).fold(0, |best, at| if beats(row[at], row[best]) { at } else { best })
+    };
+    let sums = run_for_y(&mut plan);
+    for ((row, sum), found) in values.chunks(n).zip(sums).zip(output_values(&plan, "best")) {
+        let expected: f64 = row.iter().map(|x| (x - row[best(row)]).exp()).sum();
+        assert!(
+            (sum.is_nan() && expected.is_nan()) || (sum / expected - 1.0).abs() < 1e-5,
+            "{sum} for {expected}"
+        );
+        assert_eq!(found, best(row) as f64);
+    }
+}
