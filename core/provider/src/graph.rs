@@ -16,17 +16,24 @@ use crate::{Attributes, DType, Layout, Number, Result, TensorType};
 pub struct GraphView<'g> {
     graph: &'g dyn GraphAccess,
     loads: Option<&'g dyn LoadPrinter>,
+    through_views: bool,
 }
 
 impl<'g> GraphView<'g> {
     #[doc(hidden)]
     pub fn new(access: &'g dyn GraphAccess) -> Self {
-        Self { graph: access, loads: None }
+        Self { graph: access, loads: None, through_views: false }
     }
 
     #[doc(hidden)]
     pub fn printing_loads(self, printer: &'g dyn LoadPrinter) -> Self {
         Self { loads: Some(printer), ..self }
+    }
+
+    /// In its [device functions](Self::device_function), any view of a result reads the element at hand.
+    #[doc(hidden)]
+    pub fn through_views(self) -> Self {
+        Self { through_views: true, ..self }
     }
 
     #[doc(hidden)]
@@ -83,6 +90,7 @@ impl<'g> GraphView<'g> {
             tasks,
             parameters: ids(parameters),
             results: ids(results),
+            through_views: self.through_views,
         })
     }
 }

@@ -76,6 +76,7 @@ pub struct FunctionParts<'a> {
     pub tasks: Vec<usize>,
     pub parameters: Vec<(ValueId, DType)>,
     pub results: Vec<(ValueId, DType)>,
+    pub through_views: bool,
 }
 
 /// The contents of a `Source`.

@@ -246,6 +246,7 @@ pub(super) unsafe extern "C" fn device_function(
             tasks: graph.tasks(function.tasks)?,
             parameters: typed(function.parameters, function.parameter_count)?,
             results: typed(function.results, function.result_count)?,
+            through_views: false,
         })?;
         give(printed, graph.arena.text(&source))
     })

@@ -43,7 +43,12 @@ impl Axes {
 
     /// Whether it stays on one element for each `count` steps.
     pub fn is_level_for(&self, count: usize) -> bool {
-        !self.varies() || matches!(self.0[..], [.., (size, 0)] if size.is_multiple_of(count))
+        !self.varies() || self.level().is_multiple_of(count)
+    }
+
+    /// The steps for which it stays on each element.
+    pub fn level(&self) -> usize {
+        if let [.., (size, 0)] = self.0[..] { size } else { 1 }
     }
 
     /// Whether it is made of contiguous runs of `count` elements, which start at multiples of that.

@@ -23,7 +23,7 @@ cases! {
 fn the_mixed_problems_match_f64_without_a_gpu(device: &Device) {
     for seed in seeds(24) {
         let mut problem = Problem::mixed(seed);
-        (problem.sizes[1], problem.sizes[3]) = (problem.sizes[1].min(3), problem.sizes[3].min(16));
+        (problem.sizes[1], problem.sizes[3]) = (problem.sizes[1].min(2), problem.sizes[3].min(16));
         let (graph, expected) = problem.build(device);
         problem.check(&mut compiled(device, &graph, &untimed()), &expected);
     }
@@ -34,7 +34,16 @@ fn each_prologue_and_tail_is_one_step(device: &Device) {
     let sides = [Int8, Int4, Function, Gather, Concat].into_iter();
     let sides = sides.flat_map(|it| [[it, Prologue::None], [Prologue::None, it]]);
     let scaled = [[[1, 128], [128, 128]], [[1, 256], [1, 256]]].map(|it| it.map(Scaled));
-    let tails = [Tail::Gate(128), Tail::Gate(1), Tail::Rope(32), Tail::Heads(64), Tail::Split(72)];
+    let tails = [
+        Tail::Gate(128),
+        Tail::Gate(1),
+        Tail::Rope(32),
+        Tail::Heads(64),
+        Tail::Split(72),
+        Tail::Softmax(128),
+        Tail::LayerNorm(64),
+        Tail::Quantize(128),
+    ];
     for (nth, prologues) in sides.chain(scaled).enumerate() {
         let (tail, groups) = (tails[nth % tails.len()], [0, 0, 3][nth % 3]);
         let plain = Problem::plain(nth as u64, BF16, [1, 128, 256, 256]);

@@ -7,10 +7,14 @@ use super::cover::Cover;
 use super::offers::{ValidatedOffer, ValidatedOffers};
 use super::{Context, DecisionLog};
 use crate::graph::TaskId;
+use crate::ops::Primitive;
 use crate::planner::{JIT, Step, Work};
 
 /// Times taken at different moments may differ by this ratio through the device's clock alone.
 const CLOSE: f64 = 1.25;
+
+/// Keeps planning linear, where the work that an offer leaves over has many readers.
+const MOST_NEIGHBOURS: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Rule {
@@ -100,14 +104,24 @@ impl Selector<'_> {
         Ok(())
     }
 
-    /// The steps that hold the `offer`'s tasks, and those that what it leaves of them was fused with at the start.
+    /// The steps that hold the `offer`'s tasks, and the JIT's light steps that what it leaves of them may join.
     fn displaced<'c>(&self, cover: &'c Cover<'_>, offer: &ValidatedOffer) -> Vec<&'c Step> {
-        let left = leftovers(&cover.steps_holding(&offer.tasks), offer);
-        let is_generated = |&task: &TaskId| {
-            cover.step_of(task).is_some_and(|it| matches!(it.work, Work::Generated(_)))
+        let (graph, left) =
+            (self.context.graph, leftovers(&cover.steps_holding(&offer.tasks), offer));
+        let is_light = |&id: &TaskId| {
+            matches!(graph.task(id).operation.primitive(), Some(Primitive::Reduce(_)))
+                || graph.task(id).is_element_wise()
         };
-        let kin = self.start.steps_holding(&left).into_iter().flat_map(|step| &step.tasks);
-        let tasks = kin.copied().filter(is_generated).chain(offer.tasks.iter().copied());
+        let may_be_joined = |&task: &TaskId| {
+            cover.step_of(task).is_some_and(|it| {
+                matches!(it.work, Work::Generated(_)) && it.tasks.iter().all(is_light)
+            })
+        };
+        let neighbours = left.iter().flat_map(|&task| graph.successors(task).take(MOST_NEIGHBOURS));
+        let tasks = neighbours
+            .filter(may_be_joined)
+            .take(MOST_NEIGHBOURS)
+            .chain(offer.tasks.iter().copied());
         cover.steps_holding(&Vec::from_iter(tasks))
     }
 

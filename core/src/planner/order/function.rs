@@ -6,7 +6,7 @@ use kernweave_jit::build::{Builder, Memory};
 use kernweave_jit::ir::{BinaryOp, Expression, Kernel, Space, Statement, Type};
 use kernweave_jit::print::print_function;
 use kernweave_provider::host::{FunctionParts, GraphAccess, Side, ValueId};
-use kernweave_provider::{DType, Error, ErrorKind, Result};
+use kernweave_provider::{DType, Error, ErrorKind, GraphView, Result, Value};
 
 use super::Ordered;
 use crate::graph::{Input, Task};
@@ -82,7 +82,12 @@ impl Ordered {
             }
         }
         let value_of = |computed: &HashMap<_, _>, id: ValueId| {
-            let source = if id.side == Side::Result { Some(id) } else { self.producer(id) };
+            let viewed = || {
+                let input = GraphView::new(self).task(id.task).inputs()[id.index];
+                input.writers().pop().filter(|_| function.through_views).map(Value::id)
+            };
+            let source =
+                if id.side == Side::Result { Some(id) } else { self.producer(id).or_else(viewed) };
             let given = || read.iter().find(|(other, _)| self.coincide(*other, id)).map(|it| it.1);
             let found = source.and_then(|source| computed.get(&source).copied()).or_else(given);
             found.ok_or_else(|| misuse("a value is neither a parameter nor computed by its tasks"))

@@ -64,6 +64,9 @@ KW_INLINE void stage_step(const Operands &operands, TilePlace tile, Ring ring, i
     }
 }
 
+// A whole span of every input would not fit in the registers, so those that can are read in the pass that needs them.
+template <typename Op> constexpr bool IS_READ_LATE = SPAN_TOTALS > 0 && !Input<Op>::IN_SLOT;
+
 struct Inputs {
 #define KW_DECLARE(index) Input<Operand##index> operand##index;
     KW_INPUTS(KW_DECLARE)
@@ -75,12 +78,19 @@ struct Inputs {
             asm volatile("cp.async.wait_group %0;" ::"n"(AHEAD - 1) : "memory");
             __syncwarp();
         }
-#define KW_READ(index) operand##index.read(operands, tile.step(nth), ring.slot(nth));
+#define KW_READ(index) if (!IS_READ_LATE<Operand##index>) operand##index.read(operands, tile.step(nth), ring.slot(nth));
         KW_INPUTS(KW_READ)
         // This passes at once. It orders those reads before TMA's next write to the slot.
         if (nth + AHEAD < STEPS) ring.wait_for(nth);
         if (SLOT_BYTES > 0) __syncwarp();
         stage_step(operands, tile, ring, nth + AHEAD);
+    }
+
+    __device__ Inputs with_late_reads(const Operands &operands, Step step) const {
+        Inputs all = *this;
+#define KW_READ_LATE(index) if (IS_READ_LATE<Operand##index>) all.operand##index.read(operands, step, 0);
+        KW_INPUTS(KW_READ_LATE)
+        return all;
     }
 };
 
@@ -99,6 +109,48 @@ KW_INLINE void start_tile(const Operands &operands, TilePlace tile, Ring ring) {
     for (int nth = 0; nth < AHEAD; nth++) stage_step(operands, tile, ring, nth);
 }
 
+// The steps that a reduction goes over before the epilogue goes on with its result.
+constexpr int SPAN_STEPS = SPAN % STEP_COLUMNS == 0 && COLUMNS % SPAN == 0 ? SPAN / STEP_COLUMNS : BLOCK_STEPS;
+// For each of a lane's two rows. One more keeps the array from being empty.
+typedef f32 SpanTotals[2][SPAN_TOTALS + 1];
+
+// The epilogue on the `nth` of the steps at the front of the accumulators. A caller that needs only some
+// of this leaves it to the compiler to drop the rest, and to compute nothing twice.
+struct Results {
+#define KW_DECLARE_OUTPUT(index) Output<Operand##index> operand##index;
+    KW_OUTPUTS(KW_DECLARE_OUTPUT)
+#define KW_DECLARE_TOTAL(index) f32 operand##index[STEP_ACCUMULATORS];
+    KW_TOTALS(KW_DECLARE_TOTAL)
+    f32 to_reduce[SPAN_TOTALS + 1][STEP_ACCUMULATORS];
+
+    __device__ Results(const Sum (&acc)[PRODUCTS][TILE_SUMS], int nth, const Inputs &inputs, const SpanTotals &of_span) {
+        #pragma unroll
+        for (int at = 0; at < STEP_ACCUMULATORS; at++) {
+#define KW_INPUT(index) , inputs.operand##index[at]
+#define KW_REDUCED(index, how) , of_span[at / 2 % 2][index]
+#define KW_RESULT(index) , operand##index[at]
+#define KW_TO_REDUCE(index, how) , to_reduce[index][at]
+            epilogue(KW_ACCUMULATORS(nth * STEP_ACCUMULATORS + at) KW_INPUTS(KW_INPUT) KW_SPANS(KW_REDUCED)
+                     KW_OUTPUTS(KW_RESULT) KW_TOTALS(KW_RESULT) KW_SPANS(KW_TO_REDUCE));
+        }
+    }
+};
+
+// One pass over the span that starts at the step `first`. It needs only the totals before its own.
+template <int Index, Combine How>
+KW_INLINE void reduce_span(SpanTotals &of_span, const Operands &operands, const Sum (&acc)[PRODUCTS][TILE_SUMS],
+                           const Inputs (&inputs)[SPAN_STEPS], TilePlace tile, int first) {
+    f32 of_row[2] = {Reducer<How>::identity(), Reducer<How>::identity()};
+    #pragma unroll
+    for (int nth = 0; nth < SPAN_STEPS; nth++) {
+        const Step step = tile.step(first + nth);
+        const Results results(acc, nth, inputs[nth].with_late_reads(operands, step), of_span);
+        StepRows<How>(results.to_reduce[Index], step, false).add_to(of_row, step);
+    }
+    #pragma unroll
+    for (int half = 0; half < 2; half++) of_span[half][Index] = Reducer<How>::result(across_lanes<Reducer<How>>(of_row[half], 1, 4), SPAN);
+}
+
 KW_INLINE void finish_tile(const Operands &operands, TilePlace tile, Ring ring, Sum (&acc)[PRODUCTS][TILE_SUMS]) {
     if (tile.is_outside()) return;
     Inputs next;
@@ -106,32 +158,35 @@ KW_INLINE void finish_tile(const Operands &operands, TilePlace tile, Ring ring, 
 #define KW_START_TOTAL(index) Operand##index operand##index;
     KW_TOTALS(KW_START_TOTAL)
 
-    // Registers cannot be indexed, so each step takes the front of the accumulators and moves the rest up.
+    // Registers cannot be indexed, so each span takes the front of the accumulators and moves the rest up.
     // Unrolling leaves nothing of those moves.
     #pragma unroll(UNROLLED ? STEPS : 1)
-    for (int nth = 0; nth < STEPS; nth++) {
-        const Step step = tile.step(nth);
-#define KW_TAKE(index) const auto operand##index = next.operand##index;
-        KW_INPUTS(KW_TAKE)
-        if (nth + 1 < STEPS) next.read(operands, tile, ring, nth + 1);
-
-#define KW_START_OUTPUT(index) Output<Operand##index> operand##index;
-        KW_OUTPUTS(KW_START_OUTPUT)
+    for (int first = 0; first < STEPS; first += SPAN_STEPS) {
+        Inputs inputs[SPAN_STEPS];
         #pragma unroll
-        for (int at = 0; at < STEP_ACCUMULATORS; at++) {
-#define KW_ARGUMENT(index) , operand##index[at]
-            epilogue(KW_ACCUMULATORS(at) KW_INPUTS(KW_ARGUMENT) KW_OUTPUTS(KW_ARGUMENT) KW_TOTALS(KW_ARGUMENT));
+        for (int nth = 0; nth < SPAN_STEPS; nth++) {
+            inputs[nth] = next;
+            if (first + nth + 1 < STEPS) next.read(operands, tile, ring, first + nth + 1);
         }
-#define KW_STORE(index) operand##index.store(operands, step);
-        KW_OUTPUTS(KW_STORE)
-        const bool ends_block = nth % BLOCK_STEPS == BLOCK_STEPS - 1;
-#define KW_ADD_UP(index) operand##index.store(operands, step, ends_block);
-        KW_TOTALS(KW_ADD_UP)
+        SpanTotals of_span = {};
+#define KW_REDUCE(index, how) reduce_span<index, Combine::how>(of_span, operands, acc, inputs, tile, first);
+        KW_SPANS(KW_REDUCE)
+
+        #pragma unroll
+        for (int nth = 0; nth < SPAN_STEPS; nth++) {
+            const Step step = tile.step(first + nth);
+            Results results(acc, nth, inputs[nth].with_late_reads(operands, step), of_span);
+#define KW_STORE(index) results.operand##index.store(operands, step);
+            KW_OUTPUTS(KW_STORE)
+#define KW_ADD_UP(index) operand##index.add(operands, results.operand##index, step, (first + nth + 1) % BLOCK_STEPS == 0);
+            KW_TOTALS(KW_ADD_UP)
+        }
 
         #pragma unroll
         for (int product = 0; product < PRODUCTS; product++) {
+            constexpr int TAKEN = SPAN_STEPS * STEP_ACCUMULATORS;
             #pragma unroll
-            for (int at = STEP_ACCUMULATORS; at < TILE_SUMS; at++) acc[product][at - STEP_ACCUMULATORS] = acc[product][at];
+            for (int at = TAKEN; at < TILE_SUMS; at++) acc[product][at - TAKEN] = acc[product][at];
         }
     }
     ring.rewind();

@@ -10,6 +10,7 @@ use kernweave_provider::DType;
 pub use loaded::LoadedEpilogue;
 use serde::{Deserialize, Serialize};
 pub use source::WarpTile;
+pub(crate) use staging::STEP;
 
 use crate::axes::Axes;
 

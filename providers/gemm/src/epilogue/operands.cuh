@@ -38,14 +38,16 @@ struct Step {
 // An output in `Eights` has each lane store 8 neighbouring elements, so that a quad fills whole sectors.
 enum class Access { Singles, Pairs, Eights, Staged, Mapped };
 
-// It has `Width` of the result's columns, from `First` on. An operand adds `row_start` and `column_start`.
-template <int Index, typename T, Access How, bool VariesDown, bool Contiguous, int First, int Width, int SlotOffset> struct Matrix {
+// It has `Width` of the result's columns, from `First` on, and one element for each `Level` of those.
+// An operand adds `row_start` and `column_start`.
+template <int Index, typename T, Access How, bool VariesDown, bool Contiguous, int First, int Width, int Level, int SlotOffset>
+struct Matrix {
     typedef T Element;
     static constexpr int INDEX = Index, FIRST = First, WIDTH = Width, SLOT_OFFSET = SlotOffset;
     static constexpr Access ACCESS = How;
     static constexpr bool VARIES_DOWN = VariesDown, CONTIGUOUS = Contiguous;
 
-    KW_INLINE bool has(int column) { return Width == N || (u32)(column - First) < Width; }
+    KW_INLINE bool has(int column) { return (Width == N || (u32)(column - First) < Width) && column % Level == 0; }
 };
 
 // Past an edge this is the last run of `count` before it, so that a load needs no branch.

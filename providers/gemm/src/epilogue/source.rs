@@ -88,9 +88,12 @@ impl FusedGemm {
              constexpr int PRODUCTS = {products}, SIBLINGS = {siblings}, OPERANDS = {};\n\
              constexpr int BLOCKS = {blocks}, BLOCK_STRIDE = {block_stride}, COLUMNS = {columns};\n\
              constexpr int SLOT_BYTES = {slot_bytes}, MAPPED_BYTES = {mapped_bytes}, AHEAD = {slots};\n\
+             constexpr int SPAN = {}, SPAN_TOTALS = {};\n\
              constexpr bool GROUPED = {}, UNROLLED = {unrolled}, STAGES_ITSELF = {stages_itself};\n\
              #define KW_MAPS {maps}\n\n{}\n{OPERANDS}\n{TOTALS}\n",
             self.operands.len(),
+            if self.spans.combines.is_empty() { STEP[1] } else { self.spans.columns },
+            self.spans.combines.len(),
             self.groups.is_some(),
             self.function,
         );
@@ -122,6 +125,10 @@ impl FusedGemm {
         for (name, list) in ["INPUTS", "OUTPUTS", "TOTALS"].into_iter().zip(lists) {
             source += &format!("#define KW_{name}(each){list}\n");
         }
+        let spans = self.spans.combines.iter().enumerate();
+        let spans =
+            String::from_iter(spans.map(|(nth, combine)| format!(" each({nth}, {combine:?})")));
+        source += &format!("#define KW_SPANS(each){spans}\n");
         let acc = if products == 1 { "acc[0][at]" } else { "acc[0][at], acc[1][at]" };
         source + &format!("#define KW_ACCUMULATORS(at) {acc}\n\n{EPILOGUE}")
     }
@@ -170,12 +177,13 @@ impl FusedGemm {
             let varies = staging.maps[map].1.axes[2][0] > 1;
             format!("static constexpr int MAP = {map}, VARIES_BY_BATCH = {varies};\n    ")
         });
+        let level = columns.level();
         let (element, layout) = (in_cuda(*dtype), columns.layout());
         let (contiguous, width) = (layout.strides().last() == Some(&1), layout.len());
         let (row_start, column_start) =
             (rows.offset("row", "ull"), columns.offset("column", "ull"));
         format!(
-            "Matrix<{nth}, {element}, Access::{access}, {varies_down}, {contiguous}, {first}, {width}, {slot_offset}> {{\n    \
+            "Matrix<{nth}, {element}, Access::{access}, {varies_down}, {contiguous}, {first}, {width}, {level}, {slot_offset}> {{\n    \
              {map}KW_INLINE u64 row_start(u32 row) {{ return {offset} + {row_start}; }}\n    \
              KW_INLINE u64 column_start(u32 column) {{ return {column_start}; }}\n}}"
         )

@@ -7,7 +7,7 @@ use super::{EpilogueOperand, Role, WarpTile};
 use crate::fused::FusedGemm;
 
 /// A warp works through its tile in steps of this many rows and columns.
-pub(super) const STEP: [usize; 2] = [16, 32];
+pub(crate) const STEP: [usize; 2] = [16, 32];
 
 /// The most inputs that TMA loads. Each tensor map takes 128 bytes of a kernel's arguments.
 pub(super) const MAX_MAPS: usize = 3;
@@ -49,7 +49,8 @@ impl FusedGemm {
         for (nth, input) in inputs {
             let size = input.dtype.size();
             let bytes = if input.varies_down() { STEP[0] } else { 1 } * STEP[1] * size;
-            if input.has_runs(16 / size) && used + bytes <= room {
+            let suits = input.varies_down() || self.spans.combines.is_empty();
+            if suits && input.has_runs(16 / size) && used + bytes <= room {
                 offsets[nth] = Some(used);
                 used += bytes;
                 if let Some(tiling) =

@@ -98,6 +98,40 @@ template <> struct Reducer<Combine::ExpMax> : Reducer<Combine::ExpSum> {
     KW_INLINE f32 result(State state, f32) { return state.most; }
 };
 
+// What a lane has of a step's two rows, with padding beyond the last column, and if asked beyond the last row.
+template <Combine How> struct StepRows {
+    f32 row[2][8];
+
+    __device__ StepRows(const f32 (&element)[STEP_ACCUMULATORS], Step step, bool pads_rows) {
+        #pragma unroll
+        for (int nth = 0; nth < STEP_ACCUMULATORS; nth++) {
+            const int half = nth / 2 % 2;
+            const bool is_there = step.has(pads_rows ? step.row(half) : -1, step.column(nth / 4) + nth % 2);
+            row[half][nth / 4 * 2 + nth % 2] = is_there ? element[nth] : Reducer<How>::padding();
+        }
+    }
+
+    __device__ void add_to(typename Reducer<How>::State (&of_row)[2], Step step) const {
+        #pragma unroll
+        for (int half = 0; half < 2; half++) of_row[half] = Reducer<How>::add(of_row[half], row[half], step);
+    }
+};
+
+// Over the lanes that differ only in the bits from `low` up to `end`.
+template <typename Op, typename State> KW_INLINE State across_lanes(State own, int low, int end) {
+    #pragma unroll
+    for (int bit = low; bit < end; bit *= 2) {
+        union {
+            State state;
+            u32 word[sizeof(State) / 4];
+        } other{own};
+        #pragma unroll
+        for (u32 &word : other.word) word = __shfl_xor_sync(0xffffffff, word, bit);
+        own = Op::combine(own, other.state);
+    }
+    return own;
+}
+
 // Its partial results are `[Parts][Results]`, from `Start` words into the workspace.
 template <int Index, Combine How, Over What, u64 Start, u64 Parts, u64 Results> struct Total : Reducer<How> {
     typedef Reducer<How> Base;
@@ -106,62 +140,38 @@ template <int Index, Combine How, Over What, u64 Start, u64 Parts, u64 Results> 
     static constexpr u64 PARTS = Parts, RESULTS = Results;
     static constexpr f32 COUNT = (f32)((f64)BATCH * M * N / Results);
 
-    f32 element[STEP_ACCUMULATORS];
     State of_row[2] = {Base::identity(), Base::identity()};
-
-    __device__ f32 &operator[](int nth) { return element[nth]; }
-
-    // Over the lanes that differ only in the bits from `low` up to `end`.
-    KW_INLINE State across_lanes(State own, int low, int end) {
-        #pragma unroll
-        for (int bit = low; bit < end; bit *= 2) {
-            union {
-                State state;
-                u32 word[sizeof(State) / 4];
-            } other{own};
-            #pragma unroll
-            for (u32 &word : other.word) word = __shfl_xor_sync(0xffffffff, word, bit);
-            own = Base::combine(own, other.state);
-        }
-        return own;
-    }
 
     KW_INLINE State &partial(const Operands &operands, u64 part, u64 result) {
         return ((State *)(operands.workspace + Start))[part * Results + result];
     }
 
-    __device__ void store(const Operands &operands, Step step, bool ends_block) {
+    __device__ void add(const Operands &operands, const f32 (&element)[STEP_ACCUMULATORS], Step step, bool ends_block) {
         if constexpr (How == Combine::ExpMax) return;
         const u64 down = (u64)step.batch * ((M + 15) / 16) + step.first_row / 16;
         const int across = step.first_column / COLUMNS;
-        f32 rows[2][8];
-        #pragma unroll
-        for (int nth = 0; nth < STEP_ACCUMULATORS; nth++) {
-            // The total of a row beyond the edge is not stored.
-            const int half = nth / 2 % 2, row = What == Over::EachRow ? -1 : step.row(half);
-            rows[half][nth / 4 * 2 + nth % 2] = step.has(row, step.column(nth / 4) + nth % 2) ? element[nth] : Base::padding();
-        }
+        // The total of a row beyond the edge is not stored.
+        const StepRows<How> rows(element, step, What != Over::EachRow);
         if constexpr (What == Over::EachColumn) {
             #pragma unroll
             for (int nth = 0; nth < 8; nth++) {
                 const int column = step.column(nth / 2) + nth % 2;
-                const State total = across_lanes(Base::combine(rows[0][nth], rows[1][nth]), 4, 32);
+                const State total = across_lanes<Base>(Base::combine(rows.row[0][nth], rows.row[1][nth]), 4, 32);
                 if (quad_in_warp() == 0 && step.has(step.first_row, column)) partial(operands, down, column) = total;
             }
             return;
         }
-        #pragma unroll
-        for (int half = 0; half < 2; half++) of_row[half] = Base::add(of_row[half], rows[half], step);
+        rows.add_to(of_row, step);
         if (!ends_block) return;
         if constexpr (What == Over::EachRow) {
             #pragma unroll
             for (int half = 0; half < 2; half++) {
-                const State total = across_lanes(of_row[half], 1, 4);
+                const State total = across_lanes<Base>(of_row[half], 1, 4);
                 const int row = step.row(half);
                 if (lane_in_quad() == 0 && step.has(row, 0)) partial(operands, across, step.batch * M + row) = total;
             }
         } else {
-            const State total = across_lanes(Base::combine(of_row[0], of_row[1]), 1, 32);
+            const State total = across_lanes<Base>(Base::combine(of_row[0], of_row[1]), 1, 32);
             const u64 part = down * ((N + COLUMNS - 1) / COLUMNS) + across;
             if (threadIdx.x % 32 == 0 && step.has(step.first_row, 0)) partial(operands, part, 0) = total;
         }
@@ -186,9 +196,9 @@ template <typename Op> KW_INLINE void finish_total(const Operands &operands, voi
         total = Op::combine(total, chain);
     }
     State(*const of_warp)[33] = (State(*)[33])shared;
-    of_warp[warp][lane] = SINGLE ? Op::across_lanes(total, 1, 32) : total;
+    of_warp[warp][lane] = SINGLE ? across_lanes<Op>(total, 1, 32) : total;
     __syncthreads();
-    total = Op::across_lanes(of_warp[lane][warp], 1, 32);
+    total = across_lanes<Op>(of_warp[lane][warp], 1, 32);
     __syncthreads();
     if (lane == 0 && first + warp < Op::RESULTS) {
         const auto rounded = Op::rounded(Op::result(total, Op::COUNT));

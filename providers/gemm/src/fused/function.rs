@@ -1,12 +1,13 @@
 //! Writes an epilogue's tasks as the device function `epilogue`, and lists its operands.
 
-use kernweave_provider::fusion::Role::Store;
+use kernweave_provider::fusion::Role::{Core, Load, Store};
 use kernweave_provider::{DType, GraphView, Layout, Task, Value};
 
-use super::growth::Epilogue;
+use super::Spans;
+use super::growth::{Epilogue, combine_of};
 use super::views::Views;
 use crate::axes::Axes;
-use crate::epilogue::{Combine, EpilogueOperand, MAX_EPILOGUE_OPERANDS, Role};
+use crate::epilogue::{EpilogueOperand, MAX_EPILOGUE_OPERANDS, Role};
 use crate::{WIDEST_ACCESS, in_cuda};
 
 const NO_STRIDES: &str = "strides cannot express the result's rows";
@@ -15,6 +16,7 @@ const NO_STRIDES: &str = "strides cannot express the result's rows";
 pub(super) struct Function<'g> {
     pub source: String,
     pub operands: Vec<(Value<'g>, EpilogueOperand)>,
+    pub spans: Spans,
 }
 
 type Typed<'g> = (Value<'g>, DType);
@@ -40,16 +42,19 @@ struct Writer<'a, 'g> {
 
 impl<'g> Writer<'_, 'g> {
     fn in_one_frame(mut self) -> Result<Function<'g>, String> {
-        let Epilogue { fusion, rescaled, .. } = self.epilogue;
-        let total = |task| Some((task, self.epilogue.total(task)?));
-        let totals = Vec::from_iter(fusion.tasks_in(Store).filter_map(total));
+        let Epilogue { fusion, rescaled, span, .. } = self.epilogue;
+        let reductions = Vec::from_iter(fusion.tasks().filter(|&task| combine_of(task).is_some()));
+        let (totals, of_spans) =
+            if span.is_some() { (vec![], reductions) } else { (reductions, vec![]) };
+        let is_total = |task: &Task<'g>| totals.contains(task) || rescaled.concat().contains(task);
         let is_map = |task: &Task<'g>| {
-            totals.iter().all(|it| it.0 != *task) && rescaled.iter().all(|it| !it.contains(task))
+            fusion.role(*task) != Some(Core) && !is_total(task) && !of_spans.contains(task)
         };
-        let maps = Vec::from_iter(fusion.tasks_in(Store).filter(is_map));
-        let (mut inputs, mut outputs) = (fusion.inputs(&[Store]), fusion.outputs());
-        inputs.retain(|input| is_map(&input.task()));
-        outputs.retain(|output| is_map(&output.task()));
+        let maps = Vec::from_iter(fusion.tasks().filter(is_map));
+        let (mut inputs, mut outputs) = (fusion.inputs(&[Load, Store]), fusion.outputs());
+        // What a span's result is broadcast to is no exact read of it.
+        inputs.retain(|input| input.writers().iter().all(|it| fusion.role(it.task()).is_none()));
+        outputs.retain(|output| !is_total(&output.task()));
         for (values, role) in [(&inputs, Role::Input), (&outputs, Role::Output)] {
             for &value in values {
                 self.add(value, role, self.epilogue.axes(value), 0)?;
@@ -62,17 +67,23 @@ impl<'g> Writer<'_, 'g> {
             results.push((of.inputs()[0], DType::F32));
             self.add(task.results()[0], Role::Total(combine, over), Some(Default::default()), 0)
         };
-        for &(task, (combine, _)) in &totals {
-            if !matches!(combine, Combine::ExpSum | Combine::ExpMax) {
-                add_total(task, task)?;
-            }
+        for &task in totals.iter().filter(|task| !rescaled.concat().contains(task)) {
+            add_total(task, task)?;
         }
         for &[max, .., sum] in rescaled {
             add_total(sum, max)?;
             add_total(max, max)?;
         }
-        let source = self.print("epilogue", &maps, &self.first_parameters(&inputs), &results)?;
-        Ok(Function { source, operands: self.operands })
+        let mut parameters = self.first_parameters(&inputs);
+        parameters.extend(of_spans.iter().map(|task| (task.results()[0], DType::F32)));
+        results.extend(of_spans.iter().map(|task| (task.inputs()[0], DType::F32)));
+        let source = self.print("epilogue", &maps, &parameters, &results)?;
+        let combines = of_spans.into_iter().filter_map(combine_of).collect();
+        Ok(Function {
+            source,
+            operands: self.operands,
+            spans: Spans { columns: span.unwrap_or(0), combines },
+        })
     }
 
     /// The first tasks, once for each half if there are pairs, hand values to a function for each frame.
@@ -86,9 +97,11 @@ impl<'g> Writer<'_, 'g> {
         let name = |half: usize, result: Value<'g>| {
             format!("half{half}_{}", handed.iter().take_while(|it| !it.coincides(result)).count())
         };
-        let (inputs, first) = (views.first.inputs(&[Store]), Vec::from_iter(views.first.tasks()));
+        let (inputs, first) =
+            (views.first.inputs(&[Load, Store]), Vec::from_iter(views.first.tasks()));
         let results = [as_stored(&outputs_of(&first)), in_registers(&handed)].concat();
-        let maps = Vec::from_iter(views.first.tasks_in(Store));
+        let maps =
+            Vec::from_iter(views.first.tasks().filter(|&it| views.first.role(it) != Some(Core)));
         let mut source =
             self.print("before_views", &maps, &self.first_parameters(&inputs), &results)?;
 
@@ -148,7 +161,7 @@ impl<'g> Writer<'_, 'g> {
             );
         }
         source += &format!("KW_INLINE void epilogue({}) {{\n{body}}}\n", parameters.join(", "));
-        Ok(Function { source, operands: self.operands })
+        Ok(Function { source, operands: self.operands, spans: Spans::default() })
     }
 
     /// Lists an operand whose columns start at the product's `first`, and gives its parameter's name.
@@ -200,7 +213,9 @@ impl<'g> Writer<'_, 'g> {
         parameters: &[Typed<'g>],
         results: &[Typed<'g>],
     ) -> Result<String, String> {
-        self.graph
+        let graph =
+            if self.epilogue.span.is_some() { self.graph.through_views() } else { self.graph };
+        graph
             .device_function(name, tasks, parameters, results)
             .map_err(|error| error.problem().to_owned())
     }

@@ -4,6 +4,7 @@ use kernweave_provider::fusion::{Fusion, InPlace, Policy, Role, Waits};
 use kernweave_provider::network::Convolution;
 use kernweave_provider::{DType, GraphView, Layout, Task, Value};
 
+use super::spans::spread;
 use super::views::Views;
 use crate::axes::Axes;
 use crate::convolution;
@@ -11,14 +12,6 @@ use crate::epilogue::{Combine, MAX_EPILOGUE_OPERANDS, Over};
 
 /// Bounds the time that an epilogue takes to compile.
 const MAX_TASKS: usize = 48;
-
-const REDUCTIONS: [(&str, Combine); 5] = [
-    ("sum", Combine::Sum),
-    ("mean", Combine::Mean),
-    ("max", Combine::Max),
-    ("min", Combine::Min),
-    ("argmax", Combine::Argmax),
-];
 
 /// How far an epilogue grows. Each takes all that the one before does.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,10 +29,23 @@ pub(super) struct Epilogue<'g> {
     pub views: Option<Views<'g>>,
     /// The `max`, `sub`, `exp` and `sum` of each `sum(exp(x - max(x)))` that runs in one pass.
     pub rescaled: Vec<[Task<'g>; 4]>,
+    /// If it goes on after its reductions: the columns that make each of their results.
+    pub span: Option<usize>,
 }
 
 pub(super) fn policy() -> Policy {
     Policy::new(MAX_TASKS).store_operands(MAX_EPILOGUE_OPERANDS).waits(Waits::Beside)
+}
+
+pub(super) fn combine_of(task: Task<'_>) -> Option<Combine> {
+    Some(match task.operation() {
+        "sum" => Combine::Sum,
+        "mean" => Combine::Mean,
+        "max" => Combine::Max,
+        "min" => Combine::Min,
+        "argmax" => Combine::Argmax,
+        _ => return None,
+    })
 }
 
 pub(super) fn is_real(value: Value<'_>) -> bool {
@@ -49,26 +55,20 @@ pub(super) fn is_real(value: Value<'_>) -> bool {
 impl<'g> Epilogue<'g> {
     pub fn bare(products: &[Task<'g>]) -> Self {
         let fusion = Fusion::new(products.iter().copied());
-        Self { products: products.to_vec(), fusion, views: None, rescaled: Vec::new() }
+        Self { products: products.to_vec(), fusion, views: None, rescaled: Vec::new(), span: None }
     }
 
     /// The `products` with every task after them that can run on their accumulators.
     pub fn grown(graph: GraphView<'g>, products: &[Task<'g>], reach: Reach) -> Self {
         let bare = Self::bare(products);
-        let fits = |value: &Value<'g>| {
-            value.literal().is_some() || (is_real(*value) && bare.axes(*value).is_some())
-        };
         let takes = |so_far: &Fusion<'g>, task: Task<'g>, role| {
             let is_total = |it: Task<'g>| so_far.role(it).is_some() && bare.total(it).is_some();
-            role == Role::Store
-                && !task.predecessors().into_iter().any(is_total)
-                && match bare.total(task) {
-                    Some(_) => reach == Reach::Reductions && so_far.computes(task.inputs()[0]),
-                    None => {
-                        graph.is_pure_map(task)
-                            && task.inputs().iter().chain(&task.results()).all(fits)
-                    }
-                }
+            match (role, bare.total(task)) {
+                (Role::Load, _) => bare.takes_load(graph, so_far, task),
+                _ if task.predecessors().into_iter().any(is_total) => false,
+                (_, Some(_)) => reach == Reach::Reductions && so_far.computes(task.inputs()[0]),
+                _ => bare.takes_map(graph, task),
+            }
         };
         let waits = if reach == Reach::Independent { Waits::Never } else { Waits::Beside };
         let without = |left_out: &[Task<'g>]| {
@@ -83,10 +83,8 @@ impl<'g> Epilogue<'g> {
         };
         // Storing the result of such a cast takes more bytes, where the next kernel could make it for nothing.
         let only_widens = |output: &Value<'g>| {
-            let is_loaded = |it: &Value<'g>| {
-                graph.is_pure_map(it.task())
-                    || REDUCTIONS.iter().any(|known| known.0 == it.task().operation())
-            };
+            let is_loaded =
+                |it: &Value<'g>| graph.is_pure_map(it.task()) || combine_of(it.task()).is_some();
             output.task().operation() == "cast"
                 && output.task().inputs()[0].dtype().size() < output.dtype().size()
                 && !output.is_observed()
@@ -99,7 +97,22 @@ impl<'g> Epilogue<'g> {
         if casts.is_empty() { longest } else { without(&casts) }
     }
 
-    /// The tasks after the products.
+    pub fn takes_map(&self, graph: GraphView<'g>, task: Task<'g>) -> bool {
+        let fits = |value: &Value<'g>| {
+            value.literal().is_some() || (is_real(*value) && self.axes(*value).is_some())
+        };
+        graph.is_pure_map(task) && task.inputs().iter().chain(&task.results()).all(fits)
+    }
+
+    /// Whether a `task` only prepares an input of the stores, and has no earlier core to go with.
+    pub fn takes_load(&self, graph: GraphView<'g>, so_far: &Fusion<'g>, task: Task<'g>) -> bool {
+        let feeds_a_store = |it: &Value<'g>| so_far.role(it.task()) != Some(Role::Core);
+        task.depth() == 0
+            && self.takes_map(graph, task)
+            && task.results()[0].uses().iter().all(feeds_a_store)
+    }
+
+    /// The tasks beside the products.
     pub fn len(&self) -> usize {
         self.fusion.tasks().len() - self.products.len()
     }
@@ -114,7 +127,8 @@ impl<'g> Epilogue<'g> {
     /// How `value` lies along the product's rows and columns, if strides can express that.
     pub fn axes(&self, value: Value<'_>) -> Option<[Axes; 2]> {
         let Some(convolution) = Convolution::of(self.products[0]) else {
-            return Axes::split(value.layout(), self.size());
+            let of_each_span = || Axes::split(&spread(value.layout(), self.span?), self.size());
+            return Axes::split(value.layout(), self.size()).or_else(of_each_span);
         };
         let layout = convolution::as_rows(&convolution, value)?;
         let filters = *layout.shape().last()?;
@@ -123,7 +137,7 @@ impl<'g> Epilogue<'g> {
 
     /// What a `task` does, if it is a reduction that an epilogue can make.
     pub fn total(&self, task: Task<'g>) -> Option<(Combine, Over)> {
-        let combine = match REDUCTIONS.iter().find(|known| known.0 == task.operation())?.1 {
+        let combine = match combine_of(task)? {
             _ if self.rescaled.iter().any(|tasks| tasks[0] == task) => Combine::ExpMax,
             _ if self.rescaled.iter().any(|tasks| tasks[3] == task) => Combine::ExpSum,
             plain => plain,
@@ -171,6 +185,6 @@ impl<'g> Epilogue<'g> {
         };
         let fusion = tasks[1..].iter().try_fold(self.fusion.clone(), add)?;
         let rescaled = [&self.rescaled[..], &[tasks]].concat();
-        Some(Self { products: self.products.clone(), fusion, views: None, rescaled })
+        Some(Self { fusion, rescaled, ..Self::bare(&self.products) })
     }
 }

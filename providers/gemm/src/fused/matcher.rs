@@ -102,6 +102,7 @@ impl<'g> FusedMatch<'g> {
             prologues: Default::default(),
             paired,
             groups,
+            spans: function.spans,
         };
         let after = fusion.tasks().filter(|task| !products.contains(task));
         let tasks = products.iter().copied().chain(after).collect();

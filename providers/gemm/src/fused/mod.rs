@@ -10,6 +10,7 @@ mod product;
 mod prologue;
 mod scales;
 mod search;
+mod spans;
 mod views;
 
 use kernweave_provider::DType;
@@ -20,7 +21,7 @@ pub(crate) use prologue::{Load, Prologue};
 pub(crate) use scales::Scales;
 use serde::{Deserialize, Serialize};
 
-use crate::epilogue::EpilogueOperand;
+use crate::epilogue::{Combine, EpilogueOperand};
 pub use crate::epilogue::{
     ElementEpilogue, ElementOperand, LoadedEpilogue, MAX_OPERANDS_BYTES, WarpTile,
 };
@@ -60,6 +61,25 @@ pub struct FusedGemm {
     /// The two products take the columns of one right operand in turns, so many at a time.
     pub(crate) paired: Option<usize>,
     pub(crate) groups: Option<Groups>,
+    pub(crate) spans: Spans,
+}
+
+/// The reductions that an epilogue goes on after. `function` takes each one's result as its last inputs, and
+/// gives what each combines as its last outputs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Spans {
+    /// Those that make one result.
+    pub columns: usize,
+    pub combines: Vec<Combine>,
+}
+
+impl Spans {
+    /// Whether a warp that holds so many `columns` of the product's `all` holds whole spans.
+    pub fn fit_in(&self, columns: usize, all: usize) -> bool {
+        self.combines.is_empty()
+            || all <= columns
+            || (self.columns < all && columns.is_multiple_of(self.columns))
+    }
 }
 
 /// The sizes of a grouped product. They follow the sides as an operand.

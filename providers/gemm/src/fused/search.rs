@@ -16,7 +16,7 @@ const MAX_SIBLINGS: usize = 32;
 enum Taker {
     /// They read each side from memory as it is.
     AnyProvider,
-    /// They also take prologues, paired columns and grouped products.
+    /// They also take prologues, paired columns, spans and grouped products.
     Jit,
 }
 
@@ -120,11 +120,11 @@ fn longer_epilogues<'g>(
     let [waiting, reduced] = [Reach::Waiting, Reach::Reductions]
         .map(|reach| Epilogue::grown(graph, &epilogue.products, reach));
     let viewed = waiting.viewed(graph, taker == Taker::Jit);
+    let spanning = (taker == Taker::Jit).then(|| Epilogue::spanning(graph, &epilogue.products));
+    let spanning = spanning.flatten().filter(|it| it.len() > reduced.len());
     let reduced = (reduced.len() > waiting.len()).then_some(reduced);
-    [(waiting.len() > epilogue.len()).then_some(waiting), reduced, viewed]
-        .into_iter()
-        .flatten()
-        .collect()
+    let waiting = (waiting.len() > epilogue.len()).then_some(waiting);
+    [waiting, reduced, viewed, spanning].into_iter().flatten().collect()
 }
 
 /// The pairs of products that share their left operand, and whose epilogues stop at the same task.

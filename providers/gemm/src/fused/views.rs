@@ -98,7 +98,7 @@ impl<'g> Epilogue<'g> {
                 None => views.frames.push((frame, vec![task])),
             }
         }
-        Self { products: self.products.clone(), fusion, views: Some(views), rescaled: Vec::new() }
+        Self { fusion, views: Some(views), ..Self::bare(&self.products) }
     }
 }
 

@@ -3,16 +3,18 @@
 // Has so many `Threads` hand each piece of a sub-tile to `put`. It is zero beyond K.
 template <typename Side, int Threads, typename Put>
 KW_INLINE void load_pieces(const typename Side::Source &source, Coordinates corner, Put put) {
-    constexpr int SPAN = Side::RUN > PIECE ? Side::RUN : PIECE, LINE_SPANS = K_BLOCK / SPAN;
-    // Unrolling puts loads in flight together. Short runs have enough of them in one span.
+    // What a thread takes of a line at a time.
+    constexpr int SHARE = Side::RUN > PIECE ? Side::RUN : PIECE, LINE_SHARES = K_BLOCK / SHARE;
+    // Unrolling puts loads in flight together. Short runs have enough of them in one share.
     #pragma unroll(Side::RUN < PIECE ? 4 : 8)
-    for (int first = 0; first < SUB_TILE * LINE_SPANS; first += Threads) {
-        const int nth = first + threadIdx.x % Threads;
-        const int line = Side::BY_LINES ? nth / LINE_SPANS : nth % SUB_TILE;
-        const int start = (Side::BY_LINES ? nth % LINE_SPANS : nth / SUB_TILE) * SPAN;
-        Lanes<PIECE, Element> pieces[SPAN / PIECE];
+    for (int first = 0; first < SUB_TILE * LINE_SHARES; first += Threads) {
+        const u32 nth = first + threadIdx.x % Threads;
+        if (Threads > SUB_TILE * LINE_SHARES && nth >= SUB_TILE * LINE_SHARES) break;
+        const int line = Side::BY_LINES ? nth / LINE_SHARES : nth % SUB_TILE;
+        const int start = (Side::BY_LINES ? nth % LINE_SHARES : nth / SUB_TILE) * SHARE;
+        Lanes<PIECE, Element> pieces[SHARE / PIECE];
         #pragma unroll
-        for (int along = 0; along < SPAN; along += Side::RUN) {
+        for (int along = 0; along < SHARE; along += Side::RUN) {
             const Coordinates at = within<Side>(corner, line, start + along);
             Element *const run = pieces[along / PIECE].lane + along % PIECE;
             Side::load(source, at, run);
@@ -22,7 +24,7 @@ KW_INLINE void load_pieces(const typename Side::Source &source, Coordinates corn
             }
         }
         #pragma unroll
-        for (int piece = 0; piece < SPAN / PIECE; piece++) put(line, start / PIECE + piece, pieces[piece].word);
+        for (int piece = 0; piece < SHARE / PIECE; piece++) put(line, start / PIECE + piece, pieces[piece].word);
     }
 }
 

@@ -20,11 +20,11 @@ template <bool AlongK, int Outer, int Paired> struct Side {
     static constexpr int OUTER = Outer;
 
     // Where the operand itself has a line. Beyond the edge it repeats the last.
-    KW_INLINE u32 clamped(Coordinates at) { return position(at.product, min(at.outer, Outer - 1)); }
+    KW_INLINE int clamped(Coordinates at) { return position(at.product, min(at.outer, Outer - 1)); }
 
-    KW_INLINE u32 position(u32 product, u32 outer) {
+    KW_INLINE int position(int product, int outer) {
         if constexpr (Paired == 0) return outer;
-        else return (outer / Paired * 2 + product) * Paired + outer % Paired;
+        else return outer + ((u32)outer / Paired + product) * Paired;
     }
 
     static constexpr Scaling SCALING = Scaling::Never;
@@ -40,15 +40,16 @@ template <typename T> KW_INLINE const T *in_global_memory(const T *pointer) {
 }
 
 // A side that lies in memory as it is.
-template <Loader How, typename Base, u64 BatchStride, u64 OuterStride, u64 KStride, int BoxLines> struct Stored : Base {
+template <Loader How, typename Base, i64 BatchStride, i64 OuterStride, i64 KStride, int BoxLines> struct Stored : Base {
     static constexpr Loader LOADER = How;
     static constexpr int RUN = 1, BOX_LINES = BoxLines;
     static constexpr bool VARIES_BY_BATCH = BatchStride > 0;
     // Threads run along the axis with the smaller stride, so that their loads coalesce.
     static constexpr bool BY_LINES = KStride <= OuterStride;
 
-    template <typename Source> KW_INLINE const Element *address(const Source &source, Coordinates at, u32 position) {
-        return in_global_memory(source.first) + at.batch * BatchStride + position * OuterStride + (u32)at.k * KStride;
+    // Signed numbers cannot wrap, so the compiler may take a constant out of a coordinate.
+    template <typename Source> KW_INLINE const Element *address(const Source &source, Coordinates at, int position) {
+        return in_global_memory(source.first) + at.batch * BatchStride + position * OuterStride + at.k * KStride;
     }
 
     template <typename Source> KW_INLINE void load(const Source &source, Coordinates at, Element *run) {
@@ -56,12 +57,12 @@ template <Loader How, typename Base, u64 BatchStride, u64 OuterStride, u64 KStri
         *run = *address(source, at, Base::clamped(at));
     }
 
-    // Beyond the edges it fills in zeros.
+    // Beyond the edges it reads nothing, and fills in zeros.
     template <typename Source> KW_INLINE void copy(const Source &source, Coordinates at, u32 to) {
         constexpr bool RAGGED = GROUPED || Base::OUTER % TILE_ROWS != 0 || Base::OUTER % TILE_COLUMNS != 0;
         const int outer_left = RAGGED ? Base::OUTER - at.outer : PIECE, k_left = K % K_BLOCK != 0 ? K - at.k : PIECE;
         const int count = outer_left > 0 && k_left > 0 ? min(PIECE, Base::ALONG_K ? k_left : outer_left) : 0;
-        const Element *const from = count ? address(source, at, Base::position(at.product, at.outer)) : source.first;
+        const Element *const from = address(source, at, Base::position(at.product, at.outer));
         asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(__cvta_generic_to_global(from)),
                      "r"(count * (int)sizeof(Element)) : "memory");
     }
@@ -74,6 +75,6 @@ template <typename Side> KW_INLINE Coordinates within(Coordinates corner, int li
     return corner;
 }
 
-KW_INLINE u32 piece_address(u32 sub_tile, int line, int piece) {
+KW_INLINE u32 piece_address(u32 sub_tile, u32 line, u32 piece) {
     return sub_tile + line * LINE_BYTES + (piece ^ line % 8) * 16;
 }

@@ -39,25 +39,36 @@ struct NextScales {
     __device__ void store(int nth) const { left.store(staged_scales(nth)), right.store(staged_scales(nth)); }
 };
 
-// Loads 16 rows or columns from `outer` on, at a step along K. The words hold the first eight and
-// the second eight for one half of the step, and then for the other.
-template <typename Side> KW_INLINE void load_fragment(u32 (&word)[4], u32 sub_tiles, int outer, int step) {
-    const int lane = threadIdx.x % 32;
-    const u32 sub_tile = sub_tiles + outer / SUB_TILE * SUB_TILE_BYTES;
-    if constexpr (Side::ALONG_K) {
-        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(word[0]), "=r"(word[1]), "=r"(word[2]), "=r"(word[3])
-                     : "r"(piece_address(sub_tile, outer % SUB_TILE + lane % 16, 2 * step + lane / 16)) : "memory");
-    } else {
-        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(word[0]), "=r"(word[1]), "=r"(word[2]), "=r"(word[3])
-                     : "r"(piece_address(sub_tile, 16 * step + lane / 16 * 8 + lane % 8, outer % SUB_TILE / 8 + lane / 8 % 2)) : "memory");
+// Where a lane points `ldmatrix` for the first 16 of its warp's rows or columns, which start at `outer`.
+// Every other address is a constant away, so the main loop computes almost none.
+template <typename Side, bool IsLeft> struct FragmentLoader {
+    u32 offset;
+
+    __device__ FragmentLoader(u32 outer) {
+        // The four words are in the order in which `mma.sync` wants them in neighbouring registers.
+        const u32 lane = threadIdx.x % 32, second_eight = lane / (IsLeft ? 8 : 16) % 2, second_half = lane / (IsLeft ? 16 : 8) % 2;
+        const u32 sub_tile = ((IsLeft ? 0 : LEFT_SUB_TILES) + outer / SUB_TILE) * SUB_TILE_BYTES;
+        offset = Side::ALONG_K ? piece_address(sub_tile, outer % SUB_TILE + 8 * second_eight + lane % 8, second_half)
+                               : piece_address(sub_tile, 8 * second_half + lane % 8, outer % SUB_TILE / 8 + second_eight);
     }
-    if constexpr (sizeof(Element) == 4) {
-        #pragma unroll
-        for (int nth = 0; nth < 4; nth++) word[nth] = to_tf32(word[nth]);
+
+    // The `nth` 16 of them, at a step along K.
+    __device__ void load(u32 (&word)[4], u32 stage, int nth, int step) const {
+        const int along = Side::ALONG_K ? step : nth % 4, lines = 16 * (Side::ALONG_K ? nth : step + nth / 4 * 4);
+        const u32 from = ((stage + offset) ^ 32 * along) + lines * LINE_BYTES;
+        if constexpr (Side::ALONG_K) {
+            asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                         : "=r"(word[0]), "=r"(word[1]), "=r"(word[2]), "=r"(word[3]) : "r"(from) : "memory");
+        } else {
+            asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                         : "=r"(word[0]), "=r"(word[1]), "=r"(word[2]), "=r"(word[3]) : "r"(from) : "memory");
+        }
+        if constexpr (sizeof(Element) == 4) {
+            #pragma unroll
+            for (u32 &each : word) each = to_tf32(each);
+        }
     }
-}
+};
 
 // One m16n8 instruction, of which a lane holds the four accumulators from `at` on.
 KW_INLINE void multiply(Sum (&acc)[PRODUCTS][TILE_SUMS], int product, int at, const u32 (&left)[4], u32 right_low, u32 right_high,
@@ -77,25 +88,25 @@ KW_INLINE void multiply(Sum (&acc)[PRODUCTS][TILE_SUMS], int product, int at, co
 struct Fragments {
     u32 left[BLOCKS][4], right[PRODUCTS * COLUMNS / 16][4];
 
-    __device__ void load(u32 stage, int down, int across, int step) {
+    __device__ void load(FragmentLoader<Left, true> rows, FragmentLoader<Right, false> columns, u32 stage, int step) {
+        constexpr int EACH = COLUMNS / 16;
         #pragma unroll
-        for (int block = 0; block < BLOCKS; block++) load_fragment<Left>(left[block], stage, down + 16 * block, step);
+        for (int block = 0; block < BLOCKS; block++) rows.load(left[block], stage, block, step);
         #pragma unroll
-        for (int first = 0; first < PRODUCTS * COLUMNS; first += 16) {
-            const int column = first / COLUMNS * TILE_COLUMNS + across + first % COLUMNS;
-            load_fragment<Right>(right[first / 16], stage + LEFT_SUB_TILES * SUB_TILE_BYTES, column, step);
+        for (int nth = 0; nth < PRODUCTS * EACH; nth++) {
+            columns.load(right[nth], stage + nth / EACH * PRODUCT_SUB_TILES * SUB_TILE_BYTES, nth % EACH, step);
         }
     }
 
     __device__ void add_to(Sum (&acc)[PRODUCTS][TILE_SUMS], const BlockScales &scales) const {
         #pragma unroll
         for (int first = 0; first < PRODUCTS * COLUMNS; first += 8) {
-            const u32 *const pair = right[first / 16] + first / 8 % 2;
+            const u32 *const pair = right[first / 16] + first / 8 % 2 * 2;
             #pragma unroll
             for (int nth = 0; nth < BLOCKS; nth++) {
                 // Going back and forth lets an instruction reuse a register of the one before.
                 const int block = first / 8 % 2 ? BLOCKS - 1 - nth : nth;
-                multiply(acc, first / COLUMNS, (block * COLUMNS + first % COLUMNS) / 2, left[block], pair[0], pair[2], scales);
+                multiply(acc, first / COLUMNS, (block * COLUMNS + first % COLUMNS) / 2, left[block], pair[0], pair[1], scales);
             }
         }
     }
@@ -110,7 +121,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) KW_NAME(const __grid_const
     const Work work = Scheduler::at(0);
     const Tile tile = work.tile;
     const GemmArguments &gemm = arguments.sibling[tile.sibling];
-    const int warp = threadIdx.x / 32, down = warp % 2 * (TILE_ROWS / 2), across = warp / 2 * COLUMNS;
+    constexpr u32 WARPS_DOWN = TILE_ROWS / (16 * BLOCKS);
+    const int warp = threadIdx.x / 32, down = warp % WARPS_DOWN * 16 * BLOCKS, across = warp / WARPS_DOWN * COLUMNS;
 
     #pragma unroll 1
     for (int nth = 0; nth < STAGES - 1; nth++) load_k_block(gemm, work, nth, 0, SUB_TILES);
@@ -118,9 +130,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) KW_NAME(const __grid_const
     const TilePlace place{tile.batch, tile.row + down, tile.column + across, tile.end};
     prefetch_tile(gemm.operands, place);
     Sum acc[PRODUCTS][TILE_SUMS] = {};
+    const FragmentLoader<Left, true> rows(down);
+    const FragmentLoader<Right, false> columns(across);
     Fragments fragments[2];
     await_k_block();
-    fragments[0].load(stage(0), down, across, 0);
+    fragments[0].load(rows, columns, stage(0), 0);
     #pragma unroll 1
     for (int nth = 0; nth < work.end - work.first; nth++) {
         constexpr int LAST = K_BLOCK_STEPS - 1;
@@ -129,7 +143,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KW_NAME(const __grid_const
         #pragma unroll
         for (int step = 0; step <= LAST; step++) {
             if (step == LAST) next.store(nth + 1), await_k_block();
-            fragments[(step + 1) % 2].load(stage(step == LAST ? nth + 1 : nth), down, across, (step + 1) % K_BLOCK_STEPS);
+            fragments[(step + 1) % 2].load(rows, columns, stage(step == LAST ? nth + 1 : nth), (step + 1) % K_BLOCK_STEPS);
             if (step < LAST) load_k_block(gemm, work, nth + STAGES - 1, step * SUB_TILES / LAST, (step + 1) * SUB_TILES / LAST);
             fragments[step % 2].add_to(acc, scales);
         }

@@ -33,8 +33,8 @@ template <typename Side, bool IsLeft, int Threads> struct ScalesInFlight {
 // Those that a lane needs, in a warp that starts so far `down` and `across` its tile.
 struct BlockScales {
     // Either a sub-tile's columns share a factor, or each has its own.
-    static constexpr int SPAN = Right::SCALES_SUB_TILES ? SUB_TILE : 8, SPANS = (COLUMNS + SPAN - 1) / SPAN;
-    f32 left[BLOCKS][2], right[PRODUCTS][SPANS][2];
+    static constexpr int SHARED_BY = Right::SCALES_SUB_TILES ? SUB_TILE : 8, FACTORS = (COLUMNS + SHARED_BY - 1) / SHARED_BY;
+    f32 left[BLOCKS][2], right[PRODUCTS][FACTORS][2];
 
     __device__ BlockScales(u32 scales, int down, int across) {
         const f32 *const rows = (const f32 *)__cvta_shared_to_generic(scales) + down + quad_in_warp();
@@ -44,14 +44,14 @@ struct BlockScales {
             left[nth / 2][nth % 2] = IS_BLOCK_SCALED<Left> ? rows[nth / 2 * BLOCK_STRIDE + nth % 2 * 8] : 1;
         }
         #pragma unroll
-        for (int nth = 0; nth < 2 * PRODUCTS * SPANS; nth++) {
-            const int product = nth / 2 / SPANS, span = nth / 2 % SPANS, own = Right::SCALES_SUB_TILES ? 0 : 2 * lane_in_quad() + nth % 2;
-            right[product][span][nth % 2] = IS_BLOCK_SCALED<Right> ? columns[product * TILE_COLUMNS + span * SPAN + own] : 1;
+        for (int nth = 0; nth < 2 * PRODUCTS * FACTORS; nth++) {
+            const int product = nth / 2 / FACTORS, factor = nth / 2 % FACTORS, own = Right::SCALES_SUB_TILES ? 0 : 2 * lane_in_quad() + nth % 2;
+            right[product][factor][nth % 2] = IS_BLOCK_SCALED<Right> ? columns[product * TILE_COLUMNS + factor * SHARED_BY + own] : 1;
         }
     }
 
     __device__ void promote(Sum &acc, Sum part, int product, int at) const {
-        acc += part * (left[at / (COLUMNS / 2)][at / 2 % 2] * right[product][at % (COLUMNS / 2) / (SPAN / 2)][at % 2]);
+        acc += part * (left[at / (COLUMNS / 2)][at / 2 % 2] * right[product][at % (COLUMNS / 2) / (SHARED_BY / 2)][at % 2]);
     }
 };
 

@@ -61,13 +61,15 @@ impl Schedule {
         let columns = self.columns / gemm.products;
         let stages_bytes = self.stages(gemm) * self.stage_bytes(gemm);
         if self.main_loop == MainLoop::MmaSync {
+            // Square parts load the fewest fragments, but a warp must hold whole spans.
             let warps = self.warps_on_a_tile();
-            return WarpTile::new(
-                self.rows / 2 / 16,
-                16,
-                columns / (warps / 2),
-                self.stages(gemm) * self.tiles_bytes() / warps,
-            );
+            let across = if gemm.spans.fit_in(columns / (warps / 2), gemm.n) {
+                warps / 2
+            } else {
+                warps / 4
+            };
+            let ring = self.stages(gemm) * self.tiles_bytes() / warps;
+            return WarpTile::new(self.rows / (warps / across) / 16, 16, columns / across, ring);
         }
         let spare = (self.room(gemm) - stages_bytes) / CONSUMER_WARPS / 128 * 128;
         let blocks = self.rows / 16 / self.warps_on_a_tile();

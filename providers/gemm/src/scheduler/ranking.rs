@@ -149,8 +149,9 @@ impl Schedule {
         has_main_loop
             && self.columns.is_multiple_of(gemm.products * SUB_TILE)
             && self.stages(gemm) >= 2
+            && gemm.spans.fit_in(self.warp_tile(gemm).columns, gemm.n)
             && accumulators <= 192
-            && (in_the_epilogue <= 128 || gemm.operands.len() <= 2)
+            && (in_the_epilogue <= 128 || gemm.operands.len() + gemm.spans.combines.len() <= 2)
             && (gemm.siblings == 1 || waves < 8)
             && self.cluster_tiles(gemm) < 1 << 30
     }

@@ -85,7 +85,15 @@ impl Problem {
         let width = pick(random, &Vec::from_iter(widths));
         let tails =
             [Tail::Gate(width), Tail::Rope(width), Tail::Heads(width), Tail::Split(width + 16)];
-        let tail = pick(random, &[&tails[..], &[Tail::LogSumExp, Tail::None, Tail::None]].concat());
+        let span = pick(
+            random,
+            &Vec::from_iter([32, 64, 128, n].into_iter().filter(|&it| n.is_multiple_of(it))),
+        );
+        let spanning = [Tail::Softmax(span), Tail::LayerNorm(span), Tail::Quantize(span)];
+        let tail = pick(
+            random,
+            &[&tails[..], &spanning, &[Tail::LogSumExp, Tail::None, Tail::None]].concat(),
+        );
         let loads =
             [Prologue::None, Prologue::None, Prologue::None, Int8, Int4, Function, Gather, Concat];
         let prologues = match random.random_range(0..10) {

@@ -16,6 +16,11 @@ pub enum Tail {
     /// Two outputs, the second from this column on.
     Split(usize),
     LogSumExp,
+    /// These three go over each so many columns.
+    Softmax(usize),
+    LayerNorm(usize),
+    /// To 8-bit floats, with their scales.
+    Quantize(usize),
 }
 
 impl<'g> Builder<'_, 'g> {
@@ -28,6 +33,7 @@ impl<'g> Builder<'_, 'g> {
                 Known(pairs.index(3, half), values.collect())
             })
         };
+        let spans = |span: usize| x.0.reshape([batch, m, n / span, span]);
         match self.problem.tail {
             Tail::None => self.output(x),
             Tail::Gate(width) => {
@@ -51,6 +57,42 @@ impl<'g> Builder<'_, 'g> {
                     let part = Known(x.0.slice(2, columns.clone()), values.collect());
                     self.output(&part.map(Tensor::tanh, f64::tanh));
                 }
+            }
+            Tail::Softmax(span) => {
+                let of_span = |it: &[f64]| {
+                    let total: f64 = it.iter().map(|it| it.exp()).sum();
+                    Vec::from_iter(it.iter().map(|it| it.exp() / total))
+                };
+                self.output(&Known(
+                    spans(span).softmax(3),
+                    x.1.chunks(span).flat_map(of_span).collect(),
+                ));
+            }
+            Tail::LayerNorm(span) => {
+                let [gain, bias] =
+                    [(); 2].map(|()| self.stored(x.0.dtype(), [1, 1, span], false, true));
+                let of_span = |it: &[f64]| {
+                    let mean = it.iter().sum::<f64>() / span as f64;
+                    let variance =
+                        it.iter().map(|it| (it - mean).powi(2)).sum::<f64>() / span as f64;
+                    let each = |at: usize| {
+                        (it[at] - mean) / (variance + 0.5).sqrt() * gain.1[at] + bias.1[at]
+                    };
+                    Vec::from_iter((0..span).map(each))
+                };
+                let normalised = spans(span).layer_norm(gain.0.flatten(), bias.0.flatten(), 0.5);
+                self.output(&Known(normalised, x.1.chunks(span).flat_map(of_span).collect()));
+            }
+            Tail::Quantize(span) => {
+                let (codes, scales) = x.0.quantize(DType::F8E4M3, Quantization::new().group(span));
+                let scale =
+                    |it: &[f64]| it.iter().fold(1e-30, |most, it| it.abs().max(most)) / 448.0;
+                let of_span = |all: &[f64]| {
+                    let scale = scale(all);
+                    Vec::from_iter(all.iter().map(|it| it / scale))
+                };
+                self.expect(codes, x.1.chunks(span).flat_map(of_span).collect(), x.0.dtype());
+                self.expect(scales, x.1.chunks(span).map(scale).collect(), x.0.dtype());
             }
             Tail::LogSumExp => {
                 let wide = x.0.cast(DType::F32);
