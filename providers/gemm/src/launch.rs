@@ -17,7 +17,7 @@ const ALIGNMENT: usize = 256;
 pub(crate) struct GemmLaunch {
     module: Module,
     kernel: Kernel,
-    /// The left operand, and then each right one.
+    /// The left operand, each right one, and then those of a summand.
     sides: Vec<LoadedSide>,
     scheduler: LoadedScheduler,
     epilogue: LoadedEpilogue,
@@ -42,7 +42,9 @@ impl GemmLaunch {
         };
 
         let (mut sides, mut first) = (Vec::new(), 0);
-        for (given, side) in given.sides().into_iter().zip(gemm.sides()) {
+        let second = gemm.second_product();
+        let summed = second.iter().flat_map(FusedGemm::sides).map(|side| (side, side));
+        for (given, side) in given.sides().into_iter().zip(gemm.sides()).chain(summed) {
             for _ in 0..side.sources() {
                 let tiling =
                     side.tiling().filter(|_| side.loader(schedule.main_loop) == Loader::Tma);

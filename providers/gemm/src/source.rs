@@ -9,7 +9,7 @@ use crate::scheduler::{MainLoop, Schedule, needs_promotion};
 pub(crate) fn source(given: &FusedGemm, schedule: Schedule) -> String {
     let gemm = given.packed(schedule.packing);
     let [left, _] = gemm.sides();
-    let left = left.declaration(left.loader(schedule.main_loop));
+    let left = left.declaration("Left", left.loader(schedule.main_loop));
     with_left(&gemm, schedule, &schedule.symbol(), &left) + &given.packing_source(schedule.packing)
 }
 
@@ -30,6 +30,7 @@ pub(crate) fn with_left(
          constexpr int CLUSTER = {cluster}, WARPS_ON_A_TILE = {}, RING_BYTES = {};\n\
          constexpr int PRODUCERS = {}, PRODUCER_REGISTERS = {producer_registers}, CONSUMER_REGISTERS = {consumer_registers};\n\
          constexpr bool PING_PONG = {}, PROMOTED = {};\n\
+         #define KW_SUMMAND_K {}\n\
          #define KW_NAME {symbol}\n\
          #define KW_CLUSTER_DIMS {cluster_dims}\n",
         gemm.a.dtype,
@@ -41,6 +42,7 @@ pub(crate) fn with_left(
         schedule.producers(gemm),
         main_loop == MainLoop::PingPong,
         needs_promotion(gemm),
+        gemm.summand.map_or(0, |it| it.k),
     );
     let types = [gemm.a.dtype, gemm.b.dtype];
     let kernel = match main_loop {
@@ -52,7 +54,24 @@ pub(crate) fn with_left(
         }
     };
     let epilogue = gemm.epilogue_source(schedule.warp_tile(gemm));
-    let sides = [STAGES, REGISTERS, declaration, &right.declaration(right.loader(main_loop))];
+    let sides = [
+        STAGES,
+        REGISTERS,
+        declaration,
+        &right.declaration("Right", right.loader(main_loop)),
+        &summand(gemm, main_loop),
+    ];
     let scheduler = schedule.partition.source(gemm);
     [&epilogue, &sizes, &sides.join("\n"), &scheduler, ARGUMENTS, SCALES, &kernel].join("\n")
+}
+
+/// The sides and the factor of the second product of a sum.
+fn summand(gemm: &FusedGemm, main_loop: MainLoop) -> String {
+    let scale = gemm.summand.map_or(1.0, |it| f32::from_bits(it.scale_bits));
+    let mut source = format!("constexpr f32 SUMMAND_SCALE = {scale:e}f;\n");
+    for side in gemm.second_product().iter().flat_map(FusedGemm::sides) {
+        source +=
+            &side.declaration(["SummandLeft", "SummandRight"][side.nth], side.loader(main_loop));
+    }
+    source
 }

@@ -15,7 +15,7 @@ use crate::support::*;
 cases! {
     CHECK: the_mixed_problems_match_f64_without_a_gpu;
     SM_90: each_prologue_and_tail_is_one_step;
-    SM_90_AND_NVRTC: the_mixed_problems_compile;
+    SM_90_AND_NVRTC: a_sum_of_products_is_one_step, the_mixed_problems_compile;
     CUDA: every_mix_matches_f64, tiles_that_are_shared_along_k_repeat_their_bits,
         constants_are_packed_once, wrong_group_sizes_fail_the_run, row_reductions_keep_special_values;
 }
@@ -55,6 +55,15 @@ fn each_prologue_and_tail_is_one_step(device: &Device) {
             .filter(|it| !matches!(&**it, "jit: gather" | "jit: gt" | "jit: cast"));
         assert_eq!(steps.count(), 1, "{problem:?}: {}", plan.explain());
     }
+}
+
+fn a_sum_of_products_is_one_step(device: &Device) {
+    let graph = Graph::new();
+    let [x, w] = ["x", "w"].map(|name| graph.input(name, BF16, [512, 512]));
+    let [down, up] =
+        [("down", [16, 512]), ("up", [512, 16])].map(|it| graph.input(it.0, BF16, it.1));
+    graph.output("y", (x.matmul(w.t()) + x.matmul(down.t()).matmul(up.t()) * 2.0).relu());
+    assert_eq!(tasks(&jit(device, &graph)), ["jit: matmul", "jit: matmul matmul mul add relu"]);
 }
 
 fn the_mixed_problems_compile(_: &Device) {

@@ -1,7 +1,7 @@
 // The left operand of a convolution, gathered from the images. A row holds the window of one output pixel,
 // tap by tap, with the channels innermost.
 
-struct Left : Side<true, M, 0> {
+struct Left : Side<true, M, K, 0> {
     static constexpr Loader LOADER = CHANNELS_IN_PIECES ? Loader::CpAsync : Loader::Registers;
     static constexpr int RUN = 1;
     static constexpr bool BY_LINES = CHANNEL_STEP <= Across::PIXEL_STEP;

@@ -78,6 +78,7 @@ fn spanning(gemm: &FusedGemm, spans: Spans, target: &Target, symbol: &str) -> St
          constexpr int SPAN_SUB_TILES = {span_sub_tiles}, SPAN_STAGES = {span_stages}, WEIGHT_STAGES = {weight_stages};\n\
          constexpr int RING_BYTES = {ring_bytes};\n\
          constexpr bool WEIGHTS_STAY = {weights_stay};\n\
+         #define KW_SUMMAND_K 0\n\
          #define KW_NAME {symbol}\n",
         gemm.a.dtype,
         spans.groups(gemm, target),
@@ -85,6 +86,7 @@ fn spanning(gemm: &FusedGemm, spans: Spans, target: &Target, symbol: &str) -> St
     let (epilogue, [_, right]) = (gemm.epilogue_source(spans.warp_tile()), gemm.sides());
     let wgmma =
         Wgmma { types: [gemm.a.dtype; 2], columns, left: Left::Registers, right_along_k: true };
-    let (right, instruction) = (right.declaration(Loader::Tma), wgmma.function("multiply"));
+    let (right, instruction) =
+        (right.declaration("Right", Loader::Tma), wgmma.function("multiply"));
     [&epilogue, &sizes, STAGES, &right, &instruction, TILES, TMA, PIPELINE, SPANS].join("\n")
 }

@@ -5,7 +5,7 @@
 // points `ldmatrix` at its own pixel's line, or at zeros where that is padding. So the images cross
 // from the L2 cache about once, where gathering them would fetch them once for each tap.
 
-struct Pixels : Stored<Loader::Tma, Side<true, 0, 0>, 0, 0, 1, SUB_TILE> {
+struct Pixels : Stored<Loader::Tma, Side<true, 0, 0, 0>, 0, 0, 1, SUB_TILE> {
     typedef Right::Source Source;
 };
 

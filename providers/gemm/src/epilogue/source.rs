@@ -129,7 +129,11 @@ impl FusedGemm {
         let spans =
             String::from_iter(spans.map(|(nth, combine)| format!(" each({nth}, {combine:?})")));
         source += &format!("#define KW_SPANS(each){spans}\n");
-        let acc = if products == 1 { "acc[0][at]" } else { "acc[0][at], acc[1][at]" };
+        let acc = match (products, self.summand) {
+            (1, None) => "acc[0][at]",
+            (1, Some(_)) => "acc[0][at], 0",
+            _ => "acc[0][at], acc[1][at]",
+        };
         source + &format!("#define KW_ACCUMULATORS(at) {acc}\n\n{EPILOGUE}")
     }
 

@@ -103,6 +103,7 @@ impl<'g> FusedMatch<'g> {
             paired,
             groups,
             spans: function.spans,
+            summand: None,
         };
         let after = fusion.tasks().filter(|task| !products.contains(task));
         let tasks = products.iter().copied().chain(after).collect();

@@ -11,6 +11,7 @@ mod prologue;
 mod scales;
 mod search;
 mod spans;
+mod sum;
 mod views;
 
 use kernweave_provider::DType;
@@ -20,6 +21,7 @@ pub(crate) use product::Product;
 pub(crate) use prologue::{Load, Prologue};
 pub(crate) use scales::Scales;
 use serde::{Deserialize, Serialize};
+use sum::Summand;
 
 use crate::epilogue::{Combine, EpilogueOperand};
 pub use crate::epilogue::{
@@ -62,6 +64,8 @@ pub struct FusedGemm {
     pub(crate) paired: Option<usize>,
     pub(crate) groups: Option<Groups>,
     pub(crate) spans: Spans,
+    /// Its sides follow the others as operands.
+    pub(crate) summand: Option<Summand>,
 }
 
 /// The reductions that an epilogue goes on after. `function` takes each one's result as its last inputs, and
@@ -99,6 +103,9 @@ impl FusedGemm {
     /// Those that come before the epilogue's.
     pub(crate) fn side_operands(&self) -> usize {
         let sides = self.sides().map(|side| side.sources() * side.prologue().operands());
-        sides[0] + sides[1] + usize::from(self.groups.is_some())
+        sides[0]
+            + sides[1]
+            + 2 * usize::from(self.summand.is_some())
+            + usize::from(self.groups.is_some())
     }
 }

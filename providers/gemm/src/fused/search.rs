@@ -6,6 +6,7 @@ use kernweave_provider::network::Convolution;
 use kernweave_provider::{GraphView, Offers, Task};
 
 use super::growth::{Epilogue, Reach};
+use super::sum::Sum;
 use super::{FusedMatch, Product};
 
 /// Their tensor maps and pointers must fit in a kernel's arguments.
@@ -16,7 +17,7 @@ const MAX_SIBLINGS: usize = 32;
 enum Taker {
     /// They read each side from memory as it is.
     AnyProvider,
-    /// They also take prologues, paired columns, spans and grouped products.
+    /// They also take prologues, paired columns, spans, sums and grouped products.
     Jit,
 }
 
@@ -98,6 +99,11 @@ impl<'g> FusedMatch<'g> {
             let longer = longer_epilogues(graph, epilogue, taker).into_iter();
             matches.extend(longer.flat_map(|it| Self::new(graph, &it)).flat_map(variants));
         }
+        if taker == Taker::Jit {
+            matches.extend(
+                graph.tasks().filter_map(Sum::of).flat_map(|sum| Self::summed(graph, &sum)),
+            );
+        }
         let mut families: Vec<_> = alike.into_values().collect();
         families.sort();
         let sets = families.iter().flat_map(|family| family.chunks(MAX_SIBLINGS));
@@ -105,6 +111,16 @@ impl<'g> FusedMatch<'g> {
         let sets: Vec<_> = sets.filter(|set| set.len() > 1).filter_map(joined).collect();
         matches.extend(sets);
         matches
+    }
+
+    fn summed(graph: GraphView<'g>, sum: &Sum<'g>) -> Vec<Self> {
+        let shortest = Epilogue::grown(graph, &sum.products, Reach::Independent);
+        let longer = longer_epilogues(graph, &shortest, Taker::Jit);
+        longer
+            .iter()
+            .chain([&shortest])
+            .filter_map(|it| sum.merge(Self::new(graph, it).ok()?))
+            .collect()
     }
 }
 

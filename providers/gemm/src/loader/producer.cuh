@@ -32,14 +32,17 @@ KW_INLINE void load_by_tma(const GemmArguments &gemm, Tile tile, int k_block, Cu
     cursor.full().arrive_expecting(TMA_BYTES);
     #pragma unroll
     for (int nth = 0; nth < LEFT_SUB_TILES; nth++) {
-        load_sub_tile<Left, false>(gemm.left, cursor.sub_tile(nth), cursor.full(), left_corner(tile, nth, k_block));
+        with_left(gemm, k_block, [&](auto side, const auto &source, int own) {
+            load_sub_tile<decltype(side), false>(source, cursor.sub_tile(nth), cursor.full(), left_corner(tile, nth, own));
+        });
     }
     #pragma unroll
     for (int first = 0; first < RIGHT_SUB_TILES; first += CLUSTER) {
         const int nth = first + blockIdx.x % CLUSTER;
         if (nth >= RIGHT_SUB_TILES) break;
-        const Coordinates corner = right_corner(tile, nth, k_block);
-        load_sub_tile<Right, (CLUSTER > 1)>(gemm.right(corner.product), cursor.sub_tile(LEFT_SUB_TILES + nth), cursor.full(), corner);
+        with_right(gemm, nth, k_block, [&](auto side, const auto &source, int own) {
+            load_sub_tile<decltype(side), (CLUSTER > 1)>(source, cursor.sub_tile(LEFT_SUB_TILES + nth), cursor.full(), right_corner(tile, nth, own));
+        });
     }
 }
 

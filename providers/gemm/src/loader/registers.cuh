@@ -20,7 +20,7 @@ KW_INLINE void load_pieces(const typename Side::Source &source, Coordinates corn
             Side::load(source, at, run);
             #pragma unroll
             for (int i = 0; i < Side::RUN; i++) {
-                if (K % K_BLOCK != 0 && at.k >= K) run[i] = 0;
+                if (Side::DEPTH % K_BLOCK != 0 && at.k >= Side::DEPTH) run[i] = 0;
             }
         }
         #pragma unroll

@@ -15,9 +15,9 @@ struct Coordinates {
 };
 
 // With `Paired` above zero, two products take the columns of one right operand in turns, so many at a time.
-template <bool AlongK, int Outer, int Paired> struct Side {
+template <bool AlongK, int Outer, int Depth, int Paired> struct Side {
     static constexpr bool ALONG_K = AlongK;
-    static constexpr int OUTER = Outer;
+    static constexpr int OUTER = Outer, DEPTH = Depth;
 
     // Where the operand itself has a line. Beyond the edge it repeats the last.
     KW_INLINE int clamped(Coordinates at) { return position(at.product, min(at.outer, Outer - 1)); }
@@ -53,14 +53,15 @@ template <Loader How, typename Base, i64 BatchStride, i64 OuterStride, i64 KStri
     }
 
     template <typename Source> KW_INLINE void load(const Source &source, Coordinates at, Element *run) {
-        if (K % K_BLOCK != 0) at.k = min(at.k, K - 1);
+        if (Base::DEPTH % K_BLOCK != 0) at.k = min(at.k, Base::DEPTH - 1);
         *run = *address(source, at, Base::clamped(at));
     }
 
     // Beyond the edges it reads nothing, and fills in zeros.
     template <typename Source> KW_INLINE void copy(const Source &source, Coordinates at, u32 to) {
         constexpr bool RAGGED = GROUPED || Base::OUTER % TILE_ROWS != 0 || Base::OUTER % TILE_COLUMNS != 0;
-        const int outer_left = RAGGED ? Base::OUTER - at.outer : PIECE, k_left = K % K_BLOCK != 0 ? K - at.k : PIECE;
+        const int outer_left = RAGGED ? Base::OUTER - at.outer : PIECE;
+        const int k_left = Base::DEPTH % K_BLOCK != 0 ? Base::DEPTH - at.k : PIECE;
         const int count = outer_left > 0 && k_left > 0 ? min(PIECE, Base::ALONG_K ? k_left : outer_left) : 0;
         const Element *const from = address(source, at, Base::position(at.product, at.outer));
         asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(__cvta_generic_to_global(from)),

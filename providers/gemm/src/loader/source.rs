@@ -9,9 +9,7 @@ use crate::in_cuda;
 use crate::scheduler::SUB_TILE;
 
 impl Side<'_> {
-    /// The struct `Left` or `Right`.
-    pub fn declaration(self, loader: Loader) -> String {
-        let name = ["Left", "Right"][self.nth];
+    pub fn declaration(self, name: &str, loader: Loader) -> String {
         match self.prologue() {
             Prologue::Computed(load) => self.computed(name, load),
             Prologue::None => self.stored(name, loader, None),
@@ -91,6 +89,12 @@ struct {name} : {base} {{
     }
 
     fn base(self, paired: Option<usize>) -> String {
-        format!("Side<{}, {}, {}>", self.along_k(), ["M", "N"][self.nth], paired.unwrap_or(0))
+        format!(
+            "Side<{}, {}, {}, {}>",
+            self.along_k(),
+            ["M", "N"][self.nth],
+            self.gemm.k,
+            paired.unwrap_or(0)
+        )
     }
 }

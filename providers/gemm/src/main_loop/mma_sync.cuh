@@ -16,9 +16,12 @@ KW_INLINE void load_k_block(const GemmArguments &gemm, Work work, int nth, int f
         #pragma unroll
         for (int at = first; at < end; at++) {
             const u32 to = stage(nth) + at * SUB_TILE_BYTES;
-            const Coordinates right = right_corner(work.tile, at - LEFT_SUB_TILES, k_block);
-            if (at < LEFT_SUB_TILES) load_sub_tile<Left, THREADS>(gemm.left, to, left_corner(work.tile, at, k_block));
-            else load_sub_tile<Right, THREADS>(gemm.right(right.product), to, right);
+            const auto load = [&](auto side, const auto &source, int own) {
+                const Coordinates corner = at < LEFT_SUB_TILES ? left_corner(work.tile, at, own) : right_corner(work.tile, at - LEFT_SUB_TILES, own);
+                load_sub_tile<decltype(side), THREADS>(source, to, corner);
+            };
+            if (at < LEFT_SUB_TILES) with_left(gemm, k_block, load);
+            else with_right(gemm, at - LEFT_SUB_TILES, k_block, load);
         }
     }
     if (end == SUB_TILES) asm volatile("cp.async.commit_group;" ::: "memory");
@@ -140,6 +143,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KW_NAME(const __grid_const
         constexpr int LAST = K_BLOCK_STEPS - 1;
         const BlockScales scales(staged_scales(nth), down, across);
         const NextScales next(gemm, work, nth + 1);
+        if (SUMMAND_SCALE != 1 && nth == SUMMAND_K_BLOCKS) scale_summand(acc);
         #pragma unroll
         for (int step = 0; step <= LAST; step++) {
             if (step == LAST) next.store(nth + 1), await_k_block();

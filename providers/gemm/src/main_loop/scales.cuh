@@ -69,3 +69,9 @@ KW_INLINE void scale_once(const GemmArguments &gemm, Tile tile, TilePlace place,
         }
     }
 }
+
+// A scaled sum is never split along K, so one group has all of its second product when it gets here.
+template <int Rows, int Count> KW_INLINE void scale_summand(Sum (&acc)[Rows][Count]) {
+    #pragma unroll
+    for (int nth = 0; nth < Rows * Count; nth++) acc[nth / Count][nth % Count] *= SUMMAND_SCALE;
+}

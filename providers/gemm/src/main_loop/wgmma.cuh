@@ -24,6 +24,22 @@ KW_INLINE Sum element(const Accumulators &acc, int product, int at) {
 
 // `pass_on` is called once the last K block is issued, so that the other consumer can start.
 template <typename Callback>
+KW_INLINE void multiply_k_blocks(Accumulators &acc, int count, bool adds, Cursor &cursor, int first_sub_tile, Callback pass_on) {
+    Mbarrier previous{};
+    #pragma unroll 1
+    for (int nth = 0; nth < count; nth++, cursor.advance()) {
+        start_k_block(acc, cursor, first_sub_tile, adds || nth > 0);
+        if (nth == count - 1) pass_on();
+        wgmma_wait<1>();
+        if (nth > 0) release(previous);
+        previous = cursor.free();
+    }
+    wgmma_wait<0>();
+    settle(acc);
+    release(previous);
+}
+
+template <typename Callback>
 KW_INLINE void accumulate(Sum (&sums)[PRODUCTS][TILE_SUMS], Work work, Cursor &cursor, int first_sub_tile, Callback pass_on) {
     Accumulators acc;
     if constexpr (PROMOTED) {
@@ -46,18 +62,12 @@ KW_INLINE void accumulate(Sum (&sums)[PRODUCTS][TILE_SUMS], Work work, Cursor &c
         }
         pass_on();
     } else {
-        Mbarrier previous{};
-        #pragma unroll 1
-        for (int k_block = work.first; k_block < work.end; k_block++, cursor.advance()) {
-            start_k_block(acc, cursor, first_sub_tile, k_block > work.first);
-            if (k_block == work.end - 1) pass_on();
-            wgmma_wait<1>();
-            if (k_block > work.first) release(previous);
-            previous = cursor.free();
+        constexpr int SCALED = SUMMAND_SCALE != 1 ? SUMMAND_K_BLOCKS : 0;
+        if constexpr (SCALED > 0) {
+            multiply_k_blocks(acc, SCALED, false, cursor, first_sub_tile, [] {});
+            scale_summand(acc);
         }
-        wgmma_wait<0>();
-        settle(acc);
-        release(previous);
+        multiply_k_blocks(acc, work.end - work.first - SCALED, SCALED > 0, cursor, first_sub_tile, pass_on);
         #pragma unroll
         for (int nth = 0; nth < PRODUCTS * TILE_SUMS; nth++) sums[nth / TILE_SUMS][nth % TILE_SUMS] = element(acc, nth / TILE_SUMS, nth % TILE_SUMS);
     }

@@ -187,14 +187,20 @@ fn is_block_scaled(gemm: &FusedGemm) -> bool {
 }
 
 pub(crate) fn k_blocks(gemm: &FusedGemm) -> usize {
-    (gemm.k * gemm.a.dtype.size()).div_ceil(K_BLOCK_BYTES)
+    depths(gemm).map(|k| (k * gemm.a.dtype.size()).div_ceil(K_BLOCK_BYTES)).sum()
+}
+
+/// Of each product of a sum.
+fn depths(gemm: &FusedGemm) -> impl Iterator<Item = usize> {
+    gemm.summand.map(|it| it.k).into_iter().chain([gemm.k])
 }
 
 /// Whether the accumulators are promoted: added into `f32` registers after each K block. Tensor cores
 /// keep only 14 bits of an FP8 sum, and truncate any other, which adds up along a deep K.
 pub(crate) fn needs_promotion(gemm: &FusedGemm) -> bool {
     const DEEPEST_UNPROMOTED: usize = 1 << 16;
-    gemm.a.dtype.is_float() && (gemm.a.dtype.size() == 1 || gemm.k > DEEPEST_UNPROMOTED)
+    gemm.a.dtype.is_float()
+        && (gemm.a.dtype.size() == 1 || depths(gemm).sum::<usize>() > DEEPEST_UNPROMOTED)
 }
 
 impl fmt::Display for Schedule {

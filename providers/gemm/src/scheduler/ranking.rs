@@ -2,7 +2,7 @@
 
 use kernweave_provider::Target;
 
-use super::{MainLoop, Partition, SUB_TILE, Schedule, k_blocks};
+use super::{MainLoop, Partition, SUB_TILE, Schedule, k_blocks, needs_promotion};
 use crate::fused::{FusedGemm, Prologue};
 use crate::loader::{Packing, Side};
 
@@ -67,6 +67,9 @@ impl Schedule {
 
     /// The least first.
     fn estimates(gemm: &FusedGemm, constant: [bool; 2], target: &Target) -> Vec<Estimate> {
+        if !has_one_main_loop(gemm) {
+            return Vec::new();
+        }
         let when = |side: Side<'_>| match constant[side.nth] {
             _ if side.has_whole_pieces() || side.is_computed() => Packing::Never,
             _ if gemm.siblings > 1 || side.sub_tiles() >= 1 << 31 => Packing::Never,
@@ -112,6 +115,7 @@ impl Schedule {
         let tiles = best.cluster_tiles(gemm);
         let is_possible = |it: &Partition| {
             gemm.groups.is_none()
+                && gemm.summand.is_none_or(|it| it.scale_bits == 1_f32.to_bits())
                 && best.accumulator_registers(gemm) <= 128
                 && (self.main_loop != MainLoop::MmaSync
                     || (it.streamed == tiles && it.is_split_k()))
@@ -210,4 +214,14 @@ impl Schedule {
 /// The cycles of a kernel that writes a `side` to memory.
 fn storing(side: Side<'_>) -> f64 {
     LAUNCH + 2.0 * side.packed_bytes() as f64 / MEMORY_BYTES
+}
+
+/// Whether the two products of a sum look alike in shared memory, and get there without registers.
+fn has_one_main_loop(gemm: &FusedGemm) -> bool {
+    let is_alike = |(ours, theirs): (Side<'_>, Side<'_>)| {
+        ours.has_whole_pieces() && theirs.has_whole_pieces() && ours.along_k() == theirs.along_k()
+    };
+    gemm.second_product().is_none_or(|second| {
+        !needs_promotion(gemm) && gemm.sides().into_iter().zip(second.sides()).all(is_alike)
+    })
 }

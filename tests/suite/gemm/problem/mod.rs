@@ -28,6 +28,8 @@ pub struct Problem {
     pub tail: Tail,
     /// Those of a grouped product, or zero.
     pub groups: usize,
+    /// The K and the factor of a second product that is added.
+    pub summand: Option<(usize, f64)>,
 }
 
 /// One output of a problem.
@@ -96,7 +98,8 @@ impl Problem {
         );
         let loads =
             [Prologue::None, Prologue::None, Prologue::None, Int8, Int4, Function, Gather, Concat];
-        let prologues = match random.random_range(0..10) {
+        let prologues = match random.random_range(0..12) {
+            10.. => [Prologue::None; 2],
             0..2 => {
                 [Scaled([1, pick(random, &[128, k])]), Scaled([pick(random, &[1, 64, 128]), 128])]
             }
@@ -105,7 +108,17 @@ impl Problem {
         };
         let batch = if groups > 0 || k > 256 { 1 } else { plain.sizes[0].min(2) };
         let siblings = if groups > 0 || k > 256 { 1 } else { plain.siblings.min(2) };
-        Self { sizes: [batch, m, n, k], prologues, tail, groups, siblings, ..plain }
+        let is_stored = groups == 0 && prologues == [Prologue::None; 2];
+        let summand = is_stored.then(|| (pick(random, &[8, 64, 200]), pick(random, &[1.0, -0.75])));
+        Self {
+            sizes: [batch, m, n, k],
+            summand: summand.filter(|_| !plain.gated && random.random_bool(0.7)),
+            prologues,
+            tail,
+            groups,
+            siblings,
+            ..plain
+        }
     }
 
     /// One aligned `x @ w.T`.
@@ -121,6 +134,7 @@ impl Problem {
             prologues: [Prologue::None; 2],
             tail: Tail::None,
             groups: 0,
+            summand: None,
         }
     }
 
@@ -274,8 +288,23 @@ impl<'g> Builder<'_, 'g> {
             (_, true) => (left.0.matmul_to(right.0, DType::I32).cast(DType::F32), 1.0 / 16384.0),
             _ => (left.0.matmul(right.0), 1.0),
         };
+        let Known(tensor, sums) =
+            self.with_summand(Known(tensor, sums), [left.0.shape()[0], shape[0]]);
         let scale = unit * 4.0 / (k.isqrt() + 1).next_power_of_two() as f64;
         Known(tensor * scale, sums.iter().map(|sum| sum * scale).collect())
+    }
+
+    /// Its sides have the `batches` of the first product's.
+    fn with_summand(&mut self, first: Known<'g>, batches: [usize; 2]) -> Known<'g> {
+        let (Some((k, factor)), [_, m, n, _]) = (self.problem.summand, self.problem.sizes) else {
+            return first;
+        };
+        let (left, right) = (self.side(0, [batches[0], m, k]), self.side(1, [batches[1], k, n]));
+        let matrices = left.1.chunks(m * k).cycle().zip(right.1.chunks(k * n).cycle());
+        let sums = matrices.flat_map(|(a, b)| product(a, b, [m, n, k]));
+        let values = first.1.iter().zip(sums).map(|(first, second)| first + factor * second);
+        let second = left.0.matmul(right.0);
+        Known(first.0 + if factor == 1.0 { second } else { second * factor }, values.collect())
     }
 
     /// A scalar, a row, a column, a matrix or a batch of them, in any layout.
