@@ -17,7 +17,7 @@ const ALIGNMENT: usize = 256;
 pub(crate) struct GemmLaunch {
     module: Module,
     kernel: Kernel,
-    /// The left operand, each right one, and then those of a summand.
+    /// The left operand, each right one, and then those of a summand or of a chain.
     sides: Vec<LoadedSide>,
     scheduler: LoadedScheduler,
     epilogue: LoadedEpilogue,
@@ -54,6 +54,11 @@ impl GemmLaunch {
                 first += side.prologue().operands();
             }
         }
+        sides.extend(
+            gemm.later_products()
+                .zip(first..)
+                .map(|(it, nth)| LoadedSide::new(it.sides()[1], nth, None)),
+        );
         Ok(Self {
             kernel: module.kernel(&schedule.symbol(), schedule.shared_bytes(&gemm))?,
             scheduler: LoadedScheduler::new(setup, &gemm, schedule, reserve)?,

@@ -104,7 +104,7 @@ unsafe impl Provider for TensorCores {
 fn beats_gemv(gemm: &FusedGemm, target: &Target) -> bool {
     let tiles = gemm.batch * gemm.m.max(gemm.n).div_ceil(scheduler::SUB_TILE);
     match gemm.m.min(gemm.n) {
-        _ if gemm.groups.is_some() => true,
+        _ if gemm.groups.is_some() || !gemm.links.is_empty() => true,
         ..=4 => false,
         5..=16 => 2 * tiles >= target.units(),
         _ => true,
@@ -123,6 +123,9 @@ pub(crate) fn check(gemm: &FusedGemm, target: &Target) -> Result<(), String> {
         }
         DType::F32 if !target.tf32() => {
             Err("tensor cores would round f32; allow TF32 to use them".to_owned())
+        }
+        DType::F64 if !matches!(capability, (8, 0) | (9..=10, _)) => {
+            Err("only GPUs for data centres have quick tensor cores for f64".to_owned())
         }
         DType::I8 | DType::U8 => Ok(()),
         dtype if dtype.is_float() => Ok(()),

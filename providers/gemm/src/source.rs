@@ -3,7 +3,7 @@
 use crate::fused::FusedGemm;
 use crate::hopper::{Left, Wgmma};
 use crate::loader::{CP_ASYNC, PRODUCER, REGISTERS, STAGES, TMA};
-use crate::main_loop::{ARGUMENTS, MMA_SYNC, Mma, PIPELINE, SCALES, WGMMA};
+use crate::main_loop::{ARGUMENTS, CHAIN, FRAGMENTS, MMA_SYNC, Mma, PIPELINE, SCALES, WGMMA};
 use crate::scheduler::{MainLoop, Schedule, needs_promotion};
 
 pub(crate) fn source(given: &FusedGemm, schedule: Schedule) -> String {
@@ -30,6 +30,8 @@ pub(crate) fn with_left(
          constexpr int CLUSTER = {cluster}, WARPS_ON_A_TILE = {}, RING_BYTES = {};\n\
          constexpr int PRODUCERS = {}, PRODUCER_REGISTERS = {producer_registers}, CONSUMER_REGISTERS = {consumer_registers};\n\
          constexpr bool PING_PONG = {}, PROMOTED = {};\n\
+         constexpr int LINK_BYTES = {};\n\
+         #define KW_LINK_COUNT {}\n\
          #define KW_SUMMAND_K {}\n\
          #define KW_NAME {symbol}\n\
          #define KW_CLUSTER_DIMS {cluster_dims}\n",
@@ -42,11 +44,13 @@ pub(crate) fn with_left(
         schedule.producers(gemm),
         main_loop == MainLoop::PingPong,
         needs_promotion(gemm),
+        gemm.link_bytes(),
+        gemm.links.len(),
         gemm.summand.map_or(0, |it| it.k),
     );
     let types = [gemm.a.dtype, gemm.b.dtype];
     let kernel = match main_loop {
-        MainLoop::MmaSync => [&Mma::of(types).macros(), CP_ASYNC, MMA_SYNC].join("\n"),
+        MainLoop::MmaSync => MMA_SYNC.to_owned(),
         _ => {
             let left = Left::Shared { along_k: left.along_k() };
             let wgmma = Wgmma { types, columns, left, right_along_k: right.along_k() };
@@ -62,7 +66,10 @@ pub(crate) fn with_left(
         &summand(gemm, main_loop),
     ];
     let scheduler = schedule.partition.source(gemm);
-    [&epilogue, &sizes, &sides.join("\n"), &scheduler, ARGUMENTS, SCALES, &kernel].join("\n")
+    let by_warps =
+        [&Mma::of(types).macros(), CP_ASYNC, FRAGMENTS, &gemm.links_source(), CHAIN].join("\n");
+    [&epilogue, &sizes, &sides.join("\n"), &scheduler, ARGUMENTS, SCALES, &by_warps, &kernel]
+        .join("\n")
 }
 
 /// The sides and the factor of the second product of a sum.

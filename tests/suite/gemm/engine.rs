@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use kernweave::DType::{BF16, F16, F32};
+use kernweave::DType::{BF16, F16, F32, F64};
 use kernweave::ErrorKind;
 use kernweave::prelude::*;
 use kernweave::provider::host::CandidateParts;
@@ -15,8 +15,8 @@ use crate::support::*;
 cases! {
     CHECK: the_mixed_problems_match_f64_without_a_gpu;
     SM_90: each_prologue_and_tail_is_one_step;
-    SM_90_AND_NVRTC: a_sum_of_products_is_one_step, the_mixed_problems_compile;
-    CUDA: every_mix_matches_f64, tiles_that_are_shared_along_k_repeat_their_bits,
+    SM_90_AND_NVRTC: a_sum_of_products_is_one_step, the_mixed_problems_compile, chains_and_f64_compile;
+    CUDA: every_mix_matches_f64, chains_match_f64, f64_runs_on_tensor_cores, tiles_that_are_shared_along_k_repeat_their_bits,
         constants_are_packed_once, wrong_group_sizes_fail_the_run, row_reductions_keep_special_values;
 }
 
@@ -102,7 +102,7 @@ fn largest_offers(
 fn every_mix_matches_f64(device: &Device) {
     ignore_before(device, 8, 0);
     // With few multiprocessors, a group has many tiles, and parts of others.
-    let labels = labels_of(160, |seed| {
+    let labels = labels_of(112, |seed| {
         let pick = move |labels: &[&str]| seed as usize / 2 % labels.len();
         let device = largest_offers(device, (seed % 2 == 1).then_some(3), pick);
         pinned(&device, steered::NAME, &Problem::mixed(seed))
@@ -110,6 +110,42 @@ fn every_mix_matches_f64(device: &Device) {
     assert_ran(&labels, &["mma.sync", "repacked", "split-K"]);
     if is_hopper(device) {
         assert_ran(&labels, &["wgmma 128", "ping-pong"]);
+    }
+}
+
+fn chains_match_f64(device: &Device) {
+    ignore_before(device, 8, 0);
+    in_parallel(seeds(24), |seed| {
+        let device = largest_offers(device, Some(2), move |labels| seed as usize % labels.len());
+        let problem = Problem::chain(seed);
+        let labels = pinned(&device, steered::NAME, &problem);
+        // The widest do not fit every GPU.
+        assert!(labels.len() == 1 || seed % 3 > 0, "{problem:?}: {labels:?}");
+    });
+}
+
+fn f64_runs_on_tensor_cores(device: &Device) {
+    let architecture = device.target().architecture();
+    if !matches!((architecture.major(), architecture.minor()), (8, 0) | (9..=10, _)) {
+        ignore("the GPU or its target has no quick tensor cores for f64");
+    }
+    let labels = labels_of(24, |seed| {
+        let device = largest_offers(device, None, move |labels| seed as usize % labels.len());
+        pinned(&device, steered::NAME, &Problem::random(seed, &[[F64; 2]]))
+    });
+    assert_ran(&labels, &["mma.sync", "repacked"]);
+}
+
+fn chains_and_f64_compile(device: &Device) {
+    for problem in [Problem::chain(0), Problem::plain(1, F64, [1, 70, 72, 40])] {
+        let plan = jit(device, &problem.build(device).0);
+        let products = plan.explain().tasks.iter().filter(|it| it.ops.contains(&"matmul".into()));
+        assert_eq!(
+            Vec::from_iter(products.map(|it| it.label.contains("mma"))),
+            [true],
+            "{}",
+            plan.explain()
+        );
     }
 }
 

@@ -8,7 +8,7 @@ mod spans;
 use std::fmt;
 
 use kernweave_provider::network::{Convolution, Strided};
-use kernweave_provider::{Candidate, GraphView, Offers, Result, Target};
+use kernweave_provider::{Candidate, DType, GraphView, Offers, Result, Target};
 pub(crate) use launch::ConvolutionLaunch;
 pub(crate) use product::{as_product, as_rows};
 use serde::{Deserialize, Serialize};
@@ -79,6 +79,9 @@ pub(crate) fn offer(graph: GraphView<'_>, target: &Target, offers: &mut Offers) 
 }
 
 fn check_sizes(convolution: &Convolution, gemm: &FusedGemm) -> Result<(), String> {
+    if gemm.sum_type == DType::F64 {
+        return Err("its convolutions on tensor cores take no f64".to_owned());
+    }
     if gemm.n < FEWEST_FILTERS {
         return Err(format!("tensor cores need {FEWEST_FILTERS} output channels in each group"));
     }

@@ -38,6 +38,8 @@ pub(crate) struct EpilogueOperand {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Role {
     Input,
+    /// Of the tasks after this product of a chain.
+    LinkInput(usize),
     Output,
     Total(Combine, Over),
 }

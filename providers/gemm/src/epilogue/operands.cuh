@@ -54,7 +54,7 @@ struct Matrix {
 template <typename Op>
 KW_INLINE typename Op::Element *address(const Operands &operands, int batch, int row, int column, int count) {
     if (RAGGED_ROWS) row = min(row, M - 1);
-    if (RAGGED_COLUMNS || Op::WIDTH < N) column = min((u32)(column - Op::FIRST), (u32)(Op::WIDTH - count));
+    if (RAGGED_COLUMNS || Op::WIDTH != N) column = min((u32)(column - Op::FIRST), (u32)(Op::WIDTH - count));
     auto *const first = (typename Op::Element *)operands.pointer[Op::INDEX];
     __builtin_assume(__isGlobal(first));
     return first + Op::row_start(batch * M + row) + Op::column_start(column);

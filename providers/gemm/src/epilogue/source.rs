@@ -80,7 +80,8 @@ impl FusedGemm {
         let (WarpTile { blocks, block_stride, columns, .. }, staging) = (tile, self.staging(tile));
         let Staging { mapped_bytes, slot_bytes, slots, ref maps, ref offsets } = staging;
         let (maps, stages_itself) = (maps.len(), offsets.iter().flatten().count() > maps.len());
-        let unrolled = self.function.lines().count() <= LONGEST_UNROLLED;
+        let unrolled =
+            self.function.lines().count() <= LONGEST_UNROLLED && self.spans.combines.is_empty();
         let mut source = format!(
             "{HOPPER}\n\
              typedef {sum_type} Sum;\n\
@@ -97,10 +98,11 @@ impl FusedGemm {
             self.groups.is_some(),
             self.function,
         );
-        let (mut lists, partials) = ([const { String::new() }; 3], self.partials(tile));
+        let (mut lists, partials) = ([const { String::new() }; 4], self.partials(tile));
         for (nth, operand) in self.operands.iter().enumerate() {
             let (list, description) = match operand.role {
                 Role::Input => (0, self.matrix(nth, operand, &staging)),
+                Role::LinkInput(_) => (3, self.matrix(nth, operand, &staging)),
                 Role::Output => (1, self.matrix(nth, operand, &staging)),
                 Role::Total(combine, over) => {
                     let Partials { start, parts, results, .. } =
@@ -130,6 +132,7 @@ impl FusedGemm {
             String::from_iter(spans.map(|(nth, combine)| format!(" each({nth}, {combine:?})")));
         source += &format!("#define KW_SPANS(each){spans}\n");
         let acc = match (products, self.summand) {
+            _ if !self.links.is_empty() => "acc[0][at]",
             (1, None) => "acc[0][at]",
             (1, Some(_)) => "acc[0][at], 0",
             _ => "acc[0][at], acc[1][at]",

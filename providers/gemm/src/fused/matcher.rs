@@ -65,7 +65,7 @@ impl<'g> FusedMatch<'g> {
         let Product { sizes: [batch, m, n, k], matrices: [a, b, output], groups } =
             Product::of(products[0])?;
         let sum_type = match output.dtype.computed_in() {
-            DType::F32 => DType::F32,
+            float @ (DType::F32 | DType::F64) => float,
             integer if integer.is_integer() && integer.size() <= 4 => DType::I32,
             other => return Err(format!("it sums in {other}, and tensor cores in f32 or i32")),
         };
@@ -104,6 +104,7 @@ impl<'g> FusedMatch<'g> {
             groups,
             spans: function.spans,
             summand: None,
+            links: Vec::new(),
         };
         let after = fusion.tasks().filter(|task| !products.contains(task));
         let tasks = products.iter().copied().chain(after).collect();

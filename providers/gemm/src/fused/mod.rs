@@ -3,6 +3,7 @@
 //! [`FusedMatch`] finds them in a graph. [`FusedGemm::epilogue_source`] writes the CUDA that takes a
 //! warp's accumulators through the epilogue to memory, so a provider brings only the main loop.
 
+mod chain;
 mod function;
 mod growth;
 mod matcher;
@@ -14,6 +15,7 @@ mod spans;
 mod sum;
 mod views;
 
+use chain::Link;
 use kernweave_provider::DType;
 use kernweave_provider::matmul::Matrix;
 pub use matcher::FusedMatch;
@@ -51,7 +53,7 @@ pub struct FusedGemm {
     pub products: usize,
     /// The independent copies of all this, each with operands of its own.
     pub siblings: usize,
-    /// The type that the epilogue takes the accumulators in: `f32` or `i32`.
+    /// The type that the epilogue takes the accumulators in: `f32` or `i32`. Only the JIT is offered `f64`.
     pub sum_type: DType,
     pub(crate) operands: Vec<EpilogueOperand>,
     /// Takes each product's accumulator, then the inputs, the outputs and the totals.
@@ -66,6 +68,8 @@ pub struct FusedGemm {
     pub(crate) spans: Spans,
     /// Its sides follow the others as operands.
     pub(crate) summand: Option<Summand>,
+    /// So do their weights. `n` and the epilogue are then those of the chain's last product.
+    pub(crate) links: Vec<Link>,
 }
 
 /// The reductions that an epilogue goes on after. `function` takes each one's result as its last inputs, and
@@ -105,6 +109,7 @@ impl FusedGemm {
         let sides = self.sides().map(|side| side.sources() * side.prologue().operands());
         sides[0]
             + sides[1]
+            + self.links.len()
             + 2 * usize::from(self.summand.is_some())
             + usize::from(self.groups.is_some())
     }

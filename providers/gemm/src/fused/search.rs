@@ -1,13 +1,13 @@
 //! Goes through a graph for the sets of tasks that are worth an offer.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use kernweave_provider::network::Convolution;
-use kernweave_provider::{GraphView, Offers, Task};
+use kernweave_provider::{DType, GraphView, Offers, Task};
 
 use super::growth::{Epilogue, Reach};
 use super::sum::Sum;
-use super::{FusedMatch, Product};
+use super::{FusedMatch, Product, Prologue};
 
 /// Their tensor maps and pointers must fit in a kernel's arguments.
 const MAX_SIBLINGS: usize = 32;
@@ -17,7 +17,7 @@ const MAX_SIBLINGS: usize = 32;
 enum Taker {
     /// They read each side from memory as it is.
     AnyProvider,
-    /// They also take prologues, paired columns, spans, sums and grouped products.
+    /// They also take prologues, paired columns, spans, sums, chains, f64 and grouped products.
     Jit,
 }
 
@@ -75,6 +75,9 @@ impl<'g> FusedMatch<'g> {
         let (mut matches, mut singles) = (Vec::new(), Vec::new());
         for product in graph.tasks().filter(is_product) {
             match Self::new(graph, &Epilogue::bare(&[product])) {
+                Ok(bare) if taker != Taker::Jit && bare.gemm.sum_type == DType::F64 => {
+                    offers.decline(product, "it sums in f64, and this kind of kernel in f32 or i32")
+                }
                 Ok(bare) => {
                     let epilogue = Epilogue::grown(graph, &[product], Reach::Independent);
                     matches
@@ -100,6 +103,7 @@ impl<'g> FusedMatch<'g> {
             matches.extend(longer.flat_map(|it| Self::new(graph, &it)).flat_map(variants));
         }
         if taker == Taker::Jit {
+            matches.extend(Self::chains(&matches));
             matches.extend(
                 graph.tasks().filter_map(Sum::of).flat_map(|sum| Self::summed(graph, &sum)),
             );
@@ -111,6 +115,40 @@ impl<'g> FusedMatch<'g> {
         let sets: Vec<_> = sets.filter(|set| set.len() > 1).filter_map(joined).collect();
         matches.extend(sets);
         matches
+    }
+
+    /// The longest chains that the `matches` make, each with every epilogue of its last product.
+    fn chains(matches: &[Self]) -> Vec<Self> {
+        let mut by_product = BTreeMap::<_, Vec<_>>::new();
+        for found in matches
+            .iter()
+            .filter(|it| !it.superseded && it.gemm.prologues == [Prologue::None, Prologue::None])
+        {
+            by_product.entry(found.product()).or_default().push(found);
+        }
+        // For each product: the chain that ends in its left side.
+        let (mut before, mut chains) = (HashMap::<Task<'g>, Self>::new(), Vec::new());
+        for (product, own) in by_product {
+            let earlier = before.remove(&product);
+            let longer = Vec::from_iter(
+                earlier.iter().flat_map(|first| own.iter().filter_map(|it| first.chained(it))),
+            );
+            if longer.is_empty() {
+                chains.extend(earlier.filter(|it| !it.gemm.links.is_empty()));
+            }
+            let starts =
+                if longer.is_empty() { own.into_iter().cloned().collect() } else { longer };
+            for found in starts {
+                match found
+                    .feeds()
+                    .filter(|next| next.operation() == "matmul" && !before.contains_key(next))
+                {
+                    Some(next) => _ = before.insert(next, found),
+                    None => chains.extend((!found.gemm.links.is_empty()).then_some(found)),
+                }
+            }
+        }
+        chains
     }
 
     fn summed(graph: GraphView<'g>, sum: &Sum<'g>) -> Vec<Self> {

@@ -51,8 +51,8 @@ impl<'a> Side<'a> {
 
     /// Its matrices, the length of its outer axis, and K.
     pub fn shape(self) -> [usize; 3] {
-        let FusedGemm { batch, m, n, k, groups, .. } = *self.gemm;
-        let columns = if self.paired().is_some() { 2 * n } else { n };
+        let FusedGemm { batch, m, k, groups, .. } = *self.gemm;
+        let columns = self.gemm.first_columns() * if self.paired().is_some() { 2 } else { 1 };
         [[batch, m, k], [groups.map_or(batch, |it| it.count), columns, k]][self.nth]
     }
 

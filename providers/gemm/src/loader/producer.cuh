@@ -8,9 +8,10 @@ constexpr int LEFT_FILLED = Left::LOADER == Loader::Tma ? 0 : LEFT_SUB_TILES;
 constexpr int FILLED = LEFT_FILLED + (Right::LOADER == Loader::Tma ? 0 : RIGHT_SUB_TILES);
 constexpr int TMA_BYTES = STAGE_BYTES - FILLED * SUB_TILE_BYTES;
 
-// Shared memory holds the stages, the epilogue's rings, each stage's scales, and then each one's `full` and
-// `free` mbarriers.
-constexpr int RINGS_AT = STAGES * STAGE_BYTES, SCALES_AT = RINGS_AT + 8 * RING_BYTES, BARRIERS_AT = SCALES_AT + STAGES * SCALES_BYTES;
+// Shared memory holds the stages, a chain's weights, the epilogue's rings, each stage's scales, and then each
+// one's `full` and `free` mbarriers.
+constexpr int RINGS_AT = STAGES * STAGE_BYTES + LINK_BYTES, SCALES_AT = RINGS_AT + 8 * RING_BYTES;
+constexpr int BARRIERS_AT = SCALES_AT + STAGES * SCALES_BYTES;
 
 struct Cursor : PipelineState<STAGES> {
     __device__ u32 sub_tile(int nth) const { return first_stage() + stage * STAGE_BYTES + nth * SUB_TILE_BYTES; }

@@ -92,7 +92,7 @@ struct {name} : {base} {{
         format!(
             "Side<{}, {}, {}, {}>",
             self.along_k(),
-            ["M", "N"][self.nth],
+            [self.gemm.m, self.gemm.first_columns()][self.nth],
             self.gemm.k,
             paired.unwrap_or(0)
         )

@@ -7,6 +7,9 @@ struct GemmArguments {
     SummandLeft::Source summand_left;
     SummandRight::Source summand_right;
 #endif
+#if KW_LINK_COUNT > 0
+    const Element *link_weights[KW_LINK_COUNT];
+#endif
     Operands operands;
 
     __device__ const Right::Source &right(int product) const { return rights[RIGHT_SOURCES == 1 ? 0 : product]; }

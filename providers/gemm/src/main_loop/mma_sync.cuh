@@ -6,7 +6,7 @@ constexpr int THREADS = 32 * WARPS_ON_A_TILE, SUB_TILES = LEFT_SUB_TILES + RIGHT
 
 // Of the work's `nth` K block.
 KW_INLINE u32 stage(int nth) { return first_stage() + (u32)nth % STAGES * STAGE_BYTES; }
-KW_INLINE u32 staged_scales(int nth) { return first_stage() + STAGES * STAGE_BYTES + nth % 2 * SCALES_BYTES; }
+KW_INLINE u32 staged_scales(int nth) { return first_stage() + STAGES * STAGE_BYTES + LINK_BYTES + nth % 2 * SCALES_BYTES; }
 
 // Some sub-tiles of that. The last of them commit it even if it is past the end, which lets `wait_group`
 // take a constant.
@@ -42,45 +42,12 @@ struct NextScales {
     __device__ void store(int nth) const { left.store(staged_scales(nth)), right.store(staged_scales(nth)); }
 };
 
-// Where a lane points `ldmatrix` for the first 16 of its warp's rows or columns, which start at `outer`.
-// Every other address is a constant away, so the main loop computes almost none.
-template <typename Side, bool IsLeft> struct FragmentLoader {
-    u32 offset;
-
-    __device__ FragmentLoader(u32 outer) {
-        // The four words are in the order in which `mma.sync` wants them in neighbouring registers.
-        const u32 lane = threadIdx.x % 32, second_eight = lane / (IsLeft ? 8 : 16) % 2, second_half = lane / (IsLeft ? 16 : 8) % 2;
-        const u32 sub_tile = ((IsLeft ? 0 : LEFT_SUB_TILES) + outer / SUB_TILE) * SUB_TILE_BYTES;
-        offset = Side::ALONG_K ? piece_address(sub_tile, outer % SUB_TILE + 8 * second_eight + lane % 8, second_half)
-                               : piece_address(sub_tile, 8 * second_half + lane % 8, outer % SUB_TILE / 8 + second_eight);
-    }
-
-    // The `nth` 16 of them, at a step along K.
-    __device__ void load(u32 (&word)[4], u32 stage, int nth, int step) const {
-        const int along = Side::ALONG_K ? step : nth % 4, lines = 16 * (Side::ALONG_K ? nth : step + nth / 4 * 4);
-        const u32 from = ((stage + offset) ^ 32 * along) + lines * LINE_BYTES;
-        if constexpr (Side::ALONG_K) {
-            asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                         : "=r"(word[0]), "=r"(word[1]), "=r"(word[2]), "=r"(word[3]) : "r"(from) : "memory");
-        } else {
-            asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                         : "=r"(word[0]), "=r"(word[1]), "=r"(word[2]), "=r"(word[3]) : "r"(from) : "memory");
-        }
-        if constexpr (sizeof(Element) == 4) {
-            #pragma unroll
-            for (u32 &each : word) each = to_tf32(each);
-        }
-    }
-};
-
-// One m16n8 instruction, of which a lane holds the four accumulators from `at` on.
+// Adds to the four accumulators from `at` on.
 KW_INLINE void multiply(Sum (&acc)[PRODUCTS][TILE_SUMS], int product, int at, const u32 (&left)[4], u32 right_low, u32 right_high,
                         const BlockScales &scales) {
     // Promotion: tensor cores accumulate with too few bits, so each instruction starts from zero.
-    Sum part[4] = {}, *const to = PROMOTED ? part : &acc[product][at];
-    asm(KW_MMA " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-        : KW_ACC_REGISTER(to[0]), KW_ACC_REGISTER(to[1]), KW_ACC_REGISTER(to[2]), KW_ACC_REGISTER(to[3])
-        : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right_low), "r"(right_high));
+    Sum part[4] = {};
+    mma(PROMOTED ? part : &acc[product][at], left, right_low, right_high);
     if constexpr (PROMOTED) {
         #pragma unroll
         for (int nth = 0; nth < 4; nth++) scales.promote(acc[product][at + nth], part[nth], product, at + nth);
@@ -130,11 +97,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) KW_NAME(const __grid_const
     #pragma unroll 1
     for (int nth = 0; nth < STAGES - 1; nth++) load_k_block(gemm, work, nth, 0, SUB_TILES);
     NextScales(gemm, work, 0).store(0);
+    load_links(gemm);
     const TilePlace place{tile.batch, tile.row + down, tile.column + across, tile.end};
     prefetch_tile(gemm.operands, place);
     Sum acc[PRODUCTS][TILE_SUMS] = {};
-    const FragmentLoader<Left, true> rows(down);
-    const FragmentLoader<Right, false> columns(across);
+    const FragmentLoader<Left, true> rows(0, down);
+    const FragmentLoader<Right, false> columns(LEFT_SUB_TILES, across);
     Fragments fragments[2];
     await_k_block();
     fragments[0].load(rows, columns, stage(0), 0);
@@ -157,6 +125,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KW_NAME(const __grid_const
     if (place.is_outside()) return;
     scale_once(gemm, tile, place, acc);
     if (!Scheduler::complete(arguments.scheduler, work, warp, acc)) return;
+    run_links(gemm.operands, place, acc);
     const Ring ring{first_stage() + warp * RING_BYTES};
     start_tile(gemm.operands, place, ring);
     finish_tile(gemm.operands, place, ring, acc);

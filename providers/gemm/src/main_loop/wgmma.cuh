@@ -100,6 +100,7 @@ KW_INLINE void consume(const KernelArguments &arguments, int consumer) {
         scale_once(gemm, tile, place, sums);
         if (!Scheduler::complete(arguments.scheduler, work, (PING_PONG ? 0 : 4 * consumer) + warp, sums)) continue;
         if (!work.is_whole()) start_tile(gemm.operands, place, ring);
+        run_links(gemm.operands, place, sums);
         finish_tile(gemm.operands, place, ring, sums);
     }
 }
@@ -116,6 +117,7 @@ KW_NAME(const __grid_constant__ KernelArguments arguments) {
     } else if (threadIdx.x / 32 == 2) {
         Scheduler::start(arguments.scheduler);
     }
+    load_links(arguments.sibling[0]);
     __syncthreads();
     if constexpr (CLUSTER > 1) asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory");
 

@@ -41,7 +41,9 @@ impl LoadedScheduler {
             Some(_) => Self::Grouped { sizes: gemm.side_operands() - 1 },
             None if streamed == 0 => Self::WholeTiles,
             None => Self::Streamed {
-                parts: reserve((clusters + streamed) * cluster * rows * columns * size_of::<f32>()),
+                parts: reserve(
+                    (clusters + streamed) * cluster * rows * columns * gemm.sum_type.size(),
+                ),
                 arrivals: setup.allocate(warps * size_of::<u32>())?,
             },
         })

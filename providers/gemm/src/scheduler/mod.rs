@@ -6,6 +6,7 @@ mod ranking;
 
 use std::fmt;
 
+use kernweave_provider::DType;
 pub(crate) use loaded::LoadedScheduler;
 pub(crate) use partition::{Partition, TEMPLATES, TILES};
 pub(crate) use ranking::LIKELY_SCHEDULES;
@@ -61,13 +62,10 @@ impl Schedule {
         let columns = self.columns / gemm.products;
         let stages_bytes = self.stages(gemm) * self.stage_bytes(gemm);
         if self.main_loop == MainLoop::MmaSync {
-            // Square parts load the fewest fragments, but a warp must hold whole spans.
+            // Square parts load the fewest fragments, but a warp must hold whole spans, and the whole rows of a chain.
             let warps = self.warps_on_a_tile();
-            let across = if gemm.spans.fit_in(columns / (warps / 2), gemm.n) {
-                warps / 2
-            } else {
-                warps / 4
-            };
+            let across =
+                if gemm.fits_in_a_warp(columns / (warps / 2)) { warps / 2 } else { warps / 4 };
             let ring = self.stages(gemm) * self.tiles_bytes() / warps;
             return WarpTile::new(self.rows / (warps / across) / 16, 16, columns / across, ring);
         }
@@ -124,7 +122,7 @@ impl Schedule {
             MainLoop::MmaSync => (0, 4),
             _ => (CONSUMER_WARPS * gemm.ring_bytes(2).min(RING_BYTES), 12),
         };
-        ((self.room(gemm) - rings) / self.stage_bytes(gemm)).min(most)
+        (self.room(gemm).saturating_sub(rings) / self.stage_bytes(gemm)).min(most)
     }
 
     /// What the kernel does not declare itself.
@@ -133,7 +131,7 @@ impl Schedule {
             MainLoop::MmaSync => 0,
             _ => CONSUMER_WARPS * self.warp_tile(gemm).ring_bytes,
         };
-        self.stages(gemm) * self.stage_bytes(gemm) + rings
+        self.stages(gemm) * self.stage_bytes(gemm) + gemm.link_bytes() + rings
     }
 
     /// The kernel's name, as a profiler shows it.
@@ -150,7 +148,7 @@ impl Schedule {
             MainLoop::MmaSync => AMPERE_SHARED,
             _ => HOPPER_SHARED,
         };
-        all - table.next_multiple_of(1024)
+        all.saturating_sub(table.next_multiple_of(1024) + gemm.link_bytes())
     }
 
     /// Whether its tile is too large for four warps of `mma.sync`.
@@ -176,9 +174,11 @@ impl Schedule {
 
     /// Of each thread. The more they are, the fewer the epilogue has.
     fn accumulator_registers(self, gemm: &FusedGemm) -> usize {
-        let copies =
-            if self.main_loop != MainLoop::MmaSync && needs_promotion(gemm) { 2 } else { 1 };
-        copies * self.rows * self.columns / 32 / self.warps_on_a_tile()
+        let sums = self.rows * self.columns / 32 / self.warps_on_a_tile();
+        let is_promoted = self.main_loop != MainLoop::MmaSync && needs_promotion(gemm);
+        // A chain also holds the next product's left side.
+        let left = if gemm.links.is_empty() { 0 } else { sums / 2 };
+        left + sums * gemm.sum_type.size() / 4 * if is_promoted { 2 } else { 1 }
     }
 }
 
@@ -199,7 +199,7 @@ fn depths(gemm: &FusedGemm) -> impl Iterator<Item = usize> {
 /// keep only 14 bits of an FP8 sum, and truncate any other, which adds up along a deep K.
 pub(crate) fn needs_promotion(gemm: &FusedGemm) -> bool {
     const DEEPEST_UNPROMOTED: usize = 1 << 16;
-    gemm.a.dtype.is_float()
+    gemm.sum_type == DType::F32
         && (gemm.a.dtype.size() == 1 || depths(gemm).sum::<usize>() > DEEPEST_UNPROMOTED)
 }
 

@@ -1,6 +1,6 @@
 //! Which schedules can run a product, and a guess at which is fastest.
 
-use kernweave_provider::Target;
+use kernweave_provider::{DType, Target};
 
 use super::{MainLoop, Partition, SUB_TILE, Schedule, k_blocks, needs_promotion};
 use crate::fused::{FusedGemm, Prologue};
@@ -21,10 +21,12 @@ const SHAPES: &[(MainLoop, usize, usize, [f64; 2])] = &[
     (MainLoop::PingPong, 64, 256, [0.97, 0.81]),
     (MainLoop::PingPong, 128, 128, [0.85, 0.98]),
     (MainLoop::PingPong, 64, 128, [0.59, 0.62]),
+    (MainLoop::PingPong, 128, 64, [0.45, 0.50]),
     (MainLoop::PingPong, 64, 64, [0.39, 0.42]),
     (MainLoop::MmaSync, 128, 256, [0.44, 0.0]),
     (MainLoop::MmaSync, 128, 128, [0.43, 0.0]),
     (MainLoop::MmaSync, 64, 128, [0.39, 0.0]),
+    (MainLoop::MmaSync, 128, 64, [0.38, 0.0]),
     (MainLoop::MmaSync, 64, 64, [0.33, 0.0]),
 ];
 
@@ -137,7 +139,7 @@ impl Schedule {
                 self.cluster == 1 && (!self.is_wide() || matches!(capability, (8, 0) | (9..=10, _)))
             }
             // `wgmma` exists only on compute capability 9.0.
-            _ if target.architecture().major() != 9 => false,
+            _ if target.architecture().major() != 9 || gemm.sum_type == DType::F64 => false,
             _ if !gemm.sides().into_iter().all(is_loadable) => false,
             // The producer's warps wait for few of the stages, so those must be freed in order.
             _ if filled > 0 => {
@@ -153,7 +155,7 @@ impl Schedule {
         has_main_loop
             && self.columns.is_multiple_of(gemm.products * SUB_TILE)
             && self.stages(gemm) >= 2
-            && gemm.spans.fit_in(self.warp_tile(gemm).columns, gemm.n)
+            && gemm.fits_in_a_warp(self.warp_tile(gemm).columns)
             && accumulators <= 192
             && (in_the_epilogue <= 128 || gemm.operands.len() + gemm.spans.combines.len() <= 2)
             && (gemm.siblings == 1 || waves < 8)
@@ -185,12 +187,17 @@ impl Schedule {
         let area = (self.rows * self.columns) as f64;
         let filling =
             self.filled_sub_tiles(gemm) as f64 * FILLING / f64::from(4 * self.producers(gemm));
+        // A K block of f64 takes about twice as long.
+        let speed = if gemm.sum_type == DType::F64 { speed / 2.0 } else { speed };
         let k_block = match self.main_loop {
             MainLoop::MmaSync => area / 32.0 / speed + filling,
             _ => (area / 32.0 / speed).max(filling),
         };
         let multiplying = k_block * k_blocks(gemm) as f64;
         let epilogue = TILE + area * (gemm.operands.len() + 1) as f64 / gemm.products as f64 / 20.0;
+        // Beyond so many accumulators, the later products of a chain spill some.
+        let spills = !gemm.links.is_empty() && self.accumulator_registers(gemm) > 128;
+        let epilogue = if spills { 3.0 * epilogue } else { epilogue };
         let waves = (self.cluster_tiles(gemm) - streamed).div_ceil(at_once) as f64;
         let mut computing = match self.main_loop {
             MainLoop::PingPong if waves > 0.0 => {

@@ -39,16 +39,19 @@ struct Scheduler {
     // Whether `acc` now holds the whole sums, for the epilogue.
     KW_INLINE bool complete(const SchedulerArguments &arguments, Work work, int warp, Sum (&acc)[PRODUCTS][TILE_SUMS]) {
         if (work.is_whole()) return true;
-        constexpr int WORDS = PRODUCTS * TILE_SUMS / 4, WARPS = CLUSTER * WARPS_ON_A_TILE;
+        constexpr int LANES = 16 / sizeof(Sum), WORDS = PRODUCTS * TILE_SUMS / LANES, WARPS = CLUSTER * WARPS_ON_A_TILE;
         const u32 lane = threadIdx.x % 32, place = blockIdx.x % CLUSTER * WARPS_ON_A_TILE + warp;
         const u32 first = work.streamed * TILE_PITCH / SHARE, last = (work.streamed * TILE_PITCH + K_BLOCKS - 1) / SHARE;
         // From one part to the next, the cluster's number or the tile's grows, so no two have the same sum.
         const auto part = [&](u32 cluster) { return arguments.parts + ((cluster + work.streamed) * WARPS + place) * WORDS * 32 + lane; };
-        const auto sum = [&](int word, int i) -> Sum & { return acc[4 * word / TILE_SUMS][4 * word % TILE_SUMS + i]; };
+        const auto sum = [&](int word, int i) -> Sum & { return acc[LANES * word / TILE_SUMS][LANES * word % TILE_SUMS + i]; };
 
         #pragma unroll
         for (int word = 0; word < WORDS; word++) {
-            __stcg(part(cluster()) + 32 * word, Lanes<4, Sum>{{sum(word, 0), sum(word, 1), sum(word, 2), sum(word, 3)}}.word);
+            Lanes<LANES, Sum> sums;
+            #pragma unroll
+            for (int i = 0; i < LANES; i++) sums.lane[i] = sum(word, i);
+            __stcg(part(cluster()) + 32 * word, sums.word);
         }
         __threadfence();
         __syncwarp();
@@ -58,15 +61,15 @@ struct Scheduler {
         __threadfence();
 
         #pragma unroll
-        for (int nth = 0; nth < 4 * WORDS; nth++) sum(nth / 4, nth % 4) = 0;
+        for (int nth = 0; nth < LANES * WORDS; nth++) sum(nth / LANES, nth % LANES) = 0;
         #pragma unroll(WORDS <= 8 ? 2 : 1)
         for (u32 other = first; other <= last; other++) {
             #pragma unroll
             for (int word = 0; word < WORDS; word++) {
-                Lanes<4, Sum> sums;
+                Lanes<LANES, Sum> sums;
                 sums.word = __ldcg(part(other) + 32 * word);
                 #pragma unroll
-                for (int i = 0; i < 4; i++) sum(word, i) += sums.lane[i];
+                for (int i = 0; i < LANES; i++) sum(word, i) += sums.lane[i];
             }
         }
         return true;

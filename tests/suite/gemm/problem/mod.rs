@@ -30,6 +30,8 @@ pub struct Problem {
     pub groups: usize,
     /// The K and the factor of a second product that is added.
     pub summand: Option<(usize, f64)>,
+    /// The left side is itself a chain of products, each with this K.
+    pub links: Vec<usize>,
 }
 
 /// One output of a problem.
@@ -79,10 +81,14 @@ impl Problem {
         use Prologue::{Concat, Function, Gather, Int4, Int8, Scaled};
         let plain = Self::random(seed, &[[DType::BF16; 2], [DType::F16; 2]]);
         let random = &mut random(!seed);
-        let (groups, k) =
-            (pick(random, &[0, 0, 0, 1, 5, 37]), pick(random, &[70, 72, 128, 256, 1152]));
-        let m = pick(random, if k > 256 { &[8, 70] } else { &[2, 40, 128, 130, 264, 392] });
-        let n: usize = pick(random, &[64, 80, 128, 256, 384]);
+        // The reference is slow, so only one of the groups, K and M is large.
+        let (groups, k) = match pick(random, &[0, 0, 0, 0, 0, 1, 4, 37]) {
+            37 => (37, 32),
+            0 => (0, pick(random, &[70, 72, 128, 256, 1152])),
+            groups => (groups, pick(random, &[70, 128, 256])),
+        };
+        let m = pick(random, if k > 256 { &[8, 40] } else { &[2, 40, 70, 128, 130, 264] });
+        let n: usize = pick(random, &[64, 80, 128, 256, 384][..if k > 128 { 4 } else { 5 }]);
         let widths = [1, 4, 8, 32, 64, n / 2].into_iter().filter(|it| n.is_multiple_of(2 * it));
         let width = pick(random, &Vec::from_iter(widths));
         let tails =
@@ -121,6 +127,24 @@ impl Problem {
         }
     }
 
+    /// The last of a chain of narrow products.
+    pub fn chain(seed: u64) -> Self {
+        let (plain, random) =
+            (Self::random(seed, &[[DType::BF16; 2], [DType::F16; 2]]), &mut random(!seed));
+        let widths = &[19, 32, 64, 40, 128, 200][..4 + seed as usize % 3];
+        let [n, k] = [(); 2].map(|()| pick(random, widths));
+        let links = (0..random.random_range(1..3)).map(|_| pick(random, widths)).collect();
+        let tail = pick(random, &[Tail::None, Tail::None, Tail::Softmax(n), Tail::LogSumExp]);
+        Self {
+            sizes: [1, pick(random, &[70, 520]), n, k],
+            links,
+            tail,
+            gated: false,
+            siblings: 1,
+            ..plain
+        }
+    }
+
     /// One aligned `x @ w.T`.
     pub fn plain(seed: u64, dtype: DType, sizes: [usize; 4]) -> Self {
         Self {
@@ -135,6 +159,7 @@ impl Problem {
             tail: Tail::None,
             groups: 0,
             summand: None,
+            links: Vec::new(),
         }
     }
 
@@ -187,7 +212,10 @@ impl<'g> Builder<'_, 'g> {
         let Problem { sizes: [batch, m, n, k], groups, .. } = *self.problem;
         let [left_batch, right_batch] =
             [[batch, batch], [batch, 1], [1, batch]][self.shape.random_range(0..3)];
-        let left = self.side(0, [left_batch, m, k]);
+        let left = match self.problem.links[..] {
+            [] => self.side(0, [left_batch, m, k]),
+            _ => self.chain(),
+        };
         let sizes = (groups > 0).then(|| self.group_sizes());
         let (right_batch, sizes) = (right_batch.max(groups), sizes.as_ref());
         let twin = self.shape.clone();
@@ -342,6 +370,7 @@ impl<'g> Builder<'_, 'g> {
             6 => x.map(Tensor::gelu, |x| 0.5 * x * libm::erfc(-x / 2_f64.sqrt())),
             7 => x.map(Tensor::gelu_tanh, gelu_tanh),
             8 => x.map(Tensor::sigmoid, |x| 1.0 / (1.0 + (-x).exp())),
+            _ if dtype == DType::F64 => x.map(Tensor::tanh, f64::tanh),
             _ => x.map(
                 |x| soft_cap::map(x, 8.0),
                 |x| if x.abs() < 0.25 { x } else { 8.0 * (x / 8.0).tanh() },
@@ -376,7 +405,11 @@ impl<'g> Builder<'_, 'g> {
     }
 
     fn expect(&mut self, tensor: Tensor<'g>, values: Vec<f64>, computed_in: DType) {
-        let allowed = |dtype: DType| if dtype == DType::F32 { 1e-5 } else { dtype.epsilon() };
+        let allowed = |dtype: DType| match dtype {
+            DType::F32 => 1e-5,
+            DType::F64 => 1e-13,
+            _ => dtype.epsilon(),
+        };
         let of_sums = match self.problem.dtypes[0] {
             // Hopper's tensor cores add these with 14 bits.
             DType::F8E4M3 | DType::F8E5M2 => 5e-4,

@@ -3,7 +3,7 @@
 use kernweave::prelude::*;
 use rand::RngExt;
 
-use super::{Builder, Known};
+use super::{Builder, Known, Problem};
 use crate::support::*;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,6 +51,19 @@ impl<'g> Builder<'_, 'g> {
             Prologue::Concat => self.joined(dtype, in_memory),
         };
         if transposed { computed.t() } else { computed }
+    }
+
+    /// Products with a bias and an activation after each.
+    pub(super) fn chain(&mut self) -> Known<'g> {
+        let Problem { dtypes: [dtype, _], sizes: [_, m, _, last], ref links, .. } = *self.problem;
+        let mut x = self.side(0, [1, m, links[0]]);
+        for (&k, &n) in links.iter().zip(links[1..].iter().chain([&last])) {
+            let (w, bias) = (self.side(1, [1, k, n]), self.stored(dtype, [1, 1, n], false, true));
+            let sums = product(&x.1, &w.1, [m, n, k]).into_iter().zip(bias.1.iter().cycle());
+            let values = sums.map(|(sum, bias)| (sum * 0.25 + bias).max(0.0));
+            x = Known((x.0.matmul(w.0) * 0.25 + bias.0).relu(), rounded(dtype, values));
+        }
+        x
     }
 
     fn scales(&mut self, dtype: DType, shape: &[usize]) -> Known<'g> {
