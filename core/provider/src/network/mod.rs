@@ -7,7 +7,7 @@ mod attention;
 mod grouped;
 mod windows;
 
-pub use attention::{Attention, PerBatch};
+pub use attention::{Attention, AttentionMatch, PerBatch, ScoreFunction, ScoreInput};
 pub use grouped::GroupedProduct;
 use serde::{Deserialize, Serialize};
 pub use windows::{Convolution, Pooling, PoolingKind, Window};

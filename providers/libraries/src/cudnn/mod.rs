@@ -14,7 +14,7 @@ mod softmax;
 mod staging;
 mod windows;
 
-use kernweave_provider::network::{Attention, Convolution, Pooling, offer as whole};
+use kernweave_provider::network::{AttentionMatch, Convolution, Pooling, offer as whole};
 use kernweave_provider::{
     Candidate, DeviceKind, GraphView, Offer, Offers, Prepared, Provider, Result, Setup, Target,
     Task,
@@ -60,21 +60,22 @@ unsafe impl Provider for Cudnn {
             }
             let (label, config) = if let Some(pooling) = Pooling::of(task) {
                 ("resample", windows::pooling(&pooling).map(|it| Config::Network(it, 0)))
-            } else if let Some(problem) = Attention::of(task) {
-                let network = attention::network(&problem, target);
-                ("flash attention", network.map(|it| Config::Network(it, 0)))
             } else if task.operation() == "softmax" {
                 ("cudnnSoftmaxForward", Softmax::of(task).map(Config::Softmax))
             } else {
                 continue;
             };
-            match config.and_then(|config| check_release(task, target).map(|()| config)) {
+            match config.and_then(|config| check_release(task.operation(), target).map(|()| config))
+            {
                 // Untimed, the JIT keeps these, since it fuses them and stages nothing.
                 Ok(config) => {
                     offers.push(whole(task).candidate(Candidate::new(label, &config)?.rank(0)))
                 }
                 Err(reason) => offers.decline(task, reason),
             }
+        }
+        for matched in AttentionMatch::all(graph, offers) {
+            offer_attention(&matched, target, offers)?;
         }
         Ok(())
     }
@@ -101,8 +102,34 @@ unsafe impl Provider for Cudnn {
     }
 }
 
-fn check_release(task: Task<'_>, target: &Target) -> Result<(), String> {
-    library::installed(target).check(issues::ISSUES, &task.operation().to_owned())
+fn check_release(operation: &str, target: &Target) -> Result<(), String> {
+    library::installed(target).check(issues::ISSUES, &operation.to_owned())
+}
+
+fn offer_attention(
+    matched: &AttentionMatch<'_>,
+    target: &Target,
+    offers: &mut Offers,
+) -> Result<()> {
+    let network = match matched.function() {
+        Some(_) if matched.is_written_out() => {
+            Err("cuDNN takes only a scale between a product and its softmax".to_owned())
+        }
+        _ => attention::network(matched.attention(), target),
+    };
+    match network.and_then(|network| check_release("attention", target).map(|()| network)) {
+        Ok(mut network) => {
+            if matched.is_written_out() {
+                network.staging.retake_weightless_rows(matched.attention());
+            }
+            // Untimed, the JIT keeps the operation, since it stages nothing. Two products apart lose.
+            let rank = if matched.is_written_out() { 2 } else { 0 };
+            let candidate = Candidate::new("flash attention", &Config::Network(network, 0))?;
+            offers.push(matched.offer().candidate(candidate.rank(rank)));
+        }
+        Err(reason) => offers.decline(matched.anchor(), reason),
+    }
+    Ok(())
 }
 
 /// Offers the convolution with as much as cuDNN can fuse, and alone.
@@ -115,7 +142,7 @@ fn offer_convolution(
     let fused = Epilogue::longest(task, convolution, target);
     let is_fused = fused.tasks.len() > 1;
     for epilogue in is_fused.then_some(fused).into_iter().chain([Epilogue::none(task)]) {
-        let network = check_release(task, target)
+        let network = check_release(task.operation(), target)
             .and_then(|()| windows::convolution(convolution, &epilogue, target));
         let network = match network {
             Ok(network) => network,

@@ -1,9 +1,9 @@
-// Takes a convolution again if an input is not finite. It follows staging.cuh.
+// Takes results again where an input is not finite. It follows staging.cuh.
 //
-// cuDNN's engines differ there: some give 0 for minus infinity in f16, some skip an infinite weight over
+// cuDNN's convolutions differ there: some give 0 for minus infinity in f16, some skip an infinite weight over
 // the padding, and some spread a NaN to other groups of channels. Finite inputs cost only the search.
 
-// A tensor that is dense in some order, and aligned to 16 bytes.
+// A tensor. To be searched, it must be dense in some order, and aligned to 16 bytes.
 template <typename Format> struct Dense {
     const void *start;
     Axes shape, strides;
@@ -87,5 +87,21 @@ KW_INLINE void convolve_if_found(const void *flags, u32 flag_count, Window windo
         }
         sum = (sum + ... + addends[index]);
         ((typename Format::Bits *)result.start)[position(index, result.strides)] = Format::narrow(activated<Kind>(sum));
+    }
+}
+
+// Fills a query's row of zeros with NaN if all of its products are minus infinity. The first key nearly always ends the search.
+template <typename Format>
+KW_INLINE void retake_weightless_row(Dense<Format> result, Dense<Format> queries, Dense<Format> keys) {
+    Axes index;
+    if (!locate(Axes{result.shape.of[0], result.shape.of[1], result.shape.of[2], 1}, index) || result[index] != 0) return;
+    const u64 row = index.of[0], head = index.of[1], query = index.of[2], group = queries.shape.of[1] / keys.shape.of[1];
+    for (u64 key = 0; key < keys.shape.of[2]; key++) {
+        f32 product = 0;
+        for (u64 at = 0; at < keys.shape.of[3]; at++) product += queries[Axes{row, head, query, at}] * keys[Axes{row, head / group, key, at}];
+        if (!(isinf(product) && product < 0)) return;
+    }
+    for (; index.of[3] < result.shape.of[3]; index.of[3]++) {
+        ((typename Format::Bits *)result.start)[position(index, result.strides)] = Format::EXPONENT | 1;
     }
 }

@@ -3,7 +3,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use kernweave_provider::network::{PerBatch, Pooling, Strided, Window};
+use kernweave_provider::network::{Attention, PerBatch, Pooling, Strided, Window};
 use kernweave_provider::services::{Kernel, Source};
 use kernweave_provider::{Call, DType, Result, Setup};
 use serde::{Deserialize, Serialize};
@@ -125,6 +125,17 @@ impl Staging {
             sliding(window),
         );
         let threads = output.shape.iter().product();
+        self.kernels.push(StagingKernel { statement, threads, turn: Turn::After });
+    }
+
+    /// Gives NaN, as a softmax does, for each query whose scores are all -∞. cuDNN gives zeros.
+    pub fn retake_weightless_rows(&mut self, Attention { query, key, output, .. }: &Attention) {
+        let [queries, keys, result] = [(0, query), (1, key), (3, output)].map(|(nth, view)| {
+            let Strided { dtype, shape, strides, .. } = *view;
+            dense(&Tensor { dtype, shape, strides, place: Place::Operand(nth) })
+        });
+        let statement = format!("retake_weightless_row({result}, {queries}, {keys})");
+        let threads = output.shape[..3].iter().product();
         self.kernels.push(StagingKernel { statement, threads, turn: Turn::After });
     }
 

@@ -1,5 +1,12 @@
 //! Scaled dot-product attention.
 
+mod expression;
+mod matcher;
+mod score;
+mod written;
+
+pub use matcher::AttentionMatch;
+pub use score::{ScoreFunction, ScoreInput};
 use serde::{Deserialize, Serialize};
 
 use super::Strided;
