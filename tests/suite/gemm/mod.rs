@@ -43,7 +43,7 @@ const EVERY_TYPE: &[[DType; 2]] = &[
 ];
 
 /// Compiling takes nearly all of the time, and uses one core.
-fn in_parallel(seeds: Range<u64>, test: impl Fn(u64) + Sync) {
+pub fn in_parallel(seeds: Range<u64>, test: impl Fn(u64) + Sync) {
     let next = AtomicU64::new(seeds.start);
     let work = || {
         std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))

@@ -4,7 +4,7 @@ use kernweave::prelude::*;
 use kernweave::provider::DeviceKind;
 use rand::RngExt;
 
-use super::operand::{Operand, Placement};
+use super::operand::{Operand, Placement, dot};
 use super::{Problem, TYPES, check_all, indices, seed_count, variants};
 use crate::support::*;
 
@@ -79,6 +79,38 @@ impl Heads {
         }
     }
 
+    /// As [`random`](Self::random), with aligned rows, and enough of them for several tiles and blocks.
+    #[cfg(all(feature = "cublas", feature = "cutlass"))]
+    pub fn of_many_tiles(seed: u64) -> Self {
+        let (problem, random) = (Self::random(seed), &mut random(!seed));
+        let lengths = [
+            pick(random, &[1, 5, 30, 64, 130, 197, 256, 391]),
+            pick(random, &[1, 77, 128, 256, 333, 512]),
+        ];
+        let stretched = |values: Vec<i64>| {
+            let stretch = |it: &i64| it * lengths[1] as i64 / problem.lengths[1] as i64;
+            values.iter().map(stretch).collect()
+        };
+        let width = pick(random, &[8, 40, 64, 64, 80, 128, 128, 192, 256]);
+        let placements = [Placement::ROW_MAJOR, Placement::HEADS_INSIDE.with_margins([8, 0])];
+        Self {
+            dtype: [DType::F16, DType::BF16][seed as usize % 2],
+            heads: [problem.heads[1] * pick(random, &[1, 3, 3]), problem.heads[1]],
+            lengths,
+            widths: [width, pick(random, &[width, width, 24, 128])],
+            placements: [(); 3].map(|()| pick(random, &placements)),
+            query_start: problem.query_start.map(stretched),
+            key_len: problem.key_len.map(stretched),
+            ..problem
+        }
+    }
+
+    /// With few enough queries for a reference that nothing is compared with.
+    #[cfg(all(feature = "cublas", feature = "cutlass"))]
+    pub fn shortened(self) -> Self {
+        Self { lengths: [5, self.lengths[1]], ..self }
+    }
+
     #[cfg(all(feature = "cublas", feature = "cudnn", feature = "cutlass"))]
     pub fn usual(dtype: DType, placement: Placement) -> Self {
         let (heads, lengths, widths) = ([2, 2], [21, 40], [16, 16]);
@@ -143,8 +175,7 @@ impl Heads {
             .filter(|&j| self.exists(b, j) && (!self.causal || j as i64 <= start + i as i64));
         let weight = |j| {
             let key_head = h * self.heads[1] / self.heads[0];
-            let product: f64 =
-                (0..self.widths[0]).map(|d| q[[b, h, i, d]] * k[[b, key_head, j, d]]).sum();
+            let product = dot(q.row([b, h, i]), k.row([b, key_head, j]));
             let factor = mask.zip(self.mask).map_or(1.0, |(mask, (is_bool, _))| {
                 if is_bool { mask[[b, h, i, j]] } else { mask[[b, h, i, j]].exp() }
             });
@@ -208,15 +239,8 @@ impl Problem for Heads {
         let mut expected = Vec::new();
         for at @ [b, h, _] in indices([batch, heads, queries]) {
             let weights = self.weights([&q, &k], mask.as_ref(), at);
-            let total: f64 = weights.iter().map(|(_, weight)| weight).sum();
-            let factor = if self.epilogue { 2.0 } else { 1.0 } / total;
-            let mean = |d| {
-                weights
-                    .iter()
-                    .map(|&(j, weight)| weight * factor * v[[b, h * key_heads / heads, j, d]])
-                    .sum::<f64>()
-            };
-            expected.extend((0..widths[1]).map(mean));
+            let mean = v.mean_of_rows([b, h * key_heads / heads], &weights);
+            expected.extend(mean.iter().map(|it| if self.epilogue { 2.0 * it } else { *it }));
         }
         (graph, expected)
     }
@@ -241,7 +265,8 @@ fn each_form_of_kernel_matches_f64(device: &Device) {
         let fragments = !matches!(device.kind(), DeviceKind::OpenCl | DeviceKind::Metal);
         let sources: Vec<_> = forms.iter().map(source).collect();
         let having = |text| sources.iter().map(|source| source.contains(text)).collect::<Vec<_>>();
-        assert_eq!(having("mma.sync"), [fragments, fragments, false, false, false, false]);
+        let on_tensor_cores = if having("wgmma")[0] { having("wgmma") } else { having("mma.sync") };
+        assert_eq!(on_tensor_cores, [fragments, fragments, false, false, false, false]);
         assert_eq!(having("_join"), [false, false, false, false, true, true]);
     }
 }

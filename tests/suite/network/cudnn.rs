@@ -188,6 +188,7 @@ fn the_staging_kernels_compile(device: &Device) {
     let causal = Graph::new();
     let x = causal.input("x", DType::BF16, [1, 1, 16, 16]);
     causal.output("y", x.attention(x, x, Attention::new().causal(true).mask(x)));
+    causal.output("written out", x.matmul(x.t()).softmax(3).matmul(x));
     let activated = ["relu", "tanh", "sigmoid", "silu", "gelu", "gelu_tanh"].map(|name| {
         let graph = Graph::new();
         let x = graph.input("x", DType::F16, [8, 8, 1, 1]);
@@ -211,6 +212,7 @@ fn the_staging_kernels_compile(device: &Device) {
         "PerBatch<i32>{",
         "tamed_mask(at",
         "Zero{}",
+        "retake_weightless_row(",
         "convolve_if_found<GeluTanh>(at",
         "convolve_if_found<None>(at",
         "maximum<f16>(at",

@@ -4,12 +4,15 @@ pub mod attention;
 pub mod convolution;
 #[cfg(all(feature = "cublas", feature = "cudnn", feature = "cutlass"))]
 pub mod cudnn;
+#[cfg(all(feature = "cublas", feature = "cutlass"))]
+pub mod fused_attention;
 pub mod grouped;
 pub mod mistakes;
 mod operand;
 pub mod pooling;
 #[cfg(all(feature = "cublas", feature = "cutlass"))]
 pub mod tensor_cores;
+pub mod written_out;
 
 use std::collections::HashSet;
 use std::fmt::Debug;
@@ -58,7 +61,8 @@ trait Problem: Debug {
             largest * if self.dtype().size() == 2 { 2.0 } else { 64.0 } * self.dtype().epsilon();
         assert_eq!(actual.len(), expected.len(), "{context}");
         for (at, (actual, expected)) in actual.into_iter().zip(expected).enumerate() {
-            let is_close = (actual - expected).abs() <= allowed;
+            let is_close =
+                (actual - expected).abs() <= allowed || actual.is_nan() && expected.is_nan();
             assert!(is_close, "element {at} is {actual}, not {expected}: {context}");
         }
     }

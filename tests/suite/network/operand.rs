@@ -21,6 +21,7 @@ impl Placement {
     pub const ROW_MAJOR: Self = Self { order: [0, 1, 2, 3], margins: [0; 2] };
     pub const CHANNELS_LAST: Self = Self { order: [0, 2, 3, 1], margins: [0; 2] };
     pub const HEADS_INSIDE: Self = Self { order: [0, 2, 1, 3], margins: [0; 2] };
+    pub const TRANSPOSED: Self = Self { order: [0, 1, 3, 2], margins: [0; 2] };
 
     /// Mostly the `usual` one.
     pub fn random(random: &mut Random, usual: Self) -> Self {
@@ -61,6 +62,24 @@ impl Operand {
         elements.filter(|(at, _)| chosen(*at)).for_each(|(_, element)| *element = value);
     }
 
+    pub fn row(&self, [i, j, k]: [usize; 3]) -> &[f64] {
+        let [a, b, c, _] = self.strides;
+        &self.values[i * a + j * b + k * c..][..self.shape[3]]
+    }
+
+    /// The mean of some rows of one matrix, each with its weight.
+    pub fn mean_of_rows(&self, [i, j]: [usize; 2], weights: &[(usize, f64)]) -> Vec<f64> {
+        let (total, mut mean) =
+            (weights.iter().map(|it| it.1).sum::<f64>(), vec![0.0; self.shape[3]]);
+        for &(k, weight) in weights {
+            let (sums, row, mut at) = (&mut mean[..], self.row([i, j, k]), 0);
+            while at < row.len() {
+                (sums[at], at) = (sums[at] + weight / total * row[at], at + 1);
+            }
+        }
+        mean
+    }
+
     pub fn place<'g>(&self, device: &Device, graph: &'g Graph, placement: Placement) -> Tensor<'g> {
         let Placement { order, margins: [before, after] } = placement;
         let (mut stored, len) = (order.map(|axis| self.shape[axis]), self.shape[order[3]]);
@@ -74,6 +93,15 @@ impl Operand {
             upload(device, self.dtype, &stored, &indices(stored).map(element).collect::<Vec<_>>());
         graph.buffer(&buffer).slice(3, before..before + len).permute(inverse)
     }
+}
+
+/// The suite is not optimised, and iterators would take ten times as long.
+pub fn dot(a: &[f64], b: &[f64]) -> f64 {
+    let (mut sum, mut at) = (0.0, 0);
+    while at < a.len() {
+        (sum, at) = (sum + a[at] * b[at], at + 1);
+    }
+    sum
 }
 
 impl Index<[usize; 4]> for Operand {
