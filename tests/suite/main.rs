@@ -219,11 +219,14 @@ const MODULES: &[&[Case]] = &[
     network::convolution::CASES,
     #[cfg(all(feature = "cublas", feature = "cudnn", feature = "cutlass"))]
     network::cudnn::CASES,
+    #[cfg(all(feature = "cublas", feature = "cutlass"))]
+    network::fused_attention::CASES,
     network::grouped::CASES,
     network::mistakes::CASES,
     network::pooling::CASES,
     #[cfg(all(feature = "cublas", feature = "cutlass"))]
     network::tensor_cores::CASES,
+    network::written_out::CASES,
     numbers::CASES,
     planning::CASES,
     plugins::CASES,

@@ -11,6 +11,7 @@
 //! | `epilogue` | How the accumulators reach memory, through the tasks that follow the product |
 
 mod arguments;
+mod attention;
 mod axes;
 mod convolution;
 mod epilogue;

@@ -9,6 +9,7 @@ use kernweave_provider::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::attention::{self, AttentionKernel, AttentionLaunch};
 use crate::convolution::{self, Convolved};
 use crate::fused::{FusedGemm, FusedMatch};
 use crate::scheduler::{self, LIKELY_SCHEDULES, Schedule};
@@ -41,6 +42,7 @@ unsafe impl Provider for TensorCores {
         let mut templates = DefaultHasher::new();
         let parts = (scheduler::TEMPLATES, loader::TEMPLATES, main_loop::TEMPLATES);
         (parts, convolution::TEMPLATES, FusedGemm::source_version()).hash(&mut templates);
+        attention::TEMPLATES.hash(&mut templates);
         Ok(format!("{:016x}", templates.finish()))
     }
 
@@ -71,10 +73,14 @@ unsafe impl Provider for TensorCores {
                 offers.push(offer);
             }
         }
+        attention::offer(graph, target, offers)?;
         convolution::offer(graph, target, offers)
     }
 
     fn source(&self, setup: &Setup<'_>) -> Result<String> {
+        if let Ok(kernel) = setup.config::<AttentionKernel>() {
+            return Ok(kernel.source());
+        }
         Ok(match setup.config()? {
             (gemm, Form::Product(schedule)) => source::source(&gemm, schedule),
             (gemm, Form::Convolution(convolved)) => convolved.source(&gemm, setup.target()),
@@ -88,6 +94,9 @@ unsafe impl Provider for TensorCores {
     }
 
     fn prepare(&self, setup: &Setup<'_>) -> Result<Box<dyn Prepared>> {
+        if let Ok(kernel) = setup.config::<AttentionKernel>() {
+            return Ok(Box::new(AttentionLaunch::new(setup, kernel)?));
+        }
         Ok(match setup.config()? {
             (gemm, Form::Product(schedule)) => {
                 Box::new(launch::GemmLaunch::new(setup, &gemm, schedule)?)
