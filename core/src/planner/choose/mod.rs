@@ -73,7 +73,8 @@ pub(super) fn choose(graph: &Ordered, planner: &Planner, options: &Options) -> R
     let start = Cover::new(graph, steps);
     let mut selector =
         Selector { context: &context, offers: &offers, start, autotuner: Autotuner::new(&context) };
-    selector.compile_ahead()?;
+    selector.take_clear_winners(&mut log)?;
+    selector.compile_ahead(offers.all.iter())?;
     let rule = if options.timed() { Rule::Time } else { Rule::Rank };
     let mut chosen = Chosen::new(graph, selector.round(rule, true, &mut log)?);
     if options.timed() && worth_timing_whole(&selector, &chosen) {

@@ -1,14 +1,19 @@
 //! Tries each offer against the steps that it would displace.
 
+use std::collections::HashMap;
+
 use kernweave_provider::{Error, ErrorKind, Result};
 
 use super::autotuner::Autotuner;
 use super::cover::Cover;
 use super::offers::{ValidatedOffer, ValidatedOffers};
+use super::trial::Trial;
 use super::{Context, DecisionLog};
+use crate::Tune;
+use crate::cache::Digest;
 use crate::graph::TaskId;
 use crate::ops::Primitive;
-use crate::planner::{JIT, Step, Work};
+use crate::planner::{Access, JIT, Step, Work};
 
 /// Times taken at different moments may differ by this ratio through the device's clock alone.
 const CLOSE: f64 = 1.25;
@@ -16,11 +21,16 @@ const CLOSE: f64 = 1.25;
 /// Keeps planning linear, where the work that an offer leaves over has many readers.
 const MOST_NEIGHBOURS: usize = 16;
 
+/// Fewer bytes may never leave the cache.
+const UNCACHED_BYTES: usize = 64 << 20;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Rule {
     /// The faster side wins, and rank decides only what cannot be timed.
     Time,
     Rank,
+    /// An offer wins if it takes less time than copying the results that it does not store.
+    Traffic,
 }
 
 pub(super) struct Selector<'a> {
@@ -32,10 +42,40 @@ pub(super) struct Selector<'a> {
 }
 
 impl Selector<'_> {
-    pub fn compile_ahead(&mut self) -> Result<()> {
+    /// Puts the offers that win by [`Rule::Traffic`] into the cover that every round starts from. Their parts
+    /// cannot do better apart, and are slow to check, since their results are so large.
+    pub fn take_clear_winners(&mut self, log: &mut DecisionLog) -> Result<()> {
+        if self.context.options.tune != Tune::Quick || !self.context.options.timed() {
+            return Ok(());
+        }
+        let may_win = |offer: &&ValidatedOffer| {
+            offer.weight > 1
+                && !self.is_needed(&self.start, offer)
+                && unstored_bytes(&self.start.steps_holding(&offer.tasks), offer.operands.iter())
+                    >= UNCACHED_BYTES
+        };
+        let offers = Vec::from_iter(self.offers.all.iter().filter(may_win));
+        for peers in offers.chunk_by(|a, b| a.weight == b.weight).rev() {
+            self.compile_ahead(peers.iter().copied())?;
+            let mut cover = self.start.clone();
+            for offer in peers {
+                if !is_overtaken(&cover, offer) {
+                    self.challenge(&mut cover, offer, Rule::Traffic, log)?;
+                }
+            }
+            self.start = cover;
+        }
+        Ok(())
+    }
+
+    pub fn compile_ahead<'o>(
+        &mut self,
+        offers: impl Iterator<Item = &'o ValidatedOffer>,
+    ) -> Result<()> {
+        let is_likely =
+            |offer: &&ValidatedOffer| !offer.last_resort && !is_overtaken(&self.start, offer);
         let needed = |offer| (offer, self.is_needed(&self.start, offer));
-        let offers: Vec<_> =
-            self.offers.all.iter().filter(|offer| !offer.last_resort).map(needed).collect();
+        let offers: Vec<_> = offers.filter(is_likely).map(needed).collect();
         let (context, start) = (self.context, &self.start);
         self.autotuner.compile_ahead(&offers, |offer| {
             let displaced = start.steps_holding(&offer.tasks);
@@ -49,7 +89,10 @@ impl Selector<'_> {
     pub fn round(&mut self, rule: Rule, merges: bool, log: &mut DecisionLog) -> Result<Vec<Step>> {
         let mut cover = self.start.clone();
         for offer in &self.offers.all {
-            if merges || offer.weight <= 1 || self.is_needed(&cover, offer) {
+            if is_overtaken(&self.start, offer) {
+                let reason = "a larger offer takes less time than storing its result would";
+                log.refuse(offer.anchor, &offer.provider.name, &offer.tasks, reason.to_owned());
+            } else if merges || offer.weight <= 1 || self.is_needed(&cover, offer) {
                 self.challenge(&mut cover, offer, rule, log)?;
             }
         }
@@ -95,7 +138,18 @@ impl Selector<'_> {
                 return Ok(());
             }
         };
-        if self.is_needed(cover, offer) || self.beats(&swap.steps, &displaced, rule, log)? {
+        let wins = match rule {
+            _ if self.is_needed(cover, offer) => true,
+            _ if displaced
+                .iter()
+                .any(|step| step.tasks == offer.tasks && step.work.digest() == library.digest) =>
+            {
+                false
+            }
+            Rule::Traffic => self.beats_copying(&swap.steps, &displaced)?,
+            Rule::Time | Rule::Rank => self.beats(&swap.steps, &displaced, rule, log)?,
+        };
+        if wins {
             if !self.autotuner.confirm(offer, library) {
                 return self.challenge(cover, offer, rule, log);
             }
@@ -123,6 +177,14 @@ impl Selector<'_> {
             .take(MOST_NEIGHBOURS)
             .chain(offer.tasks.iter().copied());
         cover.steps_holding(&Vec::from_iter(tasks))
+    }
+
+    fn beats_copying(&mut self, new: &[Step], old: &[&Step]) -> Result<bool> {
+        let bytes = unstored_bytes(old, new.iter().flat_map(|step| &step.operands));
+        let copy = || Trial::time_copy(self.context, UNCACHED_BYTES);
+        let copy = self.autotuner.measure(Digest::of(&"copy"), copy)?;
+        let floor = copy.unwrap_or(0.0) * bytes as f64 / UNCACHED_BYTES as f64;
+        Ok(self.autotuner.total_time(new)?.is_some_and(|time| time < floor))
     }
 
     /// Whether the `new` steps, of which the first is the offer's, are better than the `old`.
@@ -205,6 +267,28 @@ impl Selector<'_> {
         let error = Error::new(ErrorKind::Provider, problem).with_help(help);
         graph.outermost_call(task).origin().blame(error)
     }
+}
+
+/// Whether a provider's step in the `cover` holds the task that `offer` is about, and others that it does not take.
+fn is_overtaken(cover: &Cover<'_>, offer: &ValidatedOffer) -> bool {
+    cover.step_of(offer.anchor).is_some_and(|step| {
+        matches!(step.work, Work::Library(_)) && !leftovers(&[step], offer).is_empty()
+    })
+}
+
+/// The bytes that the `displaced` steps pass to one another through memory, and that no `kept` access touches.
+fn unstored_bytes<'s>(
+    displaced: &[&Step],
+    kept: impl Iterator<Item = &'s Access> + Clone,
+) -> usize {
+    let accesses = || displaced.iter().flat_map(|step| &step.operands);
+    let passed = accesses().filter(|it| {
+        it.writes
+            && accesses().any(|other| other.reads && other.view.storage == it.view.storage)
+            && kept.clone().all(|own| own.view.storage != it.view.storage)
+    });
+    let sizes = passed.map(|it| (it.view.storage, it.view.layout.len() * it.view.dtype.size()));
+    HashMap::<_, _>::from_iter(sizes).into_values().sum()
 }
 
 /// The tasks of the `displaced` steps that `offer` does not take, in order.

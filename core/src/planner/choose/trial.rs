@@ -75,6 +75,19 @@ impl<'a> Trial<'a> {
         Ok(trial.medians_us(&[lap])?[0])
     }
 
+    /// The microseconds that a copy of so many `bytes` within the device takes.
+    pub fn time_copy(context: &Context<'_>, bytes: usize) -> Result<f64> {
+        check_limit(context, 2 * bytes)?;
+        let (memory, backend) =
+            (context.runtime.heap.allocate(2 * bytes, "a trial")?, &context.runtime.backend);
+        // SAFETY: those are the two halves of the memory, and `time` waits for the copy.
+        let mut copy =
+            || unsafe { backend.copy(memory.address(), memory.address().plus(bytes), bytes) };
+        (0..REPEATS).try_fold(f64::INFINITY, |least, _| {
+            Ok(least.min(backend.time(&mut copy)?.as_secs_f64() * 1e6))
+        })
+    }
+
     pub fn run(&self, step: &Step) -> Result<()> {
         let (_executable, commands) = self.in_sequence(vec![step.clone()])?;
         self.batch_us(&*self.record(commands)?, 1).map(drop)
