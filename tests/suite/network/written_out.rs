@@ -15,6 +15,8 @@ cases! {
 pub(super) enum Score {
     Scaled,
     Negated,
+    /// Divided by a number in memory.
+    Tempered,
     SoftCapped,
     /// A slope for each head, times the distance between positions.
     Alibi,
@@ -66,7 +68,8 @@ impl Written {
         use {Mask::*, Score::*};
         let random = &mut random(seed);
         let biased = Biased([(); 4].map(|()| random.random_bool(0.3)));
-        let score = [Scaled, SoftCapped, biased, Alibi, Leaky, Negated, biased][seed as usize % 7];
+        let score =
+            [Scaled, SoftCapped, biased, Alibi, Leaky, Negated, Tempered][seed as usize % 7];
         let (window, stored) =
             (Window(random.random_range(1..longest / 2)), Stored(random.random()));
         let mask = [None, Causal, window, Padding, stored, Added { is_finite: random.random() }];
@@ -139,6 +142,7 @@ impl Written {
         let x = match self.score {
             Score::Scaled => x,
             Score::Negated => x * -1.0,
+            Score::Tempered => x / listed(x.dtype(), [1; 4], vec![1.5]),
             Score::SoftCapped => 2.0 * (x / 2.0).tanh(),
             Score::Alibi => {
                 let slopes =
@@ -179,6 +183,7 @@ impl Written {
         let x = match self.score {
             Score::Scaled => x,
             Score::Negated => -x,
+            Score::Tempered => x / 1.5,
             Score::SoftCapped => 2.0 * (x / 2.0).tanh(),
             Score::Alibi => x - Self::slope(h) * (i.abs_diff(j) / 8) as f64,
             Score::Leaky => x.max(x / 4.0),

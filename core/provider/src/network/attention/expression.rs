@@ -9,11 +9,6 @@ use crate::fusion::Fusion;
 use crate::network::Strided;
 use crate::{DType, GraphView, Layout, Result, Task, Value};
 
-/// The hardware's own, whose error is at most that of rounding its result to 16 bits. The accurate one
-/// takes longer than both products.
-const ROUGH_TANH: &str =
-    "(f32 x, f32 &y) { asm(\"tanh.approx.f32 %0, %1;\" : \"=f\"(y) : \"f\"(x)); }\n";
-
 /// A node follows its arguments, and the last is the score.
 pub(super) struct Expression<'g> {
     nodes: Vec<Node<'g>>,
@@ -283,32 +278,59 @@ impl<'g> Expression<'g> {
 
     /// The device function of one node. Each task has its own, since a view may lie between two.
     fn step(&self, graph: GraphView<'g>, node: usize) -> Result<String> {
-        let (Node { value, kind, follows_product, .. }, name) =
-            (&self.nodes[node], format!("score_step{node}"));
+        let (Node { value, kind, .. }, name) = (&self.nodes[node], format!("score_step{node}"));
         let (task, passed) = (value.task(), |value: Value<'g>| (value, wide(value.dtype())));
-        // A result that must be rounded has no sole use.
-        let may_be_rough =
-            *follows_product && value.dtype().size() == 2 && value.sole_use().is_some();
-        match kind {
-            Kind::Memory | Kind::Position => Ok(String::new()),
+        let result = [passed(*value)];
+        match (kind, self.quick_instruction(node)) {
+            (Kind::Memory | Kind::Position, _) => Ok(String::new()),
             // It rounds the accumulator, if that is to be compared.
-            Kind::Product => {
-                graph.device_function(&name, &[], &[passed(*value)], &[passed(*value)])
+            (Kind::Product, _) => graph.device_function(&name, &[], &result, &result),
+            (Kind::Map(arguments), Some(instruction)) => {
+                Ok(as_function(&name, instruction, arguments))
             }
-            Kind::Map(_) if task.operation() == "tanh" && may_be_rough => {
-                Ok(format!("KW_INLINE void {name}{ROUGH_TANH}"))
-            }
-            Kind::Map(_) => {
+            (Kind::Map(_), None) => {
                 let tensors = task.inputs().into_iter().filter(|it| it.literal().is_none());
-                graph.device_function(
-                    &name,
-                    &[task],
-                    &Vec::from_iter(tensors.map(passed)),
-                    &[passed(*value)],
-                )
+                graph.device_function(&name, &[task], &Vec::from_iter(tensors.map(passed)), &result)
             }
         }
     }
+
+    /// One PTX instruction for a node whose exact form would take longer than both products do.
+    fn quick_instruction(&self, node: usize) -> Option<&'static str> {
+        let Node { value, follows_product, .. } = &self.nodes[node];
+        // A result that must be rounded has no sole use.
+        let is_narrow =
+            matches!(value.dtype(), DType::F16 | DType::BF16) && value.sole_use().is_some();
+        match self.call(node).0 {
+            // Its error is at most that of rounding to 16 bits.
+            "tanh" if *follows_product && is_narrow => Some("tanh.approx.f32"),
+            // It is within two ulp over the whole range, which is closer than the product is.
+            "div" if *follows_product && (is_narrow || value.dtype() == DType::F32) => {
+                Some("div.full.f32")
+            }
+            _ => None,
+        }
+    }
+}
+
+/// The device function `name`, which is one `instruction` on `f32`s.
+fn as_function(name: &str, instruction: &str, arguments: &[Argument]) -> String {
+    let [mut parameters, mut operands, mut bound] = [const { String::new() }; 3];
+    for (nth, argument) in arguments.iter().enumerate() {
+        let value = match *argument {
+            Argument::Literal(number) => format!("f32_from_bits({:#x})", (number as f32).to_bits()),
+            Argument::Node(_) => {
+                parameters += &format!("f32 x{nth}, ");
+                format!("x{nth}")
+            }
+        };
+        operands += &format!(", %{}", nth + 1);
+        bound += &format!("{}\"f\"({value})", if nth == 0 { "" } else { ", " });
+    }
+    format!(
+        "KW_INLINE void {name}({parameters}f32 &y) {{\n    \
+         asm(\"{instruction} %0{operands};\" : \"=f\"(y) : {bound});\n}}\n"
+    )
 }
 
 impl Kind {
