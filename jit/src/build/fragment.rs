@@ -121,7 +121,14 @@ impl<'b> Patch<'b> {
     }
 }
 
-/// A run of a factor, from its elements.
+impl Value<'_> {
+    /// The `nth` element of a word that is [`packed`] with this type.
+    pub fn part(self, ty: Type, nth: usize) -> Self {
+        (self >> (nth * ty.bits() as usize)).cast(ty.unsigned()).bitcast(ty)
+    }
+}
+
+/// The word of these elements, with the first in its low bits, as in a run of a factor.
 pub fn packed<'b>(elements: &[Value<'b>]) -> Value<'b> {
     let ty = elements[0].ty();
     let shifted = |(nth, element): (usize, &Value<'b>)| {

@@ -116,9 +116,18 @@ impl<'b> Memory<'b> {
         if count == 1 {
             return vec![self.load(index)];
         }
+        self.load_as(self.ty, index, count)
+    }
+
+    /// The same for `count` words of narrow elements.
+    pub(crate) fn load_words(self, index: Value<'b>, count: usize) -> Vec<Value<'b>> {
+        self.load_as(Type::U32, index, count)
+    }
+
+    fn load_as(self, ty: Type, index: Value<'b>, count: usize) -> Vec<Value<'b>> {
         let lanes: Vec<_> =
-            (0..count).map(|_| self.builder.register(self.ty, false, self.ty.range())).collect();
-        let value = |&id| Value::new(self.builder, Operand::Register(id), self.ty);
+            (0..count).map(|_| self.builder.register(ty, false, ty.range())).collect();
+        let value = |&id| Value::new(self.builder, Operand::Register(id), ty);
         let values = lanes.iter().map(value).collect();
         self.builder.push(Statement::LoadLanes { lanes, array: self.id, index: index.operand() });
         values

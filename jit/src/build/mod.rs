@@ -26,7 +26,8 @@ use rounding::Products;
 pub use value::{IntoValue, Value};
 
 use crate::ir::{
-    Expression, Kernel, Operand, Piece, Register, RegisterId, Scalar, Site, Statement, Type, walk,
+    Expression, Kernel, Operand, PackedOp, Piece, Register, RegisterId, Scalar, Site, Statement,
+    Type, walk,
 };
 
 /// A kernel under construction. Statements go at the end of the innermost open block. A clone
@@ -100,6 +101,10 @@ impl Builder {
         self.state().site = site;
     }
 
+    pub fn set_resident_groups(&self, groups: u32) {
+        self.state().kernel.resident_groups = Some(groups);
+    }
+
     pub fn value(&self, operand: Operand) -> Value<'_> {
         let ty = self.state().kernel.type_of(operand);
         Value::new(self, operand, ty)
@@ -141,6 +146,13 @@ impl Builder {
 
     pub fn print(&self, pieces: Vec<Piece>) {
         self.push(Statement::Print(pieces));
+    }
+
+    pub(crate) fn packed<'b>(&'b self, op: PackedOp, operands: &[Value<'b>]) -> Value<'b> {
+        self.emit(
+            Type::U32,
+            Expression::Packed(op, operands.iter().map(|it| it.operand()).collect()),
+        )
     }
 
     fn state(&self) -> RefMut<'_, State> {
@@ -189,6 +201,7 @@ impl Builder {
         }
         if ty.is_integer() {
             self.state().ranges.define_offset(id, &expression);
+            self.state().ranges.define_sum(id, &expression);
             self.state().multiples.define(id, ty, &expression);
         }
         if ty.is_float() {

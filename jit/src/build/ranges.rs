@@ -14,6 +14,8 @@ pub(super) struct Ranges {
     conditions: Vec<Option<Expression>>,
     /// By register: another that it is a constant more than, with no wrapping.
     offsets: Vec<Option<(Operand, i128)>>,
+    /// By register: two natural numbers that it is the sum of, with no wrapping.
+    addends: Vec<Option<[Operand; 2]>>,
     /// The ranges that assumptions have narrowed, as they were before.
     narrowed: Vec<(RegisterId, Range)>,
 }
@@ -31,6 +33,7 @@ impl Ranges {
         self.known.push(range);
         self.conditions.push(None);
         self.offsets.push(None);
+        self.addends.push(None);
     }
 
     /// Lets what is assumed of `x + 1` hold for `x` too.
@@ -46,6 +49,18 @@ impl Ranges {
             self.offsets[id] =
                 (self.known[id] == (from.0 + by, from.1 + by)).then_some((source, by));
         }
+    }
+
+    pub fn define_sum(&mut self, id: RegisterId, expression: &Expression) {
+        if let Expression::Binary(BinaryOp::Add, a, b) = *expression {
+            let (x, y) = (self.of(a), self.of(b));
+            let is_exact = x.0 >= 0 && y.0 >= 0 && self.known[id] == (x.0 + y.0, x.1 + y.1);
+            self.addends[id] = is_exact.then_some([a, b]);
+        }
+    }
+
+    pub fn addends(&self, operand: Operand) -> Option<[Operand; 2]> {
+        if let Operand::Register(id) = operand { self.addends[id] } else { None }
     }
 
     pub fn define_condition(&mut self, id: RegisterId, condition: Expression) {
@@ -188,6 +203,9 @@ fn binary(op: BinaryOp, a: Range, b: Range, ty: Type) -> Option<Range> {
             corners.into_iter().min().zip(corners.into_iter().max())
         }
         BinaryOp::Div if natural => Some((a.0 / b.1.max(1), a.1 / b.0.max(1))),
+        BinaryOp::Rem if natural && b.0 == b.1 && b.0 > 0 && a.0 / b.0 == a.1 / b.0 => {
+            Some((a.0 % b.0, a.1 % b.0))
+        }
         BinaryOp::Rem if natural => Some((0, a.1.min(b.1 - 1))),
         BinaryOp::And => {
             [a, b].into_iter().filter(|range| range.0 >= 0).map(|range| (0, range.1)).min()

@@ -212,8 +212,19 @@ impl<'b> Value<'b> {
         }
     }
 
+    /// This integer as a multiple of `unit` and a rest, if it was built as such a sum.
+    fn split_at_multiple(self, unit: i128) -> Option<[Self; 2]> {
+        let addends = self.builder.state().ranges.addends(self.operand)?;
+        let [a, b] = addends.map(|addend| self.builder.value(addend));
+        [[a, b], [b, a]].into_iter().find(|[whole, _]| whole.is_multiple_of(unit))
+    }
+
+    fn is_multiple_of(self, unit: i128) -> bool {
+        unit > 1 && self.multiple() as i128 % unit == 0
+    }
+
     pub fn binary(self, op: BinaryOp, other: Self) -> Self {
-        use BinaryOp::{Add, And, Div, Mul, Or, Rem, Sub};
+        use BinaryOp::{Add, And, Div, Mul, Or, Rem, Shl, Shr, Sub};
         if let Some(folded) = self.scalar().zip(other.scalar()).and_then(|(a, b)| a.binary(op, b)) {
             return self.builder.constant(folded);
         }
@@ -221,6 +232,17 @@ impl<'b> Value<'b> {
             let (dividend, divisor) = (self.range(), other.range());
             if dividend.0 >= 0 && dividend.1 < divisor.0 {
                 return if op == Rem { self } else { 0.like(self) };
+            }
+            if op == Rem && other.known().is_some_and(|by| self.is_multiple_of(by)) {
+                return 0.like(self);
+            }
+            if let Some([whole, rest]) = other.known().and_then(|by| self.split_at_multiple(by)) {
+                if op == Rem {
+                    return rest % other;
+                } else if rest.range().1 < divisor.0 || whole.known().is_some() {
+                    // One of the two quotients is a constant.
+                    return whole / other + rest / other;
+                }
             }
             // A GPU has no divider, and emulates 64 bits at several times the cost of 32.
             let small = |range: (i128, i128)| range.0 >= 0 && range.1 <= u32::MAX.into();
@@ -234,7 +256,7 @@ impl<'b> Value<'b> {
         }
         let logical = self.ty == Type::Bool;
         match (self.known(), op, other.known()) {
-            (_, Add | Sub | Or, Some(0)) | (_, Mul | Div, Some(1)) => self,
+            (_, Add | Sub | Or | Shl | Shr, Some(0)) | (_, Mul | Div, Some(1)) => self,
             (Some(0), Add | Or, _) | (Some(1), Mul, _) => other,
             (_, Mul | And, Some(0)) | (Some(0), Mul | And, _) | (_, Rem, Some(1)) => 0.like(self),
             (_, And, Some(1)) if logical => self,

@@ -128,7 +128,9 @@ impl<'k> Thread<'k> {
             }
             Statement::Set(id, value) => self.registers[id] = self.get(value),
             Statement::LoadLanes { ref lanes, array, index } => {
-                let (start, ty) = self.locate(array, index, lanes.len(), Touch::Read, watch)?;
+                let ty = self.registers[lanes[0]].ty();
+                let count = lanes.len() * ty.bytes() / self.kernel.arrays[array].ty.bytes();
+                let (start, _) = self.locate(array, index, count, Touch::Read, watch)?;
                 for (lane, &id) in lanes.iter().enumerate() {
                     // SAFETY: `locate` checked that every lane is inside the array.
                     self.registers[id] = unsafe { read(start.add(lane * ty.bytes()), ty) };
@@ -214,6 +216,9 @@ impl<'k> Thread<'k> {
                     *value = self.get(argument).float();
                 }
                 Scalar::call(function, ty, &values[..arguments.len()])
+            }
+            Expression::Packed(op, ref operands) => {
+                op.evaluate(&Vec::from_iter(operands.iter().map(|&operand| self.get(operand))))
             }
             Expression::Select(condition, then, otherwise) => {
                 self.get(if self.get(condition).bits() != 0 { then } else { otherwise })

@@ -5,10 +5,12 @@
 
 pub mod fragment;
 mod ops;
+mod packed;
 mod scalar;
 mod walk;
 
 pub use ops::{AtomicOp, BinaryOp, Comparison, Function, UnaryOp};
+pub use packed::PackedOp;
 pub use scalar::{Scalar, Type};
 pub use walk::walk;
 
@@ -38,6 +40,8 @@ pub struct Kernel {
     pub most_trips: u64,
     /// An argument to fetch into the cache while the kernel before is still running.
     pub prefetch: Option<ArrayId>,
+    /// The groups that should fit a multiprocessor at once. A compiler may then use all their registers.
+    pub resident_groups: Option<u32>,
 }
 
 impl Kernel {
@@ -56,6 +60,7 @@ impl Kernel {
             fault_register,
             most_trips,
             prefetch,
+            resident_groups: None,
         }
     }
 
@@ -130,7 +135,7 @@ pub type ArrayId = usize;
 pub type RegisterId = usize;
 pub type Label = usize;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Operand {
     Constant(Scalar),
     Register(RegisterId),
@@ -143,6 +148,7 @@ pub enum Expression {
     Binary(BinaryOp, Operand, Operand),
     Compare(Comparison, Operand, Operand),
     Call(Function, Vec<Operand>),
+    Packed(PackedOp, Vec<Operand>),
     /// A condition, then the values for true and for false.
     Select(Operand, Operand, Operand),
     /// Converts to the register's type. Narrow floats convert to and from `f32` only.
@@ -184,7 +190,8 @@ pub enum Statement {
     Let(RegisterId, Expression),
     /// Assigns to a mutable register.
     Set(RegisterId, Operand),
-    /// Loads consecutive elements in one access, whose address is a multiple of its size.
+    /// Loads consecutive elements in one access, whose address is a multiple of its size. After
+    /// [`packing`](crate::lower::packing), the lanes may be `u32`s that each hold several.
     LoadLanes {
         lanes: Vec<RegisterId>,
         array: ArrayId,

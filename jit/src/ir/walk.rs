@@ -143,7 +143,7 @@ impl Expression {
             Select(a, b, c) | CompareExchange { index: a, expected: b, value: c, .. } => {
                 vec![a, b, c]
             }
-            Call(_, arguments) => arguments.iter_mut().collect(),
+            Call(_, arguments) | Packed(_, arguments) => arguments.iter_mut().collect(),
         }
     }
 }

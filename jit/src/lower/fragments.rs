@@ -67,8 +67,7 @@ fn multiply<'b>(lane: Value<'b>, types: [Type; 2], operands: &[Value<'b>]) -> Ve
 }
 
 fn elements(run: Value<'_>, ty: Type, sum_type: Type) -> Vec<Value<'_>> {
-    let bits = |nth: usize| (run >> (nth * ty.bits() as usize)).cast(ty.unsigned());
-    (0..factor_run(ty)).map(|nth| bits(nth).bitcast(ty).cast(sum_type)).collect()
+    (0..factor_run(ty)).map(|nth| run.part(ty, nth).cast(sum_type)).collect()
 }
 
 fn load_rows<'b>(

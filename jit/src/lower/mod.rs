@@ -1,13 +1,20 @@
 //! Passes that rewrite what a device lacks in terms of what it has. A dialect lists those it needs,
 //! in the order in which they are exported here, since each may leave work for those after it.
+//!
+//! [`packing`] and [`tables`] only make a kernel faster, and its author asks for them.
 
 mod copies;
 mod exchange;
 mod fragments;
 mod lockstep;
+mod packing;
 mod prints;
+mod tables;
+mod unused;
 mod votes;
 
+pub use packing::packing;
+pub use tables::tables;
 #[rustfmt::skip]
 pub use {
     prints::{Log, prints},

@@ -11,6 +11,10 @@ impl Printer<'_> {
         let vector = Vector::new(ty, lanes.len());
         match access {
             WideAccess::Elements => {}
+            WideAccess::Templates if self.kernel.registers[word].ty != ty => self.line(&format!(
+                "const auto w{word} = load_lanes<{}>((const u32 *)({name} + {index}));",
+                lanes.len()
+            )),
             WideAccess::Templates => self.line(&format!(
                 "const auto w{word} = load_lanes<{}>({name} + {index});",
                 lanes.len()

@@ -47,6 +47,9 @@ impl Printer<'_> {
             Expression::Call(function, ref arguments) => {
                 format!("{}({})", self.function(function, ty), self.list(arguments))
             }
+            Expression::Packed(op, ref operands) => {
+                format!("{}({})", op.name(), self.list(operands))
+            }
             Expression::Select(condition, then, otherwise) => {
                 format!("{} ? {} : {}", text(condition), text(then), text(otherwise))
             }

@@ -19,7 +19,11 @@ impl Printer<'_> {
             });
             declarations.extend(prefetch.into_iter().chain(dialect.opening.map(str::to_owned)));
         }
-        self.line(&fill(dialect.kernel, &[("threads", &kernel.group_size)]));
+        let resident = kernel.resident_groups.map_or(String::new(), |groups| format!(", {groups}"));
+        self.line(&fill(
+            dialect.kernel,
+            &[("threads", &kernel.group_size), ("resident", &resident)],
+        ));
         self.line(&format!("{}({}) {{", kernel.name, parameters.join(", ")));
         declarations.iter().for_each(|declaration| self.line(&format!("    {declaration}")));
     }

@@ -25,7 +25,8 @@ pub struct Dialect {
     /// They rewrite, in this order, what the language has no spelling for.
     pub(super) passes: &'static [Pass],
 
-    /// What precedes a kernel's name, with the `{threads}` in a group.
+    /// What precedes a kernel's name, with the `{threads}` in a group. `{resident}` is empty, or
+    /// a comma and the groups that should fit a multiprocessor.
     pub(super) kernel: &'static str,
     /// The parameters for the `{index}`th argument, if it has any of its own. Its `{name}` must
     /// become a pointer to `{qualifier}{type}`, here or in the `binding`. `{restrict}` may be empty.

@@ -5,11 +5,17 @@ pub const STATIC_SHARED: usize = 48 << 10;
 
 /// CUDA C++ that needs no headers.
 pub const CUDA: Dialect = Dialect {
-    prelude: concat!(include_str!("prelude.cuh"), "\n", include_str!("../narrow_floats.h")),
+    prelude: concat!(
+        include_str!("prelude.cuh"),
+        "\n",
+        include_str!("../narrow_floats.h"),
+        "\n",
+        include_str!("packed.cuh")
+    ),
     fragments: include_str!("fragments.cuh"),
     copies: include_str!("copies.cuh"),
     passes: &[],
-    kernel: "extern \"C\" __global__ void __launch_bounds__({threads})",
+    kernel: "extern \"C\" __global__ void __launch_bounds__({threads}{resident})",
     parameter: "{qualifier}{type} *{restrict}{name}",
     binding: None,
     last_parameters: &[],
