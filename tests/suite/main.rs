@@ -201,6 +201,7 @@ const MODULES: &[&[Case]] = &[
     #[cfg(all(feature = "cublas", feature = "cutlass", feature = "metal"))]
     gemm::simdgroups::CASES,
     gemv::CASES,
+    gemv::formats::CASES,
     gemv::prologues::CASES,
     indexing::CASES,
     kernels::CASES,

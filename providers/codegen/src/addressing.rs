@@ -62,6 +62,9 @@ impl<'b> Picked<'b> {
 
     /// Its elements, given those of a run.
     pub fn of(self, elements: impl FnOnce(Run<'b>) -> Vec<Lane<'b>>) -> Vec<Lane<'b>> {
+        if self.run.stride == 0 {
+            return elements(Run::single(self.run.start)).repeat(self.picks.len());
+        }
         let elements = elements(self.run);
         self.picks.into_iter().map(|pick| elements[pick]).collect()
     }
@@ -113,7 +116,10 @@ impl<'b> Argument<'b> {
     /// Fetches it into the cache ahead of the kernel, unless it has gaps or is over so many bytes.
     pub fn prefetch_if_within(self, builder: &Builder, bytes: usize) {
         let Operand { dtype, layout, .. } = self.operand;
-        if self.operand.is_plain() && layout.span().len() <= layout.len().min(bytes / dtype.size())
+        if self
+            .operand
+            .memory_len()
+            .is_some_and(|len| len <= layout.len().min(bytes / dtype.size()))
         {
             builder.prefetch(self.memory());
         }
@@ -141,6 +147,21 @@ impl<'b> Argument<'b> {
         let values = (0..run.count).step_by(width).flat_map(access);
         let values: Vec<_> = values.map(|value| value.cast(ir_type(self.operand.dtype))).collect();
         values.chunks(parts).map(Lane::from_parts).collect()
+    }
+
+    /// Starts to copy a run of an argument to this shared operand, if that takes one access on each side.
+    pub fn copy_async(self, to: Run<'b>, source: Self, from: Run<'b>) -> Option<()> {
+        let is_whole = self.width(to) == to.count && source.width(from) == from.count;
+        (is_whole && source.operand.is_plain() && !source.operand.written).then(|| {
+            let (count, present) =
+                (to.count * self.operand.dtype.parts(), to.start.builder().constant(true.into()));
+            self.memory().copy_async(
+                self.index(to, 0),
+                (source.memory(), source.index(from, 0)),
+                count,
+                present,
+            );
+        })
     }
 
     /// As [`load`](Self::load), but gives zeros and reads nothing unless `condition` holds.

@@ -4,10 +4,11 @@
 //! A run stays one access wherever its positions and bounds are the same all along it.
 
 use kernweave_core::ops::Lane;
+use kernweave_core::provider::DType;
 use kernweave_jit::build::{IntoValue, Value};
 use kernweave_jit::ir::Type;
 
-use crate::addressing::{Picked, Run, common_multiple};
+use crate::addressing::{Argument, Picked, Run, common_multiple};
 use crate::emit::Emitter;
 use crate::operand::{Bound, Digit, Kind, Offset, Operand};
 use crate::region::{Node, Source};
@@ -15,14 +16,24 @@ use crate::region::{Node, Source};
 /// Where the run lies in the operand of this number.
 pub(crate) type Locate<'a, 'b> = &'a dyn Fn(usize, &Operand) -> Run<'b>;
 
+/// Stands between a load and memory. It is told which access is due, and given a function that makes it.
+pub(crate) type Reader<'a, 'b> = &'a dyn Fn(Access, &dyn Fn() -> Vec<Lane<'b>>) -> Vec<Lane<'b>>;
+
+/// Tells apart the accesses for one run of a load.
+#[derive(PartialEq, Eq)]
+pub(crate) struct Access {
+    operand: usize,
+    elements: Vec<usize>,
+}
+
 /// A clone is for a nested block, whose values do not outlive it.
 #[derive(Clone)]
 pub(crate) struct Cursor<'a, 'b> {
     emitter: &'a Emitter<'b>,
     locate: Locate<'a, 'b>,
-    count: usize,
-    /// The one element of the core's run that it takes, if it does not take all.
-    element: Option<usize>,
+    reader: Option<Reader<'a, 'b>>,
+    /// The elements of the core's run that it takes.
+    elements: Vec<usize>,
     /// By operand: what has been emitted already.
     runs: Vec<Option<Run<'b>>>,
     lanes: Vec<Option<Vec<Lane<'b>>>>,
@@ -34,11 +45,15 @@ impl<'a, 'b> Cursor<'a, 'b> {
         Self {
             emitter,
             locate,
-            count,
-            element: None,
+            reader: None,
+            elements: (0..count).collect(),
             runs: vec![None; operands],
             lanes: vec![None; operands],
         }
+    }
+
+    pub fn reading_by(self, reader: Reader<'a, 'b>) -> Self {
+        Self { reader: Some(reader), ..self }
     }
 
     pub fn load(&mut self, operand: usize) -> Vec<Lane<'b>> {
@@ -46,7 +61,9 @@ impl<'a, 'b> Cursor<'a, 'b> {
             return known.clone();
         }
         let lanes = self.load_together(operand).unwrap_or_else(|| {
-            (0..self.count).flat_map(|nth| self.element(nth).load(operand)).collect()
+            // These accesses are too many for a reader to hold.
+            let one = |nth| Self { reader: None, ..self.part(&[nth]) }.load(operand);
+            (0..self.count()).flat_map(one).collect()
         });
         self.lanes[operand].insert(lanes).clone()
     }
@@ -58,9 +75,8 @@ impl<'a, 'b> Cursor<'a, 'b> {
         };
         match self.holds(bounds).zip(self.moved(operand, offset).and_then(Picked::into_run)) {
             Some((holds, run)) => self.emitter.builder.when(holds, || argument.store(run, lanes)),
-            None => {
-                (0..self.count).for_each(|nth| self.element(nth).store(operand, &lanes[nth..=nth]))
-            }
+            None => (0..self.count())
+                .for_each(|nth| self.part(&[nth]).store(operand, &lanes[nth..=nth])),
         }
     }
 
@@ -68,19 +84,18 @@ impl<'a, 'b> Cursor<'a, 'b> {
     fn load_together(&mut self, operand: usize) -> Option<Vec<Lane<'b>>> {
         let argument = self.emitter.arguments[operand];
         Some(match &argument.operand.kind {
-            Kind::Memory => argument.load(self.run(operand)),
-            Kind::Shifted { offset, .. } => {
-                self.moved(operand, offset)?.of(|run| argument.load(run))
-            }
+            Kind::Memory => self.read(argument, operand, &Offset::default())?,
+            Kind::Shifted { offset, .. } => self.read(argument, operand, offset)?,
+            Kind::Again { first, offset } => self.read(
+                self.emitter.arguments[*first].seen_as(argument.operand),
+                operand,
+                offset,
+            )?,
             Kind::Position(offset) => {
                 self.moved(operand, offset)?.of(|Run { start, stride, count, .. }| {
                     let number =
                         |nth: usize| Lane::Real(start + nth * stride).to(argument.operand.dtype);
-                    if stride == 0 {
-                        vec![number(0); count]
-                    } else {
-                        (0..count).map(number).collect()
-                    }
+                    (0..count).map(number).collect()
                 })
             }
             Kind::Map(node) => self.map(node),
@@ -89,29 +104,79 @@ impl<'a, 'b> Cursor<'a, 'b> {
                 self.load(*element)
             }
             &Kind::Select { ref bounds, inside, outside } => {
-                let (holds, builder, dtype) =
-                    (self.holds(bounds)?, self.emitter.builder, argument.operand.dtype);
-                let zero = Lane::Real(builder.integer(Type::U32, 0)).to(dtype).parts();
-                let variables = Vec::from_iter(
-                    zero.repeat(self.count).into_iter().map(|it| builder.variable(it)),
-                );
-                let take = |side: usize| {
-                    let values =
-                        self.clone().load(side).into_iter().flat_map(|it| it.to(dtype).parts());
-                    variables.iter().zip(values).for_each(|(variable, value)| variable.set(value));
-                };
-                builder.branch(holds, || take(inside), || outside.into_iter().for_each(take));
-                let values = Vec::from_iter(variables.iter().map(|variable| variable.get()));
-                values.chunks(zero.len()).map(Lane::from_parts).collect()
+                let (sides, dtype) = ([Some(inside), outside], argument.operand.dtype);
+                match self.holds(bounds) {
+                    Some(holds) => self.either(holds, sides, dtype),
+                    None => self.interleaved(bounds, sides, dtype)?,
+                }
             }
             Kind::Load(whole) => self.load(*whole),
         })
     }
 
+    fn read(
+        &mut self,
+        argument: Argument<'b>,
+        operand: usize,
+        offset: &Offset,
+    ) -> Option<Vec<Lane<'b>>> {
+        Some(self.moved(operand, offset)?.of(|run| match self.reader {
+            Some(reader) => {
+                reader(Access { operand, elements: self.elements.clone() }, &|| argument.load(run))
+            }
+            None => argument.load(run),
+        }))
+    }
+
+    /// The first of two `sides` where a condition `holds`, and the second or zero elsewhere.
+    fn either(
+        &mut self,
+        holds: Value<'b>,
+        sides: [Option<usize>; 2],
+        dtype: DType,
+    ) -> Vec<Lane<'b>> {
+        let builder = self.emitter.builder;
+        let zero = Lane::Real(builder.integer(Type::U32, 0)).to(dtype);
+        let side = |cursor: &mut Self, nth: usize| match sides[nth] {
+            Some(side) => cursor.load(side).into_iter().map(|it| it.to(dtype)).collect(),
+            None => vec![zero; cursor.count()],
+        };
+        if let Some(known) = holds.known() {
+            return side(self, usize::from(known == 0));
+        }
+        let zeros = zero.parts().repeat(self.count());
+        let variables = Vec::from_iter(zeros.into_iter().map(|it| builder.variable(it)));
+        let take = |nth: usize| {
+            let values = side(&mut self.clone(), nth).into_iter().flat_map(Lane::parts);
+            variables.iter().zip(values).for_each(|(variable, value)| variable.set(value));
+        };
+        builder.branch(holds, || take(0), || take(1));
+        let values = Vec::from_iter(variables.iter().map(|variable| variable.get()));
+        values.chunks(dtype.parts()).map(Lane::from_parts).collect()
+    }
+
+    /// The same for a run that spans both sides, if it is known now which elements are within the `bounds`.
+    fn interleaved(
+        &mut self,
+        bounds: &[Bound],
+        sides: [Option<usize>; 2],
+        dtype: DType,
+    ) -> Option<Vec<Lane<'b>>> {
+        let is_inside = |nth| Some(self.part(&[nth]).holds(bounds)?.known()? != 0);
+        let inside = (0..self.count()).map(is_inside).collect::<Option<Vec<_>>>()?;
+        let mut lanes = [false, true].map(|holds| {
+            let some = Vec::from_iter((0..self.count()).filter(|&nth| inside[nth] == holds));
+            let holds = self.emitter.builder.constant(holds.into());
+            let lanes = (!some.is_empty()).then(|| self.part(&some).either(holds, sides, dtype));
+            lanes.into_iter().flatten()
+        });
+        inside.iter().map(|&holds| lanes[usize::from(holds)].next()).collect()
+    }
+
     fn map(&mut self, node: &'b Node) -> Vec<Lane<'b>> {
         let builder = self.emitter.builder;
         let input = |(nth, source): (usize, &Source)| match *source {
-            Source::Literal(number) => vec![node.literal(builder, nth, number); self.count],
+            Source::Literal(number) => vec![node.literal(builder, nth, number); self.count()],
             Source::Operand(operand) => self.load(operand),
             Source::Node(_) => unreachable!("a load reads no store"),
         };
@@ -123,20 +188,24 @@ impl<'a, 'b> Cursor<'a, 'b> {
         let lanes = Vec::from_iter(
             node.apply(builder, &inputs).into_iter().map(|it| it.to(node.result_type)),
         );
-        lanes.repeat(self.count / lanes.len())
+        lanes.repeat(self.count() / lanes.len())
     }
 
     fn run(&mut self, operand: usize) -> Run<'b> {
         let locate = || (self.locate)(operand, self.emitter.arguments[operand].operand);
         let run = *self.runs[operand].get_or_insert_with(locate);
-        self.element.map_or(run, |nth| Run::single(run.start + nth * run.stride))
+        match self.elements[..] {
+            [nth] => Run::single(run.start + nth * run.stride),
+            _ => run,
+        }
     }
 
     /// The run with its `offset`, if its elements then still lie close together, in a way that is known now.
     fn moved(&mut self, operand: usize, offset: &Offset) -> Option<Picked<'b>> {
         let run = self.run(operand);
         let Run { mut start, mut multiple, .. } = run;
-        let mut steps = Vec::from_iter((0..run.count).map(|nth| nth * run.stride));
+        let places = if run.count == 1 { vec![0] } else { self.elements.clone() };
+        let mut steps = Vec::from_iter(places.iter().map(|nth| nth * run.stride));
         for &Digit { operand, unit, size, stride } in &offset.digits {
             let along = self.run(operand);
             // A run of 8 nibbles starts at a multiple of 8, so its bytes are `start / 8 * 4` and then the
@@ -148,10 +217,10 @@ impl<'a, 'b> Cursor<'a, 'b> {
             let shared = unit.max(span);
             if period > shared {
                 let stride = shared / unit * stride;
-                start = start + along.start / shared % (period / shared) * stride;
+                start = start + along.start % period / shared * stride;
                 multiple = common_multiple([multiple, stride]);
             }
-            for (nth, step) in steps.iter_mut().enumerate() {
+            for (nth, step) in places.iter().zip(&mut steps) {
                 *step += nth * along.stride / unit % size * stride;
             }
         }
@@ -160,9 +229,12 @@ impl<'a, 'b> Cursor<'a, 'b> {
             let steps = self.number(axis.operand)?.at_most(axis.size - 1);
             start = start + steps.cast(start.ty()) * axis.stride;
         }
-        let fixed = offset.fixed.unsigned_abs();
-        let start = if offset.fixed < 0 { start - fixed } else { start + fixed };
-        Picked::new(start, multiple, &steps)
+        let least = *steps.iter().min()?;
+        steps.iter_mut().for_each(|step| *step -= least);
+        let fixed = offset.fixed + least as isize;
+        let distance = fixed.unsigned_abs();
+        let start = if fixed < 0 { start - distance } else { start + distance };
+        Picked::new(start, common_multiple([multiple, distance]), &steps)
     }
 
     /// Whether the `bounds` hold, if that is the same for each element.
@@ -191,9 +263,16 @@ impl<'a, 'b> Cursor<'a, 'b> {
         is_uniform(&lanes).then(|| lanes[0].parts()[0].cast(Type::U64))
     }
 
-    fn element(&self, nth: usize) -> Self {
-        let lanes = self.lanes.iter().map(|lanes| Some(vec![lanes.as_ref()?[nth]])).collect();
-        Self { count: 1, element: Some(nth), runs: self.runs.clone(), lanes, ..*self }
+    fn count(&self) -> usize {
+        self.elements.len()
+    }
+
+    /// A cursor for `some` of its elements.
+    fn part(&self, some: &[usize]) -> Self {
+        let picked = |lanes: &Vec<Lane<'b>>| some.iter().map(|&nth| lanes[nth]).collect();
+        let lanes = self.lanes.iter().map(|lanes| lanes.as_ref().map(picked)).collect();
+        let elements = some.iter().map(|&nth| self.elements[nth]).collect();
+        Self { elements, runs: self.runs.clone(), lanes, ..*self }
     }
 }
 

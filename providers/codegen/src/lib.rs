@@ -38,10 +38,9 @@ impl Generator for Jit {
         fuse: bool,
         device: Capabilities,
     ) -> Vec<Lowered<'g>> {
-        let needs_simd = !device.thread_groups;
         let groups = match fuse {
-            true => cover::cover(graph, tasks, needs_simd),
-            false => tasks.iter().map(|&task| Group::alone(graph, task, needs_simd)).collect(),
+            true => cover::cover(graph, tasks, device),
+            false => tasks.iter().map(|&task| Group::alone(graph, task, device)).collect(),
         };
         groups
             .iter()

@@ -26,6 +26,8 @@ pub(crate) enum Kind {
     Memory,
     /// An argument of `len` elements, in which the layout is moved. Stores outside the `bounds` are skipped.
     Shifted { len: usize, offset: Offset, bounds: Vec<Bound> },
+    /// The argument of an earlier operand, in another place. Equal accesses to one argument become one.
+    Again { first: usize, offset: Offset },
     /// The position that the layout gives, as a number.
     Position(Offset),
     /// An element-wise function of operands.
@@ -86,6 +88,19 @@ impl Operand {
         match self.kind {
             Kind::Memory => Some(self.layout.span().end),
             Kind::Shifted { len, .. } => Some(len),
+            _ => None,
+        }
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.memory_len().unwrap_or(0) * self.dtype.size()
+    }
+
+    pub fn offset(&self) -> Option<&Offset> {
+        match &self.kind {
+            Kind::Shifted { offset, .. } | Kind::Again { offset, .. } | Kind::Position(offset) => {
+                Some(offset)
+            }
             _ => None,
         }
     }

@@ -7,7 +7,7 @@ use kernweave_core::provider::{DType, Number};
 use kernweave_jit::build::Builder;
 
 use crate::network::Layer;
-use crate::operand::Operand;
+use crate::operand::{Kind, Operand};
 
 #[derive(Clone, Default, Hash)]
 pub(crate) struct Region {
@@ -122,6 +122,37 @@ impl Region {
 
     pub fn len(&self) -> usize {
         self.shape.iter().product()
+    }
+
+    /// An operand, and all that its values are computed from.
+    pub fn parts_of(&self, operand: usize) -> impl Iterator<Item = usize> {
+        let mut is_part = vec![false; operand + 1];
+        is_part[operand] = true;
+        // Each operand comes after its own parts.
+        (0..=operand).rev().filter(move |&id| {
+            let inputs = match self.operands[id].kind {
+                _ if !is_part[id] => return false,
+                Kind::Map(ref node) => node.operands().collect(),
+                Kind::Take { positions, element } => vec![positions, element],
+                Kind::Select { inside, outside, .. } => {
+                    outside.into_iter().chain([inside]).collect()
+                }
+                Kind::Load(whole) | Kind::Again { first: whole, .. } => vec![whole],
+                Kind::Memory | Kind::Shifted { .. } | Kind::Position(_) => Vec::new(),
+            };
+            inputs.into_iter().for_each(|input| is_part[input] = true);
+            true
+        })
+    }
+
+    /// The one of those with the most bytes in memory.
+    pub fn largest_part(&self, operand: usize) -> usize {
+        let largest = self.parts_of(operand).max_by_key(|&id| self.operands[id].memory_bytes());
+        largest.expect("an operand is a part of itself")
+    }
+
+    pub fn is_gathered(&self, operand: usize) -> bool {
+        self.parts_of(operand).any(|id| matches!(self.operands[id].kind, Kind::Take { .. }))
     }
 
     pub fn product(&self) -> Option<Product> {

@@ -1,5 +1,6 @@
 //! The JIT's products of a few rows or columns and a large matrix.
 
+pub mod formats;
 pub mod prologues;
 
 use kernweave::prelude::*;

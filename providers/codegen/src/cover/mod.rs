@@ -7,6 +7,7 @@ mod policy;
 
 use std::collections::{BTreeMap, HashMap};
 
+use kernweave_core::backend::Capabilities;
 use kernweave_core::graph::TaskId;
 use kernweave_core::planner::Ordered;
 use kernweave_core::provider::fusion::Fusion;
@@ -23,6 +24,8 @@ pub(crate) struct Group<'g> {
     /// One thread runs a group, so the kernel is fast only if a compiler can vectorise its loops.
     /// A branch for each element, or a strided store, would cost more than the pass that it saves.
     pub needs_simd: bool,
+    /// Matrix hardware multiplies fragments.
+    pub has_fragments: bool,
 }
 
 /// A core and its stores.
@@ -36,10 +39,16 @@ pub(crate) struct Stage<'g> {
 }
 
 impl<'g> Group<'g> {
-    pub fn alone(graph: &'g Ordered, task: TaskId, needs_simd: bool) -> Self {
+    pub fn alone(graph: &'g Ordered, task: TaskId, device: Capabilities) -> Self {
         let fusion = Fusion::new([GraphView::new(graph).task(task)]);
         let stages = vec![Stage::of(&fusion, Frame::of(graph.task(task)))];
-        Self { graph, fusion, stages, needs_simd }
+        Self {
+            graph,
+            fusion,
+            stages,
+            needs_simd: !device.thread_groups,
+            has_fragments: device.fast_fragments,
+        }
     }
 
     /// In order.
@@ -60,9 +69,13 @@ impl<'g> Stage<'g> {
 }
 
 /// The groups of the sorted `tasks`.
-pub(crate) fn cover<'g>(graph: &'g Ordered, tasks: &[TaskId], needs_simd: bool) -> Vec<Group<'g>> {
+pub(crate) fn cover<'g>(
+    graph: &'g Ordered,
+    tasks: &[TaskId],
+    device: Capabilities,
+) -> Vec<Group<'g>> {
     let mut cover = Cover { graph, groups: BTreeMap::new(), owners: HashMap::new() };
-    tasks.iter().for_each(|&task| cover.add(task, Group::alone(graph, task, needs_simd)));
+    tasks.iter().for_each(|&task| cover.add(task, Group::alone(graph, task, device)));
     let mut order = Vec::from_iter(cover.groups.keys().copied());
     order.sort_by_cached_key(|id| cover.groups[id].tasks().last());
     order.iter().rev().for_each(|&id| cover.grow_backwards(id));

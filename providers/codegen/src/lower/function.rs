@@ -27,7 +27,13 @@ pub(crate) fn load_function<'g>(
     request: &LoadRequest<'_, 'g>,
 ) -> Option<LoadFunction<'g>> {
     let LoadRequest { name, fusion, input, .. } = *request;
-    let group = Group { graph, fusion: fusion.clone(), stages: Vec::new(), needs_simd: false };
+    let group = Group {
+        graph,
+        fusion: fusion.clone(),
+        stages: Vec::new(),
+        needs_simd: false,
+        has_fragments: true,
+    };
     let (tasks, shape) = (Vec::from_iter(group.tasks()), input.layout().shape());
     let mut lowering = Lowering::new(&group, &tasks, shape);
     // How often its caller repeats it is for the tuner to weigh.

@@ -128,10 +128,21 @@ impl<'a, 'g> Lowering<'a, 'g> {
                 self.plain(view.with_layout(Layout::from_axes(layout.axes(), first)), writes),
             );
         }
-        let steps =
-            offset.indexed.iter().map(|axis| axis.stride).chain([offset.fixed.unsigned_abs()]);
+        let steps = offset.indexed.iter().map(|axis| axis.stride);
         let alignment =
             (common_multiple(steps) * view.dtype.size()).min(view.alignment()).min(WIDEST_ACCESS);
+        let is_same = |(access, operand): (&Option<Access>, &Operand)| {
+            !writes
+                && !operand.is_plain()
+                && access.as_ref().is_some_and(|it| !it.writes && it.view == *view)
+        };
+        if let Some(first) = self.accesses.iter().zip(&self.region.operands).position(is_same) {
+            let kind = Kind::Again { first, offset };
+            return Some(self.push(
+                Operand { dtype: view.dtype, layout, alignment, written: false, kind },
+                None,
+            ));
+        }
         let reads = !writes || !offset.indexed.is_empty();
         let kind =
             Kind::Shifted { len: view.layout.span().len(), offset, bounds: at.bounds.clone() };

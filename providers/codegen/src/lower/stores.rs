@@ -11,7 +11,7 @@ use super::loads::Demand;
 use super::placement::{Extension, Placement};
 use crate::cover::Stage;
 use crate::frame::{Frame, POSITIONS, PUT_VALUES, domain, positional};
-use crate::matmul::gemv::narrow_side;
+use crate::matmul::gemv::{narrow_side, side_for_fragments};
 use crate::network::Layer;
 use crate::operand::Bound;
 use crate::region::Source;
@@ -73,7 +73,11 @@ impl<'g> Lowering<'_, 'g> {
         let demand = match (task.operation.primitive(), task.results[0].layout.shape()) {
             (Some(Primitive::Fourier(_)), _) => Demand::Once,
             (Some(Primitive::Matmul), &[.., m, n]) => {
-                match (narrow_side(m, n)? == input.index(), self.group.needs_simd) {
+                let k = view.layout.shape()[view.layout.shape().len() - 1 - input.index()];
+                let beside = side_for_fragments([m, n, k], task.operand_type)
+                    .filter(|&it| self.group.has_fragments && it != input.index());
+                let narrow = narrow_side(m, n).or(beside)?;
+                match (narrow == input.index(), self.group.needs_simd) {
                     (false, false) => Demand::Once,
                     // The CPU has no GEMV, and its blocks go over the matrix again and again.
                     (true, false) | (false, true) => Demand::Often,

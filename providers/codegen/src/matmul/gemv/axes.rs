@@ -3,7 +3,6 @@
 use kernweave_core::provider::DType;
 use kernweave_jit::build::Value;
 
-use super::MAX_ROWS;
 use crate::addressing::{Run, common_multiple, position};
 use crate::operand::Operand;
 use crate::region::{Product, Region};
@@ -27,13 +26,13 @@ pub(super) struct Axes {
 type List = Vec<(usize, usize)>;
 
 impl Axes {
-    pub fn new(region: &Region, product: &Product, side: usize) -> Self {
+    pub fn new(region: &Region, product: &Product, side: usize, most_rows: usize) -> Self {
         let Product { sides, m, n, k, sum_type, .. } = *product;
         let (narrow, wide) = (sides[side], sides[1 - side]);
         let (mut rows, columns) = ([m, n][side], [n, m][side]);
         let mut folded = Vec::new();
         for (size, stride) in region.operands[wide].layout.axes().take(region.shape.len() - 2) {
-            let folds = stride == 0 && rows * size <= MAX_ROWS;
+            let folds = stride == 0 && rows * size <= most_rows;
             rows *= if folds { size } else { 1 };
             folded.push(folds);
         }
@@ -77,6 +76,11 @@ impl Axes {
         let gap = |(size, stride)| if size == 1 || stride == 0 { usize::MAX } else { stride };
         let [down, across] = self.split(wide).2.map(gap);
         usize::from(across < down)
+    }
+
+    /// An operand's stride `along` K (0) or a row (1).
+    pub fn stride(&self, operand: &Operand, along: usize) -> usize {
+        self.split(operand).2[along].1
     }
 
     /// An operand's batch axes, those that count among the rows, and the two of a matrix.

@@ -6,8 +6,10 @@ use kernweave_jit::build::{IntoValue, Value};
 
 use super::Gemv;
 use super::axes::Axes;
+use super::share::Share;
+use super::slab_shape::SlabShape;
 use super::tiling::Tiling;
-use crate::addressing::{Argument, Run, common_multiple};
+use crate::addressing::{Argument, common_multiple};
 use crate::emit::Emitter;
 use crate::operand::{Operand, WIDEST_ACCESS};
 use crate::region::Region;
@@ -20,6 +22,8 @@ const HIDDEN_BEHIND: usize = 8;
 
 /// The passes of a plain copy that are unrolled, so that their loads are in flight together.
 const UNROLLED_PASSES: usize = 8;
+/// The passes of asynchronous copies that are written out, so that their addresses differ by constants.
+const COPIED_PASSES: usize = 32;
 
 /// A prologue that stores the narrow side in a further operand, which is the slab.
 pub(super) struct Staging(Region);
@@ -40,7 +44,9 @@ impl Staging {
             true => tiling.groups(axes).saturating_mul(staged.len()),
             false => narrow.len().saturating_mul(axes.columns.div_ceil(tiling.columns())),
         };
-        let hidden = axes.batch * axes.k * axes.columns / HIDDEN_BEHIND;
+        // Decoding leaves no idle cycles to hide it in.
+        let is_idle = tiling.quads.is_none();
+        let hidden = if is_idle { axes.batch * axes.k * axes.columns / HIDDEN_BEHIND } else { 0 };
         if clashes || repeated > hidden.max(units * REPEATED_ELEMENTS) {
             return None;
         }
@@ -60,6 +66,7 @@ pub(super) struct Slab<'b> {
     emitter: &'b Emitter<'b>,
     gemv: &'b Gemv<'b>,
     memory: Argument<'b>,
+    shape: SlabShape,
     batch: Value<'b>,
     /// Whether this group stores what else the prologue gives.
     leads: Value<'b>,
@@ -70,27 +77,22 @@ impl<'b> Slab<'b> {
     /// What the slab of a product holds.
     pub fn operand(region: &Region, axes: &Axes, tiling: &Tiling, whole: bool) -> Operand {
         let Operand { dtype, layout, .. } = &region.operands[axes.narrow];
-        // Room for every thread of the last pass.
-        let pass = tiling.threads() * WIDEST_ACCESS / dtype.size();
-        let part = Layout::dense(&[(axes.rows * pitch(axes, tiling)).next_multiple_of(pass)]);
+        let shape = SlabShape::new(axes, tiling, *dtype);
+        let part = Layout::dense(&[shape.elements()]);
         let layout = if whole { layout.clone() } else { part };
         Operand::scratch(*dtype, layout)
     }
 
-    /// The slab of the group that takes this `batch`, from this `column` on.
-    pub fn new(
-        emitter: &'b Emitter<'b>,
-        gemv: &'b Gemv<'b>,
-        batch: Value<'b>,
-        column: Value<'b>,
-    ) -> Self {
+    pub fn new(emitter: &'b Emitter<'b>, gemv: &'b Gemv<'b>, share: Share<'b>) -> Self {
+        let Share { batch, column, .. } = share;
         let whole = gemv.staging.as_ref().is_some_and(Staging::is_whole);
         let leads = if whole { emitter.builder.group_index() } else { column }.eq(0);
         let memory = Argument::shared(emitter.builder, &gemv.slab);
-        Self { emitter, gemv, memory, batch, leads, whole }
+        let shape = SlabShape::new(&gemv.axes, &gemv.tiling, gemv.slab.dtype);
+        Self { emitter, gemv, memory, shape, batch, leads, whole }
     }
 
-    /// Has the group's threads put in the rows from `start` on.
+    /// Has the group's threads put in the rows from `start` on. For fragments, it may only start copies.
     pub fn fill(&self, start: Value<'b>) {
         let Gemv { tiling, staging, capabilities, .. } = self.gemv;
         match staging {
@@ -104,21 +106,25 @@ impl<'b> Slab<'b> {
 
     fn fill_part(&self, start: Value<'b>, prologue: Option<&'b Region>) {
         let (Gemv { axes, tiling, .. }, Emitter { builder, index, .. }) = (self.gemv, self.emitter);
-        let (narrow, len) = (self.emitter.arguments[axes.narrow], pitch(axes, tiling));
+        let (narrow, len) = (self.emitter.arguments[axes.narrow], self.shape.len);
         let row = prologue.map_or(len, elementwise::row_len);
         let most = common_multiple([len, row, WIDEST_ACCESS / narrow.operand.dtype.size()]);
         let (count, threads) = (axes.access_width(narrow.operand, 1, most), tiling.threads());
         let pass = |pass: Value<'b>| {
             // Past an edge, a thread takes the edge again. With no branch, loads can overlap.
-            let place = (pass * threads + builder.thread_index().cast(*index)) * count;
-            let (nth, k) = (place / len, start + place % len);
+            let piece = pass * threads + builder.thread_index().cast(*index);
+            let (nth, along) = (piece / (len / count), piece % (len / count) * count);
+            let k = start + along;
             let at = [self.batch, nth.at_most(axes.rows - 1), k.at_most(axes.k - count)];
             let locate = |_, operand: &Operand| axes.along_row(operand, at, count);
-            let to = Run { start: place, stride: 1, count, multiple: count };
-            let Some(prologue) = prologue else {
-                return self.memory.store(to, &self.emitter.load(axes.narrow, count, &locate));
-            };
+            let to = self.shape.run(start, nth, along, count);
             let from = locate(axes.narrow, narrow.operand);
+            let Some(prologue) = prologue else {
+                if tiling.quads.is_none() || self.memory.copy_async(to, narrow, from).is_none() {
+                    self.memory.store(to, &self.emitter.load(axes.narrow, count, &locate));
+                }
+                return;
+            };
             let stores = self.leads & nth.lt(axes.rows) & k.lt(axes.k);
             self.prologue(prologue, stores).evaluate(count, &[], |id, operand| {
                 let is_slab = id + 1 == prologue.operands.len();
@@ -126,7 +132,9 @@ impl<'b> Slab<'b> {
             });
         };
         let passes = (axes.rows * len / count).div_ceil(threads);
-        if passes <= UNROLLED_PASSES && prologue.is_none() {
+        if tiling.quads.is_some() && passes <= COPIED_PASSES && prologue.is_none() {
+            (0..passes).for_each(|nth| pass(nth.like(start)));
+        } else if passes <= UNROLLED_PASSES && prologue.is_none() {
             builder.repeat_unrolled(passes.like(start), pass);
         } else {
             builder.repeat(passes.like(start), pass);
@@ -134,13 +142,23 @@ impl<'b> Slab<'b> {
     }
 
     /// `count` elements of a `row` from `k` on, where the slab was filled from `start` on.
-    pub fn read(&self, start: Value<'b>, row: usize, k: Value<'b>, count: usize) -> Vec<Lane<'b>> {
-        let Gemv { axes, tiling, slab, .. } = self.gemv;
-        self.memory.load(if self.whole {
-            axes.along_row(slab, [self.batch, row.like(k), k], count)
-        } else {
-            Run { start: k - start + row * pitch(axes, tiling), stride: 1, count, multiple: count }
-        })
+    pub fn read(
+        &self,
+        start: Value<'b>,
+        row: Value<'b>,
+        k: Value<'b>,
+        count: usize,
+    ) -> Vec<Lane<'b>> {
+        let Gemv { axes, slab, .. } = self.gemv;
+        if self.whole {
+            return self.memory.load(axes.along_row(slab, [self.batch, row, k], count));
+        }
+        let piece =
+            |first| self.shape.run(start, row, k - start + first, count.min(self.shape.piece));
+        (0..count)
+            .step_by(self.shape.piece)
+            .flat_map(|first| self.memory.load(piece(first)))
+            .collect()
     }
 
     /// Emits into the slab, and into device memory where it `stores`.
@@ -150,9 +168,4 @@ impl<'b> Slab<'b> {
         let arguments = outside.map(|argument| argument.stored_only_if(stores)).chain([slab]);
         self.emitter.for_region(staged, arguments.collect())
     }
-}
-
-/// The elements of each row that a slab holds at once, unless it holds the narrow side whole.
-fn pitch(axes: &Axes, tiling: &Tiling) -> usize {
-    tiling.slab_len().min(axes.k)
 }

@@ -3,6 +3,7 @@
 use kernweave_core::ops::Lane;
 use kernweave_jit::build::{IntoValue, Value};
 
+use super::share::Share;
 use super::slab::Slab;
 use super::{Gemv, sums};
 use crate::emit::Emitter;
@@ -11,10 +12,7 @@ use crate::matmul::{Registers, multiply_add, zero};
 pub(super) struct Stream<'b> {
     emitter: &'b Emitter<'b>,
     gemv: &'b Gemv<'b>,
-    pub batch: Value<'b>,
-    pub split: Value<'b>,
-    /// The group's first column.
-    column: Value<'b>,
+    share: Share<'b>,
     /// The thread's place in its group, along K and along a row.
     place: [Value<'b>; 2],
 }
@@ -28,34 +26,26 @@ struct Tile<'b> {
 }
 
 impl<'b> Stream<'b> {
-    pub fn new(emitter: &'b Emitter<'b>, gemv: &'b Gemv<'b>) -> Self {
-        let (Emitter { builder, index, .. }, Gemv { axes, tiling, .. }) = (emitter, gemv);
-        let (group, thread) =
-            (builder.group_index().cast(*index), builder.thread_index().cast(*index));
-        let (across, inner) =
-            (axes.columns.div_ceil(tiling.columns()), tiling.threads[tiling.along]);
+    pub fn new(emitter: &'b Emitter<'b>, gemv: &'b Gemv<'b>, share: Share<'b>) -> Self {
+        let (thread, tiling) = (emitter.builder.thread_index().cast(emitter.index), &gemv.tiling);
+        let inner = tiling.threads[tiling.along];
         let mut place = [thread % inner, thread / inner];
         place.rotate_left(tiling.along);
-        let (batch, split) = (group / (across * tiling.splits), group / across % tiling.splits);
-        Self { emitter, gemv, batch, split, column: group % across * tiling.columns(), place }
+        Self { emitter, gemv, share, place }
     }
 
-    /// Multiplies, and has some thread call `finish` with the row, column and value of each of the
-    /// group's sums.
+    /// Multiplies, and has some thread call `finish` with the row, the column in the group and the
+    /// value of each of the group's sums.
     pub fn each_total(&self, finish: impl FnOnce(Value<'b>, Value<'b>, Lane<'b>)) {
-        let Gemv { axes, tiling, .. } = self.gemv;
-        sums::each_total(axes, tiling, self.place, self.walk(), |row, column, sum| {
-            let column = self.column + column;
-            self.emitter.builder.when(column.lt(axes.columns), || finish(row, column, sum));
-        });
+        sums::each_total(self.emitter, self.gemv, self.place, self.walk(), finish);
     }
 
     /// The thread's sums, row by row.
     fn walk(&self) -> Vec<Lane<'b>> {
         let (builder, Gemv { axes, tiling, .. }) = (self.emitter.builder, self.gemv);
-        let slab = Slab::new(self.emitter, self.gemv, self.batch, self.column);
+        let slab = Slab::new(self.emitter, self.gemv, self.share);
         let sums = vec![zero(builder, axes.sum_type); axes.rows * tiling.tile[1]];
-        let (sums, first) = (Registers::new(builder, &sums), self.split * tiling.slabs);
+        let (sums, first) = (Registers::new(builder, &sums), self.share.split * tiling.slabs);
         let left = axes.k.div_ceil(tiling.slab_len()).like(first) - first;
         let terms = tiling.steps * tiling.tiles * tiling.tile[0];
         sums.as_sums(terms).repeat(left.at_most(tiling.slabs), |nth| {
@@ -82,17 +72,13 @@ impl<'b> Stream<'b> {
     fn load_step(&self, start: Value<'b>) -> Vec<Tile<'b>> {
         let Gemv { axes, tiling, .. } = self.gemv;
         let (along, shape) = (tiling.along, tiling.tile);
-        let first_column = self.column + self.place[1] * shape[1];
+        let first_column = self.share.column + self.place[1] * shape[1];
         let tile = |nth: usize| {
             let k = start + (self.place[0] + nth * tiling.threads[0]) * shape[0];
             let (real, k) = (k.lt(axes.k), k.at_most(axes.k - shape[0]));
-            // Past the last column, that one is read again. Those sums are never stored.
             let access = |nth: usize| {
-                let (k, column) = match along {
-                    0 => (k, (first_column + nth).at_most(axes.columns - 1)),
-                    _ => (k + nth, first_column.at_most(axes.columns - shape[1])),
-                };
-                let (at, count) = ([self.batch, k, column], shape[along]);
+                let at = tiling.run_start(axes, [self.share.batch, k, first_column], nth);
+                let count = shape[along];
                 self.emitter
                     .load(axes.wide, count, &|_, part| axes.in_matrix(part, at, along, count))
             };
@@ -115,7 +101,7 @@ impl<'b> Stream<'b> {
         };
         let matrix: Vec<_> = tile.accesses.iter().map(|access| widened(access)).collect();
         for (row, sums) in sums.chunks_mut(tiling.tile[1]).enumerate() {
-            let factors = widened(&slab.read(start, row, tile.k, tiling.tile[0]));
+            let factors = widened(&slab.read(start, row.like(start), tile.k, tiling.tile[0]));
             for (column, sum) in sums.iter_mut().enumerate() {
                 let added = factors.iter().enumerate().fold(*sum, |sum, (k, &factor)| {
                     let element =

@@ -5,20 +5,20 @@ use kernweave_core::ops::Lane;
 use kernweave_jit::build::{IntoValue, Value};
 use kernweave_jit::ir::{Space, WARP};
 
-use super::axes::Axes;
-use super::tiling::Tiling;
+use super::Gemv;
+use crate::emit::Emitter;
 use crate::matmul::Planes;
 
 /// Has some thread call `finish` with each row, column in the group, and total. `sums` are those of
 /// the thread at this `place`, row by row.
 pub(super) fn each_total<'b>(
-    axes: &Axes,
-    tiling: &Tiling,
+    emitter: &Emitter<'b>,
+    gemv: &Gemv<'_>,
     place: [Value<'b>; 2],
     mut sums: Vec<Lane<'b>>,
     finish: impl FnOnce(Value<'b>, Value<'b>, Lane<'b>),
 ) {
-    let builder = place[0].builder();
+    let (builder, Gemv { axes, tiling, .. }) = (emitter.builder, gemv);
     let thread = builder.thread_index().cast(place[0].ty());
     let spacing = if tiling.along == 0 { 1 } else { tiling.threads[1] };
     let in_warp = tiling.threads[0].min(WARP / spacing);
@@ -50,13 +50,28 @@ pub(super) fn each_total<'b>(
             totals.store(corner + nth / width * columns + nth % width, sum);
         }
     });
+    deal_out(emitter, gemv, &totals, [warps, columns], finish);
+}
+
+/// The same for the `totals` that have just been stored in so many `parts`, with rows of this `pitch`.
+pub(super) fn deal_out<'b>(
+    emitter: &Emitter<'b>,
+    gemv: &Gemv<'_>,
+    totals: &Planes<'b>,
+    [parts, pitch]: [usize; 2],
+    finish: impl FnOnce(Value<'b>, Value<'b>, Lane<'b>),
+) {
+    let (builder, Gemv { axes, tiling, .. }) = (emitter.builder, gemv);
+    let (thread, columns) = (builder.thread_index().cast(emitter.index), tiling.columns());
+    let len = axes.rows * columns;
     builder.barrier();
     builder.repeat(len.div_ceil(tiling.threads()).like(thread), |pass| {
         let at = pass * tiling.threads() + thread;
         builder.when(at.lt(len), || {
-            let total =
-                (1..warps).map(|warp| totals.load(at + warp * len)).fold(totals.load(at), add);
-            finish(at / columns, at % columns, total);
+            let (row, column) = (at / columns, at % columns);
+            let first = at + row * (pitch - columns);
+            let others = (1..parts).map(|part| totals.load(first + part * axes.rows * pitch));
+            finish(row, column, others.fold(totals.load(first), add));
         });
     });
 }

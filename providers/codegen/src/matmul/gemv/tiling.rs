@@ -4,7 +4,9 @@
 //! step it loads several tiles and then multiplies them. A slab of the rows lasts for some steps.
 
 use kernweave_core::backend::Capabilities;
+use kernweave_jit::build::Value;
 use kernweave_jit::ir::WARP;
+use kernweave_jit::ir::fragment::QUAD;
 
 use super::SLAB_BYTES;
 use super::axes::Axes;
@@ -20,7 +22,7 @@ struct Budget {
     along_k: usize,
 }
 
-const FEW_ROWS: usize = 4;
+pub(super) const FEW_ROWS: usize = 4;
 const WITH_FEW_ROWS: Budget = Budget { threads: 256, groups: 3, along_k: 64 };
 const WITH_MORE_ROWS: Budget = Budget { threads: 128, groups: 2, along_k: 16 };
 
@@ -45,6 +47,7 @@ const SMALL_BYTES: usize = 32 << 10;
 const UNSPLIT_STEPS: usize = 4;
 
 /// Pairs are along K, then along a row of the matrix.
+#[derive(Clone, Copy)]
 pub(super) struct Tiling {
     /// The axis that accesses run along, and that neighbouring threads do.
     pub along: usize,
@@ -55,6 +58,8 @@ pub(super) struct Tiling {
     pub steps: usize,
     pub slabs: usize,
     pub splits: usize,
+    /// If its warps multiply fragments: the quads of a warp that lie side by side along K.
+    pub quads: Option<usize>,
 }
 
 impl Tiling {
@@ -71,6 +76,7 @@ impl Tiling {
             steps: 1,
             slabs: 1,
             splits: 1,
+            quads: None,
         };
         match along {
             0 => tiling.arrange_along_k(axes, &budget, units),
@@ -100,8 +106,23 @@ impl Tiling {
         self.tiles * self.threads[0] * self.tile[0]
     }
 
+    /// The part of a step that one quad takes.
+    pub fn quad_len(&self) -> usize {
+        self.tiles * QUAD * self.tile[0]
+    }
+
     pub fn slab_len(&self) -> usize {
         self.steps * self.step_len()
+    }
+
+    /// The batch, K and column of the `nth` run of the tile that begins `at` those. Past the last
+    /// column, that one is read again. Those sums are never stored.
+    pub fn run_start<'b>(&self, axes: &Axes, at: [Value<'b>; 3], nth: usize) -> [Value<'b>; 3] {
+        let [batch, k, column] = at;
+        match self.along {
+            0 => [batch, k, (column + nth).at_most(axes.columns - 1)],
+            _ => [batch, k + nth, column.at_most(axes.columns - self.tile[1])],
+        }
     }
 
     /// For rows that are staged whole.
