@@ -15,6 +15,7 @@ mod votes;
 
 pub use packing::packing;
 pub use tables::tables;
+pub(crate) use tables::without_tables;
 #[rustfmt::skip]
 pub use {
     prints::{Log, prints},

@@ -46,6 +46,16 @@ pub fn tables(kernel: &Kernel) -> Option<Kernel> {
     Some(moved)
 }
 
+/// The kernel without the stores that fill its tables, for a printer that declares them with their entries.
+pub(crate) fn without_tables(kernel: &Kernel) -> (Kernel, Vec<(ArrayId, Vec<Scalar>)>) {
+    let tables = constant_arrays(kernel);
+    let fills_one = |statement: &Statement| matches!(statement, Statement::Store { array, .. } if tables.iter().any(|it| it.0 == *array));
+    let rest = Builder::rebuild(kernel, |builder, body| {
+        rewrite(builder, body, &mut |statement| Some(statement).filter(|it| !fills_one(it)))
+    });
+    (rest, tables)
+}
+
 /// The private arrays in which each element is stored by one statement, as a constant.
 fn constant_arrays(kernel: &Kernel) -> Vec<(ArrayId, Vec<Scalar>)> {
     let mut stores = HashMap::<ArrayId, Vec<Option<(i128, Scalar)>>>::new();

@@ -112,9 +112,12 @@ unsafe impl Provider for TensorCores {
 /// few rows, and they split K where tiles would leave the GPU idle.
 fn beats_gemv(gemm: &FusedGemm, target: &Target) -> bool {
     let tiles = gemm.batch * gemm.m.max(gemm.n).div_ceil(scheduler::SUB_TILE);
+    let matrix = gemm.sides()[usize::from(gemm.m <= gemm.n)];
+    let decodes_its_matrix = matrix.is_computed() && gemm.a.dtype.size() == 2;
     match gemm.m.min(gemm.n) {
         _ if gemm.groups.is_some() || !gemm.links.is_empty() => true,
         ..=4 => false,
+        ..=64 if decodes_its_matrix => false,
         5..=16 => 2 * tiles >= target.units(),
         _ => true,
     }

@@ -107,18 +107,20 @@ fn an_epilogue_may_wait_for_work_beside_its_product(device: &Device) {
     let graph = Graph::new();
     let [x, w, h, u] = inputs(&graph, ["x", "w", "h", "u"]);
     graph.output("y", (x.matmul(w) + h.matmul(u)).tanh());
-    assert_eq!(matches(device, &graph)[0], [3, 1, 1, 4]);
+    // The two as one product, and the second with the first as an input.
+    assert_eq!(matches(device, &graph)[..2], [[4, 1, 1, 5], [3, 1, 1, 4]]);
 }
 
 fn gates_and_siblings_are_found(device: &Device) {
     let graph = Graph::new();
     let [x, gate, up, down] = inputs(&graph, ["x", "gate", "up", "down"]);
     graph.output("y", (x.matmul(gate).silu() * x.matmul(up)).matmul(down));
-    assert_eq!(matches(device, &graph)[0], [4, 2, 1, 4]);
+    // As a chain, and without the last product.
+    assert_eq!(matches(device, &graph)[..2], [[5, 2, 1, 5], [4, 2, 1, 4]]);
 
     let graph = Graph::new();
     let [x, a, b, c] = inputs(&graph, ["x", "a", "b", "c"]);
-    let [a, b, c] = [a, b, c].map(|w| w.matmul(x).tanh().matmul(w).tanh());
+    let [a, b, c] = [a, b, c].map(|w| w.matmul(w.matmul(x).tanh()).tanh());
     graph.output("y", a + b + c);
     // One set for each layer. A product is no sibling of one that it waits for.
     assert_eq!(matches(device, &graph)[..3], [[6, 1, 3, 3], [6, 1, 3, 3], [2, 1, 1, 3]]);

@@ -22,8 +22,10 @@ pub struct LoadRequest<'a, 'g> {
     pub longest_run: usize,
 }
 
-/// CUDA C++ that takes a pointer for each operand, `u32` coordinates of a matrix, a row and a column,
-/// and 16-byte aligned room for the run that starts there. A run beyond the edge repeats the last one.
+/// CUDA C++ for a run. Both functions take a pointer for each operand, the `u32` coordinates of a matrix, a row
+/// and a column, and some `u32` words. A run beyond the edge repeats the last one.
+///
+/// `fetch_NAME` reads memory into the words, and `decode_NAME` writes the run to 16-byte aligned room.
 pub struct LoadFunction<'g> {
     pub source: String,
     /// Each with the elements from its first to where the pointer must point.
@@ -31,4 +33,5 @@ pub struct LoadFunction<'g> {
     pub axis: usize,
     /// It divides the size of the axis, and a run starts at a multiple of it.
     pub run: usize,
+    pub words: usize,
 }

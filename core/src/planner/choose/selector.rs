@@ -111,7 +111,7 @@ impl Selector<'_> {
         log: &mut DecisionLog,
     ) -> Result<()> {
         let Context { kernels, options, .. } = self.context;
-        let displaced = self.displaced(cover, offer);
+        let displaced = cover.steps_holding(&offer.tasks);
         let left = leftovers(&displaced, offer);
         let from_library =
             |task| cover.step_of(task).is_some_and(|s| matches!(s.work, Work::Library(_)));
@@ -124,15 +124,21 @@ impl Selector<'_> {
         log.tuned(offer, &verdict);
         let Some(library) = &verdict.best else { return Ok(()) };
 
-        let propose = |fuse| {
-            let remade = kernels.cover(left.iter().copied(), fuse);
-            cover.propose([offer.step(library)].into_iter().chain(remade).collect())
+        let propose = |displaced: Vec<_>, fuse| {
+            let remade = kernels.cover(leftovers(&displaced, offer), fuse);
+            let swap = cover.propose([offer.step(library)].into_iter().chain(remade).collect());
+            swap.map(|swap| (swap, displaced))
         };
+        let with_readers = self.with_readers(cover, offer, &left);
+        let wider = (rule != Rule::Rank && with_readers.len() > displaced.len())
+            .then(|| propose(with_readers, options.fuse));
+        let proposal =
+            wider.and_then(Result::ok).map_or_else(|| propose(displaced.clone(), options.fuse), Ok);
         // Fusing what is left over can close a cycle that the same tasks apart do not.
-        let swap = match propose(options.fuse)
-            .or_else(|why| if left.len() > 1 { propose(false) } else { Err(why) })
+        let (swap, displaced) = match proposal
+            .or_else(|why| if left.len() > 1 { propose(displaced, false) } else { Err(why) })
         {
-            Ok(swap) => swap,
+            Ok(found) => found,
             Err(reason) => {
                 log.refuse(offer.anchor, &offer.provider.name, &offer.tasks, reason.to_owned());
                 return Ok(());
@@ -158,10 +164,14 @@ impl Selector<'_> {
         Ok(())
     }
 
-    /// The steps that hold the `offer`'s tasks, and the JIT's light steps that what it leaves of them may join.
-    fn displaced<'c>(&self, cover: &'c Cover<'_>, offer: &ValidatedOffer) -> Vec<&'c Step> {
-        let (graph, left) =
-            (self.context.graph, leftovers(&cover.steps_holding(&offer.tasks), offer));
+    /// The steps that hold the `offer`'s tasks, and the JIT's light steps that what is `left` of them may join.
+    fn with_readers<'c>(
+        &self,
+        cover: &'c Cover<'_>,
+        offer: &ValidatedOffer,
+        left: &[TaskId],
+    ) -> Vec<&'c Step> {
+        let graph = self.context.graph;
         let is_light = |&id: &TaskId| {
             matches!(graph.task(id).operation.primitive(), Some(Primitive::Reduce(_)))
                 || graph.task(id).is_element_wise()
@@ -225,7 +235,24 @@ impl Selector<'_> {
             Work::Library(_) if is_part(step) => step.work.rank() <= rank,
             _ => step.work.rank() < rank,
         };
-        Ok(old.iter().all(yields))
+        Ok(old.iter().all(yields) && !self.expands_an_operand(new))
+    }
+
+    /// Whether the `new` steps store a product's operand at a multiple of the size that they read it at, as
+    /// one that dequantises weights does. The JIT fuses that only where memory bounds the product.
+    fn expands_an_operand(&self, new: &[Step]) -> bool {
+        let bytes = |step: &Step, writes| -> usize {
+            let own = step.operands.iter().filter(|it| it.writes == writes);
+            own.map(|it| it.view.layout.distinct_len() * it.view.dtype.size()).sum()
+        };
+        let is_product = |&id: &TaskId| {
+            matches!(self.context.graph.task(id).operation.primitive(), Some(Primitive::Matmul))
+        };
+        let expands = |step: &Step| {
+            step.tasks.last() < new[0].tasks.last()
+                && 2 * bytes(step, true) > 3 * bytes(step, false) + bytes(&new[0], true)
+        };
+        new[0].tasks.iter().any(is_product) && new[1..].iter().any(expands)
     }
 
     fn needs_provider(&self, task: TaskId) -> bool {

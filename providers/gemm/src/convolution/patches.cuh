@@ -29,7 +29,7 @@ struct Left : Side<true, M, K, 0> {
                      "l"(__cvta_generic_to_global(group_start(source, at) + (present ? offset : 0))), "r"(present ? 16 : 0) : "memory");
     }
 
-    KW_INLINE void load(const Source &source, Coordinates at, Element *run) {
+    KW_INLINE void load(const Source &source, Coordinates at, const u32 *, Element *run) {
         u64 offset;
         *run = find(at, offset) ? group_start(source, at)[offset] : Element();
     }

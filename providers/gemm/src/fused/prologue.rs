@@ -30,6 +30,7 @@ pub(crate) struct Load {
     pub operands: Vec<(DType, usize)>,
     pub along_k: bool,
     pub run: usize,
+    pub words: usize,
     /// Those of each of the function's matrices. A product may take all of a batch as one.
     pub rows: usize,
 }
@@ -55,7 +56,7 @@ impl Prologue {
 }
 
 impl Load {
-    pub const NAMES: [&str; 2] = ["load_left", "load_right"];
+    pub const NAMES: [&str; 2] = ["left", "right"];
 }
 
 impl<'g> Sides<'g> {
@@ -131,6 +132,7 @@ impl<'g> Sides<'g> {
                 operands: printed.operands.iter().map(describe).collect(),
                 along_k: printed.axis == axes[0],
                 run: printed.run,
+                words: printed.words,
                 rows: input.layout().shape().last_chunk::<2>()?[0],
             });
             // The two sides of a gate share their code.

@@ -3,7 +3,7 @@
 template <typename Side, int Threads>
 KW_INLINE void load_sub_tile(const typename Side::Source &source, u32 sub_tile, Coordinates corner) {
     if constexpr (Side::LOADER == Loader::Registers) {
-        fill_sub_tile<Side, Threads>(source, sub_tile, corner);
+        fill_sub_tile<Side, Threads>(source, sub_tile, corner, [] {});
     } else {
         constexpr int LINE_PIECES = LINE_BYTES / 16;
         const int line = threadIdx.x % Threads / LINE_PIECES, piece = threadIdx.x % LINE_PIECES;

@@ -13,7 +13,7 @@ template <typename Side, int Products> KW_INLINE void pack(const Packing<Side> &
     const u32 matrix = blockIdx.x / K_BLOCKS / DOWN;
     const int outer = blockIdx.x / K_BLOCKS % DOWN * SUB_TILE, k = blockIdx.x % K_BLOCKS * K_BLOCK;
     const Coordinates corner{(int)(matrix % Products), (int)(matrix / Products), outer, k};
-    load_pieces<Side, PACKING_THREADS>(packing.from, corner, [&](int line, int piece, uint4 words) {
+    load_pieces<Side, PACKING_THREADS>(packing.from, corner, [] {}, [&](int line, int piece, uint4 words) {
         Element *const start = packing.to + ((u64)matrix * Side::OUTER + outer + line) * (K_BLOCKS * K_BLOCK);
         if (outer + line < Side::OUTER) *(uint4 *)(start + k + piece * PIECE) = words;
     });

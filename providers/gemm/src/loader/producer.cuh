@@ -47,13 +47,17 @@ KW_INLINE void load_by_tma(const GemmArguments &gemm, Tile tile, int k_block, Cu
     }
 }
 
-// A warp fills the `nth` of a stage's sub-tiles that TMA does not.
+// A warp fills the `nth` of a stage's sub-tiles that TMA does not. The first also starts that.
 KW_INLINE void load_through_registers(const GemmArguments &gemm, Tile tile, int k_block, Cursor cursor, int nth) {
+    const auto claim = [&] {
+        cursor.free().wait(cursor.phase ^ 1);
+        if (TMA_BYTES > 0 && nth == 0 && is_elected()) load_by_tma(gemm, tile, k_block, cursor);
+    };
     if (nth < LEFT_FILLED) {
-        fill_sub_tile<Left, 32>(gemm.left, cursor.sub_tile(nth), left_corner(tile, nth, k_block));
+        fill_sub_tile<Left, 32>(gemm.left, cursor.sub_tile(nth), left_corner(tile, nth, k_block), claim);
     } else {
         const Coordinates corner = right_corner(tile, nth - LEFT_FILLED, k_block);
-        fill_sub_tile<Right, 32>(gemm.right(corner.product), cursor.sub_tile(LEFT_SUB_TILES + nth - LEFT_FILLED), corner);
+        fill_sub_tile<Right, 32>(gemm.right(corner.product), cursor.sub_tile(LEFT_SUB_TILES + nth - LEFT_FILLED), corner, claim);
     }
     fence_async_proxy();
     __syncwarp();
@@ -90,9 +94,10 @@ KW_INLINE void produce(const KernelArguments &arguments) {
         const GemmArguments &gemm = arguments.sibling[work.tile.sibling];
         #pragma unroll 1
         for (int k_block = work.first; k_block < work.end; k_block++, cursor.advance(), turn -= FILLED) {
-            if (FILLED > 0 && turn >= FILLED) continue;
-            cursor.free().wait(cursor.phase ^ 1);
-            if (TMA_BYTES > 0 && turn == 0 && (FILLED == 0 || is_elected())) load_by_tma(gemm, work.tile, k_block, cursor);
+            if constexpr (FILLED == 0) {
+                cursor.free().wait(cursor.phase ^ 1);
+                load_by_tma(gemm, work.tile, k_block, cursor);
+            }
             #pragma unroll 1
             for (; turn < FILLED; turn += 4 * PRODUCERS) load_through_registers(gemm, work.tile, k_block, cursor, turn);
         }

@@ -27,6 +27,10 @@ template <bool AlongK, int Outer, int Depth, int Paired> struct Side {
         else return outer + ((u32)outer / Paired + product) * Paired;
     }
 
+    // What `fetch` reads ahead of `load`, for each run.
+    static constexpr int WORDS = 0;
+    template <typename Source> KW_INLINE void fetch(const Source &, Coordinates, u32 *) {}
+
     static constexpr Scaling SCALING = Scaling::Never;
     static constexpr bool SCALES_SUB_TILES = true;
     typedef f32 Scale;
@@ -52,7 +56,7 @@ template <Loader How, typename Base, i64 BatchStride, i64 OuterStride, i64 KStri
         return in_global_memory(source.first) + at.batch * BatchStride + position * OuterStride + at.k * KStride;
     }
 
-    template <typename Source> KW_INLINE void load(const Source &source, Coordinates at, Element *run) {
+    template <typename Source> KW_INLINE void load(const Source &source, Coordinates at, const u32 *, Element *run) {
         if (Base::DEPTH % K_BLOCK != 0) at.k = min(at.k, Base::DEPTH - 1);
         *run = *address(source, at, Base::clamped(at));
     }

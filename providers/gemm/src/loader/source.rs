@@ -60,7 +60,7 @@ impl Side<'_> {
     }
 
     fn computed(self, name: &str, load: &Load) -> String {
-        let Load { function, operands, run, rows, .. } = load;
+        let Load { function, operands, run, words, rows, .. } = load;
         let each = |print: &dyn Fn(usize, DType) -> String| {
             String::from_iter(operands.iter().enumerate().map(|(nth, it)| print(nth, it.0)))
         };
@@ -76,12 +76,16 @@ impl Side<'_> {
             "{function}
 struct {name} : {base} {{
     static constexpr Loader LOADER = Loader::Registers;
-    static constexpr int RUN = {run};
+    static constexpr int RUN = {run}, WORDS = {words};
     static constexpr bool BY_LINES = true;
     struct Source {{{members} }};
-    KW_INLINE void load(const Source &source, Coordinates at, Element *run) {{
+    KW_INLINE void fetch(const Source &source, Coordinates at, u32 *words) {{
         const u32 outer = position(at.product, at.outer), coordinates[] = {{{coordinates}}};
-        {called}({pointers}coordinates, run);
+        fetch_{called}({pointers}coordinates, words);
+    }}
+    KW_INLINE void load(const Source &source, Coordinates at, const u32 *words, Element *run) {{
+        const u32 outer = position(at.product, at.outer), coordinates[] = {{{coordinates}}};
+        decode_{called}({pointers}coordinates, words, run);
     }}
 }};
 "

@@ -38,7 +38,7 @@ const MULTIPROCESSOR_BYTES: f64 = 48.0;
 const TILE: f64 = 200.0;
 const LAUNCH: f64 = 4000.0;
 const FIX_UP: f64 = 2500.0;
-const FILLING: f64 = 3000.0;
+const FILLING: f64 = 2000.0;
 
 /// A schedule and its cycles.
 type Estimate = (f64, Schedule);
