@@ -133,7 +133,7 @@ fn f64_runs_on_tensor_cores(device: &Device) {
         let device = largest_offers(device, None, move |labels| seed as usize % labels.len());
         pinned(&device, steered::NAME, &Problem::random(seed, &[[F64; 2]]))
     });
-    assert_ran(&labels, &["mma.sync", "repacked"]);
+    assert_ran(&labels, &["mma.sync", "split-K"]);
 }
 
 fn chains_and_f64_compile(device: &Device) {
