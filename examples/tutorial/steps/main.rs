@@ -8,6 +8,8 @@
 mod black_scholes;
 #[path = "11_clean_wav/main.rs"]
 mod clean_wav;
+#[path = "19_cross_entropy.rs"]
+mod cross_entropy;
 #[path = "18_experts/main.rs"]
 mod experts;
 #[path = "1_gemm_epilogue.rs"]
@@ -66,6 +68,7 @@ const STEPS: &[Step] = &[
     ("sharded_ffn", sharded_ffn::main),
     ("nf4_weights", nf4_weights::main),
     ("experts", experts::main),
+    ("cross_entropy", cross_entropy::main),
 ];
 
 fn main() -> Result<()> {
