@@ -5,6 +5,7 @@
 
 mod parts;
 mod side_by_side;
+mod weight_formats;
 
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::path::Path;
@@ -21,6 +22,7 @@ const PARTS: &[parts::Part] = &[
     ("epilogues", epilogues),
     ("bare", bare),
     ("gemv", gemv),
+    ("formats", weight_formats::compare),
     ("plugin", plugin),
     ("choice", choice),
     ("schedules", schedules),
