@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs the suite and the survey under Kernweave and under PyTorch, and prints the ratios."""
+"""Runs the suite, the survey and the specialists under Kernweave and its peers; prints ratios."""
 
 import argparse
 import os
@@ -24,7 +24,7 @@ def measure(arguments: argparse.Namespace) -> tuple[list[str], dict[str, Result]
         import suite
         import survey
         from peer_workloads import WORKLOADS
-        from survey_cases import FAMILY_OF
+        from survey import FAMILY_OF
 
         names = select(dict.fromkeys(WORKLOADS, SUITE) | FAMILY_OF, arguments.names)
         sitting = Sitting(arguments.kernweave, not arguments.ours, arguments.smoke)
@@ -67,7 +67,7 @@ def main() -> None:
         "names",
         nargs="*",
         metavar="NAME",
-        help="`suite`, `survey`, a family of the survey, or one workload or case (default: all)",
+        help="`suite`, `survey`, `specialists`, a family, or one workload or case (default: all)",
     )
     parser.add_argument("--kernweave", default="kernweave", metavar="FILE", help="the command")
     parser.add_argument("--ours", action="store_true", help="time Kernweave alone")

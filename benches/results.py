@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-SUITE, SURVEY = "suite", "survey"
+SUITE, SURVEY, SPECIALISTS = "suite", "survey", "specialists"
 # Thirty layers in bf16 come to about a third of this.
 MAX_RELATIVE_ERROR = 0.06
 
@@ -47,7 +47,7 @@ class Result:
 
 
 def part_of(family: str) -> str:
-    return SUITE if family == SUITE else SURVEY
+    return family if family in (SUITE, SPECIALISTS) else SURVEY
 
 
 def select(families: dict[str, str], names: list[str]) -> list[str]:
@@ -106,7 +106,7 @@ def verdict(result: Result) -> str:
 
 
 def table(results: list[Result]) -> str:
-    """Of results that are all of the suite, or all of the survey."""
+    """Of results that are all of one part."""
     is_suite, has_peers = results[0].family == SUITE, have_peers(results)
     columns: list[tuple[bool, str, Callable[[Result], str]]] = [
         (not is_suite, "Family", lambda it: it.family),
@@ -139,7 +139,7 @@ def grouped(results: list[Result], key: Callable[[Result], str]) -> dict[str, li
 
 
 def report(results: list[Result]) -> str:
-    """As Markdown. The suite and the survey each have their own table and mean."""
+    """As Markdown. Each part has its own table and mean."""
     paragraphs = [settings(results)]
     for part in grouped(results, lambda result: part_of(result.family)).values():
         paragraphs.append(table(part))

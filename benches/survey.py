@@ -1,4 +1,4 @@
-"""Measures the survey's cases under Kernweave and PyTorch, from the same inputs.
+"""Measures the survey's and the specialists' cases under Kernweave and PyTorch, on equal inputs.
 
 Compiling takes PyTorch most of the time, so worker processes prepare the cases side by side. Then
 one case at a time has the GPU and is timed. Last, the workers check the results side by side.
@@ -18,14 +18,18 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, TypeVar
 
+import specialist_cases
+import survey_cases
 from command import Sitting, output_of
 from peer_timing import captured, compile_settings, host_us, median_us, relative_error, setting
 from peer_workloads import Data, Run, Tensor, torch
-from results import Result
-from survey_cases import CASES, FAMILY_OF
+from results import SPECIALISTS, Result
 
 safetensors: Any = import_module("safetensors.torch")
 T = TypeVar("T")
+
+CASES = survey_cases.CASES | specialist_cases.CASES
+FAMILY_OF = survey_cases.FAMILY_OF | dict.fromkeys(specialist_cases.CASES, SPECIALISTS)
 
 # Each has a CUDA context of its own.
 MAX_WORKERS = 12
@@ -44,6 +48,15 @@ class Prepared:
 prepared: dict[str, Prepared] = {}
 
 
+def built_by_hand(name: str, case: survey_cases.Case) -> Iterator[tuple[str, Run]]:
+    """Leaves out a peer whose wheel is not installed."""
+    for way, build in case.by_hand.items():
+        try:
+            yield way, build(*case.inputs.values())
+        except ModuleNotFoundError as error:
+            print(f"compare: {name}: {way} is left out: {error}", file=sys.stderr)
+
+
 def prepare(name: str, folder: Path, sitting: Sitting) -> None:
     torch.set_grad_enabled(False)
     torch.backends.cudnn.benchmark = True
@@ -56,11 +69,12 @@ def prepare(name: str, folder: Path, sitting: Sitting) -> None:
 
     inputs, peers = case.inputs.values(), dict[str, Run]()
     if sitting.times_peers:
-        compiled = torch.compile(case.plain, **compile_settings("default", sitting.is_smoke))
         peers["CUDA graph"] = partial(case.plain, *inputs)
-        peers["torch.compile"] = partial(compiled, *inputs)
+        if case.is_compiled:
+            compiled = torch.compile(case.plain, **compile_settings("default", sitting.is_smoke))
+            peers["torch.compile"] = partial(compiled, *inputs)
         if not sitting.is_smoke:
-            peers |= {way: build(*inputs) for way, build in case.by_hand.items()}
+            peers.update(built_by_hand(name, case))
             peers = {way: captured(run) for way, run in peers.items()}
     arguments = [case.pipeline, *(f"{key}={file}:{key}" for key in case.inputs)]
     expected = case.plain(*inputs).cpu()

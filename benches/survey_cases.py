@@ -18,6 +18,8 @@ class Case:
     inputs: dict[str, Tensor]
     plain: Function
     by_hand: dict[str, peers.Builder] = field(default_factory=dict)
+    # Whether torch.compile of `plain` is among the peers.
+    is_compiled: bool = True
 
 
 def projection_32_rows(data: Data) -> Case:
