@@ -122,8 +122,11 @@ fn gates_and_siblings_are_found(device: &Device) {
     let [x, a, b, c] = inputs(&graph, ["x", "a", "b", "c"]);
     let [a, b, c] = [a, b, c].map(|w| w.matmul(w.matmul(x).tanh()).tanh());
     graph.output("y", a + b + c);
-    // One set for each layer. A product is no sibling of one that it waits for.
-    assert_eq!(matches(device, &graph)[..3], [[6, 1, 3, 3], [6, 1, 3, 3], [2, 1, 1, 3]]);
+    // One set for each layer, and the second again with loads. A product is no sibling of one that it waits for.
+    assert_eq!(
+        matches(device, &graph)[..4],
+        [[9, 1, 3, 3], [6, 1, 3, 3], [6, 1, 3, 3], [3, 1, 1, 3]]
+    );
 }
 
 fn the_random_problems_match_f64_without_a_gpu(device: &Device) {
