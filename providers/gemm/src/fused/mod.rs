@@ -82,11 +82,15 @@ pub(crate) struct Spans {
 }
 
 impl Spans {
-    /// Whether a warp that holds so many `columns` of the product's `all` holds whole spans.
+    /// Whether a warp that holds so many `columns` of the product's `all` holds whole spans. Only
+    /// a span that is a whole row may leave some of those over.
     pub fn fit_in(&self, columns: usize, all: usize) -> bool {
         self.combines.is_empty()
-            || all <= columns
-            || (self.columns < all && columns.is_multiple_of(self.columns))
+            || if self.columns == all {
+                all <= columns
+            } else {
+                columns.is_multiple_of(self.columns)
+            }
     }
 }
 
