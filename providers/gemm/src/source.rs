@@ -74,8 +74,8 @@ pub(crate) fn with_left(
 
 /// The sides and the factor of the second product of a sum.
 fn summand(gemm: &FusedGemm, main_loop: MainLoop) -> String {
-    let scale = gemm.summand.map_or(1.0, |it| f32::from_bits(it.scale_bits));
-    let mut source = format!("constexpr f32 SUMMAND_SCALE = {scale:e}f;\n");
+    let scale = gemm.summand.map_or(1.0, |it| it.scale());
+    let mut source = format!("constexpr Sum SUMMAND_SCALE = {scale:e};\n");
     for side in gemm.second_product().iter().flat_map(FusedGemm::sides) {
         source +=
             &side.declaration(["SummandLeft", "SummandRight"][side.nth], side.loader(main_loop));

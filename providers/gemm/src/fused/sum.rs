@@ -12,8 +12,14 @@ pub(crate) struct Summand {
     pub k: usize,
     pub a: Matrix,
     pub b: Matrix,
-    /// Those of an `f32`.
-    pub scale_bits: u32,
+    /// Those of an `f64`.
+    scale_bits: u64,
+}
+
+impl Summand {
+    pub fn scale(self) -> f64 {
+        f64::from_bits(self.scale_bits)
+    }
 }
 
 /// Two products that nothing reads but their sum.
@@ -42,7 +48,7 @@ impl<'g> Sum<'g> {
             let is_alike = ours.sizes[..3] == theirs.sizes[..3]
                 && ours.matrices.map(|it| it.dtype) == theirs.matrices.map(|it| it.dtype);
             let summand = Summand { k, a, b, scale_bits: scale.to_bits() };
-            (is_alike && a.dtype.is_float() && scale.is_normal()).then_some(Self {
+            (is_alike && a.dtype.is_float() && (scale as f32).is_normal()).then_some(Self {
                 products,
                 task,
                 summand,
@@ -71,13 +77,13 @@ fn sole_writer<'g>(input: Value<'g>) -> Option<Task<'g>> {
 }
 
 /// The task behind an `input`, and the number that its result is multiplied by on the way.
-fn scaled<'g>(input: Value<'g>) -> Option<(Task<'g>, f32)> {
+fn scaled<'g>(input: Value<'g>) -> Option<(Task<'g>, f64)> {
     let task = sole_writer(input)?;
     match (task.operation(), &task.inputs()[..]) {
         ("mul", &[a, b]) => {
             let (tensor, number) =
                 [(a, b), (b, a)].into_iter().find(|it| it.1.literal().is_some())?;
-            Some((sole_writer(tensor)?, number.literal()?.to_f64() as f32))
+            Some((sole_writer(tensor)?, number.literal()?.to_f64()))
         }
         _ => Some((task, 1.0)),
     }

@@ -117,7 +117,7 @@ impl Schedule {
         let tiles = best.cluster_tiles(gemm);
         let is_possible = |it: &Partition| {
             gemm.groups.is_none()
-                && gemm.summand.is_none_or(|it| it.scale_bits == 1_f32.to_bits())
+                && gemm.summand.is_none_or(|it| it.scale() == 1.0)
                 && best.accumulator_registers(gemm) <= 128
                 && (self.main_loop != MainLoop::MmaSync
                     || (it.streamed == tiles && it.is_split_k()))
