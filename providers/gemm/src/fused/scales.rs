@@ -66,7 +66,8 @@ impl<'g> Sides<'g> {
     /// `inputs` are the left side, and then each right one.
     pub fn scaled(graph: GraphView<'g>, gemm: &FusedGemm, inputs: &[Value<'g>]) -> Option<Self> {
         // Tensor cores add 8-bit floats with too few bits for a wider result.
-        (gemm.a.dtype.size() == 2 && gemm.a.dtype.is_float()).then_some(())?;
+        let result = inputs[0].task().results()[0].dtype();
+        (gemm.a.dtype.size() == 2 && gemm.a.dtype.is_float() && result.size() <= 2).then_some(())?;
         let mut tasks = Vec::from_iter(inputs[1..].iter().map(|right| right.task()));
         let (cores, mut scaled, mut operands) = (tasks.len(), gemm.clone(), Vec::new());
         for (nth, &input) in inputs.iter().enumerate() {
