@@ -79,9 +79,9 @@ impl<'g> Sides<'g> {
         inputs: &[Value<'g>],
         wanted: &[Value<'g>],
     ) -> Option<Self> {
-        let feeds = |so_far: &Fusion<'g>, input: &Value<'g>| {
-            let is_it = |it: &Value<'g>| it.index() == input.index();
-            so_far.role(input.task()) == Some(Role::Load) || wanted.iter().any(is_it)
+        let feeds = |so_far: &Fusion<'g>, input: &Value<'g>| match so_far.role(input.task()) {
+            Some(Role::Core) => wanted.iter().any(|it| it.index() == input.index()),
+            role => role.is_some(),
         };
         let takes = |so_far: &Fusion<'g>, task: Task<'g>, role| {
             role == Role::Load
