@@ -45,7 +45,7 @@ impl<'g> Expression<'g> {
     pub fn of(fusion: &Fusion<'g>, product: Task<'g>, scores: Value<'g>) -> Option<Self> {
         let mut expression = Self { nodes: Vec::new(), guards: Vec::new(), biases: Vec::new() };
         let score = expression.add(fusion, product, scores, scores.layout().clone())?;
-        expression.find_masks(score);
+        expression.find_masks(score, &mut Vec::new());
         Some(expression)
     }
 
@@ -154,9 +154,13 @@ impl<'g> Expression<'g> {
         Some(self.nodes.len() - 1)
     }
 
-    /// Notes what can make `node` -∞, which makes the score so.
-    fn find_masks(&mut self, node: usize) {
+    /// Notes what can make `node` -∞, which makes the score so. Many paths may lead to one node.
+    fn find_masks(&mut self, node: usize, visited: &mut Vec<usize>) {
         use Argument::{Literal, Node};
+        if visited.contains(&node) {
+            return;
+        }
+        visited.push(node);
         let is_positive = |factor: f64| factor > 0.0 && (factor as f32).is_normal();
         let (operation, arguments) = self.call(node);
         let passed_on = match (operation, arguments) {
@@ -181,7 +185,7 @@ impl<'g> Expression<'g> {
             let has_infinities = |it: DType| it.is_float() && it.size() > 1;
             match argument {
                 Node(node) if has_infinities(self.nodes[node].value.dtype()) => {
-                    self.find_masks(node)
+                    self.find_masks(node, visited)
                 }
                 _ => {}
             }
