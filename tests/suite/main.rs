@@ -195,6 +195,8 @@ const MODULES: &[&[Case]] = &[
     #[cfg(all(feature = "cublas", feature = "cutlass"))]
     gemm::CASES,
     #[cfg(all(feature = "cublas", feature = "cutlass"))]
+    gemm::corners::CASES,
+    #[cfg(all(feature = "cublas", feature = "cutlass"))]
     gemm::engine::CASES,
     #[cfg(all(feature = "cublas", feature = "cutlass"))]
     gemm::offline::CASES,

@@ -77,7 +77,7 @@ fn the_mixed_problems_compile(_: &Device) {
 }
 
 /// `device`, on which the JIT makes only its largest offer for each product, with the candidate of a `pick`.
-fn largest_offers(
+pub fn largest_offers(
     device: &Device,
     units: Option<usize>,
     pick: impl Fn(&[&str]) -> usize + Send + Sync + 'static,

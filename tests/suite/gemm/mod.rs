@@ -1,5 +1,6 @@
 //! Products with any epilogue, on every provider and every one of its kernels.
 
+pub mod corners;
 pub mod engine;
 pub mod offline;
 mod problem;
