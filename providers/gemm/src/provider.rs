@@ -57,17 +57,20 @@ unsafe impl Provider for TensorCores {
             }
             let schedules = Schedule::ranked(gemm, matched.constant_sides(), target);
             let cost = Schedule::cost_of_fusing(gemm, target);
-            let is_likely = matched.is_promising() && cost < COSTLIEST_LIKELY_LOAD;
+            let (beats_gemv, has_loads) = (beats_gemv(gemm, target), cost > 0.0);
+            let likely = match (beats_gemv, has_loads) {
+                _ if !matched.is_promising() || cost >= COSTLIEST_LIKELY_LOAD => 0,
+                (true, _) => LIKELY_SCHEDULES,
+                (false, false) => LIKELY_SCHEDULES / 2,
+                (false, true) => 1,
+            };
             let mut offer = matched.offer();
             for (nth, schedule) in schedules.iter().enumerate() {
                 let candidate =
                     Candidate::new(schedule.to_string(), &(gemm, Form::Product(*schedule)))?;
-                let candidate = candidate.rank(i32::from(beats_gemv(gemm, target) && cost < 1.0));
-                offer = offer.candidate(if nth < LIKELY_SCHEDULES && is_likely {
-                    candidate
-                } else {
-                    candidate.long_shot()
-                });
+                let candidate = candidate.rank(i32::from(beats_gemv && cost < 1.0));
+                offer =
+                    offer.candidate(if nth < likely { candidate } else { candidate.long_shot() });
             }
             if !schedules.is_empty() {
                 offers.push(offer);

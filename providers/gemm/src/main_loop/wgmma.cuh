@@ -3,18 +3,42 @@
 // `PRODUCERS` warpgroups fill the pipeline, and two consumer warpgroups run wgmma: on one tile
 // (cooperative), or on alternate tiles (ping-pong), so that epilogues overlap the main loop.
 
-KW_INLINE void start_k_block(Accumulators &acc, Cursor cursor, int first_sub_tile, bool adds) {
-    cursor.full().wait(cursor.phase);
+template <int Blocks>
+KW_INLINE void start_k_block(Sum (&acc)[Blocks][PRODUCTS * BLOCK_ACCUMULATORS], Cursor cursor, int first_sub_tile, bool adds) {
     wgmma_fence();
     #pragma unroll
     for (int step = 0; step < K_BLOCK_STEPS; step++) {
         #pragma unroll
-        for (int block = 0; block < BLOCKS; block++) {
+        for (int block = 0; block < Blocks; block++) {
             const u64 left = descriptor<Left>(cursor.sub_tile(first_sub_tile + block), step);
             multiply(acc[block], left, descriptor<Right>(cursor.sub_tile(LEFT_SUB_TILES), step), adds || step > 0);
         }
     }
     wgmma_commit();
+}
+
+// Tensor cores accumulate with too few bits, so each K block starts from zero and is added to the `sums`.
+// The blocks of rows take turns in one set of accumulators, which leaves room for a tile twice as tall.
+KW_INLINE void promote_k_block(Sum (&sums)[PRODUCTS][TILE_SUMS], Cursor cursor, int first_sub_tile) {
+    cursor.full().wait(cursor.phase);
+    const BlockScales scales(cursor.scales(), first_sub_tile * SUB_TILE + threadIdx.x % WARPGROUP / 32 * 16, 0);
+    #pragma unroll
+    for (int block = 0; block < BLOCKS; block++) {
+        Sum acc[1][PRODUCTS * BLOCK_ACCUMULATORS];
+        start_k_block(acc, cursor, first_sub_tile + block, false);
+        wgmma_wait<0>();
+        settle(acc);
+        if (block == BLOCKS - 1) {
+            if (SCALES_BYTES > 0) __syncwarp();
+            release(cursor.free());
+        }
+        #pragma unroll
+        for (int nth = 0; nth < PRODUCTS * BLOCK_ACCUMULATORS; nth++) {
+            const int product = nth / BLOCK_ACCUMULATORS, at = block * BLOCK_ACCUMULATORS + nth % BLOCK_ACCUMULATORS;
+            scales.promote(sums[product][at], acc[0][nth], product, at);
+        }
+        settle(sums);
+    }
 }
 
 // One of a product's accumulators, numbered as the epilogue does.
@@ -28,6 +52,7 @@ KW_INLINE void multiply_k_blocks(Accumulators &acc, int count, bool adds, Cursor
     Mbarrier previous{};
     #pragma unroll 1
     for (int nth = 0; nth < count; nth++, cursor.advance()) {
+        cursor.full().wait(cursor.phase);
         start_k_block(acc, cursor, first_sub_tile, adds || nth > 0);
         if (nth == count - 1) pass_on();
         wgmma_wait<1>();
@@ -41,27 +66,14 @@ KW_INLINE void multiply_k_blocks(Accumulators &acc, int count, bool adds, Cursor
 
 template <typename Callback>
 KW_INLINE void accumulate(Sum (&sums)[PRODUCTS][TILE_SUMS], Work work, Cursor &cursor, int first_sub_tile, Callback pass_on) {
-    Accumulators acc;
     if constexpr (PROMOTED) {
-        // Promotion: tensor cores accumulate with too few bits, so each K block starts from zero.
         #pragma unroll
         for (int nth = 0; nth < PRODUCTS * TILE_SUMS; nth++) sums[nth / TILE_SUMS][nth % TILE_SUMS] = 0;
         #pragma unroll 1
-        for (int k_block = work.first; k_block < work.end; k_block++, cursor.advance()) {
-            start_k_block(acc, cursor, first_sub_tile, false);
-            const BlockScales scales(cursor.scales(), first_sub_tile * SUB_TILE + threadIdx.x % WARPGROUP / 32 * 16, 0);
-            wgmma_wait<0>();
-            settle(acc);
-            if (SCALES_BYTES > 0) __syncwarp();
-            release(cursor.free());
-            #pragma unroll
-            for (int nth = 0; nth < PRODUCTS * TILE_SUMS; nth++) {
-                const int product = nth / TILE_SUMS, at = nth % TILE_SUMS;
-                scales.promote(sums[product][at], element(acc, product, at), product, at);
-            }
-        }
+        for (int k_block = work.first; k_block < work.end; k_block++, cursor.advance()) promote_k_block(sums, cursor, first_sub_tile);
         pass_on();
     } else {
+        Accumulators acc;
         constexpr int SCALED = SUMMAND_SCALE != 1 ? SUMMAND_K_BLOCKS : 0;
         if constexpr (SCALED > 0) {
             multiply_k_blocks(acc, SCALED, false, cursor, first_sub_tile, [] {});

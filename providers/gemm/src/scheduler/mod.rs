@@ -178,7 +178,8 @@ impl Schedule {
         let is_promoted = self.main_loop != MainLoop::MmaSync && needs_promotion(gemm);
         // A chain also holds the next product's left side.
         let left = if gemm.links.is_empty() { 0 } else { sums / 2 };
-        left + sums * gemm.sum_type.size() / 4 * if is_promoted { 2 } else { 1 }
+        let one_block = if is_promoted { SUB_TILE * self.columns / 128 } else { 0 };
+        left + sums * gemm.sum_type.size() / 4 + one_block
     }
 }
 

@@ -141,6 +141,8 @@ impl Schedule {
             // `wgmma` exists only on compute capability 9.0.
             _ if target.architecture().major() != 9 || gemm.sum_type == DType::F64 => false,
             _ if !gemm.sides().into_iter().all(is_loadable) => false,
+            // While it promotes, nothing would multiply.
+            MainLoop::PingPong if self.rows > SUB_TILE && needs_promotion(gemm) => false,
             // The producer's warps wait for few of the stages, so those must be freed in order.
             _ if filled > 0 => {
                 (self.main_loop, self.cluster) == (MainLoop::Cooperative, 1)
