@@ -7,7 +7,8 @@ use crate::support::*;
 
 cases! {
     EVERY: a_complement_survives_a_branch_that_tells_its_operand, a_cast_to_an_integer_has_no_negative_zero,
-        long_signed_sums_are_exact, a_complement_survives_at_every_width;
+        long_signed_sums_are_exact, a_complement_survives_at_every_width,
+        one_chain_of_f64_products_keeps_every_term;
 }
 
 fn a_complement_survives_a_branch_that_tells_its_operand(device: &Device) {
@@ -83,5 +84,16 @@ fn long_signed_sums_are_exact(device: &Device) {
                 .sum_to([1], dtype),
         );
         assert_eq!(evaluate(device, &graph), [expected], "{dtype}");
+    }
+}
+
+/// On tensor cores, CUDA 13.0 starts a trip of this loop before the last one's sum has arrived.
+fn one_chain_of_f64_products_keeps_every_term(device: &Device) {
+    let (graph, dtype) = (Graph::new(), at_most(device, DType::F64));
+    let a = graph.buffer(&upload(device, dtype, &[16, 72], &[1.0; 16 * 72]));
+    let b = graph.buffer(&upload(device, dtype, &[73, 1], &Vec::from_iter((0..73).map(f64::from))));
+    graph.output("y", a.matmul(b.slice(0, 1..)));
+    for mut plan in sweep_plans(device, &graph, 0) {
+        assert_eq!(run_for_y(&mut plan), [72.0 * 73.0 / 2.0; 16], "{}", plan.explain());
     }
 }

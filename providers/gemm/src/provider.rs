@@ -142,6 +142,10 @@ pub(crate) fn check(gemm: &FusedGemm, target: &Target) -> Result<(), String> {
         DType::F64 if !matches!(capability, (8, 0) | (9..=10, _)) => {
             Err("only GPUs for data centres have quick tensor cores for f64".to_owned())
         }
+        // So few results leave a warp one chain of sums, on which the assembler can omit a wait.
+        DType::F64 if gemm.m.min(gemm.n) <= 16 => {
+            Err("tensor cores take f64 with more than 16 rows and columns".to_owned())
+        }
         DType::I8 | DType::U8 => Ok(()),
         dtype if dtype.is_float() => Ok(()),
         dtype => Err(format!("tensor cores do not multiply {dtype}")),

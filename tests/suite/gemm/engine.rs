@@ -131,7 +131,9 @@ fn f64_runs_on_tensor_cores(device: &Device) {
     }
     let labels = labels_of(24, |seed| {
         let device = largest_offers(device, None, move |labels| seed as usize % labels.len());
-        pinned(&device, steered::NAME, &Problem::random(seed, &[[F64; 2]]))
+        let deep = || Problem::plain(seed, F64, [1, 40, 72, 1096]);
+        let problem = if seed == 0 { deep() } else { Problem::random(seed, &[[F64; 2]]) };
+        pinned(&device, steered::NAME, &problem)
     });
     assert_ran(&labels, &["mma.sync", "split-K"]);
 }

@@ -84,8 +84,8 @@ fn every_kernel_matches_f64(device: &Device) {
     ignore_before(device, 8, 0);
     let problems = spanning().into_iter().chain(gathering());
     let labels: BTreeSet<_> = problems.flat_map(|it| check_every_kernel(device, &it)).collect();
-    // Three tiles gather, and on Hopper five more span.
-    assert!([3, 8].contains(&labels.len()), "{labels:?}");
+    // Four or five tiles gather, as shared memory allows, and on Hopper five more span.
+    assert!([4, 5, 10].contains(&labels.len()), "{labels:?}");
 }
 
 fn groups_work_through_many_tiles(device: &Device) {
