@@ -185,7 +185,9 @@ fn cumsum_carries_across_blocks(device: &Device) {
         let (graph, mut x) = (Graph::new(), draw(&mut random(4), DType::I8, &[size, 2], 100.0));
         let y = constant(device, &graph, dtype, &[size, 2], &x).t().cumsum(1).t();
         (2..x.len()).for_each(|at| x[at] += x[at - 2]);
-        assert_result(device, y, &[size, 2], &rounded(dtype, x));
+        let expected = rounded(dtype, x);
+        assert_result(device, y, &[size, 2], &expected);
+        assert_same(&run_for_y(&mut jit(device, &graph)), &expected, dtype);
     }
 }
 
@@ -223,6 +225,7 @@ fn sorting_is_stable_with_nan_last(device: &Device) {
             }
         }
         assert_result(device, y, &[2, 2 * (size + k)], &expected);
+        assert_same(&run_for_y(&mut jit(device, &graph)), &expected, dtype);
     }
 }
 

@@ -54,6 +54,7 @@ mod miscompiles;
 mod mistakes;
 mod network;
 mod numbers;
+mod ordering;
 mod planning;
 mod plugins;
 mod profiler;
@@ -231,6 +232,7 @@ const MODULES: &[&[Case]] = &[
     network::tensor_cores::CASES,
     network::written_out::CASES,
     numbers::CASES,
+    ordering::CASES,
     planning::CASES,
     plugins::CASES,
     profiler::CASES,

@@ -1,6 +1,14 @@
-//! The `cpu` provider: matrix products through the gemm crate, and Fourier transforms.
+//! The `cpu` provider: matrix products through the gemm crate, Fourier transforms, sorting and
+//! running sums.
 
 mod fft;
+mod keys;
+mod lanes;
+mod order;
+mod radix;
+mod scan;
+mod select;
+mod terms;
 
 use gemm::{Parallelism, c32, c64};
 use half::{bf16, f16};
@@ -24,6 +32,8 @@ pub struct Cpu;
 enum Job {
     Product(Gemm),
     Transform(fft::FftProblem),
+    Order(order::OrderProblem),
+    Scan(scan::ScanProblem),
 }
 
 // SAFETY: each job walks its operands by the strides that the graph gave for them.
@@ -55,13 +65,17 @@ unsafe impl Provider for Cpu {
                 }
             }
         }
-        fft::offer(graph, offers)
+        fft::offer(graph, offers)?;
+        order::offer(graph, offers)?;
+        scan::offer(graph, offers)
     }
 
     fn prepare(&self, setup: &Setup<'_>) -> Result<Box<dyn Prepared>> {
         Ok(match setup.config()? {
             Job::Product(gemm) => Box::new(Product(gemm)),
             Job::Transform(problem) => fft::prepare(problem),
+            Job::Order(problem) => order::prepare(problem),
+            Job::Scan(problem) => scan::prepare(problem),
         })
     }
 }

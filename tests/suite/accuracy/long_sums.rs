@@ -278,6 +278,7 @@ fn narrow_integers_add_up_in_64_bits(device: &Device) {
         graph.output("y", running.slice(0, 998..).concat(&[sum.flatten(), product.flatten()], 0));
         let expected = [999.0 * value, 1000.0 * value, 1000.0 * value, value.powi(3)];
         assert_same(&evaluate(device, &graph), &expected, dtype);
+        assert_same(&run_for_y(&mut jit(device, &graph)), &expected, dtype);
     }
 }
 
@@ -297,5 +298,6 @@ fn a_sum_can_have_any_type(device: &Device) {
         assert_eq!([y.dtype(), call("prod").dtype()], [to; 2]);
         graph.output("y", y);
         assert_same(&evaluate(device, &graph), &[expected; 2], (dtype, to));
+        assert_same(&run_for_y(&mut jit(device, &graph)), &[expected; 2], (dtype, to));
     }
 }

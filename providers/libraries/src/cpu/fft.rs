@@ -12,10 +12,8 @@ use rustfft::{Fft, FftNum, FftPlanner};
 use serde::{Deserialize, Serialize};
 
 use super::Job;
+use super::lanes::{GRAIN, Lane};
 use crate::transform::{Axes, Transform};
-
-/// The elements that are worth waking a core for.
-const GRAIN: usize = 16_384;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct FftProblem {
@@ -85,8 +83,8 @@ impl<T: FftNum> Planned<T> {
     /// Transforms one signal. It goes through `room`, since the routines overwrite their input.
     ///
     /// # Safety
-    /// The lines are valid and of the routine's types, and nothing else touches `to`.
-    unsafe fn run(&self, [from, to]: [Line; 2], room: &mut [Complex<T>]) -> Result<()> {
+    /// The lanes are valid and of the routine's types, and nothing else touches `to`.
+    unsafe fn run(&self, [from, to]: [Lane; 2], room: &mut [Complex<T>]) -> Result<()> {
         let Transform { inverse, real, .. } = self.problem.transform;
         let len = self.problem.transform.points();
         let scale =
@@ -99,24 +97,24 @@ impl<T: FftNum> Planned<T> {
             let samples = std::slice::from_raw_parts_mut(samples.as_mut_ptr().cast::<T>(), count);
             match &self.routine {
                 Routine::Complex(fft) => {
-                    from.read(bins);
+                    from.read(bins, |_, bin| bin);
                     fft.process_with_scratch(bins, scratch);
-                    to.write(bins.iter().map(|bin| bin * scale));
+                    to.write(bins, |bin| bin * scale);
                     Ok(())
                 }
                 Routine::FromReal(fft) => {
-                    from.read(samples);
+                    from.read(samples, |_, sample| sample);
                     let done = fft.process_with_scratch(samples, bins, scratch);
-                    done.map(|()| to.write(bins.iter().copied()))
+                    done.map(|()| to.write(bins, |bin| bin))
                 }
                 Routine::ToReal(fft) => {
-                    from.read(bins);
+                    from.read(bins, |_, bin| bin);
                     bins[0].im = T::zero();
                     if len.is_multiple_of(2) {
                         bins[len / 2].im = T::zero();
                     }
                     let done = fft.process_with_scratch(bins, samples, scratch);
-                    done.map(|()| to.write(samples.iter().map(|&sample| sample * scale)))
+                    done.map(|()| to.write(samples, |sample| sample * scale))
                 }
             }
         };
@@ -137,53 +135,16 @@ impl<T: FftNum> Prepared for Planned<T> {
         };
         let operands = [0, 1].map(|side| {
             let [batch, signal] = &sides[side];
-            let address = call.pointer::<u8>(side).expose_provenance();
-            (Layout::from_axes(batch.iter().copied(), 0), address, signal[0].1)
+            (Layout::from_axes(batch.iter().copied(), 0), Lane::of(call, side, signal[0].1))
         });
         workspace.par_chunks_mut(self.share).enumerate().try_for_each(|(worker, room)| {
             let [first, end] = [worker, worker + 1].map(|nth| nth * transform.batch / workers);
             (first..end).try_for_each(|nth| {
-                let lines = operands.each_ref().map(|&(ref batch, address, stride)| Line {
-                    address,
-                    start: batch.position(nth),
-                    stride,
-                });
+                let lanes =
+                    operands.each_ref().map(|(batch, lane)| lane.moved(batch.position(nth)));
                 // SAFETY: the caller's promise. No two signals of the result overlap.
-                unsafe { self.run(lines, room) }
+                unsafe { self.run(lanes, room) }
             })
         })
-    }
-}
-
-/// One signal in an operand. The address is a number, so that threads can share it.
-#[derive(Clone, Copy)]
-struct Line {
-    address: usize,
-    start: usize,
-    stride: usize,
-}
-
-impl Line {
-    fn at<E>(self, index: usize) -> *mut E {
-        let first = std::ptr::with_exposed_provenance_mut::<E>(self.address);
-        first.wrapping_add(self.start + index * self.stride)
-    }
-
-    /// # Safety
-    /// The signal has as many elements of this type.
-    unsafe fn read<E>(self, elements: &mut [E]) {
-        for (index, element) in elements.iter_mut().enumerate() {
-            // SAFETY: the caller's promise.
-            *element = unsafe { self.at::<E>(index).read() };
-        }
-    }
-
-    /// # Safety
-    /// As for `read`, and nothing else touches them.
-    unsafe fn write<E>(self, elements: impl Iterator<Item = E>) {
-        for (index, element) in elements.enumerate() {
-            // SAFETY: the caller's promise.
-            unsafe { self.at::<E>(index).write(element) };
-        }
     }
 }
