@@ -201,9 +201,11 @@ fn shape_with(random: &mut Random, len: usize, others: &[usize]) -> ([usize; 3],
 fn sorts_keep_the_order_and_the_bits_of_equal_elements(device: &Device) {
     for mut random in seeds(1).map(random) {
         for dtype in real_types() {
-            for lens in [1..4, 4..64, 256..900] {
+            for (lens, others) in
+                [(1..4, [1, 7]), (4..64, [1, 2]), (4..128, [4, 5]), (256..900, [1, 3])]
+            {
                 let len = random.random_range(lens);
-                let (shape, axis) = shape_with(&mut random, len, &[1, 2, 3]);
+                let (shape, axis) = shape_with(&mut random, len, &others);
                 let most = pick(&mut random, &[len, len.div_ceil(9), len.div_ceil(9)]);
                 let k = random.random_range(1..=most);
                 check_order(device, &mut random, (dtype, shape, axis), k);
@@ -232,6 +234,7 @@ fn threads_share_a_long_lane(device: &Device) {
             (F64, [1, 33_333, 1], 2000),
             (BF16, [1, 33_001, 1], 30_000),
             (I8, [7, 300, 9], 8),
+            (F32, [11, 200, 9], 100),
         ] {
             check_order(device, &mut random, (dtype, shape, 1), k);
         }

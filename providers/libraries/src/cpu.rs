@@ -4,6 +4,7 @@
 mod fft;
 mod keys;
 mod lanes;
+mod network;
 mod order;
 mod radix;
 mod scan;

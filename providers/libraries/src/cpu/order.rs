@@ -1,21 +1,24 @@
 //! `sort`, `argsort` and `top_k`.
 
+use std::marker::PhantomData;
 use std::ops::Range;
 
 use kernweave_provider::{Call, Candidate, DType, GraphView, Offer, Offers, Prepared, Result};
-use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::keys::{Keys, Word, position_bits, position_of, ranked};
 use super::lanes::{GRAIN, Lane, Lanes, each_chunk, operands};
 use super::radix::{self, Counts};
-use super::{Job, select};
+use super::{Job, network, select};
 
 /// With this many lanes for each thread, the threads end together without sharing any.
 const LANES_TO_BALANCE: usize = 4;
 
 /// A top-k of more than one element in this many sorts the whole lane.
 const SELECTS_ONE_IN: usize = 8;
+
+/// Up to this length of a lane, whatever the `k`.
+const NETWORK_BEATS_SELECTION: usize = 128;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 enum Wanted {
@@ -28,8 +31,25 @@ enum Wanted {
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 enum Method {
     Comparison,
+    Network,
     Radix,
     Selection,
+}
+
+impl Method {
+    /// The lanes that it orders at once.
+    fn group(self) -> usize {
+        if self == Self::Network { network::WIDTH } else { 1 }
+    }
+}
+
+/// The size of what is sorted: a bare key, or one with a position.
+fn word_bytes(wanted: Wanted, dtype: DType, len: usize) -> usize {
+    match wanted {
+        Wanted::Values => dtype.size(),
+        _ if dtype.size() <= 4 && u32::try_from(len).is_ok() => 8,
+        _ => 16,
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -56,15 +76,20 @@ pub(super) fn offer(graph: GraphView<'_>, offers: &mut Offers) -> Result<()> {
             if k == 0 {
                 continue;
             }
-            let (method, label) = if wanted == Wanted::Top && k <= len / SELECTS_ONE_IN {
+            let networks = network::suits(count, len, dtype.size(), word_bytes(wanted, dtype, len));
+            let selects =
+                k <= len / SELECTS_ONE_IN && !(networks && len <= NETWORK_BEATS_SELECTION);
+            let (method, label) = if selects {
                 (Method::Selection, "selection")
+            } else if networks {
+                (Method::Network, "sorting network")
             } else if radix::suits(len, dtype.size()) {
                 (Method::Radix, "radix sort")
             } else {
                 (Method::Comparison, "comparison sort")
             };
             let threads = rayon::current_num_threads();
-            let workers = threads.min(count).min((count * len).div_ceil(GRAIN));
+            let workers = threads.min(count / method.group()).min((count * len).div_ceil(GRAIN));
             let least = GRAIN.max(if method == Method::Selection { SELECTS_ONE_IN * k } else { 0 });
             let is_balanced = count >= LANES_TO_BALANCE * threads || count.is_multiple_of(threads);
             let pieces = if is_balanced { 1 } else { (len / least).clamp(1, threads) };
@@ -78,190 +103,165 @@ pub(super) fn offer(graph: GraphView<'_>, offers: &mut Offers) -> Result<()> {
 }
 
 pub(super) fn prepare(problem: OrderProblem) -> Box<dyn Prepared> {
-    match problem.dtype.size() {
-        1 => prepare_for::<u8>(problem),
-        2 => prepare_for::<u16>(problem),
-        4 => prepare_for::<u32>(problem),
-        _ => prepare_for::<u64>(problem),
+    let OrderProblem { wanted, dtype, .. } = problem;
+    match (dtype.size(), word_bytes(wanted, dtype, problem.lanes.along.size)) {
+        (1, 1) => Sorter::<u8, u8>::boxed(problem),
+        (2, 2) => Sorter::<u16, u16>::boxed(problem),
+        (4, 4) => Sorter::<u32, u32>::boxed(problem),
+        (8, 8) => Sorter::<u64, u64>::boxed(problem),
+        (1, 8) => Sorter::<u8, u64>::boxed(problem),
+        (2, 8) => Sorter::<u16, u64>::boxed(problem),
+        (4, 8) => Sorter::<u32, u64>::boxed(problem),
+        (1, _) => Sorter::<u8, u128>::boxed(problem),
+        (2, _) => Sorter::<u16, u128>::boxed(problem),
+        (4, _) => Sorter::<u32, u128>::boxed(problem),
+        _ => Sorter::<u64, u128>::boxed(problem),
     }
 }
 
-fn prepare_for<K: Word>(problem: OrderProblem) -> Box<dyn Prepared> {
-    if problem.wanted == Wanted::Values {
-        Sorter::<K, K>::boxed(problem, OrderProblem::sort_values)
-    } else if size_of::<K>() <= 4 && u32::try_from(problem.lanes.along.size).is_ok() {
-        Sorter::<K, u64>::boxed(problem, OrderProblem::sort_positions)
-    } else {
-        Sorter::<K, u128>::boxed(problem, OrderProblem::sort_positions)
-    }
-}
-
-/// Orders one lane of the input into those of the results, with a worker's words and counts.
-type Routine<K, W> = unsafe fn(&OrderProblem, Keys<K>, [Lane; 3], &mut [W], &mut [Counts]);
-
-/// Sorts elements of the width of `K` as words `W`.
+/// Orders elements of the width of `K` as words `W`.
 struct Sorter<K, W> {
     problem: OrderProblem,
-    routine: Routine<K, W>,
-    counts: Vec<Counts>,
-}
-
-impl<K: Word, W: Word> Sorter<K, W> {
-    fn boxed(problem: OrderProblem, routine: Routine<K, W>) -> Box<dyn Prepared> {
-        let counts = vec![[0; 256]; problem.workers * problem.pieces];
-        Box::new(Self { problem, routine, counts })
-    }
+    keys: Keys<K>,
+    words: PhantomData<W>,
 }
 
 impl<K: Word, W: Word> Prepared for Sorter<K, W> {
     fn workspace_bytes(&self) -> usize {
-        self.problem.workers * self.problem.share() * size_of::<W>()
+        self.problem.workers * self.share() * size_of::<W>()
     }
 
     unsafe fn enqueue(&mut self, call: &Call<'_>) -> Result<()> {
-        let Self { ref problem, routine, ref mut counts } = *self;
-        let OrderProblem { ref lanes, dtype, workers, pieces, .. } = *problem;
-        let (first, keys, share) = (lanes.first(call), Keys::of(dtype), problem.share());
+        let OrderProblem { ref lanes, method, workers, pieces, .. } = self.problem;
+        let (first, share) = (lanes.first(call), self.share());
         // SAFETY: the workspace has this size and is ours alone, and any bits are a word.
         let words =
             unsafe { std::slice::from_raw_parts_mut(call.workspace().cast(), workers * share) };
-        let rooms = words.par_chunks_mut(share).zip(counts.par_chunks_mut(pieces));
-        rooms.enumerate().for_each(|(worker, (words, counts))| {
+        each_chunk(words, share, &|worker, words| {
+            let counts = &mut vec![[0; 256]; if method == Method::Radix { pieces } else { 0 }];
             let [start, end] = [worker, worker + 1].map(|nth| nth * lanes.count() / workers);
-            for nth in start..end {
+            for nth in (start..end).step_by(method.group()) {
                 // SAFETY: the caller's promise. No two lanes of a result overlap.
-                unsafe { routine(problem, keys, lanes.nth(first, nth), words, counts) };
+                unsafe { self.order(first, nth..end.min(nth + method.group()), words, counts) };
             }
         });
         Ok(())
     }
 }
 
-impl OrderProblem {
+impl<K: Word, W: Word> Sorter<K, W> {
+    const HAS_POSITIONS: bool = size_of::<W>() > size_of::<K>();
+
+    fn boxed(problem: OrderProblem) -> Box<dyn Prepared> {
+        Box::new(Self { keys: Keys::of(problem.dtype), problem, words: PhantomData })
+    }
+
     /// The words that one worker needs.
     fn share(&self) -> usize {
-        match self.method {
-            Method::Comparison => self.lanes.along.size,
-            Method::Radix => 2 * self.lanes.along.size,
-            Method::Selection => self.pieces * select::room(self.k),
+        let OrderProblem { ref lanes, method, k, pieces, .. } = self.problem;
+        match method {
+            Method::Comparison => lanes.along.size,
+            Method::Network | Method::Radix => 2 * method.group() * lanes.along.size,
+            Method::Selection => pieces * select::room(k),
         }
     }
 
-    /// Sorts bare keys, and turns them back into elements.
+    /// Orders a `group` of lanes.
     ///
     /// # Safety
-    /// The lanes are this problem's, and nothing else touches that of the result.
-    unsafe fn sort_values<K: Word>(
+    /// The `first` lanes are this problem's, and nothing else touches the group's results.
+    unsafe fn order(
         &self,
-        keys: Keys<K>,
-        [input, output, _]: [Lane; 3],
-        room: &mut [K],
-        counts: &mut [Counts],
-    ) {
-        let size = self.k.div_ceil(self.pieces);
-        // SAFETY: the caller's promise.
-        each_chunk(&mut room[..self.k], size, &|nth, words| unsafe {
-            input.skip(nth * size).read(words, move |_, bits| keys.key(bits));
-        });
-        let sorted = self.sorted(room, 0..size_of::<K>(), counts);
-        // SAFETY: the caller's promise. No two chunks overlap.
-        each_chunk(sorted, size, &|nth, words| unsafe {
-            output.skip(nth * size).write(words, move |key| keys.bits(key));
-        });
-        // A shared key has lost the sign of a zero or the bits of a NaN, so those are copied in order.
-        for key in keys.shared() {
-            let mut place = sorted.partition_point(|&other| other < key);
-            let (end, mut index) = (sorted.partition_point(|&other| other <= key), 0);
-            while place < end && index < self.k {
-                // SAFETY: the caller's promise, and both are within the lane.
-                let bits = unsafe {
-                    let bits = input.at::<K>(index).read();
-                    output.at::<K>(place).write(bits);
-                    bits
-                };
-                place += usize::from(keys.key(bits) == key);
-                index += 1;
-            }
-        }
-    }
-
-    /// Orders keys together with their positions.
-    ///
-    /// # Safety
-    /// The lanes are this problem's, and nothing else touches those of the results.
-    unsafe fn sort_positions<K: Word, W: Word>(
-        &self,
-        keys: Keys<K>,
-        [input, first, second]: [Lane; 3],
+        first: [Lane; 3],
+        group: Range<usize>,
         room: &mut [W],
         counts: &mut [Counts],
     ) {
-        let (len, is_top) = (self.lanes.along.size, self.wanted == Wanted::Top);
-        let sorted = if self.method == Method::Selection {
+        let OrderProblem { ref lanes, method, k, pieces, .. } = self.problem;
+        let (len, group) = (lanes.along.size, group.map(|nth| lanes.nth(first, nth)));
+        if Self::HAS_POSITIONS && method == Method::Selection {
             // SAFETY: the caller's promise.
-            unsafe { self.selected(keys, input, room) }
-        } else {
-            let size = len.div_ceil(self.pieces);
-            let flip = if is_top { K::max_value() } else { K::zero() };
-            each_chunk(&mut room[..len], size, &|nth, words| {
-                let start = nth * size;
-                let word = move |index, bits| ranked(keys.key(bits) ^ flip, start + index);
-                // SAFETY: the caller's promise.
-                unsafe { input.skip(start).read(words, word) };
+            return group.for_each(|lanes| unsafe {
+                self.store(lanes, select::greatest(lanes[0], len, self.keys, k, room));
             });
-            let lowest = position_bits::<W>() / 8;
-            self.sorted(room, lowest..lowest + size_of::<K>(), counts)
-        };
-        let (positions, size) = (if is_top { second } else { first }, self.k.div_ceil(self.pieces));
-        // SAFETY: the caller's promise. No two chunks overlap, and each position is within the lane.
-        each_chunk(&mut sorted[..self.k], size.max(GRAIN), &|nth, words| unsafe {
-            let start = nth * size.max(GRAIN);
-            positions.skip(start).write(words, |word| position_of(word) as i64);
-            if is_top {
-                first.skip(start).write(words, |word| input.at::<K>(position_of(word)).read());
+        }
+        let (mut words, spare) = room.split_at_mut(method.group() * len);
+        for ([input, ..], words) in group.clone().zip(words.chunks_mut(len)) {
+            // SAFETY: the caller's promise.
+            unsafe { self.load(input, words) };
+        }
+        let lowest = if Self::HAS_POSITIONS { position_bits::<W>() / 8 } else { 0 };
+        match method {
+            Method::Network if size_of::<W>() <= 8 => network::sort(words, spare.as_chunks_mut().0),
+            Method::Radix if size_of::<K>() <= 4 => {
+                words = radix::by_radix(words, spare, lowest..lowest + size_of::<K>(), counts);
             }
+            _ => radix::by_comparison(words, pieces),
+        }
+        for (lanes, words) in group.zip(words.chunks_mut(len)) {
+            // SAFETY: the caller's promise.
+            unsafe { self.store(lanes, &mut words[..k]) };
+        }
+    }
+
+    /// # Safety
+    /// The lane is one of this problem's input, and is as long as `words`.
+    unsafe fn load(&self, input: Lane, words: &mut [W]) {
+        let (keys, size) = (self.keys, words.len().div_ceil(self.problem.pieces));
+        let flip = if self.problem.wanted == Wanted::Top { K::max_value() } else { K::zero() };
+        each_chunk(words, size, &|nth, words| {
+            let start = nth * size;
+            let word = move |index, bits| match Self::HAS_POSITIONS {
+                true => ranked(keys.key(bits) ^ flip, start + index),
+                false => W::low(keys.key(bits).wide()),
+            };
+            // SAFETY: the caller's promise.
+            unsafe { input.skip(start).read(words, word) };
         });
     }
 
-    /// Sorts the lane at the start of `room`, whose keys lie in these `bytes` of each word.
-    fn sorted<'w, W: Word>(
-        &self,
-        room: &'w mut [W],
-        bytes: Range<usize>,
-        counts: &mut [Counts],
-    ) -> &'w mut [W] {
-        let (words, spare) = room.split_at_mut(self.lanes.along.size);
-        if self.method == Method::Radix {
-            return radix::by_radix(words, spare, bytes, counts);
+    /// # Safety
+    /// The lanes are this problem's, nothing else touches those of the results, and the words are
+    /// those of the input that they want.
+    unsafe fn store(&self, [input, first, second]: [Lane; 3], sorted: &mut [W]) {
+        let (keys, size) = (self.keys, sorted.len().div_ceil(self.problem.pieces).max(GRAIN));
+        // SAFETY: the caller's promise. No two chunks overlap, and each position is within the lane.
+        each_chunk(sorted, size, &|nth, words| unsafe {
+            let [first, second] = [first, second].map(|lane| lane.skip(nth * size));
+            let position = |word| position_of(word) as i64;
+            if !Self::HAS_POSITIONS {
+                first.write(words, move |word| keys.bits(K::low(word.wide())));
+            } else if self.problem.wanted == Wanted::Top {
+                first.write(words, move |word| input.at::<K>(position_of(word)).read());
+                second.write(words, position);
+            } else {
+                first.write(words, position);
+            }
+        });
+        if !Self::HAS_POSITIONS {
+            // SAFETY: the caller's promise.
+            keys.shared().for_each(|key| unsafe { self.restore(key, [input, first], sorted) });
         }
-        radix::by_comparison(words, self.pieces);
-        words
     }
 
-    /// The best of each piece's best, in order.
+    /// Copies the elements that share a `key` in their order, since it has lost the sign of a zero or
+    /// the bits of a NaN.
     ///
     /// # Safety
-    /// The lane is one of this problem's input.
-    unsafe fn selected<'w, K: Word, W: Word>(
-        &self,
-        keys: Keys<K>,
-        input: Lane,
-        room: &'w mut [W],
-    ) -> &'w mut [W] {
-        let Self { k, pieces, .. } = *self;
-        each_chunk(room, select::room(k), &|nth, words| {
-            let [start, end] = [nth, nth + 1].map(|nth| nth * self.lanes.along.size / pieces);
-            // SAFETY: the caller's promise.
-            unsafe { select::greatest(input, start..end, keys, k, words) };
-        });
-        if pieces > 1 {
-            for nth in 1..pieces {
-                let start = nth * select::room(k);
-                room.copy_within(start..start + k, nth * k);
+    /// Both lanes are as long as the `sorted` keys, and nothing else touches the output.
+    unsafe fn restore(&self, key: K, [input, output]: [Lane; 2], sorted: &[W]) {
+        let (keys, word) = (self.keys, W::low(key.wide()));
+        let mut place = sorted.partition_point(|&other| other < word);
+        for index in 0..sorted.len() {
+            if sorted.get(place) != Some(&word) {
+                break;
             }
-            room[..pieces * k].select_nth_unstable(k - 1);
+            // SAFETY: the caller's promise, and both are within the lane.
+            unsafe {
+                let bits = input.at::<K>(index).read();
+                output.at::<K>(place).write(bits);
+                place += usize::from(keys.key(bits) == key);
+            }
         }
-        radix::by_comparison(&mut room[..k], pieces);
-        &mut room[..k]
     }
 }

@@ -3,22 +3,48 @@
 use std::ops::Range;
 
 use super::keys::{Keys, Word, key_of, ranked};
-use super::lanes::Lane;
+use super::lanes::{Lane, each_chunk};
+use super::radix::by_comparison;
 
 /// The elements that are passed over with one branch.
 const BLOCK: usize = 32;
 
-/// The words that [`greatest`] needs.
+/// The words that [`greatest`] needs for each thread.
 pub(super) fn room(k: usize) -> usize {
     (2 * k).max(BLOCK) + BLOCK
 }
 
-/// Leaves the `k` greatest elements of a `range` at the start of `words` in any order, each
-/// [`ranked`] by its inverted key.
+/// The `k` greatest elements in order, each [`ranked`] by its inverted key. A thread takes a piece
+/// of the lane for each [`room`] in `words`, and no piece may be shorter than `k`.
+///
+/// # Safety
+/// The lane has `len` elements of the width of `K`.
+pub(super) unsafe fn greatest<K: Word, W: Word>(
+    lane: Lane,
+    len: usize,
+    keys: Keys<K>,
+    k: usize,
+    words: &mut [W],
+) -> &mut [W] {
+    let pieces = words.len() / room(k);
+    each_chunk(words, room(k), &|nth, words| {
+        let [start, end] = [nth, nth + 1].map(|nth| nth * len / pieces);
+        // SAFETY: the caller's promise.
+        unsafe { sift(lane, start..end, keys, k, words) };
+    });
+    if pieces > 1 {
+        (1..pieces).for_each(|nth| words.copy_within(nth * room(k)..nth * room(k) + k, nth * k));
+        words[..pieces * k].select_nth_unstable(k - 1);
+    }
+    by_comparison(&mut words[..k], pieces);
+    &mut words[..k]
+}
+
+/// Leaves the `k` greatest elements of a `range` at the start of `words`, in any order.
 ///
 /// # Safety
 /// The lane has those elements, of the width of `K`.
-pub(super) unsafe fn greatest<K: Word, W: Word>(
+unsafe fn sift<K: Word, W: Word>(
     lane: Lane,
     range: Range<usize>,
     keys: Keys<K>,
