@@ -57,6 +57,7 @@ pub struct Options {
     pub(crate) provider: Option<String>,
     pub(crate) memory_limit: Option<usize>,
     pub(crate) arena: Option<Arena>,
+    pub(crate) checks_drift: bool,
     compiler_flags: Vec<String>,
 }
 
@@ -71,6 +72,7 @@ impl Default for Options {
             provider: None,
             memory_limit: None,
             arena: None,
+            checks_drift: true,
             compiler_flags: Vec::new(),
         }
     }
@@ -136,6 +138,12 @@ impl Options {
     #[doc(hidden)]
     pub fn allows_tf32(&self) -> bool {
         self.tf32 || self.profile == Profile::Fast
+    }
+
+    /// For `kernweave-tools`, whose stand-ins for a provider's steps compute nothing.
+    #[doc(hidden)]
+    pub fn without_trials(self) -> Self {
+        Self { tune: Tune::Off, checks_drift: false, ..self }
     }
 
     pub(crate) fn timed(&self) -> bool {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kernweave::provider::{
     DeviceKind, GraphView, Offers, Operation, Prepared, Provider, Setup, Target,
 };
-use kernweave::{Device, Options, Result, Tune};
+use kernweave::{Device, Options, Result};
 
 use super::subject::Subject;
 
@@ -46,7 +46,7 @@ pub fn open(subject: &Subject, role: Arc<dyn Role>) -> Result<Device> {
 
 /// Under these the planner takes the stand-in's offers, and calls its steps only in a run.
 pub fn options() -> Options {
-    Options::new().provider(NAME).tune(Tune::Off).capture(false)
+    Options::new().provider(NAME).without_trials().capture(false)
 }
 
 /// A planner's `problem`, less the pin, which is none of the author's doing.

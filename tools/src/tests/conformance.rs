@@ -1,5 +1,6 @@
 use std::thread;
 
+use super::adder::Adder;
 use super::doubler::Doubler;
 use crate::Result;
 use crate::conformance::{Check, Conformance};
@@ -11,6 +12,11 @@ fn on(input: &str) -> Conformance {
 #[test]
 fn a_sound_linked_provider_passes() -> Result<()> {
     on("x=f32:7x5").test(|| Doubler::Sound)
+}
+
+#[test]
+fn a_sound_provider_passes_with_sums_that_are_long_enough_to_drift() -> Result<()> {
+    Conformance::new().case("y = sum(x)", ["x=f32:200003"]).test(|| Adder)
 }
 
 #[test]

@@ -379,9 +379,10 @@ impl<'a> Autotuner<'a> {
 
     /// How the sums of a `step` drift, if they are long and do.
     fn drift(&self, step: &Step, check: &mut Option<Check<'a>>) -> Result<Option<String>> {
-        let Context { graph, runtime, .. } = self.context;
+        let Context { graph, runtime, options, .. } = self.context;
+        let is_checked = options.checks_drift && !runtime.backend.is_offline();
         match Tolerance::new(self.context, &step.tasks).data_for_drift() {
-            Some(data) if graph.can_be_tried(&step.tasks) && !runtime.backend.is_offline() => {
+            Some(data) if is_checked && graph.can_be_tried(&step.tasks) => {
                 let key = Digest::of(&(step.work.digest(), "drift"));
                 self.remember(key, || self.set_up(check, step, data)?.flaw(step))
             }
