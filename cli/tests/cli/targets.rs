@@ -40,11 +40,11 @@ fn explain_shows_each_targets_plan_without_a_gpu(sandbox: &Sandbox) {
 }
 
 fn explain_shows_a_targets_source_without_a_gpu(sandbox: &Sandbox) {
-    for (target, instruction) in [("sm_80", "mma.sync"), ("sm_90", "wgmma")] {
+    for (target, instruction) in [("sm_80", "mma.sync"), ("sm_90", "wgmma.mma_async")] {
         let flags = ["--target", target, "--provider=jit", "--source"];
         let (status, source) = without_a_gpu(sandbox, &[&["explain"], &HUGE, &flags]);
         assert!(status == Some(0) && source.contains(instruction), "{source}");
-        assert_eq!(source.contains("wgmma"), target == "sm_90", "{source}");
+        assert_eq!(source.contains("wgmma.mma_async"), target == "sm_90", "{source}");
     }
 }
 
