@@ -173,7 +173,8 @@ impl DType {
 }
 
 /// The `f32` that rounds to a narrower float as `value` itself would: a tie only if that is one.
-fn rounded_to_odd(value: f64) -> f32 {
+#[inline]
+pub fn rounded_to_odd(value: f64) -> f32 {
     let nearest = value as f32;
     let truncated = nearest.to_bits() - u32::from(f64::from(nearest).abs() > value.abs());
     f32::from_bits(truncated | u32::from(f64::from(nearest) != value))

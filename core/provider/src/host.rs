@@ -7,6 +7,7 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use crate::dtype::rounded_to_odd;
 use crate::services::Tiling;
 use crate::{
     Attribute, Attributes, DType, Decomposer, Error, Layout, Number, Result, Target, TensorType,

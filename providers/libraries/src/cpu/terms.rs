@@ -3,6 +3,7 @@
 use float8::{F8E4M3, F8E5M2};
 use half::{bf16, f16};
 use kernweave_provider::DType;
+use kernweave_provider::host::rounded_to_odd;
 
 use super::lanes::Lane;
 
@@ -123,12 +124,4 @@ fn saturated(value: f64, to: DType) -> u64 {
         DType::U8 | DType::U16 | DType::U32 | DType::U64 => (value as u64).min(u64::MAX >> unused),
         _ => (value as i64).clamp(i64::MIN >> unused, i64::MAX >> unused) as u64,
     }
-}
-
-/// The `f32` that rounds to a narrower float as `value` itself would: a tie only if that is one.
-#[inline]
-fn rounded_to_odd(value: f64) -> f32 {
-    let nearest = value as f32;
-    let truncated = nearest.to_bits() - u32::from(f64::from(nearest).abs() > value.abs());
-    f32::from_bits(truncated | u32::from(f64::from(nearest) != value))
 }
