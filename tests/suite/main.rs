@@ -44,6 +44,7 @@ mod generated_cuda;
 mod indexing;
 mod kernels;
 mod language;
+mod layouts;
 mod lifetimes;
 mod limits;
 mod loops;
@@ -211,6 +212,7 @@ const MODULES: &[&[Case]] = &[
     kernels::groups::CASES,
     kernels::panics::CASES,
     language::CASES,
+    layouts::CASES,
     lifetimes::CASES,
     limits::CASES,
     loops::CASES,

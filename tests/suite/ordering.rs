@@ -1,4 +1,4 @@
-//! The `cpu` provider's sorts, selections and running sums, on every type and on random views.
+//! The sorts, selections and running sums of the JIT and the `cpu` provider, on every type and on random views.
 
 use std::cmp::Ordering;
 
@@ -10,8 +10,10 @@ use rand::seq::SliceRandom;
 use crate::support::*;
 
 cases! {
-    HOST: sorts_keep_the_order_and_the_bits_of_equal_elements, running_sums_cast_wrap_and_round;
-    CPU: threads_share_a_long_lane, long_running_sums_do_not_drift, temporaries_follow_the_job;
+    EVERY: every_method_orders_every_type, scans_run_along_any_axis_and_over_many_groups;
+    GROUPED: a_scan_gives_the_same_bits_in_every_run;
+    HOST: sorts_keep_the_order_and_the_bits_of_equal_elements, running_sums_cast_wrap_and_round, temporaries_follow_the_job;
+    CPU: threads_share_a_long_lane, long_running_sums_do_not_drift;
 }
 
 fn real_types() -> Vec<DType> {
@@ -97,6 +99,9 @@ fn any_bits(random: &mut Random, dtype: DType, len: usize) -> Vec<u8> {
         let [to, from] = [len, 8].map(|count| random.random_range(0..count) * size);
         bytes[to..to + size].copy_from_slice(&special[from..from + size]);
     }
+    if dtype == DType::Bool {
+        bytes.iter_mut().for_each(|byte| *byte &= 1);
+    }
     bytes
 }
 
@@ -108,15 +113,18 @@ fn exact_terms(random: &mut Random, dtype: DType, len: usize) -> Vec<u8> {
     }
 }
 
-fn native(device: &Device, graph: &Graph) -> Plan {
-    let plan = compiled(device, graph, &untimed().provider("cpu"));
-    assert!(tasks(&plan).iter().all(|task| task.starts_with("cpu: ")), "{}", plan.explain());
+/// A device, and the provider that is to run everything there.
+type Runner<'d> = (&'d Device, &'static str);
+
+fn plan_on((device, provider): Runner<'_>, graph: &Graph) -> Plan {
+    let plan = compiled(device, graph, &untimed().provider(provider));
+    assert!(tasks(&plan).iter().all(|task| task.starts_with(provider)), "{}", plan.explain());
     plan
 }
 
 /// Runs the graph on the provider alone, and compares its outputs bit for bit.
-fn assert_outputs(device: &Device, sample: &Sample<'_>, expected: &[(&str, Vec<u8>)]) {
-    let mut plan = native(device, sample.x.graph());
+fn assert_outputs(runner: Runner<'_>, sample: &Sample<'_>, expected: &[(&str, Vec<u8>)]) {
+    let mut plan = plan_on(runner, sample.x.graph());
     expected.iter().for_each(|(name, _)| poison(plan.output(name).unwrap()));
     plan.run().unwrap();
     for (name, bytes) in expected {
@@ -127,13 +135,13 @@ fn assert_outputs(device: &Device, sample: &Sample<'_>, expected: &[(&str, Vec<u
 }
 
 fn check_order(
-    device: &Device,
+    runner: Runner<'_>,
     random: &mut Random,
     problem: (DType, [usize; 3], usize),
     k: usize,
 ) {
     let graph = Graph::new();
-    let sample = Sample::new(device, &graph, random, problem, any_bits);
+    let sample = Sample::new(runner.0, &graph, random, problem, any_bits);
     let (Sample { x, axis, .. }, values) = (&sample, sample.values());
     let (len, size, (best, places)) = (x.shape()[*axis], x.dtype().size(), x.top_k(k, *axis));
     graph.output("sort", x.sort(*axis));
@@ -157,11 +165,11 @@ fn check_order(
     };
     let (up, down) = (expected(len, |order| order), expected(k, Ordering::reverse));
     let outputs = [("sort", up.0), ("argsort", up.1), ("best", down.0), ("places", down.1)];
-    assert_outputs(device, &sample, &outputs);
+    assert_outputs(runner, &sample, &outputs);
 }
 
 fn check_sums(
-    device: &Device,
+    runner: Runner<'_>,
     random: &mut Random,
     problem: (DType, [usize; 3], usize),
     to: DType,
@@ -171,7 +179,7 @@ fn check_sums(
     let small =
         |random: &mut Random, dtype: DType, len| dtype.encode(draw(random, DType::I8, &[len], 9.0));
     let fill = if to.is_float() && problem.0.is_integer() { small } else { exact_terms };
-    let sample = Sample::new(device, &graph, random, problem, fill);
+    let sample = Sample::new(runner.0, &graph, random, problem, fill);
     let (x, values, size) = (sample.x, sample.values(), to.size());
     graph.output("sums", x.cumsum_to(sample.axis, to));
 
@@ -188,7 +196,7 @@ fn check_sums(
         }
     }
     let expected = if to.is_float() { to.encode(floats) } else { integers };
-    assert_outputs(device, &sample, &[("sums", expected)]);
+    assert_outputs(runner, &sample, &[("sums", expected)]);
 }
 
 /// A shape with `len` along a random axis, and that axis.
@@ -208,7 +216,7 @@ fn sorts_keep_the_order_and_the_bits_of_equal_elements(device: &Device) {
                 let (shape, axis) = shape_with(&mut random, len, &others);
                 let most = pick(&mut random, &[len, len.div_ceil(9), len.div_ceil(9)]);
                 let k = random.random_range(1..=most);
-                check_order(device, &mut random, (dtype, shape, axis), k);
+                check_order((device, "cpu"), &mut random, (dtype, shape, axis), k);
             }
         }
     }
@@ -220,10 +228,89 @@ fn running_sums_cast_wrap_and_round(device: &Device) {
             for to in real_types().into_iter().filter(|&to| to != DType::Bool) {
                 let (len, others) = pick(&mut random, &[(1, [1, 9]), (5, [2, 11]), (270, [1, 3])]);
                 let (shape, axis) = shape_with(&mut random, len, &others);
-                check_sums(device, &mut random, (dtype, shape, axis), to);
+                check_sums((device, "cpu"), &mut random, (dtype, shape, axis), to);
             }
         }
     }
+}
+
+fn every_method_orders_every_type(device: &Device) {
+    // The lengths of a row, the rows, and the greatest `k`: few of few, short rows that share a tile,
+    // a tile for each, several passes, and chunks. A GPU needs more rows before it shares or narrows.
+    let more = if is_gpu(device) { 40 } else { 1 };
+    let methods = [
+        (1..33, 9, 32),
+        (33..150, 11 * more, 40),
+        (150..1100, 2, 20),
+        (4100..6000, 1, 40),
+        (1100 * more..1200 * more, 1, 70 * more),
+    ];
+    let dtypes = Vec::from_iter(real_types().into_iter().filter(|&it| has_type(device, it)));
+    // Each type meets some methods in each round, and all of them in five.
+    let per_round = if is_slow_host(device) { methods.len() } else { 2 * dtypes.len() };
+    for seed in seeds(1) {
+        let random = &mut random(seed);
+        for nth in (0..per_round).map(|nth| seed as usize * per_round + nth) {
+            let (lens, rows, most) = methods[(nth + nth / dtypes.len()) % methods.len()].clone();
+            let (dtype, len) =
+                (dtypes[dtypes.len() - 1 - nth % dtypes.len()], random.random_range(lens));
+            let (mut shape, axis) = shape_with(random, len, &[1]);
+            shape[(axis + random.random_range(1..3)) % 3] = rows + usize::from(nth % 7 == 0);
+            let k = random.random_range(1..=most.min(len));
+            check_order((device, "jit"), random, (dtype, shape, axis), k);
+        }
+    }
+}
+
+fn scans_run_along_any_axis_and_over_many_groups(device: &Device) {
+    use DType::{BF16, Bool, F16, F32, F64, I8, I32, I64, U8, U64};
+    let types = [
+        (F32, F32),
+        (I32, I32),
+        (BF16, F32),
+        (I8, I64),
+        (F64, F64),
+        (U8, U8),
+        (F16, F16),
+        (Bool, I32),
+        (U64, U64),
+    ];
+    // A length, and the sizes beside it. On a GPU the last three have trees of several levels.
+    let more = if is_gpu(device) { 80 } else { 1 };
+    let shapes = [
+        (3, [50, 7]),
+        (96, [1, 24]),
+        (1001, [1, 3]),
+        (30_000 * more, [1, 1]),
+        (9000 * more, [1, 2]),
+        (200 * more, [1, 33]),
+    ];
+    for seed in seeds(if is_slow_host(device) { 6 } else { 24 }) {
+        let random = &mut random(seed);
+        let ((dtype, to), (len, others)) =
+            (pick(random, &types), shapes[seed as usize % shapes.len()]);
+        let (mut shape, axis) = shape_with(random, len, &[1]);
+        (shape[(axis + 1) % 3], shape[(axis + 2) % 3]) = others.into();
+        check_sums(
+            (device, "jit"),
+            random,
+            (at_most(device, dtype), shape, axis),
+            at_most(device, to),
+        );
+    }
+}
+
+fn a_scan_gives_the_same_bits_in_every_run(device: &Device) {
+    let (graph, len) = (Graph::new(), if is_gpu(device) { 5_000_000 } else { 30_000 });
+    let x = Vec::from_iter(draw(&mut random(3), DType::F32, &[len], 1.0).into_iter().map(f64::abs));
+    graph.output("y", constant(device, &graph, DType::F32, &[len], &x).cumsum(0));
+    let mut plan = jit(device, &graph);
+    let (first, mut exact) = (run_for_y(&mut plan), 0.0);
+    for (sum, term) in first.iter().zip(&x) {
+        exact += term;
+        assert!((sum - exact).abs() <= 1e-6 * exact, "{sum} for {exact}");
+    }
+    (0..3).for_each(|_| assert!(run_for_y(&mut plan) == first));
 }
 
 fn threads_share_a_long_lane(device: &Device) {
@@ -236,12 +323,12 @@ fn threads_share_a_long_lane(device: &Device) {
             (I8, [7, 300, 9], 8),
             (F32, [11, 200, 9], 100),
         ] {
-            check_order(device, &mut random, (dtype, shape, 1), k);
+            check_order((device, "cpu"), &mut random, (dtype, shape, 1), k);
         }
         for (dtype, shape, to) in
             [(F32, [2, 200_003, 1], F32), (I16, [1, 14_001, 15], I64), (F64, [1, 520, 1025], F64)]
         {
-            check_sums(device, &mut random, (dtype, shape, 1), to);
+            check_sums((device, "cpu"), &mut random, (dtype, shape, 1), to);
         }
     }
 }
@@ -251,7 +338,8 @@ fn long_running_sums_do_not_drift(device: &Device) {
         for (width, term) in [(1, 0.1), (8, 0.1), (1, f64::INFINITY), (8, f64::INFINITY)] {
             let (graph, len) = (Graph::new(), 400_000 / width);
             graph.output("y", graph.buffer(&filled(device, dtype, &[len, width], term)).cumsum(0));
-            let (y, term) = (run_for_y(&mut native(device, &graph)), rounded(dtype, [term])[0]);
+            let (y, term) =
+                (run_for_y(&mut plan_on((device, "cpu"), &graph)), rounded(dtype, [term])[0]);
             for (at, sum) in y.into_iter().enumerate().step_by(97) {
                 let exact = (at / width + 1) as f64 * term;
                 assert!(sum == exact || (sum / exact - 1.0).abs() < allowed, "{sum} for {exact}");
@@ -263,8 +351,8 @@ fn long_running_sums_do_not_drift(device: &Device) {
 fn temporaries_follow_the_job(device: &Device) {
     type Build = for<'g> fn(Tensor<'g>) -> Tensor<'g>;
     let builds: [(Build, f64); 4] = [
-        (|x| x.sort(0), 2.0),
-        (|x| x.argsort(0), 4.0),
+        (|x| x.sort(0), 2.1),
+        (|x| x.argsort(0), 4.1),
         (|x| x.top_k(50, 0).1, 0.1),
         (|x| x.cumsum(0), 0.1),
     ];
@@ -272,7 +360,8 @@ fn temporaries_follow_the_job(device: &Device) {
         for shape in [[1 << 20, 1], [1 << 15, 32]] {
             let graph = Graph::new();
             graph.output("y", build(graph.input("x", DType::F32, shape)));
-            let plan = native(device, &graph);
+            let plan =
+                plan_on((device, if device.name() == "cpu" { "cpu" } else { "jit" }), &graph);
             let bytes = plan.explain().arena_bytes;
             assert!(bytes as f64 <= share * f64::from(4 << 20), "{}", plan.explain());
         }

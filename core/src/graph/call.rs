@@ -55,6 +55,8 @@ impl Draft {
                 Argument::strong(build(self, operation, views, attributes)?)
             }
             Body::Positional(_)
+            | Body::Scan
+            | Body::Order(_)
             | Body::Kernel(_)
             | Body::Foreign(_)
             | Body::Empty

@@ -236,7 +236,7 @@ impl Graph {
         matrices.len() - 1
     }
 
-    fn handle(&self, argument: Argument) -> Tensor<'_> {
+    pub(crate) fn handle(&self, argument: Argument) -> Tensor<'_> {
         let handles = &mut self.draft.borrow_mut().handles;
         handles.push(argument);
         Tensor::new(self, handles.len() - 1)

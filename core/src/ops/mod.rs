@@ -44,6 +44,7 @@ use kernweave_provider::host::OperationParts;
 use kernweave_provider::{Attribute, Attributes, Error, ErrorKind, Operation, Result};
 pub use map::{Lane, Map, ir_type};
 pub use reduce::Reduction;
+pub use sort::Order;
 pub use take::Positional;
 
 use crate::backend::ForeignLaunch;
@@ -99,6 +100,8 @@ pub(crate) enum Body {
     Positional(Positional),
     Matmul,
     Reduce(Reduction),
+    Scan,
+    Order(Order),
     Fourier(Fourier),
     Sparse,
     Layer(fn(&mut Draft, &Arc<Definition>, Vec<View>, Attributes) -> Result<View>),
@@ -128,6 +131,10 @@ pub enum Primitive<'a> {
     Matmul,
     /// Over the axes on which the result has size one. At least two elements make each result.
     Reduce(Reduction),
+    /// The running sums along `axis`, in the input's type.
+    Scan,
+    /// The first elements along `axis` in a stable order, and their `i64` positions: two results.
+    Order(Order),
     /// Along the one axis in `axes`, into a dense result.
     Fourier(Fourier),
     /// A CSR matrix with at least one entry, times `[k, n]`. The inputs are its offsets, columns and
@@ -279,6 +286,8 @@ impl Definition {
             Body::Positional(kind) => Some(Primitive::Positional(*kind)),
             Body::Matmul => Some(Primitive::Matmul),
             Body::Reduce(reduction) => Some(Primitive::Reduce(*reduction)),
+            Body::Scan => Some(Primitive::Scan),
+            Body::Order(order) => Some(Primitive::Order(*order)),
             Body::Fourier(kind) => Some(Primitive::Fourier(*kind)),
             Body::Sparse => Some(Primitive::Sparse),
             Body::Layer(_) => Some(Primitive::Layer),

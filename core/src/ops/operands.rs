@@ -1,10 +1,13 @@
 //! Checks and views of the operands of operations.
 
-use kernweave_provider::{Attributes, DType, Error, ErrorKind, Result};
+use std::sync::Arc;
 
+use kernweave_provider::{Attributes, DType, Error, ErrorKind, Result, TensorType};
+
+use super::Definition;
 use super::typing::mismatch;
 use super::views::resolve_axis;
-use crate::graph::{Argument, View};
+use crate::graph::{Argument, Input, Role, View};
 use crate::{Operand, Tensor};
 
 /// A shape, seen from one of its axes.
@@ -34,10 +37,27 @@ impl Along {
         [&self.shape[..self.axis], sizes, &self.shape[self.axis + 1..]].concat()
     }
 
-    /// The three axes that kernels work on: all before the axis, `size`, and all after it.
-    pub fn folded(&self, size: usize) -> [usize; 3] {
-        let (before, after) = (&self.shape[..self.axis], &self.shape[self.axis + 1..]);
-        [before.iter().product(), size, after.iter().product()]
+    /// Adds a task of the primitive `operation` on `x`. Its results have these types, and `len` along the axis.
+    pub fn apply<'g, const N: usize>(
+        &self,
+        operation: Definition,
+        x: Tensor<'g>,
+        len: usize,
+        dtypes: [DType; N],
+    ) -> Result<[Tensor<'g>; N]> {
+        let (graph, input) = (x.graph(), view(x)?);
+        let (attributes, dtype) = (Attributes::new().with("axis", self.axis as i64), input.dtype);
+        let results = graph.record(&operation.name.clone(), |draft| {
+            let types = dtypes.into_iter().map(|it| TensorType::new(it, self.replaced(&[len])));
+            let results: Vec<_> =
+                types.map(|ty| draft.storage(Role::Temporary, ty)).collect::<Result<_>>()?;
+            let (operation, inputs) =
+                (Arc::new(operation.along_axis(-1)), vec![Input::View(input)]);
+            draft.push(operation, attributes, inputs, results.clone(), dtype);
+            Ok(results)
+        });
+        let results = results.ok_or_else(|| graph.mistake().expect("it was noted"))?;
+        Ok(std::array::from_fn(|nth| graph.handle(Argument::strong(results[nth].clone()))))
     }
 
     /// `positions` along the axis, with axes of size one for those after it, so that they broadcast.
@@ -114,4 +134,9 @@ pub(super) fn wrong_type(kinds: &str, dtype: DType) -> Error {
 
 pub(super) fn argument(tensor: Tensor<'_>) -> Result<Argument> {
     Operand::from(tensor).resolve(tensor.graph(), &tensor.graph().draft())
+}
+
+pub(super) fn view(tensor: Tensor<'_>) -> Result<View> {
+    tensor.graph().mistake().map_or(Ok(()), Err)?;
+    Ok(argument(tensor)?.view().expect("only a number has no view").clone())
 }

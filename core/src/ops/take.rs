@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use kernweave_provider::{Attributes, DType, Layout, Result, TensorType};
 
-use super::operands::{Along, argument};
+use super::operands::{Along, view};
 use super::{Body, Definition};
 use crate::graph::{Argument, Draft, Input, Role, View};
 use crate::{Graph, Tensor};
@@ -99,9 +99,4 @@ pub(super) fn put<'g>(
     Positional::Put
         .push(graph, along.axis, inputs, |draft| draft.check_writable(&target).map(|()| target));
     Ok(())
-}
-
-fn view(tensor: Tensor<'_>) -> Result<View> {
-    tensor.graph().mistake().map_or(Ok(()), Err)?;
-    Ok(argument(tensor)?.view().expect("only a number has no view").clone())
 }

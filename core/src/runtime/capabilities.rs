@@ -19,6 +19,12 @@ pub struct Capabilities {
     pub shared_bytes: usize,
     /// The most tensors that a kernel can take, beside a workspace, a log and a fault word.
     pub operands: usize,
+    /// The most groups in a cluster, which is one where there are no clusters.
+    pub cluster_groups: usize,
+    /// Groups start in order, and one that has started goes on. So a group may wait for an earlier one.
+    pub forward_progress: bool,
+    /// Shuffles and ballots are instructions, and need no barrier.
+    pub fast_warps: bool,
     /// Fragments are multiplied by matrix hardware, and so are worth using.
     pub fast_fragments: bool,
     /// Arithmetic on `f64`, and so on `c64`.
@@ -42,9 +48,22 @@ impl Capabilities {
             group_threads: 1024,
             shared_bytes: usize::MAX,
             operands: usize::MAX,
+            cluster_groups: 8,
+            forward_progress: true,
+            fast_warps: true,
             fast_fragments: true,
             f64: true,
             wide_atomics: true,
+        }
+    }
+
+    /// The same without what only CUDA promises.
+    pub const fn portable(units: usize) -> Self {
+        Self {
+            cluster_groups: 1,
+            forward_progress: false,
+            fast_fragments: false,
+            ..Self::unlimited(units)
         }
     }
 

@@ -33,8 +33,8 @@ pub(crate) fn open() -> Result<Host> {
         capabilities: Capabilities {
             concurrent: false,
             thread_groups: false,
-            fast_fragments: false,
-            ..Capabilities::unlimited(units)
+            fast_warps: false,
+            ..Capabilities::portable(units)
         },
         dialect: &C,
         note,

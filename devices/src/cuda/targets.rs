@@ -72,7 +72,9 @@ pub(super) fn sm(capability: Version) -> String {
 pub(super) fn capabilities(capability: Version, units: usize, shared_bytes: usize) -> Capabilities {
     // Before Ampere, a product of fragments is emulated with shuffles.
     let fast_fragments = capability.major() >= 8;
-    Capabilities { fast_fragments, shared_bytes, ..Capabilities::unlimited(units) }
+    let unlimited = Capabilities::unlimited(units);
+    let cluster_groups = if capability.major() >= 9 { unlimited.cluster_groups } else { 1 };
+    Capabilities { fast_fragments, shared_bytes, cluster_groups, ..unlimited }
 }
 
 pub(super) fn check_shared(needed: usize, most: usize) -> Result<()> {

@@ -91,7 +91,7 @@ impl<D: Driver> Metal<D> {
                 fast_fragments: false,
                 f64: false,
                 wide_atomics: false,
-                ..Capabilities::unlimited(units)
+                ..Capabilities::portable(units)
             },
             dialect: &METAL,
             note: Some(UNTRIED.to_owned()),

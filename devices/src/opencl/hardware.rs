@@ -145,21 +145,21 @@ impl Hardware {
 
     /// With a dialect that has `warps` of its own, or else emulates them.
     pub fn capabilities(&self, warps: bool) -> Capabilities {
-        let unlimited = Capabilities::unlimited(self.units);
+        let portable = Capabilities::portable(self.units);
         let left = self.shared_bytes.saturating_sub(if warps { 0 } else { EXCHANGE_BYTES });
         Capabilities {
             concurrent: false,
             thread_groups: self.group_threads >= Capabilities::LEAST_THREADS
                 && left >= Capabilities::LEAST_SHARED_BYTES,
-            group_threads: self.group_threads.min(unlimited.group_threads),
+            group_threads: self.group_threads.min(portable.group_threads),
             shared_bytes: left.saturating_sub(SPARE_BYTES).max(Capabilities::LEAST_SHARED_BYTES),
             operands: (self.argument_bytes / ARGUMENT_BYTES)
                 .min(MOST_TENSORS)
                 .saturating_sub(OWN_ARGUMENTS),
-            fast_fragments: false,
+            fast_warps: warps,
             f64: self.f64,
             wide_atomics: self.wide_atomics,
-            ..unlimited
+            ..portable
         }
     }
 }

@@ -136,6 +136,12 @@ impl Builder {
         self.push(Statement::Barrier);
     }
 
+    /// Makes clusters of so many `groups`, and waits for this group's.
+    pub fn cluster_barrier(&self, groups: usize) {
+        self.state().kernel.cluster_size = groups as u32;
+        self.push(Statement::ClusterBarrier);
+    }
+
     pub fn commit_copies(&self) {
         self.push(Statement::CommitCopies);
     }

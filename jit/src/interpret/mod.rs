@@ -29,31 +29,44 @@ pub unsafe fn run(
 ) -> Result<(), Box<Defect>> {
     let mut code = Vec::new();
     flatten(&kernel.body, &mut code);
-    let (mut shared, mut watch) =
-        (OwnedArrays::new(kernel, Space::Shared), watchful.then(Watch::default));
-    let mut threads: Vec<_> =
-        (0..kernel.group_size).map(|index| Thread::new(kernel, index, arguments)).collect();
-    for group in 0..kernel.groups {
-        shared.poison();
-        watch.iter_mut().for_each(Watch::start_group);
-        threads.iter_mut().for_each(|thread| thread.start(group, &mut shared));
-        run_group(&mut threads, &code, &mut watch).map_err(|defect| cause(defect, &threads))?;
+    let mut watch = watchful.then(|| Watch::new(kernel));
+    let group = |_| {
+        let threads = (0..kernel.group_size).map(|index| Thread::new(kernel, index, arguments));
+        (Vec::from_iter(threads), OwnedArrays::new(kernel, Space::Shared))
+    };
+    let mut cluster = Vec::from_iter((0..kernel.cluster_size).map(group));
+    for first in (0..kernel.groups).step_by(cluster.len()) {
+        watch.iter_mut().for_each(Watch::start_cluster);
+        for (group, (threads, shared)) in (first..).zip(&mut cluster) {
+            shared.poison();
+            threads.iter_mut().for_each(|thread| thread.start(group, shared));
+        }
+        loop {
+            for (threads, _) in &mut cluster {
+                run_group(threads, &code, &mut watch).map_err(|defect| cause(defect, threads))?;
+            }
+            let leaders = cluster.iter().map(|(threads, _)| &threads[0]);
+            if meeting_point(leaders, "cluster barrier", Statement::is_barrier)?.is_none() {
+                break;
+            }
+            watch.iter_mut().for_each(Watch::pass_cluster_barrier);
+        }
     }
     Ok(())
 }
 
+/// Runs a group to its next cluster barrier, or to the end.
 fn run_group<'k>(
     threads: &mut [Thread<'k>],
     code: &[Instruction<'k>],
     watch: &mut Option<Watch>,
 ) -> Result<(), Box<Defect>> {
-    // Each pass takes every thread to its next barrier, or to the end.
     loop {
         threads.chunks_mut(WARP).try_for_each(|warp| run_warp(warp, code, watch))?;
-        let Some(barrier) = meeting_point(threads, "barrier", Statement::is_barrier)? else {
-            return Ok(());
-        };
-        complete(threads, barrier);
+        match meeting_point(threads.iter(), "barrier", Statement::is_barrier)? {
+            None | Some(Statement::ClusterBarrier) => return Ok(()),
+            Some(barrier) => complete(threads, barrier),
+        }
         watch.iter_mut().for_each(Watch::pass_barrier);
     }
 }
@@ -76,7 +89,8 @@ fn run_warp<'k>(
 ) -> Result<(), Box<Defect>> {
     loop {
         warp.iter_mut().try_for_each(|thread| thread.resume(code, watch))?;
-        let Some(statement) = meeting_point(warp, "warp operation", Statement::is_warp_wide)?
+        let Some(statement) =
+            meeting_point(warp.iter(), "warp operation", Statement::is_warp_wide)?
         else {
             return Ok(());
         };
@@ -90,15 +104,15 @@ fn run_warp<'k>(
 }
 
 /// The statement of this `kind` that all `threads` wait at, or `None` if none of them does.
-fn meeting_point<'k>(
-    threads: &[Thread<'k>],
+fn meeting_point<'t, 'k: 't>(
+    mut threads: impl Iterator<Item = &'t Thread<'k>> + Clone,
     what: &'static str,
     kind: fn(&Statement) -> bool,
 ) -> Result<Option<&'k Statement>, Box<Defect>> {
-    let Some(first) = threads.iter().find(|thread| thread.waiting.is_some_and(kind)) else {
+    let Some(first) = threads.clone().find(|thread| thread.waiting.is_some_and(kind)) else {
         return Ok(None);
     };
-    let Some(other) = threads.iter().find(|thread| {
+    let Some(other) = threads.find(|thread| {
         thread.waiting.map(std::ptr::from_ref) != first.waiting.map(std::ptr::from_ref)
     }) else {
         return Ok(first.waiting);
@@ -165,6 +179,24 @@ mod tests {
             data.store(thread, &[shared.load(b.integer(Type::U32, 3) - thread)]);
         });
         assert_eq!(reversed, Ok([4, 3, 2, 1, 5, 6, 7, 8]));
+    }
+
+    #[test]
+    fn a_cluster_barrier_orders_the_groups_of_one_cluster() {
+        let swap = |cluster_size, partner: usize| {
+            let builder = Builder::new("test", 4, 1);
+            let data = builder.array(Space::Argument { writable: true }, Type::U32, 8);
+            let group = builder.group_index();
+            data.store(group, &[group * 10]);
+            builder.cluster_barrier(cluster_size);
+            data.store(group + 4, &[data.load(group ^ partner)]);
+            let mut words = [0_u32; 8];
+            // SAFETY: the one argument has the declared length.
+            unsafe { run(&builder.finish(), &[words.as_mut_ptr().cast()], true) }.map(|()| words)
+        };
+        assert_eq!(swap(2, 1).unwrap()[4..], [10, 0, 30, 20]);
+        assert_eq!(swap(4, 2).unwrap()[4..], [20, 30, 0, 10]);
+        assert!(matches!(*swap(2, 2).unwrap_err(), Defect::Race { .. }));
     }
 
     #[test]

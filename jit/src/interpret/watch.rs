@@ -1,7 +1,7 @@
 //! Finds data races, and uses of shared memory that nothing has written or that a copy is writing.
 //!
-//! Two accesses to an element are ordered only if one thread makes both, or if one group makes both
-//! with a barrier between them.
+//! Two accesses to an element are ordered only if one thread makes both, or if one group or cluster makes
+//! both with its barrier between them.
 
 use std::collections::HashMap;
 
@@ -12,10 +12,13 @@ use crate::ir::{ArrayId, Kernel, Space};
 #[derive(Default)]
 pub(super) struct Watch {
     pub flights: Flights,
-    global: HashMap<(ArrayId, usize), History>,
-    shared: HashMap<(ArrayId, usize), History>,
-    /// The barriers that the running group has passed.
+    /// By the group whose memory it is, the array and the element.
+    global: HashMap<(u32, ArrayId, usize), History>,
+    shared: HashMap<(u32, ArrayId, usize), History>,
+    /// The barriers that have been passed, and how many that was at the last of a cluster.
     epoch: usize,
+    cluster_epoch: usize,
+    cluster_size: u32,
 }
 
 /// For each kind of [`Touch`]: the first, which speaks for earlier groups, and the last two by
@@ -24,13 +27,22 @@ pub(super) struct Watch {
 struct History([[Option<(Culprit, usize)>; 3]; 3]);
 
 impl Watch {
-    pub fn start_group(&mut self) {
+    pub fn new(kernel: &Kernel) -> Self {
+        Self { cluster_size: kernel.cluster_size, ..Self::default() }
+    }
+
+    pub fn start_cluster(&mut self) {
         self.shared.clear();
         self.flights = Flights::default();
     }
 
     pub fn pass_barrier(&mut self) {
         self.epoch += 1;
+    }
+
+    pub fn pass_cluster_barrier(&mut self) {
+        self.pass_barrier();
+        self.cluster_epoch = self.epoch;
     }
 
     /// A copy counts as a write where it is awaited too, so other threads need a barrier after that.
@@ -53,17 +65,21 @@ impl Watch {
         by: Culprit,
         touch: Touch,
     ) -> Result<(), Defect> {
-        let (histories, memory) = match kernel.arrays[array].space {
-            Space::Shared => (&mut self.shared, "shared"),
-            Space::Argument { writable: true } => (&mut self.global, "global"),
+        let (histories, owner, memory) = match kernel.arrays[array].space {
+            Space::Shared => (&mut self.shared, by.group, "shared"),
+            Space::Argument { writable: true } => (&mut self.global, 0, "global"),
             Space::Argument { writable: false } | Space::Private => return Ok(()),
         };
         if let Some(copier) = self.flights.copier((array, index)) {
             return Err(Defect::InFlight { by, touch, index, copier });
         }
-        let History(kinds) = histories.entry((array, index)).or_default();
-        let unordered = |&(other, epoch): &(Culprit, usize)| {
-            other.group != by.group || (other.thread != by.thread && epoch == self.epoch)
+        let History(kinds) = histories.entry((owner, array, index)).or_default();
+        let unordered = |&(other, epoch): &(Culprit, usize)| match other.group == by.group {
+            true => other.thread != by.thread && epoch == self.epoch,
+            false => {
+                other.group / self.cluster_size != by.group / self.cluster_size
+                    || epoch >= self.cluster_epoch
+            }
         };
         for earlier in [Touch::Write, Touch::Atomic, Touch::Read] {
             let conflicts = touch != earlier || touch == Touch::Write;

@@ -27,6 +27,8 @@ pub struct Kernel {
     pub groups: u32,
     /// The threads in one group.
     pub group_size: u32,
+    /// The consecutive groups that run at once, and meet at a [`Statement::ClusterBarrier`].
+    pub cluster_size: u32,
     /// Arguments come first, in the order in which they are passed.
     pub arrays: Vec<Array>,
     pub registers: Vec<Register>,
@@ -53,6 +55,7 @@ impl Kernel {
             name,
             groups,
             group_size,
+            cluster_size: 1,
             arrays,
             registers,
             body,
@@ -236,6 +239,8 @@ pub enum Statement {
     },
     /// Waits for the whole group, and makes its writes to shared arrays visible.
     Barrier,
+    /// Waits for the whole cluster, and makes its writes to arguments visible too.
+    ClusterBarrier,
     /// Runs its body once, or over and over, until that breaks out.
     Block {
         label: Label,

@@ -31,7 +31,10 @@ impl Statement {
 
     /// Whether it waits for the whole group.
     pub fn is_barrier(&self) -> bool {
-        matches!(self, Self::Barrier | Self::Let(_, Expression::BarrierAny(_)))
+        matches!(
+            self,
+            Self::Barrier | Self::ClusterBarrier | Self::Let(_, Expression::BarrierAny(_))
+        )
     }
 
     /// Whether it waits for the whole warp.
@@ -74,6 +77,7 @@ impl Statement {
                 pieces.iter().filter_map(value).collect()
             }
             Self::Barrier
+            | Self::ClusterBarrier
             | Self::CommitCopies
             | Self::AwaitCopies(_)
             | Self::Block { .. }
@@ -106,6 +110,7 @@ impl Statement {
                 (&mut [], values.collect())
             }
             Self::Barrier
+            | Self::ClusterBarrier
             | Self::CommitCopies
             | Self::AwaitCopies(_)
             | Self::Block { .. }

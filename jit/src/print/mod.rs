@@ -141,6 +141,7 @@ impl<'a> Printer<'a> {
             Statement::Break(label) => self.leave(label),
             Statement::Barrier if self.team => self.wait("KW_AT_BARRIER"),
             Statement::Barrier => self.line(self.dialect.barrier),
+            Statement::ClusterBarrier => self.line("CLUSTER_BARRIER();"),
             Statement::Fault(index) => self.line(&format!("*fault = {} + 1;", self.operand(index))),
             Statement::Print(ref pieces) => self.line(&self.print_call(pieces)),
             Statement::Line(site) => {

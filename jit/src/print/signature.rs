@@ -24,6 +24,9 @@ impl Printer<'_> {
             dialect.kernel,
             &[("threads", &kernel.group_size), ("resident", &resident)],
         ));
+        if kernel.cluster_size > 1 {
+            self.line(&format!("CLUSTER_SIZE({})", kernel.cluster_size));
+        }
         self.line(&format!("{}({}) {{", kernel.name, parameters.join(", ")));
         declarations.iter().for_each(|declaration| self.line(&format!("    {declaration}")));
     }

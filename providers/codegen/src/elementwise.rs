@@ -3,10 +3,14 @@
 //! The elements are cut into rows along which every operand has a single stride, and the rows into
 //! pieces. A piece needs one division for each operand's axis, and none for each element.
 
+mod tiles;
+
 use std::sync::Arc;
 
+use kernweave_core::backend::Capabilities;
 use kernweave_jit::build::{IntoValue, Value};
 use kernweave_jit::ir::Kernel;
+use tiles::Tiles;
 
 use crate::addressing::{Run, common_multiple, gcd, position};
 use crate::emit::{Emitter, launch};
@@ -18,38 +22,69 @@ const THREADS: usize = 256;
 /// The elements that a CPU core takes at a time: enough to be worth waking it for.
 const CPU_GRAIN: usize = 16_384;
 
-/// Each thread of a GPU takes a piece that fills a 16-byte access of its narrowest operand.
-pub(crate) fn by_lanes(region: &Region) -> Arc<Kernel> {
+/// The kernel for a GPU.
+pub(crate) fn by_threads(region: &Region, capabilities: Capabilities) -> Arc<Kernel> {
+    Tiles::new(region, capabilities)
+        .map_or_else(|| by_lanes(region, capabilities), |tiles| tiles.kernel())
+}
+
+/// Each thread takes a piece that fills a 16-byte access of its narrowest operand, or several smaller ones.
+fn by_lanes(region: &Region, capabilities: Capabilities) -> Arc<Kernel> {
     let row = row_len(region);
     let widest = |operand: &Operand| {
         let most = WIDEST_ACCESS / operand.dtype.size();
         operand.access_width(inner_stride(operand), most, row_multiple(operand, row))
     };
     // Bounded by the largest type too, so that one `bool` does not cost 16 doubles of registers.
-    let stored = region.stores.iter().map(|&(operand, _)| operand);
-    let tensors = region.nodes.iter().flat_map(Node::operands).chain(stored);
-    let largest = tensors.map(|operand| region.operands[operand].dtype.size()).max().unwrap_or(1);
+    let largest = largest_type(region);
     let lanes =
         region.operands.iter().map(widest).max().unwrap_or(1).min(2 * WIDEST_ACCESS / largest);
     let pieces = Pieces { rows: region.len() / row, row, len: lanes.min(1 << row.ilog2()) };
+    let spare = pieces.count() / (8 * THREADS * capabilities.units);
+    let in_group = THREADS * (WIDEST_ACCESS / (pieces.len * largest)).min(spare).clamp(1, 8);
 
-    launch(region, pieces.count().div_ceil(THREADS), THREADS, |emitter| {
-        let Emitter { builder, index, .. } = *emitter;
-        let piece =
-            builder.group_index().cast(index) * THREADS + builder.thread_index().cast(index);
-
-        builder.when(piece.lt(pieces.count()), || {
-            let (first, len) = pieces.locate(piece);
+    launch(region, pieces.count().div_ceil(in_group), THREADS, |emitter| {
+        let builder = emitter.builder;
+        let first_piece = builder.group_index().cast(emitter.index) * in_group;
+        let is_real = |piece| (first_piece + piece).lt(pieces.count());
+        by_turns(emitter, in_group, is_real, |piece| {
+            let (first, len) = pieces.locate(first_piece + piece);
             let wide = |_, operand: &Operand| self::piece(operand, row, first, pieces.len);
-            builder.branch(
-                len.eq(pieces.len),
-                || emitter.evaluate(pieces.len, &[], wide),
-                || {
-                    one_by_one(emitter, first, len);
-                },
-            );
+            let whole = || emitter.evaluate(pieces.len, &[], wide);
+            builder.branch(len.eq(pieces.len), whole, || one_by_one(emitter, first, len));
         });
     })
+}
+
+/// Has a group's threads `work` on those of `count` pieces that are real.
+fn by_turns<'b>(
+    emitter: &Emitter<'b>,
+    count: usize,
+    is_real: impl Fn(Value<'b>) -> Value<'b>,
+    work: impl Fn(Value<'b>),
+) {
+    let (builder, turns) = (emitter.builder, count / THREADS);
+    let thread = builder.thread_index().cast(emitter.index);
+    let pieces = Vec::from_iter((0..turns).map(|turn| thread + turn * THREADS));
+    let if_real = |piece| builder.when(is_real(piece), || work(piece));
+    if turns > 1 {
+        // With no branch between them, the loads of all pieces overlap.
+        let all_are_real =
+            pieces.iter().fold(builder.constant(true.into()), |all, &it| all & is_real(it));
+        let each_apart =
+            || builder.repeat(turns.like(thread), |turn| if_real(turn * THREADS + thread));
+        builder.branch(all_are_real, || pieces.iter().copied().for_each(&work), each_apart);
+    } else {
+        pieces.into_iter().for_each(if_real);
+    }
+    builder.when(thread.lt(count % THREADS), || if_real(thread + turns * THREADS));
+}
+
+/// The size of the largest element that the region reads or stores.
+fn largest_type(region: &Region) -> usize {
+    let stored = region.stores.iter().map(|&(operand, _)| operand);
+    let tensors = region.nodes.iter().flat_map(Node::operands).chain(stored);
+    tensors.map(|operand| region.operands[operand].dtype.size()).max().unwrap_or(1)
 }
 
 /// Each group of a CPU is a plain loop, which the C compiler vectorises.

@@ -44,6 +44,18 @@ pub(crate) fn kernel(
     workspace: usize,
     body: impl FnOnce(&Emitter<'_>),
 ) -> Arc<Kernel> {
+    kernel_with_workspace(region, suffix, groups, threads, (Type::U64, workspace), body)
+}
+
+/// The same with a workspace of so many elements of any type.
+pub(crate) fn kernel_with_workspace(
+    region: &Region,
+    suffix: &str,
+    groups: usize,
+    threads: usize,
+    (word, workspace): (Type, usize),
+    body: impl FnOnce(&Emitter<'_>),
+) -> Arc<Kernel> {
     // More groups than this would need more memory than any device has, so they are never run.
     let builder = Builder::new(
         &(region.name() + suffix),
@@ -60,7 +72,7 @@ pub(crate) fn kernel(
     });
     skip(region.unused_arguments[1]);
     if workspace > 0 {
-        builder.array(Space::Argument { writable: true }, Type::U64, workspace);
+        builder.array(Space::Argument { writable: true }, word, workspace);
     }
     // A GPU is quicker with 32 bits; half the range is left for threads that overshoot. A C
     // compiler vectorises only with 64, where it need not allow for wrapping.
@@ -69,7 +81,7 @@ pub(crate) fn kernel(
         .iter()
         .chain(prologue)
         .map(Operand::reach)
-        .chain([groups * threads, region.len()])
+        .chain([groups * threads, region.len(), workspace])
         .all(|size| size < 1 << 31);
     let index = if small && threads > 1 { Type::U32 } else { Type::U64 };
     body(&Emitter { builder: &builder, arguments, prologue_arguments, index, region });
@@ -97,7 +109,7 @@ impl<'b> Emitter<'b> {
     }
 
     /// Carries `count` elements through the region's nodes and stores the results. `run` says where
-    /// they lie in each operand, and `sums` are their values in the product, if there is one.
+    /// they lie in each operand, and `sums` are their values in each result of the core.
     pub fn evaluate(
         &self,
         count: usize,
@@ -121,7 +133,8 @@ impl<'b> Emitter<'b> {
         let mut values = Vec::<Vec<Lane<'b>>>::new();
         for node in &self.region.nodes {
             if node.map().is_none() {
-                values.push(sums.iter().map(|&sum| node.settled(sum)).collect());
+                let own = sums.iter().skip(node.result * count).take(count);
+                values.push(own.map(|&sum| node.settled(sum)).collect());
                 continue;
             }
             let lanes_of = |(input, source): (usize, &Source)| match *source {

@@ -8,7 +8,7 @@ use kernweave_core::provider::Layout;
 pub(crate) enum Frame<'g> {
     /// Elements in row-major order, whatever each task's shape.
     Flat,
-    /// The shape of the result of a product or a layer.
+    /// The shape of the result of a product, a layer, a scan or a sort.
     Product(&'g [usize]),
     /// The shape of a transform's result.
     Transform(&'g [usize]),
@@ -25,7 +25,10 @@ impl<'g> Frame<'g> {
         let result = || task.results[0].layout.shape();
         match (task.operation.primitive(), task.reads().next()) {
             (Some(Primitive::Map(_) | Primitive::Positional(_)), _) => Self::Flat,
-            (Some(Primitive::Matmul | Primitive::Layer), _) => Self::Product(result()),
+            (
+                Some(Primitive::Matmul | Primitive::Layer | Primitive::Scan | Primitive::Order(_)),
+                _,
+            ) => Self::Product(result()),
             (Some(Primitive::Fourier(_)), _) => Self::Transform(result()),
             (Some(Primitive::Sparse), _) => Self::Sparse(result()),
             (Some(Primitive::Reduce(_)), Some(input)) => {

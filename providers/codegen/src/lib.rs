@@ -15,10 +15,12 @@ mod lower;
 mod matmul;
 mod network;
 mod operand;
+mod order;
 mod program;
 mod reduction;
 mod region;
 mod rows;
+mod scan;
 mod sparse;
 
 use cover::Group;

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use kernweave_core::backend::Capabilities;
 use kernweave_core::cache::Digest;
+use kernweave_core::ops::Primitive;
 use kernweave_core::planner::{Problem, Program};
 use kernweave_jit::ir::Kernel;
 
 use crate::matmul::gemv::Gemv;
 use crate::region::Region;
-use crate::{elementwise, matmul, rows};
+use crate::{elementwise, matmul, order, rows, scan};
 
 impl Problem for Region {
     fn digest(&self) -> Digest {
@@ -41,11 +42,20 @@ impl Region {
         if let Some(layer) = self.layer.as_ref().filter(|_| !self.stores.is_empty()) {
             return layer.program(self, capabilities);
         }
+        if let Some(axis) = self.axis.filter(|_| !self.stores.is_empty()) {
+            let core =
+                self.nodes.iter().find(|node| node.map().is_none()).expect("it has the axis");
+            let input = core.operands().next().expect("a number has no axes");
+            return match core.operation.primitive() {
+                Some(Primitive::Order(it)) => order::program(self, input, axis, it, capabilities),
+                _ => scan::program(self, input, axis, capabilities),
+            };
+        }
         let kernels = match (&self.kept, self.product(), capabilities.thread_groups) {
             _ if self.stores.is_empty() => Vec::new(),
             (Some(kept), ..) => return rows::program(self, kept, capabilities),
             (_, Some(product), _) => vec![matmul::by_tiles(self, &product, &product, capabilities)],
-            (_, None, true) => vec![elementwise::by_lanes(self)],
+            (_, None, true) => vec![elementwise::by_threads(self, capabilities)],
             (_, None, false) => vec![elementwise::by_loops(self)],
         };
         Program { kernels, ..Program::default() }

@@ -11,7 +11,7 @@ use crate::operand::{Kind, Operand};
 
 #[derive(Clone, Default, Hash)]
 pub(crate) struct Region {
-    /// The shape of a product's result or of a reduction's input, or else one axis for every element.
+    /// The shape of a core's result or of a reduction's input, or else one axis for every element.
     pub shape: Vec<usize>,
     /// The shape of a reduction's result, where reduced axes have size one.
     pub kept: Option<Vec<usize>>,
@@ -22,6 +22,8 @@ pub(crate) struct Region {
     pub stores: Vec<(usize, usize)>,
     /// What stands in the place of a product, if a layer does.
     pub layer: Option<Layer>,
+    /// The axis of a scan or a sort.
+    pub axis: Option<usize>,
     /// What computes the narrow side of the product. Its operands follow these as arguments.
     pub prologue: Option<Box<Prologue>>,
     /// In a prologue that has its own kernel: the product's arguments, before and after these.
@@ -43,6 +45,8 @@ pub(crate) struct Node {
     pub inputs: Vec<Source>,
     pub operand_type: DType,
     pub result_type: DType,
+    /// Which of its task's results it is.
+    pub result: usize,
     /// Its narrow result is rounded even where it stays in a register.
     pub must_round: bool,
     /// Beside a reduction: it has one value for each of the results.

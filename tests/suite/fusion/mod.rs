@@ -43,7 +43,7 @@ fn every_load_core_and_store_gives_the_right_values(device: &Device) {
         _ => 5,
     };
     for (nth, (names, load, core, store)) in rows().step_by(step).enumerate() {
-        let (graph, shape) = (Graph::new(), SHAPES[(nth + nth / CORES.len()) % 2]);
+        let (graph, shape) = (Graph::new(), SHAPES[(nth + nth / STORES.len()) % 2]);
         let expected = build(device, &graph, |data| store(data, core(data, load, shape)));
         let mut plan = jit(device, &graph);
         assert_close(&run_for_y(&mut plan), &expected, DType::F32, (names, shape, plan.explain()));
@@ -56,7 +56,7 @@ fn no_load_core_or_store_leaves_a_temporary(_: &Device) {
     }
     let (device, mut left) = (&builder().open("sm_90").unwrap(), Vec::new());
     for (nth, (names, load, core, store)) in rows().enumerate() {
-        let (graph, shape) = (Graph::new(), SHAPES[(nth + nth / CORES.len()) % 2]);
+        let (graph, shape) = (Graph::new(), SHAPES[(nth + nth / STORES.len()) % 2]);
         build(device, &graph, |data| store(data, core(data, load, shape)));
         let plan = jit(device, &graph);
         // Only lists of positions are left, of 256 bytes each. A scatter finds the last of equal

@@ -33,6 +33,12 @@ impl<'g> Twin<'g> {
         self.values[row * self.tensor.shape()[1] + column]
     }
 
+    fn sorted_row(&self, row: usize) -> Vec<f64> {
+        let mut values = self.values.chunks(self.shape()[1]).nth(row).unwrap().to_vec();
+        values.sort_by(f64::total_cmp);
+        values
+    }
+
     fn beside(&self, right: &Self) -> Self {
         let width = self.shape()[1];
         let element = |r, c| if c < width { self.at(r, c) } else { right.at(r, c - width) };
@@ -165,7 +171,7 @@ pub const LOADS: [(&str, Load); 16] = [
     }),
 ];
 
-pub const CORES: [(&str, Core); 8] = [
+pub const CORES: [(&str, Core); 11] = [
     ("map", |data, load, [rows, columns]| {
         let (x, y) = (load(data, [rows, columns]), data.floats(rows, columns));
         Twin::new(x.tensor * y.tensor, |r, c| x.at(r, c) * y.at(r, c))
@@ -189,6 +195,18 @@ pub const CORES: [(&str, Core); 8] = [
             x.values.chunks(columns).map(|row| row.iter().copied().fold(f64::MIN, f64::max)),
         );
         Twin::new(x.tensor - x.tensor.max([1]).insert_axis(1), |r, c| x.at(r, c) - greatest[r])
+    }),
+    ("scan", |data, load, shape| {
+        let x = load(data, shape);
+        Twin::new(x.tensor.cumsum(0), |r, c| (0..=r).map(|k| x.at(k, c)).sum())
+    }),
+    ("sort", |data, load, shape| {
+        let x = load(data, shape);
+        Twin::new(x.tensor.sort(1), |r, c| x.sorted_row(r)[c])
+    }),
+    ("top-k", |data, load, shape| {
+        let x = load(data, shape);
+        Twin::new(x.tensor.top_k(6, 1).0, |r, c| x.sorted_row(r)[shape[1] - 1 - c])
     }),
     ("GEMV's matrix", |data, load, [rows, columns]| {
         let (x, w) = (data.floats(2, rows), load(data, [rows, columns]));

@@ -94,8 +94,19 @@ impl<'a> KernelCache<'a> {
                 .foreign
                 .iter()
                 .map(|launch| backend.load_foreign(launch, codegen, cache));
-            let functions: Result<_> =
-                code.program.kernels.iter().map(load).chain(foreign).collect();
+            // A program may run one kernel many times, as a sort does for each digit.
+            let kernels = &code.program.kernels;
+            let first = |nth| kernels.iter().position(|it| Arc::ptr_eq(it, &kernels[nth]));
+            let distinct =
+                (0..kernels.len()).into_par_iter().filter(|&nth| first(nth) == Some(nth));
+            let loaded: Result<HashMap<_, _>> =
+                distinct.map(|nth| Ok((Some(nth), load(&kernels[nth])?))).collect();
+            let functions: Result<_> = loaded.and_then(|loaded| {
+                (0..kernels.len())
+                    .map(|nth| Ok(loaded[&first(nth)].clone()))
+                    .chain(foreign)
+                    .collect()
+            });
             let functions = functions.map_err(|error| origin.blame(error))?;
             code.functions.get_or_init(|| functions);
             Ok(())

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use kernweave_provider::{Attributes, DType, Layout, Result, TensorType};
 
 use super::Context;
-use crate::graph::{Argument, Composite, Draft, Input, Role, StorageId, Task, TaskId, View};
+use crate::graph::{Draft, Input, Role, StorageId, TaskId, View};
 use crate::ops::{Primitive, standard};
 use crate::planner::{Access, Ordered, Step, order};
 
@@ -35,16 +35,7 @@ impl Reference {
         let inner = written.filter(|&id| operands.iter().all(|it| it.view.storage != id)).collect();
         let mut widener =
             Widener { graph, inner, has_f64: device.capabilities.f64, draft, own, wide };
-        let mut rest = tasks;
-        while let Some(&id) = rest.first() {
-            let sums = |whole: &&Composite| (whole.call.operation.terms)(&whole.call) > 0;
-            rest = match graph.composites_at_start(rest).find(sums) {
-                Some(whole) => {
-                    widener.call_again(&whole.call).map(|()| &rest[whole.parts.len()..])?
-                }
-                None => widener.task(id, tasks).map(|()| &rest[1..])?,
-            };
-        }
+        tasks.iter().try_for_each(|&id| widener.task(id, tasks))?;
         operands.iter().for_each(|access| _ = widener.narrow(&access.view));
 
         let precision = widener.wide_type(DType::F32);
@@ -93,7 +84,7 @@ impl Widener<'_> {
             Some(Primitive::Map(map)) => {
                 keeps_types = map.fixes_type() || !task.results[0].dtype.real().is_float();
             }
-            Some(Primitive::Matmul | Primitive::Reduce(_)) => {}
+            Some(Primitive::Matmul | Primitive::Reduce(_) | Primitive::Scan) => {}
             Some(Primitive::Layer | Primitive::Fourier(_) | Primitive::Sparse) => converts = false,
             _ => (converts, keeps_types) = (false, true),
         }
@@ -118,17 +109,6 @@ impl Widener<'_> {
         }
         self.draft.tasks.push(copy);
         task.results.iter().filter(|_| task.must_round).for_each(|result| _ = self.narrow(result));
-        Ok(())
-    }
-
-    /// Builds an operation whose kernels are made for its types again, for wide ones.
-    fn call_again(&mut self, call: &Task) -> Result<()> {
-        let arguments = call.reads().map(|view| self.widened(view).map(Argument::strong));
-        let arguments = arguments.collect::<Result<_>>()?;
-        let attributes = call.attributes.clone().with("to", self.wide_type(call.results[0].dtype));
-        let result = self.draft.apply(&call.operation, arguments, attributes)?.remove(0);
-        let (result, target) = (self.draft.materialize(result)?, self.narrow(&call.results[0]));
-        self.cast(result, target);
         Ok(())
     }
 

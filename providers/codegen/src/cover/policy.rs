@@ -1,6 +1,6 @@
 //! What each family of the JIT's kernels can take, and how much.
 
-use kernweave_core::graph::{Task, TaskId, View};
+use kernweave_core::graph::{Task, TaskId};
 use kernweave_core::ops::{Positional, Primitive};
 use kernweave_core::planner::is_cheap;
 use kernweave_core::provider::fusion::{InPlace, Policy, Waits};
@@ -13,11 +13,6 @@ use crate::matmul::gemv::{MAX_ROWS, SLAB_BYTES, narrow_side};
 
 /// Bounds a kernel's compile time and its number of arguments.
 const MAX_TASKS: usize = 64;
-
-/// A row that is swept twice cannot be split. Fewer rows than this leave most of a device idle,
-/// and above this length that costs more than further launches do.
-const FEW_ROWS: usize = 64;
-const LONG_ROW: usize = 65_536;
 
 /// A sparse product's phase may join every earlier reduction again, so a long chain of them is cut.
 const MAX_SPARSE_REDUCTIONS: usize = 6;
@@ -172,15 +167,14 @@ impl<'g> Group<'g> {
     fn suits_its_core(&self) -> bool {
         let (len, is_map) = (self.len(), |task: &Task| Frame::of(task) == Frame::Flat);
         match self.frame() {
-            Frame::Rows { kept, .. } => {
-                let (rows, updates) = (kept.iter().product::<usize>(), self.fusion.updates());
+            Frame::Rows { .. } => {
+                let updates = self.fusion.updates();
                 let has_one_reader =
                     |it: &Value<'g>| it.layout().len() == len && !it.layout().repeats();
                 // A thread past the end of an updated row computes on zeros, which must do no harm.
                 let cannot_fail = |id| !is_map(self.graph.task(id)) || self.graph.is_pure_map(id);
-                (updates.is_empty()
-                    || (updates.iter().all(has_one_reader) && self.tasks().all(cannot_fail)))
-                    && (rows >= FEW_ROWS || len / rows <= LONG_ROW || !self.sweeps_twice())
+                updates.is_empty()
+                    || (updates.iter().all(has_one_reader) && self.tasks().all(cannot_fail))
             }
             Frame::Sparse(_) => {
                 let singles = || self.members().filter(|task| domain(task).layout.len() < len);
@@ -196,19 +190,6 @@ impl<'g> Group<'g> {
             }
             _ => true,
         }
-    }
-
-    /// Whether a task over all of the frame needs the result of a reduction.
-    fn sweeps_twice(&self) -> bool {
-        let (len, mut reduced) = (self.len(), Vec::<&View>::new());
-        self.members().any(|task| {
-            let follows =
-                task.reads().any(|read| reduced.iter().any(|view| view.may_overlap(read)));
-            if follows || Frame::of(task) != Frame::Flat {
-                reduced.extend(&task.results);
-            }
-            follows && task.reads().chain(&task.results).any(|view| view.layout.len() == len)
-        })
     }
 
     /// Whether every group of a GEMV's threads can run it again, to compute the narrow side `input`.

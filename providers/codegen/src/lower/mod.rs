@@ -113,6 +113,7 @@ impl<'a, 'g> Lowering<'a, 'g> {
             inputs,
             operand_type: task.operand_type,
             result_type: task.results[0].dtype,
+            result: 0,
             must_round: task.must_round,
             per_row: false,
             origin: self.tasks.partition_point(|&member| member < id),

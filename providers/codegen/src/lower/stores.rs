@@ -14,7 +14,7 @@ use crate::frame::{Frame, POSITIONS, PUT_VALUES, domain, positional};
 use crate::matmul::gemv::{narrow_side, side_for_fragments};
 use crate::network::Layer;
 use crate::operand::Bound;
-use crate::region::Source;
+use crate::region::{Node, Source};
 use crate::sparse::RIGHT_SIDE;
 
 /// A node's result.
@@ -47,7 +47,7 @@ impl<'g> Lowering<'_, 'g> {
 
     pub(super) fn add_stores(&mut self, tasks: &[TaskId]) -> Option<()> {
         for Written { view, at, task, node } in std::mem::take(&mut self.written) {
-            if self.group.graph.used_outside(task, 0, tasks) {
+            if self.group.graph.used_outside(task, self.region.nodes[node].result, tasks) {
                 let operand = self.memory(view, &at, true)?;
                 self.region.stores.push((operand, node));
             }
@@ -71,7 +71,9 @@ impl<'g> Lowering<'_, 'g> {
         }
         let is_grouped_side = || GroupedProduct::of(input.task()).is_some() && input.index() < 2;
         let demand = match (task.operation.primitive(), task.results[0].layout.shape()) {
-            (Some(Primitive::Fourier(_)), _) => Demand::Once,
+            (Some(Primitive::Fourier(_) | Primitive::Scan | Primitive::Order(_)), _) => {
+                Demand::Once
+            }
             (Some(Primitive::Matmul), &[.., m, n]) => {
                 let k = view.layout.shape()[view.layout.shape().len() - 1 - input.index()];
                 let beside = side_for_fragments([m, n, k], task.operand_type)
@@ -111,6 +113,9 @@ impl<'g> Lowering<'_, 'g> {
             (Frame::Transform(_), _) => Vec::new(),
             (Frame::Product(_) | Frame::Sparse(_), _) => {
                 self.region.layer = Layer::of(self.group.graph, id);
+                if let Some(Primitive::Scan | Primitive::Order(_)) = task.operation.primitive() {
+                    self.region.axis = axis_of(task);
+                }
                 let source = |input: Value<'g>| {
                     input.literal().map(Source::Literal).or_else(|| self.core_input(input))
                 };
@@ -118,11 +123,14 @@ impl<'g> Lowering<'_, 'g> {
             }
             _ => inputs.into_iter().map(|input| self.element(input, at)).collect::<Option<_>>()?,
         };
-        let node = self.region.nodes.len();
-        self.region.nodes.push(crate::region::Node { per_row, ..self.node(id, sources) });
-        // The grower allows no other overlap than that of the very same elements.
-        self.written.retain(|earlier| !earlier.view.may_overlap(view));
-        self.written.push(Written { view, at: stored_at, task: id, node });
+        let first = Node { per_row, ..self.node(id, sources) };
+        for (result, view) in task.results.iter().enumerate() {
+            let node = self.region.nodes.len();
+            self.region.nodes.push(Node { result, result_type: view.dtype, ..first.clone() });
+            // The grower allows no other overlap than that of the very same elements.
+            self.written.retain(|earlier| !earlier.view.may_overlap(view));
+            self.written.push(Written { view, at: stored_at.clone(), task: id, node });
+        }
         Some(())
     }
 

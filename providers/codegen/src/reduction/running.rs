@@ -40,18 +40,24 @@ impl<'b> Running<'b> {
     pub fn add_stored(
         &self,
         emitter: &Emitter<'b>,
+        lane: usize,
         counts: Value<'b>,
         word: impl Fn(usize) -> Value<'b>,
     ) {
         let load =
             |(nth, like): (usize, &Variable<'b>)| words::load_one(emitter, word(nth), like.ty());
-        self.add(0, counts, &Vec::from_iter(self.lanes[0].iter().enumerate().map(load)));
+        self.add(lane, counts, &Vec::from_iter(self.lanes[0].iter().enumerate().map(load)));
     }
 
     /// The state of all lanes together.
     pub fn total(&self) -> Vec<Value<'b>> {
         (1..self.lanes.len())
             .fold(self.get(0), |so_far, lane| self.reduction.combine(&so_far, &self.get(lane)))
+    }
+
+    /// The state of each of `rows`, which has one lane or all.
+    pub fn by_row(&self, rows: usize) -> Vec<Vec<Value<'b>>> {
+        if rows == 1 { vec![self.total()] } else { (0..rows).map(|lane| self.get(lane)).collect() }
     }
 
     fn get(&self, lane: usize) -> Vec<Value<'b>> {

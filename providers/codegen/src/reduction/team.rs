@@ -5,6 +5,7 @@ use kernweave_core::ops::Reduction;
 use kernweave_jit::build::{IntoValue, Value};
 use kernweave_jit::ir::{Space, Type, WARP};
 
+use super::added;
 use crate::emit::Emitter;
 
 #[derive(Clone, Copy)]
@@ -30,19 +31,18 @@ pub(crate) struct Place<'b> {
 
 impl Team {
     /// A team for rows that have work for this many threads.
-    pub fn of_threads(
-        wanted: usize,
-        rows: usize,
-        across: bool,
-        capabilities: Capabilities,
-    ) -> Self {
-        let most = if across {
-            256 / rows.next_power_of_two().min(WARP)
-        } else {
-            capabilities.threads_up_to(512)
-        };
-        let size = wanted.next_power_of_two().min(most);
-        Self { size, rows: (if across { 256 } else { 128 } / size).max(1), across, looped: false }
+    pub fn of_threads(wanted: usize, rows: usize, capabilities: Capabilities) -> Self {
+        let size = wanted.next_power_of_two().min(capabilities.threads_up_to(512));
+        // Groups with only a few bytes for each thread would end faster than a GPU starts them.
+        let is_many = size <= 4 && rows * size >= 2048 * capabilities.units;
+        let threads = if is_many { capabilities.threads_up_to(512) } else { 128 };
+        Self { size, rows: (threads / size).max(1), across: false, looped: false }
+    }
+
+    /// The same where neighbouring threads take neighbouring rows, of which a group has at least `rows`.
+    pub fn abreast(wanted: usize, rows: usize) -> Self {
+        let size = wanted.next_power_of_two().min(256 / rows.next_power_of_two());
+        Self { size, rows: 256 / size, across: true, looped: false }
     }
 
     /// The teams of one group of `threads`, which takes all the `rows`.
@@ -98,43 +98,73 @@ impl Team {
 
     /// Gives every member the combination of all their states.
     pub fn combine<'b>(self, reduction: Reduction, state: Vec<Value<'b>>) -> Vec<Value<'b>> {
-        let builder = state[0].builder();
-        let (thread, spacing) = (builder.thread_index(), if self.across { self.rows } else { 1 });
-        let in_warp = self.size.min(WARP.div_ceil(spacing));
-        let state =
-            across_lanes(in_warp, spacing, state, |ours, theirs| reduction.combine(ours, theirs));
-        let warps = self.size / in_warp;
-        if warps == 1 {
-            return state;
-        }
+        self.combine_each(reduction, vec![state]).remove(0)
+    }
 
-        let [nth, member] = self.locate(thread);
+    /// The same for the states of several rows, at one barrier.
+    pub fn combine_each<'b>(
+        self,
+        reduction: Reduction,
+        states: Vec<Vec<Value<'b>>>,
+    ) -> Vec<Vec<Value<'b>>> {
+        let len = states[0].len();
+        let combine = |ours: &[Value<'b>], theirs: &[Value<'b>]| {
+            let pairs = ours.chunks(len).zip(theirs.chunks(len));
+            Vec::from_iter(pairs.flat_map(|(ours, theirs)| reduction.combine(ours, theirs)))
+        };
+        let own = across_lanes(self.in_warp(), self.spacing(), states.concat(), combine);
+        let all = self.of_each_warp(own).into_iter().reduce(|so_far, next| combine(&so_far, &next));
+        all.expect("a team has a warp").chunks(len).map(<[_]>::to_vec).collect()
+    }
+
+    /// Gives every member the sum of each of their `values`.
+    pub fn sum(self, values: Vec<Value<'_>>) -> Vec<Value<'_>> {
+        self.combine(Reduction::Sum, values)
+    }
+
+    /// The members that share a warp.
+    pub fn in_warp(self) -> usize {
+        self.size.min(WARP.div_ceil(self.spacing()))
+    }
+
+    pub fn spans_warps(self) -> bool {
+        self.in_warp() < self.size
+    }
+
+    /// The threads from one member to the next.
+    pub(super) fn spacing(self) -> usize {
+        if self.across { self.rows } else { 1 }
+    }
+
+    /// Gives every member the `values` of each warp, whose members all have the same.
+    pub(super) fn of_each_warp(self, values: Vec<Value<'_>>) -> Vec<Vec<Value<'_>>> {
+        if !self.spans_warps() {
+            return vec![values];
+        }
+        let (builder, in_warp) = (values[0].builder(), self.in_warp());
+        let ([nth, member], warps) = (self.locate(builder.thread_index()), self.size / in_warp);
         let stored =
             |value: &Value<'_>| if value.ty() == Type::Bool { Type::U8 } else { value.ty() };
-        let slots: Vec<_> = state
+        let slots = values
             .iter()
-            .map(|value| builder.array(Space::Shared, stored(value), warps * self.rows))
-            .collect();
+            .map(|it| (builder.array(Space::Shared, stored(it), warps * self.rows), *it));
+        let slots = Vec::from_iter(slots);
         builder.when((member % in_warp).eq(0), || {
             let slot = member / in_warp * self.rows + nth;
-            slots
-                .iter()
-                .zip(&state)
-                .for_each(|(slots, value)| slots.store(slot, &[value.cast(slots.ty())]));
+            slots.iter().for_each(|(slots, value)| slots.store(slot, &[value.cast(slots.ty())]));
         });
         builder.barrier();
         let of_warp = |warp: usize| {
             slots
                 .iter()
-                .zip(&state)
                 .map(|(slots, like)| slots.load(nth + warp * self.rows).cast(like.ty()))
-                .collect::<Vec<_>>()
+                .collect()
         };
-        (1..warps).fold(of_warp(0), |so_far, warp| reduction.combine(&so_far, &of_warp(warp)))
+        (0..warps).map(of_warp).collect()
     }
 
     /// A thread's row in its group, and its place in its team.
-    fn locate(self, thread: Value<'_>) -> [Value<'_>; 2] {
+    pub(super) fn locate(self, thread: Value<'_>) -> [Value<'_>; 2] {
         if self.across {
             [thread % self.rows, thread / self.rows]
         } else {
@@ -159,7 +189,5 @@ pub(crate) fn across_lanes<'b>(
 
 /// As [`across_lanes`], for the sums of neighbouring lanes.
 pub(crate) fn sum_of_lanes(count: usize, values: Vec<Value<'_>>) -> Vec<Value<'_>> {
-    across_lanes(count, 1, values, |ours, theirs| {
-        ours.iter().zip(theirs).map(|(&a, &b)| a + b).collect()
-    })
+    across_lanes(count, 1, values, added)
 }

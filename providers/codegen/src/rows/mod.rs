@@ -2,36 +2,32 @@
 //!
 //! A "row" is the elements that reduce to one value. A team of threads sweeps over it once for each
 //! stage of reductions. If each thread's share is small, it stays in registers from sweep to sweep.
-//! If there are too few rows to fill the device, they are split, and a second kernel joins the parts.
+//! So does a longer row that a cluster of groups can hold. If there are too few rows to fill the
+//! device, they are split, and after each sweep a kernel joins the parts.
 
 mod sweep;
 
 use kernweave_core::backend::Capabilities;
 use kernweave_core::ops::{Primitive, Reduction};
 use kernweave_core::planner::Program;
-use kernweave_core::provider::Layout;
 use sweep::Rows;
 
-use crate::addressing::{common_multiple, gcd};
 use crate::emit::{Emitter, kernel};
-use crate::operand::{Operand, WIDEST_ACCESS};
-use crate::reduction::Team;
+use crate::reduction::{Matrix, RowAxes, Team};
 use crate::region::{Node, Region, Source};
 
 /// The elements that make it worth waking a CPU core.
 const CPU_GRAIN: usize = 16_384;
 
-/// A region as a matrix that is reduced along its rows.
+/// What a thread keeps of its row from sweep to sweep, at most.
+const RESIDENT_BYTES: usize = 128;
+
+/// How a region's rows are shared out.
 struct Shape<'r> {
     region: &'r Region,
-    rows: usize,
-    columns: usize,
-    /// By operand: its axes from row to row, and along a row.
-    axes: Vec<[Layout; 2]>,
+    matrix: Matrix,
     /// By node: the reductions that must finish one after another before it has its value.
     stages: Vec<usize>,
-    /// The consecutive elements that a thread takes together: a piece.
-    lanes: usize,
     /// The pieces that a thread loads before it uses any.
     batch: usize,
     /// The parts that a row is split into, and the batches that each thread takes of one.
@@ -39,146 +35,159 @@ struct Shape<'r> {
     passes: usize,
 }
 
+/// What one of a region's kernels does.
+#[derive(Clone, Copy)]
+enum Work {
+    /// Everything. The parts of a split row are a cluster.
+    Whole,
+    /// The sweep of this stage, over a part of each row.
+    Part(usize),
+    Join(usize),
+}
+
 pub(crate) fn program(region: &Region, kept: &[usize], capabilities: Capabilities) -> Program {
-    let mut shape = Shape::new(region, kept, capabilities);
-    let (pieces, rows) = (shape.columns / shape.lanes, shape.rows);
-    let team = match capabilities.thread_groups {
-        true => {
-            Team::of_threads(pieces.div_ceil(shape.batch), rows, shape.runs_across(), capabilities)
-        }
-        false => Team::of_one(rows.min(CPU_GRAIN.div_ceil(shape.columns))),
+    let mut shape = Shape::new(region, kept, capabilities.thread_groups, capabilities);
+    let Matrix { rows, columns, .. } = shape.matrix;
+    let mut team = match capabilities.thread_groups {
+        true => shape.matrix.team(shape.matrix.pieces().div_ceil(shape.batch), capabilities),
+        false => Team::of_one(rows.min(CPU_GRAIN.div_ceil(columns))),
     };
     shape.share_among(team);
-    let passes = shape.passes;
+    let mut works = vec![Work::Whole];
     // A prologue has no workspace: that is its product's.
-    if shape.can_split() && region.unused_arguments == [0; 2] {
-        let least_passes = if capabilities.thread_groups { 2 } else { CPU_GRAIN / shape.lanes };
-        shape.splits =
-            (4 * capabilities.units / team.groups(rows)).clamp(1, passes.div_ceil(least_passes));
+    if region.unused_arguments == [0; 2] {
+        match shape.make_resident(team, capabilities) {
+            Some(holders) => team = holders,
+            None => works = shape.split(team, capabilities),
+        }
     }
-    shape.passes = passes.div_ceil(shape.splits);
-    shape.splits = passes.div_ceil(shape.passes);
 
-    let words = if shape.splits > 1 {
-        shape.reductions().count() * Reduction::STATE_LEN * rows * shape.splits
-    } else {
-        0
+    let slots = if shape.splits > 1 { shape.splits + 1 } else { 0 };
+    let (strips, words) =
+        (shape.matrix.strips(), shape.reductions().count() * Reduction::STATE_LEN * rows * slots);
+    let joiners = match capabilities.thread_groups {
+        true => Team::of_threads(shape.splits, strips, capabilities),
+        false => Team::of_one(strips),
     };
-    let launch = |suffix, team: Team, splits, body: for<'b> fn(&mut Rows<'b>)| {
-        kernel(region, suffix, team.groups(rows) * splits, team.threads(), words, |emitter| {
-            team.each_row(emitter, rows, splits, |place| {
-                body(&mut Rows::new(emitter, &shape, team, place))
+    let launch = |work| {
+        let (suffix, team, splits) = match work {
+            Work::Whole => (String::new(), team, shape.splits),
+            Work::Part(stage) => (format!("_parts{stage}"), team, shape.splits),
+            Work::Join(stage) => (format!("_join{stage}"), joiners, 1),
+        };
+        kernel(region, &suffix, team.groups(strips) * splits, team.threads(), words, |emitter| {
+            team.each_row(emitter, strips, splits, |place| {
+                let mut rows = Rows::new(emitter, &shape, team, place);
+                match work {
+                    Work::Whole => rows.whole(),
+                    Work::Part(stage) => rows.part(stage),
+                    Work::Join(stage) => rows.join(stage),
+                }
             });
         })
     };
-    let kernels = if shape.splits == 1 {
-        vec![launch("", team, 1, |rows| rows.whole())]
-    } else {
-        let joiners = if capabilities.thread_groups {
-            Team::of_threads(shape.splits, rows, false, capabilities)
-        } else {
-            Team::of_one(rows)
-        };
-        vec![
-            launch("_parts", team, shape.splits, |rows| rows.part()),
-            launch("_join", joiners, 1, |rows| rows.join()),
-        ]
-    };
+    let kernels = works.into_iter().map(launch).collect();
     Program { kernels, workspace_bytes: words * size_of::<u64>(), foreign: None }
 }
 
 /// Has each group of `threads`, in a kernel that does other work too, run all of a region's rows.
 pub(crate) fn within_group(emitter: &Emitter<'_>, threads: usize, capabilities: Capabilities) {
     let kept = emitter.region.kept.as_ref().expect("the region reduces");
-    let mut shape = Shape::new(emitter.region, kept, capabilities);
-    let (team, zero) =
-        (Team::sharing(threads, shape.rows), emitter.builder.integer(emitter.index, 0));
+    let mut shape = Shape::new(emitter.region, kept, false, capabilities);
+    let (count, zero) = (shape.matrix.rows, emitter.builder.integer(emitter.index, 0));
+    let team = Team::sharing(threads, count);
     shape.share_among(team);
-    let mut rows = Rows::new(emitter, &shape, team, team.place(zero, shape.rows, zero));
+    let mut rows = Rows::new(emitter, &shape, team, team.place(zero, count, zero));
     rows.load_ahead();
     rows.whole();
 }
 
 impl<'r> Shape<'r> {
-    fn new(region: &'r Region, kept: &[usize], capabilities: Capabilities) -> Self {
-        let split = |operand: &Operand| {
-            let side = |along: bool| {
-                operand
-                    .layout
-                    .axes()
-                    .zip(kept)
-                    .filter(move |(_, kept)| (**kept == 1) == along)
-                    .map(|(axis, _)| axis)
-            };
-            [false, true].map(|along| Layout::from_axes(side(along), 0).merged())
-        };
-        let axes: Vec<_> = region.operands.iter().map(split).collect();
-        let mut stages = Vec::new();
+    fn new(
+        region: &'r Region,
+        kept: &[usize],
+        may_go_across: bool,
+        capabilities: Capabilities,
+    ) -> Self {
+        let (mut stages, mut commute) = (Vec::new(), true);
         for node in &region.nodes {
             let inputs = node
                 .inputs
                 .iter()
                 .map(|input| if let Source::Node(earlier) = *input { stages[earlier] } else { 0 });
+            let primitive = node.operation.primitive();
             stages.push(
                 inputs.max().unwrap_or(0)
-                    + usize::from(matches!(node.operation.primitive(), Some(Primitive::Reduce(_)))),
+                    + usize::from(matches!(primitive, Some(Primitive::Reduce(_)))),
             );
+            commute &= !matches!(primitive, Some(Primitive::Reduce(Reduction::ArgMax)));
         }
-        let rows = kept.iter().product::<usize>();
-        let (columns, batch) =
-            (region.len() / rows, if capabilities.thread_groups { 4 } else { 1 });
-        let mut shape =
-            Self { region, rows, columns, axes, stages, lanes: 1, batch, splits: 1, passes: 1 };
-
-        let run = shape
-            .axes
-            .iter()
-            .filter_map(|[_, along]| along.shape().last())
-            .copied()
-            .fold(columns, gcd);
-        let widest = |(index, operand): (usize, &Operand)| {
-            operand.access_width(
-                shape.step(index),
-                WIDEST_ACCESS / operand.dtype.size(),
-                shape.start_multiple(index),
-            )
+        let row = RowAxes {
+            is_along: kept.iter().map(|&size| size == 1).collect(),
+            commute,
+            may_go_across,
         };
-        // A CPU keeps a sum for each lane, which lets its compiler vectorise them.
-        let wanted = if capabilities.thread_groups {
-            region.operands.iter().enumerate().map(widest).max().unwrap_or(1).min(8)
-        } else {
-            16
-        };
-        shape.lanes = common_multiple([run, wanted]);
-        shape
+        let matrix = Matrix::new(region, &region.shape, &row, capabilities);
+        let batch = if capabilities.thread_groups { matrix.least_batch() } else { 1 };
+        Self { region, matrix, stages, batch, splits: 1, passes: 1 }
     }
 
     fn share_among(&mut self, team: Team) {
-        let pieces = self.columns / self.lanes;
+        let pieces = self.matrix.pieces();
         self.batch = self.batch.min(pieces.div_ceil(team.size));
         self.passes = pieces.div_ceil(team.size * self.batch);
     }
 
-    /// The stride between consecutive elements of a row of this operand.
-    fn step(&self, operand: usize) -> usize {
-        self.axes[operand][1].strides().last().copied().unwrap_or(0)
+    /// Has rows that are swept again stay in registers, if a larger share, team or cluster holds them.
+    fn make_resident(&mut self, usual: Team, capabilities: Capabilities) -> Option<Team> {
+        (capabilities.fast_warps && self.passes > 1 && self.last_sweep() > 0).then_some(())?;
+        let sizes = self
+            .reductions()
+            .map(|(node, _)| self.region.nodes[node].operand_type.computed_in().size());
+        let most = (RESIDENT_BYTES / (self.matrix.lanes * sizes.fold(4, usize::max))).max(1);
+        let (pieces, widest) =
+            (self.matrix.pieces(), Team::of_group(capabilities.threads_up_to(1024)));
+        let splits = |team: &Team| pieces.div_ceil(team.size * most);
+        let mut teams = [usual].into_iter().chain((!self.matrix.goes_across()).then_some(widest));
+        let team = teams.find(|team| splits(team) <= capabilities.cluster_groups)?;
+        (self.splits, self.passes) = (splits(&team), 1);
+        self.batch = pieces.div_ceil(team.size * self.splits);
+        Some(team)
     }
 
-    /// What this operand's position is a multiple of, wherever a run of unit stride starts.
-    fn start_multiple(&self, operand: usize) -> usize {
-        let [across, along] = &self.axes[operand];
-        common_multiple(
-            across.strides().iter().chain(along.strides().iter().rev().skip(1)).copied(),
-        )
+    /// Splits the rows if they are too few to fill the device, and gives the kernels that they then need.
+    fn split(&mut self, team: Team, capabilities: Capabilities) -> Vec<Work> {
+        let (passes, sweeps) = (self.passes, self.last_sweep() + 1);
+        let least = if capabilities.thread_groups {
+            2 * sweeps * sweeps
+        } else {
+            CPU_GRAIN / self.matrix.lanes
+        };
+        let wanted = 4 * capabilities.units / team.groups(self.matrix.strips());
+        self.passes = passes.div_ceil(wanted.clamp(1, passes.div_ceil(least)));
+        self.splits = passes.div_ceil(self.passes);
+        if self.splits == 1 {
+            return vec![Work::Whole];
+        }
+        let reducing =
+            (0..self.last_stage()).flat_map(|stage| [Work::Part(stage), Work::Join(stage)]);
+        reducing
+            .chain((sweeps > self.last_stage()).then(|| Work::Part(self.last_stage())))
+            .collect()
     }
 
-    /// Whether memory is contiguous from row to row, and not along a row, in the largest operand.
-    fn runs_across(&self) -> bool {
-        let largest = (0..self.axes.len())
-            .max_by_key(|&index| self.region.operands[index].layout.span().len());
-        largest.is_some_and(|index| {
-            self.step(index) > 1 && self.axes[index][0].strides().last() == Some(&1)
-        })
+    fn last_stage(&self) -> usize {
+        self.stages.iter().copied().max().unwrap_or(0)
+    }
+
+    /// The last stage that goes over the rows' elements.
+    fn last_sweep(&self) -> usize {
+        let swept = self.region.nodes.iter().zip(&self.stages).filter(|(node, _)| !node.per_row);
+        swept
+            .map(|(_, &stage)| stage)
+            .chain([self.last_stage().saturating_sub(1)])
+            .max()
+            .unwrap_or(0)
     }
 
     /// The nodes that are reductions.
@@ -200,17 +209,6 @@ impl<'r> Shape<'r> {
     /// The sweep that makes a store. What is updated in place waits for the last, since each
     /// may read it again.
     fn sweep_of(&self, (operand, node): (usize, usize)) -> usize {
-        let swept = self.region.nodes.iter().zip(&self.stages).filter(|(node, _)| !node.per_row);
-        let last = swept.map(|(_, &stage)| stage).max().filter(|_| self.is_updated(operand));
-        last.unwrap_or(self.stages[node])
-    }
-
-    /// Whether one sweep is enough.
-    fn can_split(&self) -> bool {
-        self.region
-            .nodes
-            .iter()
-            .zip(&self.stages)
-            .all(|(node, &stage)| stage <= usize::from(node.per_row))
+        if self.is_updated(operand) { self.last_sweep() } else { self.stages[node] }
     }
 }

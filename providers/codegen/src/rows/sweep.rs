@@ -1,25 +1,26 @@
-//! What one thread does for its row.
+//! What one thread does for its strip: one row, or the few that its pieces lie across.
 
 use kernweave_core::ops::{Lane, Reduction};
 use kernweave_jit::build::{IntoValue, LongSums, Value};
 
 use super::Shape;
-use crate::addressing::{Run, common_multiple, position};
+use crate::addressing::Run;
 use crate::emit::Emitter;
 use crate::reduction::{Place, Running, Team, words};
 use crate::region::{Node, Source};
 
-type State<'b> = Vec<Value<'b>>;
+/// A reduction's state for each row of the strip.
+type States<'b> = Vec<Vec<Value<'b>>>;
 
 pub(super) struct Rows<'b> {
     emitter: &'b Emitter<'b>,
     shape: &'b Shape<'b>,
     team: Team,
     place: Place<'b>,
-    /// By operand: where the row starts.
-    starts: Vec<Value<'b>>,
-    /// By node: the value of one that has one for the whole row, once it is known.
-    row_values: Vec<Option<Lane<'b>>>,
+    /// The strip's first.
+    row: Value<'b>,
+    /// By node: the values of one that has one for each row, once they are known.
+    row_values: Vec<Option<Vec<Lane<'b>>>>,
     /// The thread's pieces, where they last from sweep to sweep.
     resident: Option<Vec<Piece<'b>>>,
 }
@@ -40,20 +41,8 @@ impl<'b> Rows<'b> {
         team: Team,
         place: Place<'b>,
     ) -> Self {
-        let starts = shape
-            .axes
-            .iter()
-            .map(|[across, _]| position(&across.axes().collect::<Vec<_>>(), place.row))
-            .collect();
-        Self {
-            emitter,
-            shape,
-            team,
-            place,
-            starts,
-            row_values: vec![None; shape.stages.len()],
-            resident: None,
-        }
+        let (row, row_values) = (place.row * shape.matrix.width(), vec![None; shape.stages.len()]);
+        Self { emitter, shape, team, place, row, row_values, resident: None }
     }
 
     /// If one pass takes the whole row, starts all of its loads now. That costs registers, and saves
@@ -70,79 +59,140 @@ impl<'b> Rows<'b> {
         self.resident = Some(pieces);
     }
 
-    /// Everything, for a row that is not split.
+    /// Everything, for a row that one group or one cluster has.
     pub fn whole(&mut self) {
-        for stage in 0..=self.shape.stages.iter().copied().max().unwrap_or(0) {
+        let splits = self.shape.splits;
+        for stage in 0..=self.shape.last_stage() {
             self.compute_row_values(stage);
-            for (node, reduction, state) in self.sweep(stage) {
-                self.finish(node, reduction, &state);
+            let mut reduced = self.sweep(stage);
+            if splits > 1 && !reduced.is_empty() {
+                self.publish(&reduced, self.place.split);
+                self.emitter.builder.cluster_barrier(splits);
+                for (node, states) in &mut reduced {
+                    *states =
+                        self.stored(*node, |add| (0..splits).for_each(|it| add(it.like(self.row))));
+                }
             }
+            reduced.iter().for_each(|(node, states)| self.finish(*node, states));
         }
         self.store_row_values();
     }
 
-    /// The one sweep over a part of the row, whose states go to the workspace.
-    pub fn part(&mut self) {
+    /// One sweep over a part of the row, whose states go to the workspace.
+    pub fn part(&mut self, stage: usize) {
+        self.resume_at(stage);
+        let reduced = self.sweep(stage);
+        self.publish(&reduced, self.place.split);
+    }
+
+    /// Combines the states that the parts left at this `stage`. The last join does what follows for each row.
+    pub fn join(&mut self, stage: usize) {
+        let Self { emitter, team, place, shape: &Shape { splits, .. }, .. } = *self;
+        self.resume_at(stage);
+        let joined = |(node, reduction)| {
+            let own = self.stored(node, |add| {
+                let passes = splits.div_ceil(team.size).like(place.row);
+                emitter.builder.repeat(passes, |pass| add(pass * team.size + place.member));
+            });
+            (node, team.combine_each(reduction, own))
+        };
+        let reduced = Vec::from_iter(self.reductions_of(stage).map(joined));
+        if stage < self.shape.last_sweep() {
+            self.publish(&reduced, splits.like(self.row));
+        }
+        if stage + 1 == self.shape.last_stage() {
+            reduced.iter().for_each(|(node, states)| self.finish(*node, states));
+            self.compute_row_values(stage + 1);
+            self.store_row_values();
+        }
+    }
+
+    /// Gets the values for each row that the sweep of this `stage` may use, from the joins before it.
+    fn resume_at(&mut self, stage: usize) {
         self.compute_row_values(0);
-        let states = self.sweep(0);
+        for earlier in 0..stage {
+            for (node, reduction) in self.reductions_of(earlier) {
+                let like = reduction
+                    .identity(self.emitter.builder, self.shape.region.nodes[node].operand_type);
+                let state = |lane| {
+                    let slot = |word| self.slot(node, word, lane, self.shape.splits.like(self.row));
+                    Vec::from_iter(
+                        like.iter().enumerate().map(|(word, like)| {
+                            words::load_one(self.emitter, slot(word), like.ty())
+                        }),
+                    )
+                };
+                self.finish(node, &(0..self.shape.matrix.width()).map(state).collect());
+            }
+            self.compute_row_values(earlier + 1);
+        }
+    }
+
+    /// Writes the states of reductions to the workspace, as those of this `split`.
+    fn publish(&self, reduced: &[(usize, States<'b>)], split: Value<'b>) {
         self.emitter.builder.when(self.is_leader(), || {
-            for (nth, (_, _, state)) in states.iter().enumerate() {
-                for (word, value) in state.iter().enumerate() {
-                    words::store_one(self.emitter, self.slot(nth, word, self.place.split), *value);
+            for (node, states) in reduced {
+                for (lane, state) in states.iter().enumerate() {
+                    for (word, &value) in state.iter().enumerate() {
+                        words::store_one(self.emitter, self.slot(*node, word, lane, split), value);
+                    }
                 }
             }
         });
     }
 
-    /// Combines the parts' states, and does what follows the reductions.
-    pub fn join(&mut self) {
-        let (builder, splits) = (self.emitter.builder, self.shape.splits);
-        self.compute_row_values(0);
-        for (nth, (node, reduction)) in self.shape.reductions().enumerate() {
-            let running = Running::new(self.emitter, (node, reduction), 1);
-            builder.repeat(
-                builder.integer(self.emitter.index, splits.div_ceil(self.team.size)),
-                |pass| {
-                    let split = pass * self.team.size + self.place.member;
-                    let word = |word| self.slot(nth, word, split.at_most(splits - 1));
-                    running.add_stored(self.emitter, split.lt(splits), word);
-                },
-            );
-            self.finish(node, reduction, &self.team.combine(reduction, running.total()));
-        }
-        self.compute_row_values(1);
-        self.store_row_values();
+    /// The combination of a reduction's states in the workspace, for those of `each_split` that exist.
+    fn stored(&self, node: usize, each_split: impl FnOnce(&dyn Fn(Value<'b>))) -> States<'b> {
+        let (width, splits) = (self.shape.matrix.width(), self.shape.splits);
+        let running = Running::new(self.emitter, (node, self.reduction(node)), width);
+        each_split(&|split| {
+            for lane in 0..width {
+                let word = |word| self.slot(node, word, lane, split.at_most(splits - 1));
+                running.add_stored(self.emitter, lane, split.lt(splits), word);
+            }
+        });
+        running.by_row(width)
     }
 
-    /// Notes the value of a reduction, from the `state` of the whole row.
-    fn finish(&mut self, node: usize, reduction: Reduction, state: &[Value<'b>]) {
-        let value = reduction.finish(state, self.shape.columns);
-        self.row_values[node] = Some(self.shape.region.nodes[node].settled(value));
+    /// Notes the values of a reduction, from the `states` of whole rows.
+    fn finish(&mut self, node: usize, states: &States<'b>) {
+        let value = |state: &Vec<_>| self.reduction(node).finish(state, self.shape.matrix.columns);
+        let values = states.iter().map(|state| self.shape.region.nodes[node].settled(value(state)));
+        self.row_values[node] = Some(values.collect());
     }
 
     /// Stores the elements that are known at this `stage`, and reduces those that the next needs.
-    fn sweep(&mut self, stage: usize) -> Vec<(usize, Reduction, State<'b>)> {
-        let (Shape { region, stages, lanes, batch, passes, .. }, builder) =
+    fn sweep(&mut self, stage: usize) -> Vec<(usize, States<'b>)> {
+        let (Shape { region, matrix, batch, passes, .. }, builder) =
             (self.shape, self.emitter.builder);
         let known = |&store: &(usize, usize)| {
             !region.nodes[store.1].per_row && self.shape.sweep_of(store) == stage
         };
         let stores: Vec<_> = region.stores.iter().copied().filter(known).collect();
-        let reductions: Vec<_> =
-            self.shape.reductions().filter(|&(node, _)| stages[node] == stage + 1).collect();
-        if stores.is_empty() && reductions.is_empty() {
+        let totals = Vec::from_iter(
+            self.reductions_of(stage).map(|it| Running::new(self.emitter, it, matrix.lanes)),
+        );
+        if stores.is_empty() && totals.is_empty() {
             return Vec::new();
         }
-        let totals =
-            Vec::from_iter(reductions.iter().map(|&it| Running::new(self.emitter, it, *lanes)));
         LongSums::new(totals.iter().flat_map(Running::accumulators), *batch)
             .repeat(builder.integer(self.emitter.index, *passes), |pass| {
                 self.pass(pass, &totals, &stores)
             });
         let combined = |total: &Running<'b>| {
-            (total.node, total.reduction, self.team.combine(total.reduction, total.total()))
+            (total.node, self.team.combine_each(total.reduction, total.by_row(matrix.width())))
         };
         totals.iter().map(combined).collect()
+    }
+
+    /// Those that the sweep of this `stage` feeds.
+    fn reductions_of(&self, stage: usize) -> impl Iterator<Item = (usize, Reduction)> + use<'b> {
+        let shape = self.shape;
+        shape.reductions().filter(move |&(node, _)| shape.stages[node] == stage + 1)
+    }
+
+    fn reduction(&self, node: usize) -> Reduction {
+        self.shape.reductions().find(|it| it.0 == node).expect("the node reduces").1
     }
 
     /// One batch of pieces.
@@ -152,7 +202,8 @@ impl<'b> Rows<'b> {
             for running in reductions {
                 let dtype = self.shape.region.nodes[running.node].operand_type;
                 for (lane, element) in self.lanes(piece, running.node, 0).into_iter().enumerate() {
-                    let state = running.reduction.lift(element, dtype, || piece.column + lane);
+                    let column = || piece.column + lane / self.shape.matrix.width();
+                    let state = running.reduction.lift(element, dtype, column);
                     running.add(lane, piece.real, &state);
                 }
             }
@@ -170,29 +221,27 @@ impl<'b> Rows<'b> {
     }
 
     fn pieces(&self, pass: Value<'b>) -> Vec<Piece<'b>> {
-        let Shape { region, columns, lanes, batch, passes, .. } = *self.shape;
+        let Shape { region, ref matrix, batch, passes, .. } = *self.shape;
         let first =
             (self.place.split * passes + pass) * (batch * self.team.size) + self.place.member;
         let piece = |nth: usize| {
-            let (number, count) = (first + nth * self.team.size, columns / lanes);
+            let (number, count) = (first + nth * self.team.size, matrix.pieces());
             let (operands, nodes) =
                 (vec![None; region.operands.len()], vec![None; region.nodes.len()]);
             let real = number.lt(count);
-            Piece { column: real.select(number, count - 1) * lanes, real, operands, nodes }
+            Piece { column: real.select(number, count - 1) * matrix.depth(), real, operands, nodes }
         };
         (0..batch).map(piece).collect()
     }
 
     fn run(&self, piece: &Piece<'b>, operand: usize) -> Run<'b> {
-        let (along, count) =
-            (self.shape.axes[operand][1].axes().collect::<Vec<_>>(), self.shape.lanes);
-        let multiple = common_multiple([count, self.shape.start_multiple(operand)]);
-        Run {
-            start: self.starts[operand] + position(&along, piece.column),
-            stride: self.shape.step(operand),
-            count,
-            multiple,
-        }
+        self.shape.matrix.piece(operand, self.row, piece.column)
+    }
+
+    /// Where an operand has the strip's one element for each row.
+    fn row_run(&self, operand: usize) -> Run<'b> {
+        let (matrix, column) = (&self.shape.matrix, 0.like(self.row));
+        Run { count: matrix.width(), ..matrix.piece(operand, self.row, column) }
     }
 
     /// The values of one `input` of a node, for a piece.
@@ -200,7 +249,7 @@ impl<'b> Rows<'b> {
         match self.shape.region.nodes[node].inputs[input] {
             Source::Node(earlier) => self.node(piece, earlier),
             Source::Literal(number) => {
-                vec![self.emitter.literal(node, input, number); self.shape.lanes]
+                vec![self.emitter.literal(node, input, number); self.shape.matrix.lanes]
             }
             Source::Operand(operand) => self.operand(piece, operand),
         }
@@ -216,13 +265,15 @@ impl<'b> Rows<'b> {
         match self.shape.is_updated(operand) {
             // Repeating a piece would read what its own thread writes.
             true => argument.load_if(piece.real & self.place.live, self.run(piece, operand)),
-            false => self.emitter.load(operand, self.shape.lanes, &|part, _| self.run(piece, part)),
+            false => self
+                .emitter
+                .load(operand, self.shape.matrix.lanes, &|part, _| self.run(piece, part)),
         }
     }
 
     fn node(&self, piece: &mut Piece<'b>, node: usize) -> Vec<Lane<'b>> {
-        if let Some(value) = self.row_values[node] {
-            return vec![value; self.shape.lanes];
+        if let Some(values) = &self.row_values[node] {
+            return values.repeat(self.shape.matrix.depth());
         }
         let values = piece.nodes[node].take().unwrap_or_else(|| {
             let inputs: Vec<_> = (0..self.shape.region.nodes[node].inputs.len())
@@ -234,32 +285,31 @@ impl<'b> Rows<'b> {
     }
 
     fn compute_row_values(&mut self, stage: usize) {
+        let width = self.shape.matrix.width();
         for (index, node) in self.shape.region.nodes.iter().enumerate() {
             if node.per_row && self.shape.stages[index] == stage && node.map().is_some() {
                 let value = |(input, source): (usize, &Source)| match *source {
-                    Source::Node(earlier) => Vec::from_iter(self.row_values[earlier]),
-                    Source::Literal(number) => vec![self.emitter.literal(index, input, number)],
+                    Source::Node(earlier) => self.row_values[earlier].clone().unwrap_or_default(),
+                    Source::Literal(number) => {
+                        vec![self.emitter.literal(index, input, number); width]
+                    }
                     Source::Operand(operand) => {
-                        self.emitter.load(operand, 1, &|part, _| Run::single(self.starts[part]))
+                        self.emitter.load(operand, width, &|part, _| self.row_run(part))
                     }
                 };
                 let inputs: Vec<_> = node.inputs.iter().enumerate().map(value).collect();
-                self.row_values[index] = Some(self.emitter.apply(index, &inputs)[0]);
+                self.row_values[index] = Some(self.emitter.apply(index, &inputs));
             }
         }
     }
 
     fn store_row_values(&self) {
-        let stores = self
-            .shape
-            .region
-            .stores
-            .iter()
-            .filter_map(|&(operand, node)| Some((operand, self.row_values[node]?)));
-        self.emitter.builder.when(self.is_leader(), || {
-            stores.for_each(|(operand, value)| {
-                self.emitter.store(operand, &[value], &|part, _| Run::single(self.starts[part]))
-            });
+        self.emitter.builder.when(self.is_leader() & self.place.split.eq(0), || {
+            for &(operand, node) in &self.shape.region.stores {
+                if let Some(values) = &self.row_values[node] {
+                    self.emitter.store(operand, values, &|part, _| self.row_run(part));
+                }
+            }
         });
     }
 
@@ -267,10 +317,11 @@ impl<'b> Rows<'b> {
         self.place.live & self.place.member.eq(0)
     }
 
-    /// Where in the workspace a `word` of the state of the `nth` reduction lies, for one split.
-    fn slot(&self, nth: usize, word: usize, split: Value<'b>) -> Value<'b> {
-        (((nth * Reduction::STATE_LEN + word) * self.shape.rows).like(split) + self.place.row)
-            * self.shape.splits
-            + split
+    /// Where in the workspace a `word` of a reduction's state lies, for one `lane` of the strip and one
+    /// `split`. The whole row's comes after the last.
+    fn slot(&self, node: usize, word: usize, lane: usize, split: Value<'b>) -> Value<'b> {
+        let nth = self.shape.reductions().take_while(|it| it.0 < node).count();
+        let plane = (nth * Reduction::STATE_LEN + word) * self.shape.matrix.rows;
+        (self.row + (plane + lane)) * (self.shape.splits + 1) + split
     }
 }

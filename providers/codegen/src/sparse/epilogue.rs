@@ -145,7 +145,7 @@ impl<'b> Epilogue<'b> {
         let crew = self.spread.crew(self.spread.phases.known_in[node] - 1);
         crew.each_group(self.emitter, LongSums::new(total.accumulators(), 1), |group, counts| {
             let first = self.part_word(node, group);
-            total.add_stored(self.emitter, counts, |nth| first + nth);
+            total.add_stored(self.emitter, 0, counts, |nth| first + nth);
         });
         self.value_of(&total, crew)
     }

@@ -62,6 +62,8 @@ KW_INLINE f64 kw_rounded_mul(f64 a, f64 b) { return __dmul_rn(a, b); }
 #define SHUFFLE(value, lane) __shfl_sync(0xffffffff, value, lane)
 #define BALLOT(condition) __ballot_sync(0xffffffff, condition)
 #define BARRIER_ANY(condition) __syncthreads_or(condition)
+#define CLUSTER_SIZE(groups) __cluster_dims__(groups, 1, 1)
+#define CLUSTER_BARRIER() asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory")
 
 // `U` is the unsigned type of the same size, which is the only one that CUDA has every atomic for.
 #define KW_INTEGER_ATOMICS(T, U)                                                            \

@@ -1,0 +1,138 @@
+//! One pass of a radix sort over the tile that a group holds.
+//!
+//! Each warp has a stretch of the tile, which its lanes take by turns. Ballots find the lanes with the
+//! same digit, and one of them counts for all. The group has a thread for each value of a digit, which
+//! turns the warps' counts into where their elements start.
+
+use kernweave_core::backend::Capabilities;
+use kernweave_jit::build::{Builder, IntoValue, Memory, Value};
+use kernweave_jit::ir::{AtomicOp, Space, Type, UnaryOp, WARP};
+
+use super::keys::{DIGIT_BITS, RADIX};
+use crate::reduction::Team;
+
+pub(super) const THREADS: usize = RADIX;
+const WARPS: usize = THREADS / WARP;
+
+/// The elements that a thread has of a tile, at most. Emulated ballots take long to compile.
+const MOST_ITEMS: usize = 16;
+const MOST_EMULATED_ITEMS: usize = 4;
+
+/// A group's shared memory, and what of it holds no records.
+const SHARED_BYTES: usize = 48 << 10;
+const COUNTING_BYTES: usize = (WARPS + 2) * RADIX * size_of::<u32>();
+
+pub(super) struct Ranking<'b> {
+    builder: &'b Builder,
+    items: usize,
+    unrolls: bool,
+    /// By warp and digit.
+    counters: Memory<'b>,
+    planes: Vec<Memory<'b>>,
+}
+
+/// Where the elements with this thread's digit start in the ordered tile, and how many they are.
+pub(super) struct Bucket<'b> {
+    pub start: Value<'b>,
+    pub len: Value<'b>,
+}
+
+/// The records of so many `words` that a thread can have.
+pub(super) fn most_items(words: usize, capabilities: Capabilities) -> usize {
+    let room = capabilities.shared_bytes.min(SHARED_BYTES) - COUNTING_BYTES;
+    let most = if capabilities.fast_warps { MOST_ITEMS } else { MOST_EMULATED_ITEMS };
+    most.min(room / (THREADS * words * size_of::<u32>()))
+}
+
+impl<'b> Ranking<'b> {
+    pub fn new(
+        builder: &'b Builder,
+        items: usize,
+        words: usize,
+        capabilities: Capabilities,
+    ) -> Self {
+        let array = |len| builder.array(Space::Shared, Type::U32, len);
+        let (counters, planes) =
+            (array(WARPS * RADIX), (0..words).map(|_| array(THREADS * items)).collect());
+        Self { builder, items, unrolls: capabilities.fast_warps, counters, planes }
+    }
+
+    /// The thread's places in the tile.
+    pub fn places(&self) -> Vec<Value<'b>> {
+        let thread = self.builder.thread_index();
+        let first = thread / WARP * (WARP * self.items) + thread % WARP;
+        (0..self.items).map(|nth| first + nth * WARP).collect()
+    }
+
+    /// Orders the `records` by their `digits`, and gives those that are then at the thread's places.
+    /// What `note` writes to shared memory is visible by then.
+    pub fn reorder(
+        &self,
+        records: &[Vec<Value<'b>>],
+        digits: &[Value<'b>],
+        note: impl FnOnce(Bucket<'b>),
+    ) -> Vec<Vec<Value<'b>>> {
+        let (builder, counters) = (self.builder, self.counters);
+        let thread = builder.thread_index();
+        let own_digit = Vec::from_iter((0..WARPS).map(|warp| thread + warp * RADIX));
+        own_digit.iter().for_each(|&at| counters.store(at, &[0.like(at)]));
+        builder.barrier();
+
+        let slots = Vec::from_iter(digits.iter().map(|&digit| thread / WARP * RADIX + digit));
+        let peers = slots.iter().zip(self.peers(digits));
+        let in_warp = Vec::from_iter(peers.map(|(&slot, peers)| self.count(slot, peers)));
+        builder.barrier();
+
+        let counts = Vec::from_iter(own_digit.iter().map(|&at| counters.load(at)));
+        let len = counts.iter().fold(0.like(thread), |sum, &count| sum + count);
+        let start = Team::of_group(THREADS).prefix(&[len]).before[0];
+        own_digit.iter().zip(counts).fold(start, |next, (&at, count)| {
+            counters.store(at, &[next]);
+            next + count
+        });
+        note(Bucket { start, len });
+        builder.barrier();
+
+        for ((record, slot), earlier) in records.iter().zip(slots).zip(in_warp) {
+            let rank = counters.load(slot) + earlier;
+            self.planes.iter().zip(record).for_each(|(plane, &word)| plane.store(rank, &[word]));
+        }
+        builder.barrier();
+        let record = |place| self.planes.iter().map(|plane| plane.load(place)).collect();
+        self.places().into_iter().map(record).collect()
+    }
+
+    /// For each of the `digits`: a bit for each lane that has the same.
+    fn peers(&self, digits: &[Value<'b>]) -> Vec<Value<'b>> {
+        let builder = self.builder;
+        let [none, all] = [0, u32::MAX as usize].map(|bits| builder.integer(Type::U32, bits));
+        let peers = Vec::from_iter(digits.iter().map(|_| builder.variable(all)));
+        let narrow = |nth: usize, bit: Value<'b>| {
+            let is_set = (digits[nth] & (1.like(bit) << bit)).ne(0);
+            peers[nth].get() & (is_set.ballot() ^ is_set.select(none, all))
+        };
+        if self.unrolls {
+            for (nth, peers) in peers.iter().enumerate() {
+                (0..DIGIT_BITS).for_each(|bit| peers.set(narrow(nth, bit.like(all))));
+            }
+        } else {
+            builder.repeat(DIGIT_BITS.like(all), |bit| {
+                let narrowed = Vec::from_iter((0..digits.len()).map(|nth| narrow(nth, bit)));
+                peers.iter().zip(narrowed).for_each(|(peers, narrowed)| peers.set(narrowed));
+            });
+        }
+        peers.iter().map(|peers| peers.get()).collect()
+    }
+
+    /// Adds the `peers` to the counter in this `slot`, and gives the elements that it had before this lane's.
+    fn count(&self, slot: Value<'b>, peers: Value<'b>) -> Value<'b> {
+        let lane = self.builder.thread_index() % WARP;
+        let below = (peers & ((1.like(lane) << lane) - 1)).unary(UnaryOp::CountOnes);
+        let leader = (WARP - 1).like(lane) - peers.unary(UnaryOp::LeadingZeros);
+        let earlier = self.builder.variable(0.like(lane));
+        self.builder.when(lane.eq(leader), || {
+            earlier.set(self.counters.atomic(AtomicOp::Add, slot, below + 1))
+        });
+        earlier.get().shuffle(leader) + below
+    }
+}

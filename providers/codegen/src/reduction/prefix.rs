@@ -1,0 +1,65 @@
+//! Prefix sums over a team: by shuffles within a warp, and then through shared memory.
+
+use kernweave_jit::build::{IntoValue, Value};
+
+use super::Team;
+
+/// For each of several values: its sum over the members before this one, and over all.
+pub(crate) struct Prefix<'b> {
+    pub before: Vec<Value<'b>>,
+    pub total: Vec<Value<'b>>,
+}
+
+impl Team {
+    /// In a loop, a barrier must come before the next call.
+    pub fn prefix<'b>(self, values: &[Value<'b>]) -> Prefix<'b> {
+        let within = self.prefix_in_warp(values);
+        let Prefix { before, total } = self.prefix_of_warps(within.total);
+        Prefix { before: added(&before, &within.before), total }
+    }
+
+    /// Over the members that share this one's warp.
+    pub fn prefix_in_warp<'b>(self, values: &[Value<'b>]) -> Prefix<'b> {
+        let (count, spacing) = (self.in_warp(), self.spacing());
+        if count == 1 {
+            return Prefix { before: zeros_like(values), total: values.to_vec() };
+        }
+        let thread = values[0].builder().thread_index();
+        let member = self.locate(thread)[1] % count;
+        let from =
+            |values: &[Value<'b>], lane| Vec::from_iter(values.iter().map(|it| it.shuffle(lane)));
+        let earlier = |values: &[Value<'b>], distance: usize| {
+            let (exists, theirs) = (member.ge(distance), from(values, thread - distance * spacing));
+            Vec::from_iter(theirs.into_iter().map(|it| exists.select(it, 0)))
+        };
+        let step = |sums: Vec<_>, bit: u32| added(&earlier(&sums, 1 << bit), &sums);
+        let through = (0..count.ilog2()).fold(values.to_vec(), step);
+        // Subtracting a member's own value instead would round, and make NaN of an infinity.
+        Prefix {
+            before: earlier(&through, 1),
+            total: from(&through, thread | ((count - 1) * spacing)),
+        }
+    }
+
+    /// Over the team's warps, given the `totals` of this one.
+    pub fn prefix_of_warps<'b>(self, totals: Vec<Value<'b>>) -> Prefix<'b> {
+        let own = self.locate(totals[0].builder().thread_index())[1] / self.in_warp();
+        let mut before = zeros_like(&totals);
+        let mut warps = self.of_each_warp(totals).into_iter();
+        let mut total = warps.next().expect("a team has a warp");
+        for (nth, next) in (1_usize..).zip(warps) {
+            before =
+                total.iter().zip(before).map(|(&sum, old)| own.eq(nth).select(sum, old)).collect();
+            total = added(&total, &next);
+        }
+        Prefix { before, total }
+    }
+}
+
+pub(crate) fn added<'b>(ours: &[Value<'b>], theirs: &[Value<'b>]) -> Vec<Value<'b>> {
+    ours.iter().zip(theirs).map(|(&a, &b)| a + b).collect()
+}
+
+fn zeros_like<'b>(values: &[Value<'b>]) -> Vec<Value<'b>> {
+    values.iter().map(|&value| 0.like(value)).collect()
+}
