@@ -184,6 +184,13 @@ impl Region {
     }
 
     pub fn name(&self) -> String {
-        symbol(self.nodes.iter().take(4).map(|node| &*node.operation.name), self)
+        symbol(
+            self.nodes
+                .iter()
+                .filter(|node| node.result == 0)
+                .take(4)
+                .map(|node| &*node.operation.name),
+            self,
+        )
     }
 }

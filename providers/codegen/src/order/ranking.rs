@@ -79,7 +79,9 @@ impl<'b> Ranking<'b> {
         builder.barrier();
 
         let slots = Vec::from_iter(digits.iter().map(|&digit| thread / WARP * RADIX + digit));
-        let peers = slots.iter().zip(self.peers(digits));
+        // Emulated ballots share their barriers. Real ones go item by item, to save registers.
+        let together = digits.chunks(if self.unrolls { 1 } else { self.items });
+        let peers = slots.iter().zip(together.flat_map(|digits| self.peers(digits)));
         let in_warp = Vec::from_iter(peers.map(|(&slot, peers)| self.count(slot, peers)));
         builder.barrier();
 
@@ -103,25 +105,35 @@ impl<'b> Ranking<'b> {
     }
 
     /// For each of the `digits`: a bit for each lane that has the same.
+    ///
+    /// Each lane finds the lanes whose low bits equal its own number, and likewise for the high bits.
+    /// That takes one instruction for each ballot, and two shuffles then look up a digit.
     fn peers(&self, digits: &[Value<'b>]) -> Vec<Value<'b>> {
-        let builder = self.builder;
-        let [none, all] = [0, u32::MAX as usize].map(|bits| builder.integer(Type::U32, bits));
-        let peers = Vec::from_iter(digits.iter().map(|_| builder.variable(all)));
-        let narrow = |nth: usize, bit: Value<'b>| {
-            let is_set = (digits[nth] & (1.like(bit) << bit)).ne(0);
-            peers[nth].get() & (is_set.ballot() ^ is_set.select(none, all))
-        };
-        if self.unrolls {
-            for (nth, peers) in peers.iter().enumerate() {
-                (0..DIGIT_BITS).for_each(|bit| peers.set(narrow(nth, bit.like(all))));
+        let (builder, lane) = (self.builder, self.builder.thread_index() % WARP);
+        let all = (u32::MAX as usize).like(lane);
+        let matching = |first: usize, count: usize| {
+            let lanes = Vec::from_iter(digits.iter().map(|_| builder.variable(all)));
+            let narrow = |bit: Value<'b>| {
+                let (tested, flips) = ((1 << first).like(bit) << bit, ((lane >> bit) & 1) - 1);
+                let ballots =
+                    Vec::from_iter(digits.iter().map(|&digit| (digit & tested).ne(0).ballot()));
+                lanes
+                    .iter()
+                    .zip(ballots)
+                    .for_each(|(lanes, ballot)| lanes.set(lanes.get() & (ballot ^ flips)));
+            };
+            match self.unrolls {
+                true => (0..count).for_each(|bit| narrow(bit.like(lane))),
+                false => builder.repeat(count.like(lane), narrow),
             }
-        } else {
-            builder.repeat(DIGIT_BITS.like(all), |bit| {
-                let narrowed = Vec::from_iter((0..digits.len()).map(|nth| narrow(nth, bit)));
-                peers.iter().zip(narrowed).for_each(|(peers, narrowed)| peers.set(narrowed));
-            });
-        }
-        peers.iter().map(|peers| peers.get()).collect()
+            Vec::from_iter(
+                lanes.iter().zip(digits).map(|(lanes, &digit)| lanes.get().shuffle(digit >> first)),
+            )
+        };
+        let low_bits = WARP.ilog2() as usize;
+        let halves =
+            matching(0, low_bits).into_iter().zip(matching(low_bits, DIGIT_BITS - low_bits));
+        halves.map(|(low, high)| low & high).collect()
     }
 
     /// Adds the `peers` to the counter in this `slot`, and gives the elements that it had before this lane's.
