@@ -25,7 +25,9 @@ const COUNTING_BYTES: usize = (WARPS + 2) * RADIX * size_of::<u32>();
 pub(super) struct Ranking<'b> {
     builder: &'b Builder,
     items: usize,
-    unrolls: bool,
+    /// Each bit of a digit, where ballots are instructions. NVRTC tests a constant one in three
+    /// instructions and any other in one, so these come from ballots.
+    bits: Option<Vec<Value<'b>>>,
     /// By warp and digit.
     counters: Memory<'b>,
     planes: Vec<Memory<'b>>,
@@ -54,7 +56,9 @@ impl<'b> Ranking<'b> {
         let array = |len| builder.array(Space::Shared, Type::U32, len);
         let (counters, planes) =
             (array(WARPS * RADIX), (0..words).map(|_| array(THREADS * items)).collect());
-        Self { builder, items, unrolls: capabilities.fast_warps, counters, planes }
+        let bit = |nth: usize| (builder.thread_index() % WARP).eq(nth).ballot();
+        let bits = capabilities.fast_warps.then(|| (0..DIGIT_BITS).map(bit).collect());
+        Self { builder, items, bits, counters, planes }
     }
 
     /// The thread's places in the tile.
@@ -80,7 +84,7 @@ impl<'b> Ranking<'b> {
 
         let slots = Vec::from_iter(digits.iter().map(|&digit| thread / WARP * RADIX + digit));
         // Emulated ballots share their barriers. Real ones go item by item, to save registers.
-        let together = digits.chunks(if self.unrolls { 1 } else { self.items });
+        let together = digits.chunks(if self.bits.is_some() { 1 } else { self.items });
         let peers = slots.iter().zip(together.flat_map(|digits| self.peers(digits)));
         let in_warp = Vec::from_iter(peers.map(|(&slot, peers)| self.count(slot, peers)));
         builder.barrier();
@@ -113,18 +117,19 @@ impl<'b> Ranking<'b> {
         let all = (u32::MAX as usize).like(lane);
         let matching = |first: usize, count: usize| {
             let lanes = Vec::from_iter(digits.iter().map(|_| builder.variable(all)));
-            let narrow = |bit: Value<'b>| {
-                let (tested, flips) = ((1 << first).like(bit) << bit, ((lane >> bit) & 1) - 1);
+            let narrow = |nth: Value<'b>, bit: Value<'b>| {
+                let flips = ((lane >> nth) & 1) - 1;
                 let ballots =
-                    Vec::from_iter(digits.iter().map(|&digit| (digit & tested).ne(0).ballot()));
+                    Vec::from_iter(digits.iter().map(|&digit| (digit & bit).ne(0).ballot()));
                 lanes
                     .iter()
                     .zip(ballots)
                     .for_each(|(lanes, ballot)| lanes.set(lanes.get() & (ballot ^ flips)));
             };
-            match self.unrolls {
-                true => (0..count).for_each(|bit| narrow(bit.like(lane))),
-                false => builder.repeat(count.like(lane), narrow),
+            match &self.bits {
+                Some(bits) => (0..count).for_each(|nth| narrow(nth.like(lane), bits[first + nth])),
+                None => builder
+                    .repeat(count.like(lane), |nth| narrow(nth, (1 << first).like(nth) << nth)),
             }
             Vec::from_iter(
                 lanes.iter().zip(digits).map(|(lanes, &digit)| lanes.get().shuffle(digit >> first)),
