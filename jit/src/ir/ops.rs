@@ -18,6 +18,8 @@ pub enum AtomicOp {
     Min,
     Max,
     Exchange,
+    /// Changes nothing. It is for a `u64` that a group polls, where groups may wait for one another.
+    Load,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

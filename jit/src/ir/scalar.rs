@@ -235,6 +235,7 @@ impl Scalar {
         let replaced = match op {
             AtomicOp::Add => return self.binary(BinaryOp::Add, value).unwrap_or(self),
             AtomicOp::Exchange => true,
+            AtomicOp::Load => false,
             AtomicOp::Min => {
                 holds(value, Comparison::Lt, self) || holds(self, Comparison::Ne, self)
             }

@@ -37,8 +37,10 @@ fn by_lanes(region: &Region, capabilities: Capabilities) -> Arc<Kernel> {
     };
     // Bounded by the largest type too, so that one `bool` does not cost 16 doubles of registers.
     let largest = largest_type(region);
-    let lanes =
-        region.operands.iter().map(widest).max().unwrap_or(1).min(2 * WIDEST_ACCESS / largest);
+    // Wide pieces would spread the accesses of any operand that cannot take them, so small ones have no say.
+    let most = region.operands.iter().map(Operand::streamed_bytes).max().unwrap_or(0);
+    let large = region.operands.iter().filter(|operand| operand.streamed_bytes() >= most / 16);
+    let lanes = large.map(widest).max().unwrap_or(1).min(2 * WIDEST_ACCESS / largest);
     let pieces = Pieces { rows: region.len() / row, row, len: lanes.min(1 << row.ilog2()) };
     let spare = pieces.count() / (8 * THREADS * capabilities.units);
     let in_group = THREADS * (WIDEST_ACCESS / (pieces.len * largest)).min(spare).clamp(1, 8);

@@ -96,6 +96,12 @@ impl Operand {
         self.memory_len().unwrap_or(0) * self.dtype.size()
     }
 
+    /// What a kernel moves for it, if that takes each element once.
+    pub fn streamed_bytes(&self) -> usize {
+        let is_computed = matches!(self.kind, Kind::Position(_));
+        if is_computed { 0 } else { self.layout.distinct_len() * self.dtype.size() }
+    }
+
     pub fn offset(&self) -> Option<&Offset> {
         match &self.kind {
             Kind::Shifted { offset, .. } | Kind::Again { offset, .. } | Kind::Position(offset) => {

@@ -19,7 +19,7 @@ use crate::operand::{Kind, Operand, WIDEST_ACCESS};
 use crate::region::Region;
 
 /// What a thread has of a tile, at most.
-const THREAD_BYTES: usize = 64;
+const THREAD_BYTES: usize = 32;
 const THREAD_PIECES: usize = 16;
 const STAGED_BYTES: usize = 16 << 10;
 

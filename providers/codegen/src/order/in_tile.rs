@@ -4,11 +4,14 @@ use kernweave_jit::build::Value;
 
 use super::keys::RADIX;
 use super::lists::{Format, Record};
-use super::ranking::{Ranking, THREADS, most_items};
+use super::ranking::{Ranking, THREADS, most_items, places};
 use super::{Job, Sorter};
 
 /// What a pass costs beside its ranking, in the time that one more item would add.
 const PASS_OVERHEAD: usize = 2;
+
+/// The registers of a longer tile would keep other groups off the multiprocessor.
+const SHARED_TILE: usize = 8 * THREADS;
 
 impl Sorter<'_> {
     /// The most elements in a tile.
@@ -25,11 +28,12 @@ impl Sorter<'_> {
         let format = Format { keys, has_position: job.format.has_position || sharing > 1 };
         let kernel = self.kernel(job, "tile", [rows.div_ceil(sharing), THREADS], |lists| {
             let (builder, index) = (lists.emitter.builder, lists.emitter.index);
+            builder.set_resident_groups(if items <= 8 { 4 } else { 3 });
             let ranking = Ranking::new(builder, items, format.words(), self.capabilities);
             let (places, first_row) =
-                (ranking.places(), builder.group_index().cast(index) * sharing);
-            let load = |place: Value<'_>| {
-                let place = builder.value(place.operand()).cast(index);
+                (places(builder, items), builder.group_index().cast(index) * sharing);
+            let load = |place| {
+                let place = Value::cast(place, index);
                 let row = first_row + (place / len).at_most(sharing - 1);
                 lists.load(&job.source, row.at_most(rows - 1), place % len)
             };
@@ -79,7 +83,7 @@ impl Sorter<'_> {
     /// As many as fit and leave no unit idle, if that is worth the further pass.
     fn lists_in_tile(&self, job: &Job) -> usize {
         let shared = Job { format: Format { has_position: true, ..job.format }, ..job.clone() };
-        let most = (self.tile_len(&shared) / job.len)
+        let most = (self.tile_len(&shared).min(SHARED_TILE) / job.len)
             .min(self.matrix.rows / self.capabilities.units)
             .clamp(1, RADIX - 1);
         let cost = |lists: usize, passes: usize| {

@@ -1,8 +1,8 @@
-//! A radix sort of long lists, least significant digit first.
+//! A radix sort of long lists, least significant digit first, with a group for each tile.
 //!
-//! A list is split among groups. In each pass they count their digits, a second kernel sums the counts
-//! over the groups, and a third orders each tile and writes it out in runs. No group waits for another.
-//! The number of a pass lies in the workspace, so that passes share their compiled code.
+//! In each pass the groups count their digits, a second kernel sums the counts over the tiles, and a third
+//! orders each tile and writes it out in runs. Neighbouring runs are then written at about the same time,
+//! and meet in the L2 cache. The number of a pass lies in the workspace, so that passes share their code.
 
 use std::sync::Arc;
 
@@ -11,46 +11,45 @@ use kernweave_jit::ir::{AtomicOp, Kernel, Space, Type};
 
 use super::keys::RADIX;
 use super::lists::{Buffer, Lists, Record};
-use super::ranking::{Bucket, Ranking, THREADS};
+use super::ranking::{Ranking, THREADS, places};
 use super::{Job, Sorter};
 use crate::reduction::Team;
-
-/// Whole waves, whether a unit holds two groups or three.
-const GROUPS_PER_UNIT: usize = 6;
 
 struct Passes<'s> {
     sorter: &'s Sorter<'s>,
     job: &'s Job,
-    /// The elements in a tile, the tiles in a part, and the parts in a list.
-    tile: usize,
+    /// The elements that a thread has of a tile, and the tiles in a list.
+    items: usize,
     tiles: usize,
-    splits: usize,
     /// Two halves, which passes write by turns.
     buffer: Buffer,
-    /// Where the counts start: by list, digit and part, with one more for all parts.
+    /// Where the counts start: by list, digit and tile, with one more for all tiles.
     counts: usize,
     /// The word with the number of this pass. That of the next follows it.
     number: usize,
 }
 
-/// What one group does in a pass.
-struct Part<'b> {
+/// What one group has in a pass.
+struct Tile<'b> {
     row: Value<'b>,
-    split: Value<'b>,
+    number: Value<'b>,
     pass: Value<'b>,
+    /// Where the counts of this thread's digit start.
+    counts: Value<'b>,
+    /// For each of the thread's items. One past the list's end repeats the last, and is not real.
+    records: Vec<Record<'b>>,
+    digits: Vec<Value<'b>>,
+    is_real: Vec<Value<'b>>,
 }
 
 impl Sorter<'_> {
     pub(super) fn sort_in_passes(&mut self, job: &Job) {
-        let (rows, tile, digits) = (self.matrix.rows, self.tile_len(job), job.format.keys.digits());
-        let tiles = job
-            .len
-            .div_ceil(tile)
-            .div_ceil((GROUPS_PER_UNIT * self.capabilities.units / rows).max(1));
-        let splits = job.len.div_ceil(tile * tiles);
+        let (rows, digits) = (self.matrix.rows, job.format.keys.digits());
+        let tiles = job.len.div_ceil(self.tile_len(job));
+        let items = job.len.div_ceil(tiles * THREADS);
         let buffer = self.buffer(job.format, rows * (digits - 1).min(2), job.len);
-        let (counts, number) = (self.reserve(rows * RADIX * (splits + 1)), self.reserve(2));
-        let passes = Passes { sorter: self, job, tile, tiles, splits, buffer, counts, number };
+        let (counts, number) = (self.reserve(rows * RADIX * (tiles + 1)), self.reserve(2));
+        let passes = Passes { sorter: self, job, items, tiles, buffer, counts, number };
 
         let offsets = passes.offsets();
         let mut kernels =
@@ -69,63 +68,55 @@ impl Sorter<'_> {
 
 impl Passes<'_> {
     fn count(&self, is_first: bool) -> Arc<Kernel> {
-        self.for_each_part(
-            if is_first { "count_first" } else { "count" },
-            (!is_first).then_some(self.number + 1),
-            |lists, part| {
-                let (builder, workspace) = (lists.emitter.builder, lists.emitter.workspace());
-                let (thread, counts) =
-                    (builder.thread_index(), builder.array(Space::Shared, Type::U32, RADIX));
-                counts.store(thread, &[0.like(thread)]);
-                builder.barrier();
-                self.for_each_tile(lists, &part, |first| {
-                    let places = (0..self.tile / THREADS)
-                        .map(|nth| first + thread.cast(first.ty()) + nth * THREADS);
-                    let loaded = Vec::from_iter(
-                        places.map(|place| (place, self.load(lists, &part, is_first, place))),
-                    );
-                    for (place, record) in loaded {
-                        let digit = lists.keys.digit(record.bits, part.pass);
-                        builder.when(place.lt(self.job.len), || {
-                            _ = counts.atomic(AtomicOp::Add, digit, 1.like(digit))
-                        });
-                    }
-                });
-                builder.barrier();
-                workspace
-                    .store(self.counts_of_own_digit(&part) + part.split, &[counts.load(thread)]);
-                builder.when(builder.group_index().eq(0) & thread.eq(0), || {
-                    workspace.store(self.number.like(part.pass), &[part.pass.cast(Type::U32)]);
-                });
-            },
-        )
+        let name = if is_first { "count_first" } else { "count" };
+        self.for_each_tile(name, (!is_first).then_some(self.number + 1), |lists, tile| {
+            let (builder, workspace) = (lists.emitter.builder, lists.emitter.workspace());
+            let (thread, counts) =
+                (builder.thread_index(), builder.array(Space::Shared, Type::U32, RADIX));
+            counts.store(thread, &[0.like(thread)]);
+            builder.barrier();
+            for (&digit, &is_real) in tile.digits.iter().zip(&tile.is_real) {
+                builder.when(is_real, || _ = counts.atomic(AtomicOp::Add, digit, 1.like(digit)));
+            }
+            builder.barrier();
+            workspace.store(tile.counts + tile.number, &[counts.load(thread)]);
+            builder.when(builder.group_index().eq(0) & thread.eq(0), || {
+                workspace.store(self.number.like(tile.pass), &[tile.pass.cast(Type::U32)]);
+            });
+        })
     }
 
     /// Replaces each count by the sum of those before it.
     fn offsets(&self) -> Arc<Kernel> {
-        let (sorter, splits) = (self.sorter, self.splits);
+        let Self { sorter, tiles, .. } = *self;
         let rows = sorter.matrix.rows * RADIX;
-        let team = Team::of_threads(splits, rows, sorter.capabilities);
+        let team = Team::of_threads(tiles.div_ceil(8), rows, sorter.capabilities);
+        let share = tiles.div_ceil(team.size);
         sorter.kernel(self.job, "offsets", [team.groups(rows), team.threads()], |lists| {
-            let (emitter, builder, workspace) =
-                (lists.emitter, lists.emitter.builder, lists.emitter.workspace());
-            team.each_row(emitter, rows, 1, |place| {
-                let (first, zero) =
-                    (place.row * (splits + 1) + self.counts, builder.integer(Type::U32, 0));
-                let sum = builder.variable(zero);
-                builder.repeat(splits.div_ceil(team.size).like(first), |round| {
-                    let (split, count) = (round * team.size + place.member, builder.variable(zero));
-                    let is_real = place.live & split.lt(splits);
-                    builder.when(is_real, || count.set(workspace.load(first + split)));
-                    let prefix = team.prefix(&[count.get()]);
-                    builder.when(is_real, || {
-                        workspace.store(first + split, &[sum.get() + prefix.before[0]])
+            let (builder, workspace) = (lists.emitter.builder, lists.emitter.workspace());
+            team.each_row(lists.emitter, rows, 1, |place| {
+                let (first, sum) = (
+                    place.row * (tiles + 1) + self.counts,
+                    builder.variable(builder.integer(Type::U32, 0)),
+                );
+                let add_up = |stores: bool| {
+                    builder.repeat(share.like(first), |nth| {
+                        let tile = place.member * share + nth;
+                        builder.when(place.live & tile.lt(tiles), || {
+                            let count = workspace.load(first + tile);
+                            if stores {
+                                workspace.store(first + tile, &[sum.get()]);
+                            }
+                            sum.set(sum.get() + count);
+                        });
                     });
-                    sum.set(sum.get() + prefix.total[0]);
-                    builder.barrier();
-                });
+                };
+                add_up(false);
+                let prefix = team.prefix(&[sum.get()]);
+                sum.set(prefix.before[0]);
+                add_up(true);
                 builder.when(place.live & place.member.eq(0), || {
-                    workspace.store(first + splits, &[sum.get()])
+                    workspace.store(first + tiles, &prefix.total)
                 });
                 builder.when(place.row.eq(0) & place.member.eq(0), || {
                     let number = self.number.like(first);
@@ -136,119 +127,88 @@ impl Passes<'_> {
     }
 
     fn scatter(&self, is_first: bool, is_last: bool) -> Arc<Kernel> {
-        let (&Job { format, len, count, sink, .. }, rows) = (self.job, self.sorter.matrix.rows);
-        let name = if is_last {
-            "scatter_last"
-        } else if is_first {
-            "scatter_first"
-        } else {
-            "scatter"
-        };
-        self.for_each_part(name, (!is_first).then_some(self.number), |lists, part| {
-            let (builder, workspace, index) =
-                (lists.emitter.builder, lists.emitter.workspace(), lists.emitter.index);
-            builder.set_resident_groups(if format.words() == 1 { 3 } else { 2 });
-            let ranking = Ranking::new(
-                builder,
-                self.tile / THREADS,
-                format.words(),
-                self.sorter.capabilities,
+        let (Self { sorter, items, .. }, &Job { format, len, count, sink, .. }) = (self, self.job);
+        let name =
+            ["scatter", if is_first { "_first" } else { "" }, if is_last { "_last" } else { "" }]
+                .concat();
+        self.for_each_tile(&name, (!is_first).then_some(self.number), |lists, tile| {
+            let (builder, workspace) = (lists.emitter.builder, lists.emitter.workspace());
+            builder.set_resident_groups(if format.words() == 1 { 4 } else { 3 });
+            let [in_earlier_tiles, in_all] = [tile.number, self.tiles.like(tile.number)]
+                .map(|it| workspace.load(tile.counts + it));
+            let destination =
+                Team::of_group(THREADS).prefix(&[in_all]).before[0] + in_earlier_tiles;
+
+            // What lies past the list's end stays at the end of the tile.
+            let digits = Vec::from_iter(
+                tile.is_real
+                    .iter()
+                    .zip(&tile.digits)
+                    .map(|(is_real, &digit)| is_real.select(digit, RADIX - 1)),
             );
+            let records = Vec::from_iter(tile.records.iter().map(|&record| format.pack(record)));
             // By digit: what takes a place in the ordered tile to one in the list.
             let shifts = builder.array(Space::Shared, Type::U32, RADIX);
-            let counts = self.counts_of_own_digit(&part);
-            let [in_earlier_parts, in_all] =
-                [counts + part.split, counts + self.splits].map(|at| workspace.load(at));
-            let next = builder
-                .variable(Team::of_group(THREADS).prefix(&[in_all]).before[0] + in_earlier_parts);
+            let note = |start| shifts.store(builder.thread_index(), &[destination - start]);
+            let ordered = Ranking::new(builder, *items, format.words(), sorter.capabilities)
+                .reorder(&records, &digits, note);
 
-            self.for_each_tile(lists, &part, |first| {
-                let places = Vec::from_iter(
-                    ranking.places().into_iter().map(|it| (it, first + it.cast(index))),
-                );
-                let records = Vec::from_iter(
-                    places.iter().map(|&(_, at)| self.load(lists, &part, is_first, at)),
-                );
-                // What lies past the list's end stays at the end of the tile.
-                let digits =
-                    Vec::from_iter(places.iter().zip(&records).map(|((_, at), record)| {
-                        at.lt(len).select(format.keys.digit(record.bits, part.pass), RADIX - 1)
-                    }));
-                let records = Vec::from_iter(records.into_iter().map(|record| format.pack(record)));
-                let ordered = ranking.reorder(&records, &digits, |Bucket { start, len }| {
-                    shifts.store(builder.thread_index(), &[next.get() - start]);
-                    next.set(next.get() + len);
+            let (half, end) =
+                (tile.pass % 2 * sorter.matrix.rows, if is_last { count } else { len });
+            for ((words, place), &is_real) in
+                ordered.iter().zip(places(builder, *items)).zip(&tile.is_real)
+            {
+                let record = format.unpack(words, place);
+                let rank = (shifts.load(format.keys.digit(record.bits, tile.pass)) + place)
+                    .cast(lists.emitter.index);
+                builder.when(is_real & rank.lt(end), || match is_last {
+                    true => lists.store(sink, tile.row, rank, record),
+                    false => self.buffer.store(workspace, half + tile.row, rank, record),
                 });
-                for (words, (place, at)) in ordered.iter().zip(places) {
-                    let record = format.unpack(words, at);
-                    let rank = (shifts.load(format.keys.digit(record.bits, part.pass)) + place)
-                        .cast(index);
-                    builder.when(at.lt(len) & rank.lt(if is_last { count } else { len }), || {
-                        match is_last {
-                            true => lists.store(sink, part.row, rank, record),
-                            false => self.buffer.store(
-                                workspace,
-                                part.pass % 2 * rows + part.row,
-                                rank,
-                                record,
-                            ),
-                        }
-                    });
-                }
-            });
+            }
         })
     }
 
-    /// A kernel with a group for each part. It reads the pass from the word `number`, or is the first.
-    fn for_each_part(
+    /// A kernel with a group for each tile. It reads the pass from the word `number`, or is the first.
+    fn for_each_tile(
         &self,
         name: &str,
         number: Option<usize>,
-        body: impl for<'b> FnOnce(&Lists<'b>, Part<'b>),
+        body: impl for<'b> FnOnce(&Lists<'b>, Tile<'b>),
     ) -> Arc<Kernel> {
-        self.sorter.kernel(
-            self.job,
-            name,
-            [self.sorter.matrix.rows * self.splits, THREADS],
-            |lists| {
-                let group = lists.emitter.builder.group_index().cast(lists.emitter.index);
-                let stored =
-                    |word: usize| lists.emitter.workspace().load(word.like(group)).cast(group.ty());
-                let pass = number.map_or(0.like(group), stored);
-                body(lists, Part { row: group / self.splits, split: group % self.splits, pass });
-            },
-        )
-    }
-
-    /// Calls `body` with the first place of each.
-    fn for_each_tile<'b>(&self, lists: &Lists<'b>, part: &Part<'b>, body: impl FnOnce(Value<'b>)) {
-        let first = part.split * self.tiles;
-        let count = (self.job.len.div_ceil(self.tile).like(first) - first).at_most(self.tiles);
-        let last = self.job.len.div_ceil(self.tile) as i128 - 1;
-        lists
-            .emitter
-            .builder
-            .repeat(count, |nth| body((first + nth).within((0, last)) * self.tile));
-    }
-
-    /// The record at a `place`, or the list's last.
-    fn load<'b>(
-        &self,
-        lists: &Lists<'b>,
-        part: &Part<'b>,
-        is_first: bool,
-        place: Value<'b>,
-    ) -> Record<'b> {
-        let place = place.at_most(self.job.len - 1);
-        if is_first {
-            return lists.load(&self.job.source, part.row, place);
-        }
-        let list = (part.pass + 1) % 2 * self.sorter.matrix.rows + part.row;
-        self.buffer.load(lists.emitter.workspace(), list, place)
-    }
-
-    fn counts_of_own_digit<'b>(&self, part: &Part<'b>) -> Value<'b> {
-        let digit = part.row.builder().thread_index().cast(part.row.ty());
-        (part.row * RADIX + digit) * (self.splits + 1) + self.counts
+        let (Self { job, tiles, items, .. }, rows) = (self, self.sorter.matrix.rows);
+        self.sorter.kernel(job, name, [rows * tiles, THREADS], |lists| {
+            let (builder, workspace, index) =
+                (lists.emitter.builder, lists.emitter.workspace(), lists.emitter.index);
+            let group = builder.group_index().cast(index);
+            let pass =
+                number.map_or(0.like(group), |word| workspace.load(word.like(group)).cast(index));
+            let (row, first) = (group / *tiles, group % *tiles * (items * THREADS));
+            let load = |place| {
+                let place = Value::at_most(place, job.len - 1);
+                match number {
+                    None => lists.load(&job.source, row, place),
+                    Some(_) => self.buffer.load(workspace, (pass + 1) % 2 * rows + row, place),
+                }
+            };
+            let places = Vec::from_iter(
+                places(builder, *items).into_iter().map(|it| first + it.cast(index)),
+            );
+            let records = Vec::from_iter(places.iter().copied().map(load));
+            let tile = Tile {
+                row,
+                number: group % *tiles,
+                pass,
+                counts: (row * RADIX + builder.thread_index().cast(index)) * (tiles + 1)
+                    + self.counts,
+                digits: records
+                    .iter()
+                    .map(|record| job.format.keys.digit(record.bits, pass))
+                    .collect(),
+                is_real: places.iter().map(|place| place.lt(job.len)).collect(),
+                records,
+            };
+            body(lists, tile);
+        })
     }
 }

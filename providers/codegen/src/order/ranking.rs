@@ -33,10 +33,11 @@ pub(super) struct Ranking<'b> {
     planes: Vec<Memory<'b>>,
 }
 
-/// Where the elements with this thread's digit start in the ordered tile, and how many they are.
-pub(super) struct Bucket<'b> {
-    pub start: Value<'b>,
-    pub len: Value<'b>,
+/// This thread's places in a tile, of which it has so many `items`.
+pub(super) fn places(builder: &Builder, items: usize) -> Vec<Value<'_>> {
+    let thread = builder.thread_index();
+    let first = thread / WARP * (WARP * items) + thread % WARP;
+    (0..items).map(|nth| first + nth * WARP).collect()
 }
 
 /// The records of so many `words` that a thread can have.
@@ -61,20 +62,13 @@ impl<'b> Ranking<'b> {
         Self { builder, items, bits, counters, planes }
     }
 
-    /// The thread's places in the tile.
-    pub fn places(&self) -> Vec<Value<'b>> {
-        let thread = self.builder.thread_index();
-        let first = thread / WARP * (WARP * self.items) + thread % WARP;
-        (0..self.items).map(|nth| first + nth * WARP).collect()
-    }
-
     /// Orders the `records` by their `digits`, and gives those that are then at the thread's places.
-    /// What `note` writes to shared memory is visible by then.
+    /// `note` is told where the thread's own digit starts, and what it writes to shared memory is visible by then.
     pub fn reorder(
         &self,
         records: &[Vec<Value<'b>>],
         digits: &[Value<'b>],
-        note: impl FnOnce(Bucket<'b>),
+        note: impl FnOnce(Value<'b>),
     ) -> Vec<Vec<Value<'b>>> {
         let (builder, counters) = (self.builder, self.counters);
         let thread = builder.thread_index();
@@ -96,7 +90,7 @@ impl<'b> Ranking<'b> {
             counters.store(at, &[next]);
             next + count
         });
-        note(Bucket { start, len });
+        note(start);
         builder.barrier();
 
         for ((record, slot), earlier) in records.iter().zip(slots).zip(in_warp) {
@@ -105,7 +99,7 @@ impl<'b> Ranking<'b> {
         }
         builder.barrier();
         let record = |place| self.planes.iter().map(|plane| plane.load(place)).collect();
-        self.places().into_iter().map(record).collect()
+        places(builder, self.items).into_iter().map(record).collect()
     }
 
     /// For each of the `digits`: a bit for each lane that has the same.

@@ -54,9 +54,18 @@ impl Matrix {
     ) -> Self {
         let suited =
             || (region.operands.iter().enumerate()).filter(|it| it.1.layout.shape() == shape);
-        let bytes =
-            |it: &Operand| it.memory_bytes().min(it.layout.distinct_len() * it.dtype.size());
-        let leader = suited().max_by_key(|(_, operand)| bytes(operand));
+        let most = suited().map(|(_, operand)| operand.streamed_bytes()).max().unwrap_or(0);
+        let large = || suited().filter(|(_, operand)| operand.streamed_bytes() >= most / 4);
+        // Going across serves an operand that lies along better than the reverse does.
+        let lies_across = |Operand { layout, .. }: &Operand| {
+            let moving =
+                (0..shape.len()).filter(|&axis| shape[axis] > 1 && layout.strides()[axis] > 0);
+            moving
+                .min_by_key(|&axis| layout.strides()[axis])
+                .is_some_and(|axis| !row.is_along[axis])
+        };
+        let leader = large()
+            .max_by_key(|(_, it)| (row.may_go_across && lies_across(it), it.streamed_bytes()));
         let (leader, largest) = leader.expect("a core has an operand");
         let [across, along] = [false, true].map(|side| {
             let mut axes = Vec::from_iter((0..shape.len()).filter(|&it| row.is_along[it] == side));
@@ -85,7 +94,7 @@ impl Matrix {
         };
         // A CPU keeps a sum for each lane, which lets its compiler vectorise them.
         let wanted = match capabilities.thread_groups {
-            true => suited().map(widest).max().unwrap_or(1).min(8),
+            true => large().map(widest).max().unwrap_or(1).min(8),
             false => 16,
         };
         matrix.lanes = common_multiple([run, wanted]);
@@ -135,6 +144,25 @@ impl Matrix {
         let multiple = common_multiple([self.lanes, self.start_multiple(operand)]);
         let Run { start, .. } = self.element(operand, row, column);
         Run { start, stride: self.step(operand), count: self.lanes, multiple }
+    }
+
+    /// Whether an operand's rows are contiguous.
+    pub fn lies_along(&self, operand: usize) -> bool {
+        self.axes[operand][1].strides() == [1]
+    }
+
+    /// `count` elements of a row that has one axis, from a `column` that is a multiple of `count`.
+    pub fn stretch<'b>(
+        &self,
+        operand: usize,
+        row: Value<'b>,
+        column: Value<'b>,
+        count: usize,
+    ) -> Run<'b> {
+        let ([across, along], start) =
+            (&self.axes[operand], self.element(operand, row, column).start);
+        let multiple = common_multiple(across.strides().iter().copied().chain([count]));
+        Run { start, stride: along.strides().last().copied().unwrap_or(0), count, multiple }
     }
 
     pub fn element<'b>(&self, operand: usize, row: Value<'b>, column: Value<'b>) -> Run<'b> {

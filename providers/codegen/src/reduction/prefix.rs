@@ -43,14 +43,17 @@ impl Team {
 
     /// Over the team's warps, given the `totals` of this one.
     pub fn prefix_of_warps<'b>(self, totals: Vec<Value<'b>>) -> Prefix<'b> {
-        let own = self.locate(totals[0].builder().thread_index())[1] / self.in_warp();
         let mut before = zeros_like(&totals);
-        let mut warps = self.of_each_warp(totals).into_iter();
-        let mut total = warps.next().expect("a team has a warp");
-        for (nth, next) in (1_usize..).zip(warps) {
+        if !self.spans_warps() {
+            return Prefix { before, total: totals };
+        }
+        let own = self.locate(totals[0].builder().thread_index())[1] / self.in_warp();
+        let of_warp = self.shared_by_warp(&totals);
+        let mut total = of_warp(0.like(own));
+        for nth in 1..self.size / self.in_warp() {
             before =
                 total.iter().zip(before).map(|(&sum, old)| own.eq(nth).select(sum, old)).collect();
-            total = added(&total, &next);
+            total = added(&total, &of_warp(nth.like(own)));
         }
         Prefix { before, total }
     }

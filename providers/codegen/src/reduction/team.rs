@@ -8,6 +8,9 @@ use kernweave_jit::ir::{Space, Type, WARP};
 use super::added;
 use crate::emit::Emitter;
 
+/// Each thread reads the states of so many warps. More are combined by shuffles again.
+const FEW_WARPS: usize = 8;
+
 #[derive(Clone, Copy)]
 pub(crate) struct Team {
     /// A power of two.
@@ -113,8 +116,18 @@ impl Team {
             Vec::from_iter(pairs.flat_map(|(ours, theirs)| reduction.combine(ours, theirs)))
         };
         let own = across_lanes(self.in_warp(), self.spacing(), states.concat(), combine);
-        let all = self.of_each_warp(own).into_iter().reduce(|so_far, next| combine(&so_far, &next));
-        all.expect("a team has a warp").chunks(len).map(<[_]>::to_vec).collect()
+        let (warps, mut all) = (self.size / self.in_warp(), own);
+        if warps > 1 {
+            let of_warp = self.shared_by_warp(&all);
+            let thread = all[0].builder().thread_index();
+            all = match warps > FEW_WARPS && !self.across {
+                true => across_lanes(warps, 1, of_warp(thread % warps), combine),
+                false => (1..warps).fold(of_warp(0.like(thread)), |so_far, warp| {
+                    combine(&so_far, &of_warp(warp.like(thread)))
+                }),
+            };
+        }
+        all.chunks(len).map(<[_]>::to_vec).collect()
     }
 
     /// Gives every member the sum of each of their `values`.
@@ -136,11 +149,11 @@ impl Team {
         if self.across { self.rows } else { 1 }
     }
 
-    /// Gives every member the `values` of each warp, whose members all have the same.
-    pub(super) fn of_each_warp(self, values: Vec<Value<'_>>) -> Vec<Vec<Value<'_>>> {
-        if !self.spans_warps() {
-            return vec![values];
-        }
+    /// Shares the `values` of each warp, whose members all have the same. It gives a function that reads any warp's.
+    pub(super) fn shared_by_warp<'b>(
+        self,
+        values: &[Value<'b>],
+    ) -> impl Fn(Value<'b>) -> Vec<Value<'b>> + use<'b> {
         let (builder, in_warp) = (values[0].builder(), self.in_warp());
         let ([nth, member], warps) = (self.locate(builder.thread_index()), self.size / in_warp);
         let stored =
@@ -154,13 +167,12 @@ impl Team {
             slots.iter().for_each(|(slots, value)| slots.store(slot, &[value.cast(slots.ty())]));
         });
         builder.barrier();
-        let of_warp = |warp: usize| {
+        move |warp| {
             slots
                 .iter()
-                .map(|(slots, like)| slots.load(nth + warp * self.rows).cast(like.ty()))
+                .map(|(slots, like)| slots.load(warp * self.rows + nth).cast(like.ty()))
                 .collect()
-        };
-        (0..warps).map(of_warp).collect()
+        }
     }
 
     /// A thread's row in its group, and its place in its team.

@@ -53,11 +53,11 @@ pub(crate) fn program(region: &Region, kept: &[usize], capabilities: Capabilitie
         false => Team::of_one(rows.min(CPU_GRAIN.div_ceil(columns))),
     };
     shape.share_among(team);
-    let mut works = vec![Work::Whole];
+    let (mut works, mut is_resident) = (vec![Work::Whole], false);
     // A prologue has no workspace: that is its product's.
     if region.unused_arguments == [0; 2] {
         match shape.make_resident(team, capabilities) {
-            Some(holders) => team = holders,
+            Some(holders) => (team, is_resident) = (holders, true),
             None => works = shape.split(team, capabilities),
         }
     }
@@ -76,6 +76,10 @@ pub(crate) fn program(region: &Region, kept: &[usize], capabilities: Capabilitie
             Work::Join(stage) => (format!("_join{stage}"), joiners, 1),
         };
         kernel(region, &suffix, team.groups(strips) * splits, team.threads(), words, |emitter| {
+            // One group's loads should overlap another's reductions.
+            if is_resident && team.threads() == 512 {
+                emitter.builder.set_resident_groups(2);
+            }
             team.each_row(emitter, strips, splits, |place| {
                 let mut rows = Rows::new(emitter, &shape, team, place);
                 match work {

@@ -2,11 +2,11 @@
 //!
 //! A decoupled look-back adds whatever happens to be ready, so its rounding changes from run to run.
 //! Here the totals form a fixed tree. A node has a child for each member of a team, and the tile that
-//! ends a node publishes it. A tile's prefix is the earlier siblings of its ancestors, one level at a
-//! time, so no chain of waits is longer than the tree is high.
+//! ends a node publishes it. A tile's prefix is the earlier siblings of its ancestors, so no
+//! chain of waits is longer than the tree is high.
 
 use kernweave_core::planner::Program;
-use kernweave_jit::build::{IntoValue, Value};
+use kernweave_jit::build::{IntoValue, Value, Variable};
 use kernweave_jit::ir::{AtomicOp, Type};
 
 use super::{Scan, THREADS, Tile};
@@ -69,19 +69,63 @@ impl<'s> Tree<'s> {
         place: Place<'b>,
         totals: &[Value<'b>],
     ) -> Vec<Value<'b>> {
-        let (Place { row, live, member, split }, team) = (place, self.scan.team);
-        self.levels.iter().fold(self.scan.zeros(emitter), |before, level| {
-            let first_word =
-                |node: Value<'b>| (row * self.nodes + level.first_node + node) * self.node_words();
-            let own = split / level.tiles;
-            let ends_it = (split % level.tiles).eq(level.tiles - 1);
-            emitter.builder.when(ends_it & live & member.eq(0), || {
-                self.publish(emitter, first_word(own), &added(&before, totals));
+        let builder = emitter.builder;
+        for (height, level) in self.levels.iter().enumerate() {
+            // A node must not wait for more than its own children, or all would wait in line.
+            builder.when((place.split % level.tiles).eq(level.tiles - 1), || {
+                let sums =
+                    added(&self.earlier_siblings(emitter, place, &self.levels[..height]), totals);
+                let first = self.first_word(place, level, place.split / level.tiles);
+                builder
+                    .when(place.live & place.member.eq(0), || self.publish(emitter, first, &sums));
             });
-            let sibling = own / team.size * team.size + member;
-            let theirs = self.awaited(emitter, live & sibling.lt(own), first_word(sibling));
-            added(&team.sum(theirs), &before)
-        })
+        }
+        self.earlier_siblings(emitter, place, &self.levels)
+    }
+
+    /// Their sums at these `levels`, once they are all there.
+    fn earlier_siblings<'b>(
+        &self,
+        emitter: &Emitter<'b>,
+        place: Place<'b>,
+        levels: &[Level],
+    ) -> Vec<Value<'b>> {
+        let (builder, team) = (emitter.builder, self.scan.team);
+        if levels.is_empty() {
+            return self.scan.zeros(emitter);
+        }
+        let ready = builder.integer(Type::U64, READY);
+        let words =
+            Vec::from_iter((0..levels.len() * self.node_words()).map(|_| builder.variable(ready)));
+        builder.labelled(true, |polling| {
+            for (level, words) in levels.iter().zip(words.chunks(self.node_words())) {
+                let own = place.split / level.tiles;
+                let sibling = own / team.size * team.size + place.member;
+                builder.when(place.live & sibling.lt(own), || {
+                    let first = self.first_word(place, level, sibling);
+                    for (nth, word) in words.iter().enumerate() {
+                        word.set(emitter.workspace().atomic(AtomicOp::Load, first + nth, ready));
+                    }
+                });
+            }
+            let in_all = words.iter().fold(ready, |bits, word| bits & word.get());
+            builder.when(in_all.ne(0), || builder.leave(polling));
+        });
+        let sum = |halves: &[Variable<'b>]| {
+            let bits = halves
+                .iter()
+                .rev()
+                .fold(0.like(ready), |high, low| (high << 32) | (low.get() & (READY - 1)));
+            bits.cast(self.scan.sum_type.unsigned()).bitcast(self.scan.sum_type)
+        };
+        let nodes = words
+            .chunks(self.node_words())
+            .map(|node| Vec::from_iter(node.chunks(self.halves()).map(sum)));
+        team.sum(nodes.reduce(|lower, higher| added(&higher, &lower)).expect("there is a level"))
+    }
+
+    fn first_word<'b>(&self, place: Place<'b>, level: &Level, node: Value<'b>) -> Value<'b> {
+        (place.row * self.nodes + level.first_node + node) * self.node_words()
     }
 
     fn publish<'b>(&self, emitter: &Emitter<'b>, first: Value<'b>, sums: &[Value<'b>]) {
@@ -91,35 +135,6 @@ impl<'s> Tree<'s> {
         for (nth, half) in halves.enumerate() {
             emitter.workspace().atomic(AtomicOp::Exchange, first + nth, half | READY);
         }
-    }
-
-    /// The sums of a node once they are there, or zeros if it is not `wanted`.
-    fn awaited<'b>(
-        &self,
-        emitter: &Emitter<'b>,
-        wanted: Value<'b>,
-        first: Value<'b>,
-    ) -> Vec<Value<'b>> {
-        let (builder, ty) = (emitter.builder, self.scan.sum_type);
-        let zero = builder.integer(Type::U64, 0);
-        let words = Vec::from_iter((0..self.node_words()).map(|_| builder.variable(zero)));
-        builder.when(wanted, || {
-            builder.labelled(true, |polling| {
-                for (nth, word) in words.iter().enumerate() {
-                    word.set(emitter.workspace().atomic(AtomicOp::Max, first + nth, zero));
-                }
-                let in_all = words.iter().fold(READY.like(zero), |bits, word| bits & word.get());
-                builder.when(in_all.ne(0), || builder.leave(polling));
-            });
-        });
-        let sum = |halves: &[kernweave_jit::build::Variable<'b>]| {
-            let bits = halves
-                .iter()
-                .rev()
-                .fold(zero, |high, low| (high << 32) | (low.get() & (READY - 1)));
-            bits.cast(ty.unsigned()).bitcast(ty)
-        };
-        words.chunks(self.halves()).map(sum).collect()
     }
 
     /// The words for one sum.

@@ -7,11 +7,13 @@
 mod look_back;
 mod tile;
 
+use std::sync::Arc;
+
 use kernweave_core::backend::Capabilities;
 use kernweave_core::ops::ir_type;
 use kernweave_core::planner::Program;
 use kernweave_jit::build::{IntoValue, Value};
-use kernweave_jit::ir::Type;
+use kernweave_jit::ir::{Kernel, Type};
 use look_back::Tree;
 use tile::Tile;
 
@@ -102,6 +104,8 @@ impl<'r> Scan<'r> {
         };
         let passes = pieces.div_ceil(team.size * most);
         let batch = pieces.div_ceil(team.size * passes);
+        // Across rows, a thread's pieces may be one wide access for each row.
+        let batch = if matrix.goes_across() { batch.next_power_of_two() } else { batch };
         Self { region, input, sum_type, matrix, team, batch, splits: 1, passes }
     }
 
@@ -111,7 +115,7 @@ impl<'r> Scan<'r> {
         suffix: &str,
         words: usize,
         body: impl for<'b> FnOnce(&'b Emitter<'b>, Place<'b>),
-    ) -> std::sync::Arc<kernweave_jit::ir::Kernel> {
+    ) -> Arc<Kernel> {
         let Self { region, team, splits, .. } = *self;
         let strips = self.matrix.strips();
         kernel(region, suffix, team.groups(strips) * splits, team.threads(), words, |emitter| {

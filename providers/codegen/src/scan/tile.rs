@@ -4,6 +4,7 @@ use kernweave_core::ops::Lane;
 use kernweave_jit::build::Value;
 
 use super::Scan;
+use crate::cursor::Locate;
 use crate::emit::Emitter;
 use crate::reduction::{Place, Prefix};
 
@@ -35,14 +36,21 @@ impl<'b> Tile<'b> {
             + place.member / turns * (turns * batch)
             + place.member % turns;
         let pieces = Vec::from_iter((0..batch).map(|nth| first + nth * turns));
-        let load = |piece: &Value<'b>| {
-            let (row, column) =
-                (place.row * matrix.width(), piece.at_most(matrix.pieces() - 1) * matrix.depth());
-            let lanes =
-                emitter.load(scan.input, matrix.lanes, &|part, _| matrix.piece(part, row, column));
-            Vec::from_iter(lanes.into_iter().map(|lane| lane.parts()[0].cast(scan.sum_type)))
+        let load = |count, locate: Locate<'_, 'b>| {
+            let lanes = emitter.load(scan.input, count, locate).into_iter();
+            Vec::from_iter(lanes.map(|lane| lane.parts()[0].cast(scan.sum_type)))
         };
-        let mut runs = scan.turned(pieces.iter().map(load).collect());
+        let row = place.row * matrix.width();
+        let mut runs = if scan.takes_runs(scan.input) {
+            let column = (first / batch).at_most(matrix.columns / batch - 1) * batch;
+            let run =
+                |nth: usize| load(batch, &|part, _| matrix.stretch(part, row + nth, column, batch));
+            (0..matrix.width()).map(run).collect()
+        } else {
+            let column = |piece: Value<'b>| piece.at_most(matrix.pieces() - 1) * matrix.depth();
+            let piece = |column| load(matrix.lanes, &|part, _| matrix.piece(part, row, column));
+            scan.turned(pieces.iter().copied().map(column).map(piece).collect())
+        };
         for run in &mut runs {
             (1..run.len()).for_each(|nth| run[nth] = run[nth - 1] + run[nth]);
         }
@@ -70,17 +78,33 @@ impl<'b> Tile<'b> {
             let start = before + *start;
             run.iter().map(|&sum| Lane::Real(start + sum)).collect()
         });
-        for (&piece, sums) in self.pieces.iter().zip(scan.turned(runs.collect())) {
-            emitter.builder.when(place.live & piece.lt(matrix.pieces()), || {
-                let (row, column) = (place.row * matrix.width(), piece * matrix.depth());
-                emitter
-                    .evaluate(matrix.lanes, &sums, |operand, _| matrix.piece(operand, row, column));
+        let (runs, row): (Vec<Vec<_>>, _) = (runs.collect(), place.row * matrix.width());
+        let is_real = |piece: Value<'b>| place.live & piece.lt(matrix.pieces());
+        if scan.region.stores.iter().all(|&(operand, _)| scan.takes_runs(operand)) {
+            return emitter.builder.when(is_real(self.pieces[0]), || {
+                for (nth, sums) in runs.iter().enumerate() {
+                    let locate =
+                        |part, _: &_| matrix.stretch(part, row + nth, self.pieces[0], scan.batch);
+                    emitter.evaluate(scan.batch, sums, locate);
+                }
+            });
+        }
+        for (&piece, sums) in self.pieces.iter().zip(scan.turned(runs)) {
+            emitter.builder.when(is_real(piece), || {
+                let column = piece * matrix.depth();
+                emitter.evaluate(matrix.lanes, &sums, |part, _| matrix.piece(part, row, column));
             });
         }
     }
 }
 
 impl Scan<'_> {
+    /// Whether an operand lies along the rows that pieces go across, so that its accesses are a thread's runs.
+    fn takes_runs(&self, operand: usize) -> bool {
+        let Self { matrix, batch, .. } = self;
+        matrix.goes_across() && matrix.lies_along(operand) && matrix.columns.is_multiple_of(*batch)
+    }
+
     /// Makes runs of a thread's pieces, or pieces of its runs.
     fn turned<T: Copy>(&self, lists: Vec<Vec<T>>) -> Vec<Vec<T>> {
         match self.matrix.goes_across() {

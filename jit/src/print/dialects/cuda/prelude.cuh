@@ -88,6 +88,7 @@ KW_INLINE f64 kw_rounded_mul(f64 a, f64 b) { return __dmul_rn(a, b); }
 KW_INTEGER_ATOMICS(i32, u32) KW_INTEGER_ATOMICS(u32, u32)
 KW_INTEGER_ATOMICS(i64, u64) KW_INTEGER_ATOMICS(u64, u64)
 KW_FLOAT_ATOMICS(f32, u32) KW_FLOAT_ATOMICS(f64, u64)
+KW_INLINE u64 atomic_load_u64(u64 *at, u64) { return *(volatile u64 *)at; }
 
 #define KW_NATIVE_F16
 KW_INLINE f32 f16_to_f32(u16 bits) {
