@@ -11,7 +11,7 @@ cases! {
     EVERY: a_loop_tests_first_and_stops_at_its_limit, a_one_byte_condition_is_read_as_one,
         library_calls_repeat_in_a_body, nested_bodies_follow_the_data, a_loop_follows_a_new_binding,
         a_fault_in_a_body_fails_the_run, random_nests_match_plain_rust,
-        a_vector_is_updated_and_summed_in_one_sweep, a_fault_ends_the_loops_around_it,
+        a_vector_is_updated_and_summed_in_one_step, a_fault_ends_the_loops_around_it,
         the_condition_is_computed_after_the_last_trip, a_body_yields_to_the_memory_limit,
         a_body_gives_up_its_libraries_to_the_memory_limit;
     CHECK: mistakes_with_bodies_are_explained, an_unobserved_loop_is_dropped, a_reshaped_copy_never_misses_a_write,
@@ -317,8 +317,8 @@ fn random_nests_match_plain_rust(device: &Device) {
     }
 }
 
-/// What solvers do in each trip. A second sweep over one long row would leave all cores but one idle.
-fn a_vector_is_updated_and_summed_in_one_sweep(device: &Device) {
+/// What solvers do in each trip. The longest row is split, and must still be updated only once.
+fn a_vector_is_updated_and_summed_in_one_step(device: &Device) {
     let dtype = at_most(device, DType::F64);
     for len in [37, 4099, 70_001] {
         let start = draw(&mut random(2), dtype, &[len], 1.0);
@@ -327,11 +327,7 @@ fn a_vector_is_updated_and_summed_in_one_sweep(device: &Device) {
         r.assign(r * 0.5 + 1.0);
         graph.output("y", r / r.dot(r));
         let mut plan = jit(device, &graph);
-        let expected: &[_] = match len {
-            70_001 => &["jit: mul add copy dot", "jit: div"],
-            _ => &["jit: mul add copy dot div"],
-        };
-        assert_eq!(tasks(&plan), expected);
+        assert_eq!(tasks(&plan), ["jit: mul add copy dot div"]);
         let updated = rounded(dtype, start.iter().map(|x| x * 0.5 + 1.0));
         let total: f64 = updated.iter().map(|x| x * x).sum();
         let scaled = Vec::from_iter(updated.iter().map(|x| x / total));

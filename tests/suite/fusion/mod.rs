@@ -64,10 +64,12 @@ fn no_load_core_or_store_leaves_a_temporary(_: &Device) {
         let skips = names[1] == "sparse product" || (names[2] == "slice" && names[1] == "map");
         let lists = 2 * usize::from(names[2] == "scatter")
             + 2 * usize::from(skips && names[0].starts_with("gather"));
-        // No strides carry a slice that begins within one of the groups that a reshape has joined.
+        // No strides carry a slice or a head that begins within one of the groups that a reshape has joined.
         let is_reshaped =
             ["group scales", "pairs from one element", "interleaved columns"].contains(&names[0]);
-        let is_stored = is_reshaped && names[1..] == ["map", "slice"];
+        let cuts_a_pair =
+            names[0].starts_with("pairs") && names[2] == "split into heads" && shape[1] % 4 == 2;
+        let is_stored = is_reshaped && names[1] == "map" && (names[2] == "slice" || cuts_a_pair);
         if !is_stored && plan.explain().arena_bytes > 256 * lists {
             left.push(format!("{names:?} {shape:?}: {}", plan.explain()));
         }

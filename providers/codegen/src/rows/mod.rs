@@ -19,6 +19,9 @@ use crate::region::{Node, Region, Source};
 /// The elements that make it worth waking a CPU core.
 const CPU_GRAIN: usize = 16_384;
 
+/// So few elements are added in the order of their axes, however they lie in memory.
+const FEW_ELEMENTS: usize = 1024;
+
 /// What a thread keeps of its row from sweep to sweep, at most.
 const RESIDENT_BYTES: usize = 128;
 
@@ -113,7 +116,8 @@ impl<'r> Shape<'r> {
         may_go_across: bool,
         capabilities: Capabilities,
     ) -> Self {
-        let (mut stages, mut commute) = (Vec::new(), true);
+        let follows_memory = region.len() > FEW_ELEMENTS;
+        let (mut stages, mut commute) = (Vec::new(), follows_memory);
         for node in &region.nodes {
             let inputs = node
                 .inputs
