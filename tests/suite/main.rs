@@ -201,6 +201,8 @@ const MODULES: &[&[Case]] = &[
     #[cfg(all(feature = "cublas", feature = "cutlass"))]
     gemm::engine::CASES,
     #[cfg(all(feature = "cublas", feature = "cutlass"))]
+    gemm::top_k::CASES,
+    #[cfg(all(feature = "cublas", feature = "cutlass"))]
     gemm::offline::CASES,
     #[cfg(all(feature = "cublas", feature = "cutlass", feature = "metal"))]
     gemm::simdgroups::CASES,

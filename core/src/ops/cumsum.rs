@@ -30,7 +30,7 @@ fn cumsum<'g>(
     if terms.is_complex() {
         return Err(wrong_type("real types", terms));
     }
-    let scan = Definition::new("scan", 1, Body::Scan).summing(length);
+    let scan = Definition::new("kernweave::scan", 1, Body::Scan).summing(length);
     let [sums] = along.apply(scan, converted(operands[0], terms), along.size(), [terms])?;
     Ok(vec![converted(sums, result)])
 }

@@ -47,7 +47,8 @@ fn first<'g>(x: Tensor<'g>, along: &Along, order: Order, count: usize) -> Result
             format!("axis {} has {} elements, which is 2³² or more", along.axis, along.size());
         return Err(Error::new(ErrorKind::Shape, problem).with_help("order its slices one by one"));
     }
-    let name = if order == Order::Ascending { "ascending" } else { "descending" };
+    let name =
+        if order == Order::Ascending { "kernweave::ascending" } else { "kernweave::descending" };
     let operation =
         Definition::new(name, 1, Body::Order(order)).with_sensitivity(Sensitivity::Jumps);
     along.apply(operation, x, count, [x.dtype(), DType::I64])

@@ -7,6 +7,7 @@ mod problem;
 #[cfg(feature = "metal")]
 pub mod simdgroups;
 pub mod steered;
+pub mod top_k;
 
 use std::collections::BTreeSet;
 use std::ops::Range;

@@ -133,7 +133,7 @@ impl<'r> Shape<'r> {
         let row = RowAxes {
             is_along: kept.iter().map(|&size| size == 1).collect(),
             commute,
-            may_go_across,
+            may_go_across: may_go_across && follows_memory,
         };
         let matrix = Matrix::new(region, &region.shape, &row, capabilities);
         let batch = if capabilities.thread_groups { matrix.least_batch() } else { 1 };
@@ -156,8 +156,11 @@ impl<'r> Shape<'r> {
         let (pieces, widest) =
             (self.matrix.pieces(), Team::of_group(capabilities.threads_up_to(1024)));
         let splits = |team: &Team| pieces.div_ceil(team.size * most);
-        let mut teams = [usual].into_iter().chain((!self.matrix.goes_across()).then_some(widest));
-        let team = teams.find(|team| splits(team) <= capabilities.cluster_groups)?;
+        let teams = [usual].into_iter().chain((!self.matrix.goes_across()).then_some(widest));
+        // A cluster's barriers cost microseconds, which pays only if it also brings in idle units.
+        let is_busy = self.matrix.strips() >= capabilities.units;
+        let fitting = teams.filter(|team| splits(team) <= capabilities.cluster_groups);
+        let team = fitting.min_by_key(|team| is_busy && splits(team) > 1)?;
         (self.splits, self.passes) = (splits(&team), 1);
         self.batch = pieces.div_ceil(team.size * self.splits);
         Some(team)

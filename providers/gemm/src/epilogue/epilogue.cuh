@@ -145,7 +145,7 @@ KW_INLINE void reduce_span(SpanTotals &of_span, const Operands &operands, const 
     for (int nth = 0; nth < SPAN_STEPS; nth++) {
         const Step step = tile.step(first + nth);
         const Results results(acc, nth, inputs[nth].with_late_reads(operands, step), of_span);
-        StepRows<How>(results.to_reduce[Index], step, false).add_to(of_row, step);
+        StepRows<Reducer<How>>(results.to_reduce[Index], step, false).add_to(of_row, step);
     }
     #pragma unroll
     for (int half = 0; half < 2; half++) of_span[half][Index] = Reducer<How>::result(across_lanes<Reducer<How>>(of_row[half], 1, 4), SPAN);
@@ -194,6 +194,6 @@ KW_INLINE void finish_tile(const Operands &operands, TilePlace tile, Ring ring, 
 
 extern "C" __global__ void __launch_bounds__(1024) finish_totals(const Operands operands) {
     __shared__ u64 of_warp[32 * 33];
-#define KW_FINISH_TOTAL(index) finish_total<Operand##index>(operands, of_warp);
+#define KW_FINISH_TOTAL(index) finish_any_total<Operand##index>(operands, of_warp);
     KW_TOTALS(KW_FINISH_TOTAL)
 }

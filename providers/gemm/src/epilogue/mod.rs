@@ -4,6 +4,7 @@ mod elements;
 mod loaded;
 mod source;
 mod staging;
+mod top_k;
 
 pub use elements::{ElementEpilogue, ElementOperand};
 use kernweave_provider::DType;
@@ -11,6 +12,7 @@ pub use loaded::LoadedEpilogue;
 use serde::{Deserialize, Serialize};
 pub use source::WarpTile;
 pub(crate) use staging::STEP;
+pub(crate) use top_k::TopK;
 
 use crate::axes::Axes;
 
@@ -55,6 +57,10 @@ pub(crate) enum Combine {
     ExpSum,
     /// The maximum in the `ExpSum` that is the operand before it.
     ExpMax,
+    /// So many of the greatest.
+    TopK(usize),
+    /// The positions of the `TopK` that is the operand before it.
+    Positions,
 }
 
 /// The elements that make one result of a reduction.

@@ -5,7 +5,7 @@ use std::hash::Hash;
 use kernweave_provider::DType;
 
 use super::staging::{STEP, Staging};
-use super::{Combine, EpilogueOperand, Over, Role};
+use super::{Combine, EpilogueOperand, Over, Role, TopK, top_k};
 use crate::fused::FusedGemm;
 use crate::hopper::HOPPER;
 use crate::in_cuda;
@@ -60,7 +60,7 @@ const EPILOGUE: &str = include_str!("epilogue.cuh");
 impl FusedGemm {
     /// Changes with the fixed parts of an epilogue's source, which a provider's version must cover.
     pub fn source_version() -> impl Hash {
-        (HOPPER, OPERANDS, TOTALS, EPILOGUE)
+        (HOPPER, OPERANDS, TOTALS, top_k::TEMPLATE, EPILOGUE)
     }
 
     /// CUDA C++, to follow [the prelude](kernweave_provider::services::Compiler::prelude), that defines:
@@ -91,12 +91,13 @@ impl FusedGemm {
              constexpr int SLOT_BYTES = {slot_bytes}, MAPPED_BYTES = {mapped_bytes}, AHEAD = {slots};\n\
              constexpr int SPAN = {}, SPAN_TOTALS = {};\n\
              constexpr bool GROUPED = {}, UNROLLED = {unrolled}, STAGES_ITSELF = {stages_itself};\n\
-             #define KW_MAPS {maps}\n\n{}\n{OPERANDS}\n{TOTALS}\n",
+             #define KW_MAPS {maps}\n\n{}\n{OPERANDS}\n{TOTALS}\n{}\n",
             self.operands.len(),
             if self.spans.combines.is_empty() { STEP[1] } else { self.spans.columns },
             self.spans.combines.len(),
             self.groups.is_some(),
             self.function,
+            top_k::TEMPLATE,
         );
         let (mut lists, partials) = ([const { String::new() }; 4], self.partials(tile));
         for (nth, operand) in self.operands.iter().enumerate() {
@@ -104,21 +105,9 @@ impl FusedGemm {
                 Role::Input => (0, self.matrix(nth, operand, &staging)),
                 Role::LinkInput(_) => (3, self.matrix(nth, operand, &staging)),
                 Role::Output => (1, self.matrix(nth, operand, &staging)),
+                Role::Total(Combine::Positions, _) => continue,
                 Role::Total(combine, over) => {
-                    let Partials { start, parts, results, .. } =
-                        partials[nth].expect("it is a total");
-                    let base = format!("Total<{nth}, Combine::{combine:?}, Over::{over:?}");
-                    let finish = match operand.dtype {
-                        DType::I64 => "i64 rounded(u32 x) { return x; }".to_owned(),
-                        DType::F32 => "f32 rounded(f32 x) { return x; }".to_owned(),
-                        dtype => format!("{dtype} rounded(f32 x) {{ return f32_to_{dtype}(x); }}"),
-                    };
-                    (
-                        2,
-                        format!(
-                            "{base}, {start}, {parts}, {results}> {{\n    KW_INLINE {finish}\n}}"
-                        ),
-                    )
+                    (2, self.total(nth, (combine, over), partials[nth].expect("it is a total")))
                 }
             };
             source += &format!("struct Operand{nth} : {description};\n");
@@ -152,19 +141,34 @@ impl FusedGemm {
                 Over::EachColumn => [down, self.n],
             };
             let words = match combine {
-                Combine::ExpMax => return Some(last),
+                Combine::ExpMax | Combine::Positions => return Some(last),
+                Combine::TopK(count) => {
+                    TopK { count, dtype: operand.dtype, columns: self.n }.words()
+                }
                 Combine::Argmax | Combine::ExpSum => 2,
                 _ => 1,
             };
-            last = Partials {
-                start: last.end,
-                end: last.end + parts * results * words,
-                parts,
-                results,
-            };
+            // A state may hold words of 64 bits.
+            let start = last.end.next_multiple_of(2);
+            last = Partials { start, end: start + parts * results * words, parts, results };
             Some(last)
         };
         self.operands.iter().map(place).collect()
+    }
+
+    fn total(&self, nth: usize, (combine, over): (Combine, Over), partials: Partials) -> String {
+        let (Partials { start, parts, results, .. }, dtype) = (partials, self.operands[nth].dtype);
+        let place = format!("Over::{over:?}, {start}, {parts}, {results}");
+        if let Combine::TopK(count) = combine {
+            let reducer = TopK { count, dtype, columns: self.n }.reducer();
+            return format!("Total<{nth}, Combine::TopK, {place}, {reducer}> {{}}");
+        }
+        let finish = match dtype {
+            DType::I64 => "i64 rounded(u32 x) { return x; }".to_owned(),
+            DType::F32 => "f32 rounded(f32 x) { return x; }".to_owned(),
+            _ => format!("{dtype} rounded(f32 x) {{ return f32_to_{dtype}(x); }}"),
+        };
+        format!("Total<{nth}, Combine::{combine:?}, {place}> {{\n    KW_INLINE {finish}\n}}")
     }
 
     fn matrix(&self, nth: usize, operand: &EpilogueOperand, staging: &Staging) -> String {

@@ -1,7 +1,7 @@
 // The reductions that end an epilogue. Each block of a warp leaves partial results in the workspace, and
 // a second kernel combines them. Unlike atomics, that gives the same bits on every run.
 
-enum class Combine { Sum, Mean, Max, Min, Argmax, ExpSum, ExpMax };
+enum class Combine { Sum, Mean, Max, Min, Argmax, ExpSum, ExpMax, TopK };
 enum class Over { Everything, EachRow, EachColumn };
 
 KW_INLINE f32 infinity() { return f32_from_bits(0x7f800000); }
@@ -99,7 +99,7 @@ template <> struct Reducer<Combine::ExpMax> : Reducer<Combine::ExpSum> {
 };
 
 // What a lane has of a step's two rows, with padding beyond the last column, and if asked beyond the last row.
-template <Combine How> struct StepRows {
+template <typename Op> struct StepRows {
     f32 row[2][8];
 
     __device__ StepRows(const f32 (&element)[STEP_ACCUMULATORS], Step step, bool pads_rows) {
@@ -107,13 +107,13 @@ template <Combine How> struct StepRows {
         for (int nth = 0; nth < STEP_ACCUMULATORS; nth++) {
             const int half = nth / 2 % 2;
             const bool is_there = step.has(pads_rows ? step.row(half) : -1, step.column(nth / 4) + nth % 2);
-            row[half][nth / 4 * 2 + nth % 2] = is_there ? element[nth] : Reducer<How>::padding();
+            row[half][nth / 4 * 2 + nth % 2] = is_there ? element[nth] : Op::padding();
         }
     }
 
-    __device__ void add_to(typename Reducer<How>::State (&of_row)[2], Step step) const {
+    __device__ void add_to(typename Op::State (&of_row)[2], Step step) const {
         #pragma unroll
-        for (int half = 0; half < 2; half++) of_row[half] = Reducer<How>::add(of_row[half], row[half], step);
+        for (int half = 0; half < 2; half++) of_row[half] = Op::add(of_row[half], row[half], step);
     }
 };
 
@@ -133,9 +133,10 @@ template <typename Op, typename State> KW_INLINE State across_lanes(State own, i
 }
 
 // Its partial results are `[Parts][Results]`, from `Start` words into the workspace.
-template <int Index, Combine How, Over What, u64 Start, u64 Parts, u64 Results> struct Total : Reducer<How> {
-    typedef Reducer<How> Base;
+template <int Index, Combine How, Over What, u64 Start, u64 Parts, u64 Results, typename Base = Reducer<How>>
+struct Total : Base {
     typedef typename Base::State State;
+    static constexpr Combine HOW = How;
     static constexpr int INDEX = Index;
     static constexpr u64 PARTS = Parts, RESULTS = Results;
     static constexpr f32 COUNT = (f32)((f64)BATCH * M * N / Results);
@@ -151,7 +152,7 @@ template <int Index, Combine How, Over What, u64 Start, u64 Parts, u64 Results> 
         const u64 down = (u64)step.batch * ((M + 15) / 16) + step.first_row / 16;
         const int across = step.first_column / COLUMNS;
         // The total of a row beyond the edge is not stored.
-        const StepRows<How> rows(element, step, What != Over::EachRow);
+        const StepRows<Base> rows(element, step, What != Over::EachRow);
         if constexpr (What == Over::EachColumn) {
             #pragma unroll
             for (int nth = 0; nth < 8; nth++) {

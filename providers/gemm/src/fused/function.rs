@@ -7,7 +7,7 @@ use super::Spans;
 use super::growth::{Epilogue, combine_of};
 use super::views::Views;
 use crate::axes::Axes;
-use crate::epilogue::{EpilogueOperand, MAX_EPILOGUE_OPERANDS, Role};
+use crate::epilogue::{Combine, EpilogueOperand, MAX_EPILOGUE_OPERANDS, Role};
 use crate::{WIDEST_ACCESS, in_cuda};
 
 const NO_STRIDES: &str = "strides cannot express the result's rows";
@@ -65,7 +65,12 @@ impl<'g> Writer<'_, 'g> {
         let mut add_total = |task: Task<'g>, of: Task<'g>| {
             let (combine, over) = self.epilogue.total(task).expect("it is a total");
             results.push((of.inputs()[0], DType::F32));
-            self.add(task.results()[0], Role::Total(combine, over), Some(Default::default()), 0)
+            task.results().into_iter().zip([combine, Combine::Positions]).try_for_each(
+                |(result, combine)| {
+                    self.add(result, Role::Total(combine, over), Some(Default::default()), 0)
+                        .map(drop)
+                },
+            )
         };
         for &task in totals.iter().filter(|task| !rescaled.concat().contains(task)) {
             add_total(task, task)?;

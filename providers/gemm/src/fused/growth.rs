@@ -8,7 +8,7 @@ use super::spans::spread;
 use super::views::Views;
 use crate::axes::Axes;
 use crate::convolution;
-use crate::epilogue::{Combine, MAX_EPILOGUE_OPERANDS, Over};
+use crate::epilogue::{Combine, MAX_EPILOGUE_OPERANDS, Over, TopK};
 
 /// Bounds the time that an epilogue takes to compile.
 const MAX_TASKS: usize = 48;
@@ -44,6 +44,7 @@ pub(super) fn combine_of(task: Task<'_>) -> Option<Combine> {
         "max" => Combine::Max,
         "min" => Combine::Min,
         "argmax" => Combine::Argmax,
+        "kernweave::descending" => Combine::TopK(*task.results()[0].layout().shape().last()?),
         _ => return None,
     })
 }
@@ -146,6 +147,14 @@ impl<'g> Epilogue<'g> {
         let has_rows = input.layout().shape().last() == Some(&columns);
         let (len, last) = (result.layout().len(), *result.layout().shape().last()?);
         let over = match last {
+            _ if let Combine::TopK(count) = combine => {
+                let is_along_rows =
+                    task.attributes().integer("axis").ok()? == input.layout().rank() as i64 - 1;
+                let fits = TopK { count, dtype: input.dtype(), columns }.fits()
+                    && task.results()[1].layout().is_dense();
+                (has_rows && is_along_rows && fits && len == rows * count)
+                    .then_some(Over::EachRow)?
+            }
             1 if has_rows && len == rows => Over::EachRow,
             // The others' partial results are for blocks of 16 rows, which a group does not start on.
             _ if combine == Combine::Argmax || self.products[0].operation() != "matmul" => {

@@ -39,7 +39,7 @@ impl<'g> Epilogue<'g> {
 
     /// The columns that a `task` makes each result of, if a warp can reduce those.
     pub fn span_of(&self, task: Task<'g>) -> Option<usize> {
-        combine_of(task).filter(|&it| it != Combine::Argmax)?;
+        combine_of(task).filter(|it| !matches!(it, Combine::Argmax | Combine::TopK(_)))?;
         let ([rows, columns], input, result) = (self.size(), task.inputs()[0], task.results()[0]);
         let span = input.layout().len() / result.layout().len();
         let takes_neighbours = result.layout().is_dense()
