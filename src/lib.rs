@@ -71,9 +71,9 @@ pub use kernweave_core::{
 };
 
 pub use kernweave_core::{
-    Attention, Buffer, Conv2d, Csr, Element, Explanation, Graph, MatrixMarket, Operand, Options,
-    Plan, Plugin, Pool2d, Profile, Quantization, Rival, SparseElement, SparseMatrix, SparseTensor,
-    Submission, TaskExplanation, Tensor, Tune,
+    Attention, Buffer, Conv, Conv2d, Csr, Element, Explanation, Graph, Interpolation, MatrixMarket,
+    Operand, Options, Padding, Plan, Plugin, Pool2d, Profile, Quantization, Rival, SparseElement,
+    SparseMatrix, SparseTensor, Submission, TaskExplanation, Tensor, Tune,
 };
 
 pub use kernweave_core::{
@@ -102,9 +102,9 @@ pub mod provider {
 pub mod prelude {
     #[doc(no_inline)]
     pub use crate::{
-        Attention, Attributes, Buffer, Conv2d, DType, Data, Device, Float, Graph, Grid, Group,
-        Index1, Index2, Index3, Integer, Numeric, Options, Out, Plan, Pool2d, Profile,
-        Quantization, Tensor, Tune, View, bf16, device, f16, kernel,
+        Attention, Attributes, Buffer, Conv, Conv2d, DType, Data, Device, Float, Graph, Grid,
+        Group, Index1, Index2, Index3, Integer, Interpolation, Numeric, Options, Out, Padding,
+        Plan, Pool2d, Profile, Quantization, Tensor, Tune, View, bf16, device, f16, kernel,
     };
 }
 

@@ -44,7 +44,10 @@ pub use runtime::{Arena, Buffer, Element, Heap, MemoryUsage, Pinned, Region, Run
 pub use runtime::{backend, cache, called, registered, size, unknown_name};
 pub use sparse::{Csr, MatrixMarket, SparseElement, SparseMatrix};
 pub use stream::{Stream, StreamData, Streaming};
-pub use tensor::{Attention, Conv2d, Operand, Pool2d, Quantization, SparseTensor, Tensor};
+pub use tensor::{
+    Attention, Conv, Conv2d, Interpolation, Operand, Padding, Pool2d, Quantization, SparseTensor,
+    Tensor,
+};
 pub use world::World;
 
 /// What the macros expand to.

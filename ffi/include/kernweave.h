@@ -116,7 +116,8 @@ enum {
   KW_DATUM_UNSIGNED = 3, /* `integer` holds the bits of a uint64_t above INT64_MAX. */
   KW_DATUM_REAL = 4,     /* `real`. From the host, every kind of number also sets it. */
   KW_DATUM_DTYPE = 5,    /* `integer` is a kw_dtype. */
-  KW_DATUM_LIST = 6      /* `items` points to `count` of int64_t. */
+  KW_DATUM_LIST = 6,     /* `items` points to `count` of int64_t. */
+  KW_DATUM_TEXT = 7      /* From version 1.2. `items` points to `count` bytes of UTF-8. */
 };
 
 /* A literal, or the value of an attribute. */

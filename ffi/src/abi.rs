@@ -81,6 +81,7 @@ pub const KW_DATUM_UNSIGNED: _bindgen_ty_3 = 3;
 pub const KW_DATUM_REAL: _bindgen_ty_3 = 4;
 pub const KW_DATUM_DTYPE: _bindgen_ty_3 = 5;
 pub const KW_DATUM_LIST: _bindgen_ty_3 = 6;
+pub const KW_DATUM_TEXT: _bindgen_ty_3 = 7;
 pub type _bindgen_ty_3 = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Copy, Clone)]

@@ -15,6 +15,7 @@ macro_rules! cases {
 }
 
 mod accuracy;
+mod arrays;
 mod bits;
 mod bookkeeping;
 mod bundles;
@@ -166,6 +167,7 @@ const MODULES: &[&[Case]] = &[
     accuracy::long_sums::CASES,
     accuracy::norms::CASES,
     accuracy::rounding::CASES,
+    arrays::CASES,
     bits::CASES,
     bookkeeping::CASES,
     bundles::CASES,

@@ -13,6 +13,8 @@ pub enum Attribute {
     List(Vec<i64>),
     /// An element type.
     DType(DType),
+    /// A word or an equation.
+    Text(String),
 }
 
 impl<T: Into<Number>> From<T> for Attribute {
@@ -39,12 +41,19 @@ impl From<DType> for Attribute {
     }
 }
 
+impl From<&str> for Attribute {
+    fn from(text: &str) -> Self {
+        Self::Text(text.to_owned())
+    }
+}
+
 impl fmt::Display for Attribute {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Number(number) => write!(f, "{number}"),
             Self::List(list) => write!(f, "{list:?}"),
             Self::DType(dtype) => write!(f, "{dtype}"),
+            Self::Text(text) => write!(f, "{text:?}"),
         }
     }
 }
@@ -97,6 +106,22 @@ impl Attributes {
         self.typed(name, "a number", |value| match value {
             Attribute::Number(Number::Bool(_)) => None,
             Attribute::Number(number) => Some(number.to_f64()),
+            _ => None,
+        })
+    }
+
+    /// The number or flag `name`, exactly.
+    pub fn number(&self, name: &str) -> Result<Number> {
+        self.typed(name, "a number", |value| match value {
+            Attribute::Number(number) => Some(*number),
+            _ => None,
+        })
+    }
+
+    /// The text `name`.
+    pub fn text(&self, name: &str) -> Result<&str> {
+        self.typed(name, "a text in quotes", |value| match value {
+            Attribute::Text(text) => Some(text.as_str()),
             _ => None,
         })
     }

@@ -55,7 +55,7 @@ impl Draft {
                 Argument::strong(build(self, operation, views, attributes)?)
             }
             Body::Positional(_)
-            | Body::Scan
+            | Body::Scan(_)
             | Body::Order(_)
             | Body::Kernel(_)
             | Body::Foreign(_)
@@ -70,6 +70,7 @@ impl Draft {
                 Argument::Tensor { view: build(self, source, &attributes)?, weak }
             }
             Body::Written(body) => return self.written(operation, *body, arguments, attributes),
+            Body::Inlined(body) => return self.run_written(*body, arguments, &attributes),
             Body::Custom(custom) => {
                 return match operation.collective {
                     Some(it) => self.collective(operation, (custom, it), arguments, attributes),

@@ -6,27 +6,8 @@ use std::sync::Arc;
 use kernweave_provider::{Attributes, Error, Result};
 
 use super::{Argument, Composite, Draft, Graph, Input};
+use crate::Operand;
 use crate::ops::{Definition, Written};
-use crate::{Operand, Tensor};
-
-impl Graph {
-    /// Adds the tasks of a method that is written as an operation is, and is not in the registry.
-    #[track_caller]
-    pub(crate) fn call_unlisted<'g>(
-        &'g self,
-        method: &str,
-        body: Written,
-        operands: &[Operand<'g>],
-        attributes: Attributes,
-    ) -> Option<Tensor<'g>> {
-        let results = self.record(method, |draft| {
-            let arguments = operands.iter().map(|operand| operand.resolve(self, draft));
-            let arguments = arguments.collect::<Result<_>>()?;
-            draft.run_written(body, arguments, &attributes)
-        });
-        results?.pop().map(|result| self.handle(result))
-    }
-}
 
 impl Draft {
     /// Adds the call's tasks, and notes the call too, so that a provider can take it whole.
@@ -53,7 +34,7 @@ impl Draft {
     }
 
     /// Tensors need a graph, so the draft is lent to one for the length of the call.
-    fn run_written(
+    pub(super) fn run_written(
         &mut self,
         body: Written,
         arguments: Vec<Argument>,

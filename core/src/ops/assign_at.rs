@@ -1,14 +1,20 @@
-//! Writes in place at a position that is known only at run time. Like `assign`, it has no result
-//! and cannot be called by name.
+//! Writes in place at a position that is known only at run time. Its result is the target itself.
 
 use kernweave_provider::{Attributes, Error, ErrorKind, Result};
 
 use super::indexing::window;
 use super::operands::{Along, argument, one_integer};
 use super::take::put;
+use super::{Body, Definition};
 use crate::{Graph, Tensor};
 
-pub(crate) fn assign_at<'g>(
+pub(super) fn definitions() -> Vec<Definition> {
+    vec![
+        Definition::new("assign_at", 3, Body::Inlined(assign_at)).attribute("axis", Some(0.into())),
+    ]
+}
+
+fn assign_at<'g>(
     graph: &'g Graph,
     operands: &[Tensor<'g>],
     attributes: &Attributes,
@@ -24,7 +30,7 @@ pub(crate) fn assign_at<'g>(
         // This converts a literal or a scalar, and reports any other source as `assign` would.
         false => graph.full(target.dtype(), &shape, source),
     };
-    put(target, &along, window(start, len, &along)?, source).map(|()| Vec::new())
+    put(target, &along, window(start, len, &along)?, source).map(|()| vec![target])
 }
 
 /// The size of the axis of `source` that broadcasting lays on the target's axis.

@@ -23,13 +23,18 @@ pub(crate) struct Optional {
 
 pub(super) fn definitions() -> Vec<Definition> {
     let attention = Definition {
-        operands: 3..=4,
+        operands: 3..=6,
         trial_values,
         terms: |task| task.reads().nth(1).map_or(0, |keys| keys.layout.shape()[2]),
         flops_per_result,
         ..Definition::new("attention", 0, Body::Layer(by_name))
     };
-    vec![attention.mixing(mixes).attribute("causal", Some(false.into())).attribute("scale", None)]
+    let flags = ["causal", "query_start", "key_len"].into_iter();
+    vec![
+        flags
+            .fold(attention.mixing(mixes), |it, flag| it.attribute(flag, Some(false.into())))
+            .attribute("scale", None),
+    ]
 }
 
 /// The last position and the whole length, so that every key counts.
@@ -59,11 +64,23 @@ fn flops_per_result(task: &Task) -> f64 {
 fn by_name(
     draft: &mut Draft,
     _: &Arc<Definition>,
-    operands: Vec<View>,
+    mut operands: Vec<View>,
     attributes: Attributes,
 ) -> Result<View> {
-    let optional = Optional { mask: operands.get(3).cloned(), query_start: None, key_len: None };
-    build(draft, &operands[..3], optional, &attributes)
+    let flags = [attributes.flag("key_len")?, attributes.flag("query_start")?];
+    let mut more = operands.split_off(3);
+    let flagged = flags.into_iter().filter(|&flag| flag).count();
+    if !(flagged..=flagged + 1).contains(&more.len()) {
+        let problem = format!(
+            "it has {} operands after the values, and {flagged} flags for them",
+            more.len()
+        );
+        return Err(Error::new(ErrorKind::Argument, problem).with_help(
+            "pass any mask, then one tensor for each of `query_start=true` and `key_len=true`",
+        ));
+    }
+    let [key_len, query_start] = flags.map(|flag| more.pop_if(|_| flag));
+    build(draft, &operands, Optional { mask: more.pop(), query_start, key_len }, &attributes)
 }
 
 /// `operands` are the queries, keys and values.

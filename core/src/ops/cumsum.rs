@@ -1,17 +1,34 @@
-//! Running sums.
+//! Running sums and products.
 
 use kernweave_provider::{Attributes, Result};
 
 use super::accumulation::Accumulation;
 use super::operands::{Along, converted, wrong_type};
 use super::views::resolve_axis;
-use super::{Body, Definition};
+use super::{Body, Definition, Reduction};
+use crate::Tensor;
 use crate::graph::Task;
-use crate::{Graph, Tensor};
 
 pub(super) fn definitions() -> Vec<Definition> {
-    let cumsum = Definition::written("cumsum", 1..=1, cumsum).attribute("to", None);
-    vec![cumsum.along_axis(-1).summing(length)]
+    let op =
+        |name, body| Definition::written(name, 1..=1, body).attribute("to", None).along_axis(-1);
+    vec![
+        op("cumsum", |_, x, it| {
+            scan(
+                x[0],
+                it,
+                Definition::new("kernweave::scan", 1, Body::Scan(Reduction::Sum)).summing(length),
+            )
+        })
+        .summing(length),
+        op("cumprod", |_, x, it| {
+            scan(
+                x[0],
+                it,
+                Definition::new("kernweave::scan_products", 1, Body::Scan(Reduction::Product)),
+            )
+        }),
+    ]
 }
 
 fn length(call: &Task) -> usize {
@@ -20,17 +37,16 @@ fn length(call: &Task) -> usize {
     axis.map_or(0, |axis| sums.layout.shape()[axis])
 }
 
-fn cumsum<'g>(
-    _: &'g Graph,
-    operands: &[Tensor<'g>],
+fn scan<'g>(
+    x: Tensor<'g>,
     attributes: &Attributes,
+    primitive: Definition,
 ) -> Result<Vec<Tensor<'g>>> {
-    let along = Along::of(operands[0], attributes)?;
-    let Accumulation { terms, result } = Accumulation::of(operands[0].dtype(), attributes)?;
+    let along = Along::of(x, attributes)?;
+    let Accumulation { terms, result } = Accumulation::of(x.dtype(), attributes)?;
     if terms.is_complex() {
         return Err(wrong_type("real types", terms));
     }
-    let scan = Definition::new("kernweave::scan", 1, Body::Scan).summing(length);
-    let [sums] = along.apply(scan, converted(operands[0], terms), along.size(), [terms])?;
+    let [sums] = along.apply(primitive, converted(x, terms), along.size(), [terms])?;
     Ok(vec![converted(sums, result)])
 }

@@ -12,6 +12,18 @@ use super::{Definition, standard};
 use crate::{Graph, Operand};
 
 const INTEGERS: &[i64] = &[0, 0, 1, 1, 1, 2, 2, 3, -1, -1, -2, 7, 1 << 32, i64::MAX, i64::MIN];
+const TEXTS: &[&str] = &[
+    "edge",
+    "reflect",
+    "wrap",
+    "linear",
+    "right",
+    "ii",
+    "...,...->",
+    "...i,...i",
+    "ij,jk,k->i",
+    "é->",
+];
 const SIZES: &[usize] = &[0, 1, 1, 2, 2, 2, 2, 3, 4, 4, 1 << 20, 1 << 40];
 
 fn pick<T: Copy>(random: &mut Random, among: &[T]) -> T {
@@ -23,8 +35,9 @@ fn attribute(random: &mut Random, default: Option<&Attribute>) -> Attribute {
     let kind = match default.filter(|_| random.random_bool(0.9)) {
         Some(Attribute::List(_)) => 0,
         Some(Attribute::DType(_)) => 1,
+        Some(Attribute::Text(_)) => 7,
         Some(_) => random.random_range(2..7),
-        None => random.random_range(0..7),
+        None => random.random_range(0..8),
     };
     match kind {
         0 => Vec::from_iter((0..pick(random, &[0, 1, 2, 2, 2, 3])).map(|_| pick(random, INTEGERS)))
@@ -32,6 +45,7 @@ fn attribute(random: &mut Random, default: Option<&Attribute>) -> Attribute {
         1 => pick(random, DType::ALL).into(),
         2 => random.random::<bool>().into(),
         3 => pick(random, &[0.5, -1.0, f64::NAN, f64::INFINITY]).into(),
+        7 => pick(random, TEXTS).into(),
         _ => pick(random, INTEGERS).into(),
     }
 }

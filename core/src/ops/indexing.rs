@@ -6,10 +6,10 @@ use kernweave_jit::ir::Type;
 use kernweave_provider::{Attributes, DType, Error, ErrorKind, Number, Result};
 
 use super::map::{Domain, RealFn};
-use super::operands::{Along, argument, integers, one_integer};
+use super::operands::{Along, argument, integers, one_integer, size_of};
 use super::take::{counting, put, take};
 use super::views::resolve_axis;
-use super::{Definition, TrialValues, is_named_axis};
+use super::{Body, Definition, TrialValues, is_named_axis};
 use crate::graph::{Argument, Task};
 use crate::{Atomic, Graph, Index1, Numeric, Tensor, View, kernel};
 
@@ -19,14 +19,22 @@ pub(super) fn definitions() -> Vec<Definition> {
     [
         Definition::written("gather", 2..=2, gather).along_axis(0),
         Definition::written("scatter", 3..=3, scatter).along_axis(0).mixing(scatters),
+        Definition::written("take_along_axis", 2..=2, take_along_axis).along_axis(-1),
         Definition::written("slice_at", 2..=2, slice_at).attribute("len", None).along_axis(0),
     ]
     .map(|definition| Definition { trial_values: valid_indices, ..definition })
-    .into()
+    .into_iter()
+    .chain([
+        Definition::written("one_hot", 1..=1, one_hot)
+            .attribute("num_classes", None)
+            .mixing(|_, _, _| false),
+        Definition::new("arange", 0, Body::Inlined(arange)).attribute("len", None),
+    ])
+    .collect()
 }
 
 /// The values that the second operand of a call may have.
-fn valid_indices(call: &Task) -> TrialValues {
+pub(super) fn valid_indices(call: &Task) -> TrialValues {
     let valid = || {
         let (table, indices) = (call.inputs[0].view()?, call.inputs[1].view()?);
         let axis = resolve_axis(table, call.attributes.integer("axis").ok()?).ok()?;
@@ -41,7 +49,7 @@ fn valid_indices(call: &Task) -> TrialValues {
 }
 
 /// An element-wise `function` of `i64` tensors and then numbers, which may fault.
-fn checked<'g>(
+pub(super) fn computed<'g>(
     name: &str,
     tensors: &[Tensor<'g>],
     numbers: &[usize],
@@ -59,16 +67,24 @@ fn checked<'g>(
 }
 
 /// The positions that `indices` stand for.
-fn positions<'g>(indices: Tensor<'g>, along: &Along) -> Result<Tensor<'g>> {
+pub(super) fn positions<'g>(indices: Tensor<'g>, along: &Along) -> Result<Tensor<'g>> {
+    checked(indices, along.size(), if indices.dtype() == DType::U64 { 0 } else { along.size() })
+}
+
+/// The same along an axis of this `size`, where no index counts from the end.
+pub(super) fn within(indices: Tensor<'_>, size: usize) -> Result<Tensor<'_>> {
+    checked(indices, size, 0)
+}
+
+fn checked(indices: Tensor<'_>, size: usize, wraps_by: usize) -> Result<Tensor<'_>> {
     let wide = integers(indices, "indices")?;
-    if along.size() == 0 && !indices.is_empty() {
-        let problem = format!("axis {} is empty, so every index is out of range", along.axis);
+    if size == 0 && !indices.is_empty() {
+        let problem = "the axis is empty, so every index is out of range";
         return Err(
             Error::new(ErrorKind::Shape, problem).with_help("index an axis that has elements")
         );
     }
-    let wraps_by = if indices.dtype() == DType::U64 { 0 } else { along.size() };
-    checked("check_index", &[wide], &[along.size(), wraps_by], |x| {
+    computed("check_index", &[wide], &[size, wraps_by], |x| {
         let position = x[0].lt(0).select(x[0] + x[2], x[0]);
         // A negative one is huge without its sign.
         let fits = position.cast(Type::U64).lt(x[1].cast(Type::U64));
@@ -80,7 +96,7 @@ fn positions<'g>(indices: Tensor<'g>, along: &Along) -> Result<Tensor<'g>> {
 /// The `len` positions from `start` on. If they do not all fit, each is out of range.
 pub(super) fn window<'g>(start: Tensor<'g>, len: usize, along: &Along) -> Result<Tensor<'g>> {
     let steps = counting(start.graph(), len);
-    checked("check_slice", &[steps, start], &[along.size() - len, along.size()], |x| {
+    computed("check_slice", &[steps, start], &[along.size() - len, along.size()], |x| {
         let fits = x[1].ge(0) & x[1].le(x[2]);
         x[0].builder().fault_if(!fits, "the slice is out of range");
         fits.select(x[1] + x[0], x[3])
@@ -95,6 +111,49 @@ fn gather<'g>(
     let (table, indices) = (operands[0], operands[1]);
     let along = Along::of(table, attributes)?;
     Ok(vec![take(table, &along, along.spread(positions(indices, &along)?), &indices.shape())?])
+}
+
+/// The shape of `indices` that have every axis of a tensor, once they are broadcast along its others.
+pub(super) fn one_for_each(indices: Tensor<'_>, along: &Along) -> Result<Vec<usize>> {
+    let given = indices.shape();
+    let fits = |shape: &Vec<usize>| {
+        shape.len() == given.len()
+            && shape.iter().zip(&given).all(|(size, it)| [1, *size].contains(it))
+    };
+    given.get(along.axis).map(|&len| along.replaced(&[len])).filter(fits).ok_or_else(|| {
+        let problem = format!("the indices {indices:?} do not fit the shape {:?}", along.shape);
+        Error::new(ErrorKind::Shape, problem)
+            .with_help("give them as many axes, and its size or 1 on all but `axis`")
+    })
+}
+
+fn take_along_axis<'g>(
+    _: &'g Graph,
+    operands: &[Tensor<'g>],
+    attributes: &Attributes,
+) -> Result<Vec<Tensor<'g>>> {
+    let (table, indices, along) = (operands[0], operands[1], Along::of(operands[0], attributes)?);
+    let len = one_for_each(indices, &along)?[along.axis];
+    Ok(vec![take(table, &along, positions(indices, &along)?, &[len])?])
+}
+
+fn one_hot<'g>(
+    graph: &'g Graph,
+    operands: &[Tensor<'g>],
+    attributes: &Attributes,
+) -> Result<Vec<Tensor<'g>>> {
+    let classes = size_of(attributes, "num_classes")?;
+    let chosen = within(operands[0], classes)?.insert_axis(operands[0].shape().len());
+    Ok(vec![chosen.eq(counting(graph, classes)).cast(DType::I64)])
+}
+
+fn arange<'g>(
+    graph: &'g Graph,
+    _: &[Tensor<'g>],
+    attributes: &Attributes,
+) -> Result<Vec<Tensor<'g>>> {
+    let range = counting(graph, size_of(attributes, "len")?);
+    graph.mistake().map_or_else(|| Ok(vec![graph.note_range(range)]), Err)
 }
 
 #[kernel]

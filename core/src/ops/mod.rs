@@ -3,31 +3,39 @@
 mod accumulation;
 mod activation;
 mod arithmetic;
-pub(crate) mod assign_at;
+mod assign_at;
 pub(crate) mod attention;
 pub(crate) mod collective;
 mod complex;
 mod concat;
 mod convert;
+mod convolutions;
 mod cumsum;
+mod einsum;
 mod float;
 pub(crate) mod fourier;
 #[cfg(test)]
 mod fuzz;
 mod grouped;
+mod images;
 mod indexing;
 mod inner_product;
 mod map;
 pub(crate) mod matmul;
 mod normalise;
 mod operands;
+mod power;
 mod quantize;
 mod random;
+mod rearrange;
 pub(crate) mod reduce;
 mod scaled_squares;
+mod segments;
 mod sort;
 pub(crate) mod sparse;
+mod statistics;
 pub(crate) mod take;
+mod triangles;
 pub(crate) mod typing;
 mod views;
 mod widening;
@@ -100,7 +108,7 @@ pub(crate) enum Body {
     Positional(Positional),
     Matmul,
     Reduce(Reduction),
-    Scan,
+    Scan(Reduction),
     Order(Order),
     Fourier(Fourier),
     Sparse,
@@ -112,6 +120,8 @@ pub(crate) enum Body {
     /// Gives another view of its operand.
     View(fn(&mut Draft, View, &Attributes) -> Result<View>),
     Written(Written),
+    /// The same, of which providers see only the parts.
+    Inlined(Written),
     Custom(OperationParts),
     /// A loop or a branch.
     Nested(Box<Nested>),
@@ -131,8 +141,8 @@ pub enum Primitive<'a> {
     Matmul,
     /// Over the axes on which the result has size one. At least two elements make each result.
     Reduce(Reduction),
-    /// The running sums along `axis`, in the input's type.
-    Scan,
+    /// The running sums or products along `axis`, in the input's type.
+    Scan(Reduction),
     /// The first elements along `axis` in a stable order, and their `i64` positions: two results.
     Order(Order),
     /// Along the one axis in `axes`, into a dense result.
@@ -152,24 +162,33 @@ pub(crate) fn standard() -> &'static HashMap<Arc<str>, Arc<Definition>> {
         let families = [
             activation::definitions(),
             arithmetic::definitions(),
+            assign_at::definitions(),
             attention::definitions(),
             collective::definitions(),
             complex::definitions(),
             concat::definitions(),
             convert::definitions(),
+            convolutions::definitions(),
             cumsum::definitions(),
+            einsum::definitions(),
             float::definitions(),
             fourier::definitions(),
             grouped::definitions(),
+            images::definitions(),
             indexing::definitions(),
             inner_product::definitions(),
             matmul::definitions(),
             normalise::definitions(),
+            power::definitions(),
             quantize::definitions(),
             random::definitions(),
+            rearrange::definitions(),
             reduce::definitions(),
+            segments::definitions(),
             sort::definitions(),
             sparse::definitions(),
+            statistics::definitions(),
+            triangles::definitions(),
             views::definitions(),
             windows::definitions(),
         ];
@@ -286,7 +305,7 @@ impl Definition {
             Body::Positional(kind) => Some(Primitive::Positional(*kind)),
             Body::Matmul => Some(Primitive::Matmul),
             Body::Reduce(reduction) => Some(Primitive::Reduce(*reduction)),
-            Body::Scan => Some(Primitive::Scan),
+            Body::Scan(reduction) => Some(Primitive::Scan(*reduction)),
             Body::Order(order) => Some(Primitive::Order(*order)),
             Body::Fourier(kind) => Some(Primitive::Fourier(*kind)),
             Body::Sparse => Some(Primitive::Sparse),
@@ -294,7 +313,11 @@ impl Definition {
             Body::Kernel(kernel) => Some(Primitive::Kernel(kernel)),
             Body::Foreign(launch) => Some(Primitive::Foreign(launch)),
             Body::Empty => Some(Primitive::Empty),
-            Body::View(_) | Body::Written(_) | Body::Custom(_) | Body::Nested(_) => None,
+            Body::View(_)
+            | Body::Written(_)
+            | Body::Inlined(_)
+            | Body::Custom(_)
+            | Body::Nested(_) => None,
         }
     }
 

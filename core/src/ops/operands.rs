@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kernweave_provider::{Attributes, DType, Error, ErrorKind, Result, TensorType};
+use kernweave_provider::{Attribute, Attributes, DType, Error, ErrorKind, Result, TensorType};
 
 use super::Definition;
 use super::typing::mismatch;
@@ -19,12 +19,7 @@ pub(super) struct Along {
 impl Along {
     /// The shape of `tensor`, from the axis that the attribute `axis` names.
     pub fn of(tensor: Tensor<'_>, attributes: &Attributes) -> Result<Self> {
-        let Argument::Tensor { view, .. } = argument(tensor)? else {
-            return Err(
-                Error::new(ErrorKind::Shape, "a number has no axes").with_help("pass a tensor")
-            );
-        };
-        let axis = resolve_axis(&view, attributes.integer("axis")?)?;
+        let axis = resolve_axis(&view(tensor)?, attributes.integer("axis")?)?;
         Ok(Self { shape: tensor.shape(), axis })
     }
 
@@ -138,5 +133,56 @@ pub(super) fn argument(tensor: Tensor<'_>) -> Result<Argument> {
 
 pub(super) fn view(tensor: Tensor<'_>) -> Result<View> {
     tensor.graph().mistake().map_or(Ok(()), Err)?;
-    Ok(argument(tensor)?.view().expect("only a number has no view").clone())
+    let refuse = || Error::new(ErrorKind::Shape, "a number has no axes").with_help("pass a tensor");
+    argument(tensor)?.view().cloned().ok_or_else(refuse)
+}
+
+/// Calls an operation that has one result.
+pub(super) fn call<'g>(
+    name: &str,
+    operands: &[Tensor<'g>],
+    attributes: Attributes,
+) -> Result<Tensor<'g>> {
+    let graph = operands[0].graph();
+    let result =
+        graph.call(name, &Vec::from_iter(operands.iter().copied().map(Operand::from)), attributes)
+            [0];
+    graph.mistake().map_or(Ok(result), Err)
+}
+
+/// The attribute `name`, which is an integer or a list of them.
+pub(super) fn integers_of(attributes: &Attributes, name: &str) -> Result<Vec<i64>> {
+    match attributes.get(name) {
+        Some(Attribute::List(list)) => Ok(list.clone()),
+        _ => Ok(vec![attributes.integer(name)?]),
+    }
+}
+
+/// The same, if none is negative.
+pub(super) fn sizes_of(attributes: &Attributes, name: &str) -> Result<Vec<usize>> {
+    integers_of(attributes, name)?.into_iter().map(|size| as_size(size, name)).collect()
+}
+
+pub(super) fn size_of(attributes: &Attributes, name: &str) -> Result<usize> {
+    as_size(attributes.integer(name)?, name)
+}
+
+fn as_size(size: i64, name: &str) -> Result<usize> {
+    usize::try_from(size).map_err(|_| {
+        Error::new(ErrorKind::Shape, format!("`{name}` has the negative size {size}"))
+            .with_help("use sizes of 0 or more")
+    })
+}
+
+/// The attribute `name`, which is one of some `words`.
+pub(super) fn one_of(
+    attributes: &Attributes,
+    name: &str,
+    words: &[&'static str],
+) -> Result<&'static str> {
+    let given = attributes.text(name)?;
+    words.iter().copied().find(|&word| word == given).ok_or_else(|| {
+        Error::new(ErrorKind::Argument, format!("`{name}` cannot be {given:?}"))
+            .with_help(format!("use one of {words:?}"))
+    })
 }

@@ -24,8 +24,12 @@ pub(super) fn definitions() -> Vec<Definition> {
 }
 
 fn sorted<'g>(x: Tensor<'g>, attributes: &Attributes) -> Result<[Tensor<'g>; 2]> {
-    let along = Along::of(x, attributes)?;
-    first(x, &along, Order::Ascending, along.size())
+    sorted_along(x, &Along::of(x, attributes)?)
+}
+
+/// The elements in ascending order, and their positions.
+pub(super) fn sorted_along<'g>(x: Tensor<'g>, along: &Along) -> Result<[Tensor<'g>; 2]> {
+    first(x, along, Order::Ascending, along.size())
 }
 
 fn top_k<'g>(

@@ -19,6 +19,10 @@ pub(super) fn definitions() -> Vec<Definition> {
             .attribute("end", None)
             .attribute("step", Some(1.into())),
         op("index", index).attribute("axis", Some(0.into())).attribute("at", None),
+        op("diagonal", diagonal)
+            .attribute("offset", Some(0.into()))
+            .attribute("axis1", Some(0.into()))
+            .attribute("axis2", Some(1.into())),
     ]
 }
 
@@ -104,6 +108,25 @@ fn index(_: &mut Draft, view: View, attributes: &Attributes) -> Result<View> {
             refuse(problem, format!("use an index below {size}"))
         })?;
     Ok(with_axes(&view, position * view.layout.strides()[axis], |axes| _ = axes.remove(axis)))
+}
+
+fn diagonal(_: &mut Draft, view: View, attributes: &Attributes) -> Result<View> {
+    let axis = |name| resolve_axis(&view, attributes.integer(name)?);
+    let (pair, offset) = ([axis("axis1")?, axis("axis2")?], attributes.integer("offset")?);
+    if pair[0] == pair[1] {
+        return Err(refuse(format!("both axes are {}", pair[0]), "name two different axes"));
+    }
+    let [moved, other] = if offset < 0 { pair } else { [pair[1], pair[0]] };
+    let (shape, strides) = (view.layout.shape(), view.layout.strides());
+    let skipped = shape[moved].min(offset.unsigned_abs() as usize);
+    let kept = (shape[other].min(shape[moved] - skipped), strides[moved] + strides[other]);
+    Ok(with_axes(&view, skipped * strides[moved], |axes| {
+        *axes = (0..axes.len())
+            .filter(|axis| !pair.contains(axis))
+            .map(|axis| axes[axis])
+            .chain([kept])
+            .collect();
+    }))
 }
 
 /// A position in `0..=size`, where negative ones count from the end.

@@ -90,7 +90,7 @@ fn flops(task: &Task) -> f64 {
     let multiply_add = if result.dtype.is_complex() { 8.0 } else { 2.0 };
     match task.operation.primitive() {
         Some(Primitive::Map(map)) if !map.is_copy() => len(result),
-        Some(Primitive::Reduce(_) | Primitive::Scan) => len(inputs[0]),
+        Some(Primitive::Reduce(_) | Primitive::Scan(_)) => len(inputs[0]),
         Some(Primitive::Matmul) => multiply_add * len(result) * last_size(inputs[0]),
         Some(Primitive::Sparse) => multiply_add * len(inputs[2]) * last_size(result),
         Some(Primitive::Fourier(kind)) => {

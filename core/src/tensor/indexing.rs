@@ -1,13 +1,12 @@
 //! Operations that join, pick, order and draw elements.
 
+use std::ops::Range;
+
 use kernweave_provider::{Attributes, DType};
 
 use super::views::{list, on_axis, signed};
 use super::{Operand, Tensor};
 use crate::Graph;
-use crate::ops::Written;
-use crate::ops::assign_at::assign_at;
-use crate::ops::take::counting;
 
 impl<'g> Tensor<'g> {
     /// This tensor and then `others`, joined along `axis`.
@@ -40,6 +39,47 @@ impl<'g> Tensor<'g> {
         self.apply("scatter", &[indices.into(), values.into()], on_axis(axis))
     }
 
+    /// The element that each of `indices` picks along `axis`. They have every axis of this tensor.
+    #[track_caller]
+    pub fn take_along_axis(self, indices: Self, axis: usize) -> Self {
+        self.apply("take_along_axis", &[indices.into()], on_axis(axis))
+    }
+
+    /// A copy with `values` added where [`take_along_axis`](Self::take_along_axis) would read, or
+    /// [`gather`](Self::gather) for a list of `indices`. Every run gives the same bits.
+    #[track_caller]
+    pub fn scatter_add(self, indices: Self, values: impl Into<Operand<'g>>, axis: usize) -> Self {
+        self.apply("scatter_add", &[indices.into(), values.into()], on_axis(axis))
+    }
+
+    /// For each of these integers, an `i64` for each class, which is 1 for its own and 0 for the others.
+    #[track_caller]
+    pub fn one_hot(self, classes: usize) -> Self {
+        self.apply("one_hot", &[], Attributes::new().with("num_classes", signed(classes)))
+    }
+
+    /// How many of these integers are each of `0..length`, as `i64`, or the sum of their `weights`.
+    #[track_caller]
+    pub fn bincount(self, weights: Option<Self>, length: usize) -> Self {
+        self.apply(
+            "bincount",
+            weights.map(Operand::from).as_slice(),
+            Attributes::new().with("length", signed(length)),
+        )
+    }
+
+    /// For each of `values`, how many elements of this sorted list are less, as `i64`.
+    #[track_caller]
+    pub fn searchsorted(self, values: impl Into<Operand<'g>>) -> Self {
+        self.apply("searchsorted", &[values.into()], Attributes::new())
+    }
+
+    /// As [`searchsorted`](Self::searchsorted), and counts the equal ones too.
+    #[track_caller]
+    pub fn searchsorted_right(self, values: impl Into<Operand<'g>>) -> Self {
+        self.apply("searchsorted", &[values.into()], Attributes::new().with("side", "right"))
+    }
+
     /// A copy of `start..start + len` along `axis`. `start` is an integer with no axes, which is
     /// read at run time. A range outside the axis fails the run.
     #[track_caller]
@@ -66,8 +106,7 @@ impl<'g> Tensor<'g> {
     /// ```
     #[track_caller]
     pub fn assign_at(self, start: Self, axis: usize, source: impl Into<Operand<'g>>) {
-        let operands = [self.into(), start.into(), source.into()];
-        self.graph.call_unlisted("assign_at", assign_at, &operands, on_axis(axis));
+        self.apply("assign_at", &[start.into(), source.into()], on_axis(axis));
     }
 
     /// The running sums along `axis`, in the type that [`sum`](Self::sum) gives.
@@ -80,6 +119,12 @@ impl<'g> Tensor<'g> {
     #[track_caller]
     pub fn cumsum_to(self, axis: usize, to: DType) -> Self {
         self.apply("cumsum", &[], on_axis(axis).with("to", to))
+    }
+
+    /// The running products along `axis`, in the type that [`prod`](Self::prod) gives.
+    #[track_caller]
+    pub fn cumprod(self, axis: usize) -> Self {
+        self.apply("cumprod", &[], on_axis(axis))
     }
 
     /// The elements in ascending order along `axis`, with NaN last.
@@ -109,13 +154,7 @@ impl Graph {
     /// The numbers `0..len`, as `i64`.
     #[track_caller]
     pub fn arange(&self, len: usize) -> Tensor<'_> {
-        let body: Written =
-            |graph, _, attributes| Ok(vec![counting(graph, attributes.integer("len")? as usize)]);
-        let attributes = Attributes::new().with("len", signed(len));
-        match self.call_unlisted("arange", body, &[], attributes) {
-            Some(range) => self.note_range(range),
-            None => self.stand_in(None),
-        }
+        self.call("arange", &[], Attributes::new().with("len", signed(len)))[0]
     }
 
     /// Random `f32`s in `[0, 1)`, with the same bits on every device and in every run. For new
@@ -127,5 +166,28 @@ impl Graph {
         seed: impl Into<Operand<'g>>,
     ) -> Tensor<'g> {
         self.call("uniform", &[seed.into()], list("shape", shape.as_ref()))[0]
+    }
+
+    /// As [`uniform`](Self::uniform), from the standard normal distribution. Devices agree up to rounding.
+    #[track_caller]
+    pub fn normal<'g>(
+        &'g self,
+        shape: impl AsRef<[usize]>,
+        seed: impl Into<Operand<'g>>,
+    ) -> Tensor<'g> {
+        self.call("normal", &[seed.into()], list("shape", shape.as_ref()))[0]
+    }
+
+    /// As [`uniform`](Self::uniform), for `i64`s in a `range`.
+    #[track_caller]
+    pub fn integers<'g>(
+        &'g self,
+        range: Range<i64>,
+        shape: impl AsRef<[usize]>,
+        seed: impl Into<Operand<'g>>,
+    ) -> Tensor<'g> {
+        let attributes =
+            list("shape", shape.as_ref()).with("low", range.start).with("high", range.end);
+        self.call("integers", &[seed.into()], attributes)[0]
     }
 }

@@ -36,6 +36,7 @@ methods! {
     le(other) "`x <= other`, as `bool`.",
     gt(other) "`x > other`, as `bool`.",
     ge(other) "`x >= other`, as `bool`.",
+    pow(exponent) "`x` to a power: any for floats, and a whole literal from 0 up for other numbers.",
     real() "The real part.",
     imag() "The imaginary part.",
     conj() "The complex conjugate.",

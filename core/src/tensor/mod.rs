@@ -4,9 +4,11 @@ mod attention;
 mod collective;
 mod fourier;
 mod grouped;
+mod images;
 mod indexing;
 mod math;
 mod quantize;
+mod rearrange;
 mod reductions;
 mod sparse;
 mod views;
@@ -15,8 +17,10 @@ mod windows;
 use std::fmt;
 
 pub use attention::Attention;
+pub use images::{Conv, Interpolation};
 use kernweave_provider::{Attributes, DType, Error, ErrorKind, Number, Result};
 pub use quantize::Quantization;
+pub use rearrange::Padding;
 pub use sparse::SparseTensor;
 pub use windows::{Conv2d, Pool2d};
 
@@ -166,6 +170,14 @@ impl<'g> Tensor<'g> {
     #[track_caller]
     pub fn matmul_to(self, other: Self, to: DType) -> Self {
         self.apply("matmul", &[other.into()], Attributes::new().with("to", to))
+    }
+
+    /// The sums of products that an `equation` such as `"ij,jk->ik"` describes, by NumPy's rules. This is
+    /// the first operand. They are multiplied in the order that takes the least work.
+    #[track_caller]
+    pub fn einsum(self, others: &[Self], equation: &str) -> Self {
+        let others = Vec::from_iter(others.iter().copied().map(Operand::from));
+        self.apply("einsum", &others, Attributes::new().with("equation", equation))
     }
 
     /// Converts as Rust's `as` does. It always rounds, also inside a fused kernel.

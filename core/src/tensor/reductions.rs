@@ -29,6 +29,12 @@ impl Tensor<'_> {
         max max_all "The greatest element, or NaN if there is one,",
         min min_all "The least element, or NaN if there is one,",
         argmax argmax_all "The first position of the greatest element, as `i64`,",
+        argmin argmin_all "The first position of the least element, as `i64`,",
+        var var_all "The mean of the squared distances from the mean,",
+        std std_all "The square root of [`var`](Self::var)",
+        any any_all "Whether any element is true or not zero,",
+        all all_all "Whether every element is true or not zero,",
+        logsumexp logsumexp_all "`ln(sum(exp(x)))`, without overflow,",
     }
 
     /// [`sum`](Self::sum) with a result of the type `to`.
@@ -66,6 +72,12 @@ impl Tensor<'_> {
     #[track_caller]
     pub fn softmax(self, axis: usize) -> Self {
         self.apply("softmax", &[], list("axis", &[axis]))
+    }
+
+    /// The logarithm of [`softmax`](Self::softmax), without underflow.
+    #[track_caller]
+    pub fn log_softmax(self, axis: usize) -> Self {
+        self.apply("log_softmax", &[], list("axis", &[axis]))
     }
 
     /// `(x - mean) / sqrt(variance + eps) · gain + bias`, over the last axes, which `gain` has.

@@ -11,8 +11,12 @@ pub(super) fn signed(size: usize) -> i64 {
     i64::try_from(size).unwrap_or(i64::MAX)
 }
 
+pub(super) fn signed_all(sizes: &[usize]) -> Vec<i64> {
+    sizes.iter().copied().map(signed).collect()
+}
+
 pub(super) fn list(name: &str, sizes: &[usize]) -> Attributes {
-    Attributes::new().with(name, sizes.iter().copied().map(signed).collect::<Vec<_>>())
+    Attributes::new().with(name, signed_all(sizes))
 }
 
 pub(super) fn on_axis(axis: usize) -> Attributes {

@@ -2,100 +2,41 @@
 
 use kernweave_provider::Attributes;
 
-use super::Tensor;
 use super::views::signed;
+use super::{Conv, Tensor};
 
 /// The settings of [`Tensor::conv2d`]. Each pair is down, then across.
-#[derive(Clone, Copy, Debug)]
-#[must_use]
-pub struct Conv2d {
-    steps: Steps,
-    groups: usize,
-}
+pub type Conv2d = Conv<2>;
 
 /// The settings of [`Tensor::max_pool2d`] and [`Tensor::avg_pool2d`]. Each pair is down, then across.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Pool2d {
-    steps: Steps,
+    steps: Conv2d,
     window: [usize; 2],
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Steps {
-    stride: [usize; 2],
-    pad: [usize; 2],
-    dilation: [usize; 2],
-}
-
-impl Steps {
-    const PLAIN: Self = Self { stride: [1, 1], pad: [0, 0], dilation: [1, 1] };
-
-    fn attributes(self) -> Attributes {
-        Attributes::new()
-            .with("stride", self.stride.map(signed))
-            .with("pad", self.pad.map(signed))
-            .with("dilation", self.dilation.map(signed))
-    }
-}
-
-impl Default for Conv2d {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
-impl Conv2d {
-    /// One group, a stride and a dilation of 1, and no padding.
-    pub const fn new() -> Self {
-        Self { steps: Steps::PLAIN, groups: 1 }
-    }
-
-    /// Sets the pixels from one position of the window to the next.
-    pub const fn stride(mut self, stride: [usize; 2]) -> Self {
-        self.steps.stride = stride;
-        self
-    }
-
-    /// Sets the zeros that are added on both sides of the image.
-    pub const fn pad(mut self, pad: [usize; 2]) -> Self {
-        self.steps.pad = pad;
-        self
-    }
-
-    /// Sets the pixels from one tap to the next.
-    pub const fn dilation(mut self, dilation: [usize; 2]) -> Self {
-        self.steps.dilation = dilation;
-        self
-    }
-
-    /// Splits the input and output channels into sets that are convolved apart.
-    pub const fn groups(self, groups: usize) -> Self {
-        Self { groups, ..self }
-    }
 }
 
 impl Pool2d {
     /// A `window` of so many taps, with a stride and a dilation of 1 and no padding.
     pub const fn new(window: [usize; 2]) -> Self {
-        Self { steps: Steps::PLAIN, window }
+        Self { steps: Conv2d::new(), window }
     }
 
     /// Sets the pixels from one position of the window to the next.
     pub const fn stride(mut self, stride: [usize; 2]) -> Self {
-        self.steps.stride = stride;
+        self.steps = self.steps.stride(stride);
         self
     }
 
     /// Lets the window reach so far beyond each side of the image. What lies there is left out.
     pub const fn pad(mut self, pad: [usize; 2]) -> Self {
-        self.steps.pad = pad;
+        self.steps = self.steps.pad(pad);
         self
     }
 
     /// Sets the pixels from one tap to the next.
     pub const fn dilation(mut self, dilation: [usize; 2]) -> Self {
-        self.steps.dilation = dilation;
+        self.steps = self.steps.dilation(dilation);
         self
     }
 
@@ -120,8 +61,7 @@ impl Tensor<'_> {
     /// ```
     #[track_caller]
     pub fn conv2d(self, weights: Self, settings: Conv2d) -> Self {
-        let attributes = settings.steps.attributes().with("groups", signed(settings.groups));
-        self.apply("conv2d", &[weights.into()], attributes)
+        self.apply("conv2d", &[weights.into()], settings.with_groups())
     }
 
     /// The greatest element of each window, in images that are indexed NCHW. A NaN propagates.

@@ -26,7 +26,9 @@ impl<'g> Frame<'g> {
         match (task.operation.primitive(), task.reads().next()) {
             (Some(Primitive::Map(_) | Primitive::Positional(_)), _) => Self::Flat,
             (
-                Some(Primitive::Matmul | Primitive::Layer | Primitive::Scan | Primitive::Order(_)),
+                Some(
+                    Primitive::Matmul | Primitive::Layer | Primitive::Scan(_) | Primitive::Order(_),
+                ),
                 _,
             ) => Self::Product(result()),
             (Some(Primitive::Fourier(_)), _) => Self::Transform(result()),

@@ -48,7 +48,8 @@ impl Region {
             let input = core.operands().next().expect("a number has no axes");
             return match core.operation.primitive() {
                 Some(Primitive::Order(it)) => order::program(self, input, axis, it, capabilities),
-                _ => scan::program(self, input, axis, capabilities),
+                Some(Primitive::Scan(it)) => scan::program(self, input, axis, it, capabilities),
+                _ => unreachable!("no other core has an axis"),
             };
         }
         let kernels = match (&self.kept, self.product(), capabilities.thread_groups) {

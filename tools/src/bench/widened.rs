@@ -22,7 +22,8 @@ const IN_OWN_TYPE: &[&str] = &["eq", "ne", "lt", "le", "gt", "ge", "bitcast"];
 const CONVERSIONS: &[&str] = &["cast", "bitcast"];
 
 /// The operations that round nothing, so that a narrow operand of theirs loosens no tolerance.
-const VIEWS: &[&str] = &["transpose", "permute", "reshape", "broadcast", "slice", "index"];
+const VIEWS: &[&str] =
+    &["transpose", "permute", "reshape", "broadcast", "slice", "index", "diagonal"];
 
 /// It is computed in the pipeline's own types if some operation refuses `f64`.
 pub fn widest_reference(job: &Job, tf32: bool) -> Result<Reference> {

@@ -102,6 +102,15 @@ impl<'a, 'g> Evaluator<'a, 'g> {
                 check_count(call, results.len())?;
                 stack.extend(results);
             }
+            Action::Subscript(subscripts) => {
+                self.locate(step.span);
+                let mut pop = || stack.pop().expect("the parser pushed it");
+                let mut given =
+                    Vec::from_iter(subscripts.iter().rev().map(|it| it.filled(&mut pop)));
+                given.reverse();
+                let result = self.subscripted(pop(), &given)?;
+                stack.push(result);
+            }
         }
         Ok(())
     }
@@ -123,7 +132,7 @@ impl<'a, 'g> Evaluator<'a, 'g> {
         self.values.get(name).copied().ok_or_else(unknown)
     }
 
-    fn call(&mut self, call: &Call, operands: &[Value<'g>]) -> Result<Vec<Value<'g>>> {
+    pub(super) fn call(&mut self, call: &Call, operands: &[Value<'g>]) -> Result<Vec<Value<'g>>> {
         let operands = &mut operands.to_vec()[..];
         let tensors = operands.iter_mut().filter_map(|value| match value {
             Value::Tensor(tensor) => Some(tensor),

@@ -39,6 +39,7 @@ fn exactly(operation: &str, operands: &[Number]) -> Option<Number> {
         ("add", &[Number::Int(a), Number::Int(b)]) => a.checked_add(b),
         ("sub", &[Number::Int(a), Number::Int(b)]) => a.checked_sub(b),
         ("mul", &[Number::Int(a), Number::Int(b)]) => a.checked_mul(b),
+        ("pow", &[Number::Int(a), Number::Int(b)]) => a.checked_pow(b.try_into().ok()?),
         ("abs", &[Number::Int(a)]) => a.checked_abs(),
         ("maximum", &[Number::Int(a), Number::Int(b)]) => Some(a.max(b)),
         ("minimum", &[Number::Int(a), Number::Int(b)]) => Some(a.min(b)),
@@ -67,6 +68,7 @@ fn in_f64(operation: &str, operands: &[Number]) -> Option<Number> {
         ("sub", [a, b]) => a - b,
         ("mul", [a, b]) => a * b,
         ("div", [a, b]) => a / b,
+        ("pow", [a, b]) => a.powf(*b),
         _ => return None,
     };
     Some(Number::Float(result))

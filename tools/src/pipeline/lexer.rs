@@ -8,17 +8,20 @@ use crate::Result;
 
 /// One that starts with another comes first.
 const SYMBOLS: &[&str] = &[
-    "==", "!=", "<=", ">=", "<<", ">>", "<", ">", "=", "+", "-", "*", "/", "@", ".", ",", "(", ")",
-    "[", "]",
+    "...", "**", "%", ":", "==", "!=", "<=", ">=", "<<", ">>", "<", ">", "=", "+", "-", "*", "/",
+    "@", ".", ",", "(", ")", "[", "]",
 ];
 
-pub const OPERATORS: &str =
-    "the operators are + - * / @ .T << >> == != < <= > >=; call others by name, as in powf(x, 2)";
+const QUOTES: [char; 2] = ['"', '\''];
+
+pub const OPERATORS: &str = "the operators are + - * / % ** @ .T << >> == != < <= > >=; call others by name, as in and(a, b)";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Name,
     Number(Number),
+    /// With its quotes.
+    Text,
     Symbol(&'static str),
     /// `;`, or the end of a line outside brackets.
     Separator,
@@ -95,6 +98,9 @@ fn starts_number(text: &str) -> bool {
 fn token_length(rest: &str, first: char) -> usize {
     let end = if first == '#' {
         rest.find('\n')
+    } else if QUOTES.contains(&first) {
+        let end = rest[1..].find([first, '\n']);
+        end.map(|end| 1 + end + usize::from(rest[1 + end..].starts_with(first)))
     } else if starts_number(rest) {
         // Letters are taken too, so that `2x` is one bad number.
         let signs_exponent =
@@ -115,6 +121,12 @@ fn classify(text: &str) -> Result<Kind> {
         Ok(Kind::Symbol(symbol))
     } else if let Some(number) = parse_number(text) {
         Ok(Kind::Number(number))
+    } else if let Some(quote) = text.chars().next().filter(|first| QUOTES.contains(first)) {
+        let unclosed = || {
+            mistake("this text has no end")
+                .with_help(format!("close it with `{quote}` on the same line"))
+        };
+        text[1..].ends_with(quote).then_some(Kind::Text).ok_or_else(unclosed)
     } else if is_name(text) {
         Ok(Kind::Name)
     } else if text.parse::<f64>().is_ok() {

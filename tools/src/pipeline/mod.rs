@@ -27,6 +27,7 @@ mod job;
 mod lexer;
 mod parser;
 mod source;
+mod subscript;
 #[cfg(test)]
 mod tests;
 
@@ -39,6 +40,7 @@ pub use input::{Data, Input};
 pub use job::Job;
 use kernweave::{Attributes, ErrorKind, Number};
 use source::{Source, Span};
+use subscript::Subscript;
 
 pub use crate::program::{Output, Program};
 use crate::{Error, Result};
@@ -67,6 +69,8 @@ enum Action {
     /// Pushes the value of the name at the step's span.
     Load,
     Call(Call),
+    /// Takes a value for each `()` off the stack, and then what they subscript.
+    Subscript(Vec<Subscript<()>>),
 }
 
 /// Takes `operands` values off the stack, and pushes `results` values.

@@ -6,7 +6,7 @@ use kernweave::{Attribute, Attributes, DType, Number};
 
 use super::lexer::{Kind, OPERATORS, Token, tokenize};
 use super::mistake;
-use super::{Action, Call, Source, Span, Statement, Step, fold};
+use super::{Action, Call, Source, Span, Statement, Step, Subscript, fold};
 use crate::{Error, Result};
 
 /// Each bracket takes a few frames of the stack.
@@ -21,7 +21,7 @@ const COMPARISONS: Operators =
     &[("==", "eq"), ("!=", "ne"), ("<", "lt"), ("<=", "le"), (">", "gt"), (">=", "ge")];
 const SHIFTS: Operators = &[("<<", "shl"), (">>", "shr")];
 const SUMS: Operators = &[("+", "add"), ("-", "sub")];
-const PRODUCTS: Operators = &[("*", "mul"), ("/", "div"), ("@", "matmul")];
+const PRODUCTS: Operators = &[("*", "mul"), ("/", "div"), ("%", "rem"), ("@", "matmul")];
 
 pub fn parse(source: &Source) -> Result<Vec<Statement>> {
     let tokens = tokenize(source)?;
@@ -55,7 +55,6 @@ impl Parser<'_> {
             let error = self.expected("an operator, `;` or a new line");
             return Err(match self.peek().kind {
                 Kind::Symbol(",") => error.with_help("a decimal number has a point, as in 1.5"),
-                Kind::Symbol("[") => error.with_help("take a part with `index` or `slice`"),
                 _ => error,
             });
         }
@@ -110,10 +109,29 @@ impl Parser<'_> {
         Ok(())
     }
 
+    /// Powers group from the right, and bind more tightly than a sign on their left.
     fn factor(&mut self) -> Result<()> {
-        let signs: Vec<_> = std::iter::from_fn(|| self.take("-")).collect();
+        let mut pending = Vec::new();
+        loop {
+            pending.extend(std::iter::from_fn(|| self.take("-")).map(|sign| ("neg", 1, sign)));
+            self.suffixed()?;
+            let Some(stars) = self.take("**") else { break };
+            pending.push(("pow", 2, stars));
+        }
+        for (operation, operands, span) in pending.into_iter().rev() {
+            self.emit(operation, operands, Attributes::new(), span);
+        }
+        Ok(())
+    }
+
+    fn suffixed(&mut self) -> Result<()> {
         self.atom()?;
-        while let Some(dot) = self.take(".") {
+        loop {
+            if self.peek().kind == Kind::Symbol("[") {
+                self.subscripts()?;
+                continue;
+            }
+            let Some(dot) = self.take(".") else { return Ok(()) };
             if self.source.at(self.peek().span) != "T" {
                 return Err(self.expected("`T`").with_help(
                     "`.T` is the only suffix; call other operations by name, as in `relu(x)`",
@@ -122,8 +140,35 @@ impl Parser<'_> {
             self.advance();
             self.emit("transpose", 1, Attributes::new(), dot);
         }
-        signs.into_iter().rev().for_each(|sign| self.emit("neg", 1, Attributes::new(), sign));
+    }
+
+    fn subscripts(&mut self) -> Result<()> {
+        let (span, mut subscripts) = (self.peek().span, Vec::new());
+        self.list("]", |parser| parser.subscript().map(|it| subscripts.push(it)))?;
+        self.steps.push(Step { action: Action::Subscript(subscripts), span });
         Ok(())
+    }
+
+    fn subscript(&mut self) -> Result<Subscript<()>> {
+        if self.take("...").is_some() {
+            return Ok(Subscript::Ellipsis);
+        } else if self.source.at(self.peek().span) == "None" {
+            self.advance();
+            return Ok(Subscript::NewAxis);
+        }
+        let start = self.bound()?;
+        if self.take(":").is_none() {
+            return start.map(Subscript::At).ok_or_else(|| self.expected("an index"));
+        }
+        let end = self.bound()?;
+        let step = if self.take(":").is_some() { self.bound()? } else { None };
+        Ok(Subscript::Range([start, end, step]))
+    }
+
+    /// An expression, unless it is left out.
+    fn bound(&mut self) -> Result<Option<()>> {
+        let is_given = !matches!(self.peek().kind, Kind::Symbol(":" | "," | "]"));
+        is_given.then(|| self.expression()).transpose()
     }
 
     fn atom(&mut self) -> Result<()> {
@@ -172,8 +217,14 @@ impl Parser<'_> {
             }
             Kind::Symbol("(") => return Err(self.expected("a list").with_help(LIST)),
             Kind::Name => self.dtype()?.into(),
+            Kind::Text => {
+                let quoted = self.source.at(self.advance());
+                quoted[1..quoted.len() - 1].into()
+            }
             Kind::Symbol("[") => self.integers()?.into(),
-            _ => self.signed_number("a number, a list, a type, `true` or `false`")?.into(),
+            _ => self
+                .signed_number("a number, a list, a type, a text in quotes, `true` or `false`")?
+                .into(),
         };
         Ok(attributes.with(name, value))
     }

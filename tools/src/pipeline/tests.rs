@@ -9,6 +9,7 @@ fn postfix(text: &str) -> String {
     let word = |step: &Step| match &step.action {
         Action::Push(number) => number.to_string(),
         Action::Load => source.at(step.span).to_owned(),
+        Action::Subscript(all) => format!("[{}]", all.len()),
         Action::Call(call) => {
             let attributes = call.attributes.iter().map(|(name, value)| format!(":{name}={value}"));
             call.operation.clone() + &attributes.collect::<String>()
@@ -38,6 +39,41 @@ fn operators_bind_as_in_python() {
     assert_eq!(postfix("y = -a.T * -(b + c)"), "a transpose neg b c add neg mul");
     assert_eq!(postfix("y = a+1>=2*b"), "a 1 add 2 b mul ge");
     assert_eq!(postfix("y = a<<b+1>>2 < c>>1"), "a b 1 add shl 2 shr c 1 shr lt");
+    assert_eq!(postfix("y = -a ** -b ** c % d"), "a b c pow neg pow neg d rem");
+    assert_eq!(postfix("y = a.T[b:, -1] ** 2"), "a transpose b 1 neg [2] 2 pow");
+}
+
+#[test]
+fn subscripts_give_the_shapes_of_numpy() {
+    for (text, shape) in [
+        ("x[1]", "[3]"),
+        ("x[..., -1]", "[2]"),
+        ("x[:, 1:]", "[2, 2]"),
+        ("x[None, :9, ..., None, ::2]", "[1, 2, 1, 2]"),
+        ("x[::-1, -1:0:-1]", "[2, 2]"),
+        ("x[1:1, 2 - 3:]", "[0, 1]"),
+        ("x[:, arange(len=5) % 3][0]", "[5]"),
+        ("einsum(x, x, equation='ij,kj') ** 2", "[2, 2]"),
+    ] {
+        assert_eq!(
+            type_of_y(&format!("y = {text}"), &mut AsWritten).unwrap(),
+            format!("f32{shape}"),
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn ranges_take_the_elements_of_python() {
+    let taken = |start, end, step| {
+        let (range, step) = super::subscript::ascending([start, end, Some(step)], 7).unwrap();
+        Vec::from_iter(range.step_by(step.unsigned_abs() as usize))
+    };
+    assert_eq!(taken(Some(-3), Some(99), 1), [4, 5, 6]);
+    assert_eq!(taken(None, None, -3), [0, 3, 6]);
+    assert_eq!(taken(Some(5), Some(0), -2), [1, 3, 5]);
+    assert_eq!(taken(Some(99), Some(-4), -2), [4, 6]);
+    assert!(taken(Some(-99), None, -1).is_empty() && taken(Some(4), Some(2), 1).is_empty());
 }
 
 #[test]
@@ -111,11 +147,17 @@ fn each_mistake_is_named() {
         ("y = (x\nz = x", "close the `(` of line 1"),
         ("y = x)", "expected an operator"),
         ("y = 2x", "`2x` is no number"),
-        ("y = x % 2", "`%` has no meaning"),
-        ("y = x ** 2", "powf(x, 2)"),
+        ("y = x ^ 2", "`^` has no meaning"),
+        ("y = einsum(x, equation=\"ij)", "close it with"),
+        ("y = x[0, 0, 0]", "has 2 axes"),
+        ("y = x[..., ...]", "only one"),
+        ("y = x[0.5]", "whole number"),
+        ("y = x[x:]", "`slice_at`"),
+        ("y = x[::0]", "step"),
+        ("y = x[2]", "not within axis 0"),
+        ("y = 3[0]", "only a dense tensor"),
         ("y = x << 1", "it takes integers, not f32"),
         ("y = x * 1,5", "has a point"),
-        ("y = x[0]", "`index` or `slice`"),
         ("y = x \u{fffd} 2", "save it as UTF-8"),
         ("y = sum(x, keepdims=True)", "lower case"),
         ("y = sum(x, axis=(0, 1))", "write it as [2, -1]"),

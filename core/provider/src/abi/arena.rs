@@ -65,6 +65,10 @@ impl Arena {
             Some(Attribute::DType(dtype)) => {
                 kw_datum { kind: KW_DATUM_DTYPE, integer: dtype.code().into(), ..none }
             }
+            Some(Attribute::Text(text)) => {
+                let kw_bytes { data, count } = self.bytes(text.as_bytes());
+                kw_datum { kind: KW_DATUM_TEXT, items: data.cast(), count, ..none }
+            }
             Some(Attribute::List(list)) => {
                 let items = self.0.alloc_slice_copy(list).as_ptr().cast();
                 kw_datum { kind: KW_DATUM_LIST, items, count: list.len(), ..none }

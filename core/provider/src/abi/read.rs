@@ -127,6 +127,11 @@ impl Attribute {
             KW_DATUM_LIST => unsafe {
                 Self::List(slice(datum.items.cast(), datum.count, "a list's items")?.to_vec())
             },
+            // SAFETY: the caller's promise.
+            KW_DATUM_TEXT => unsafe {
+                (&*String::from_utf8_lossy(slice(datum.items.cast(), datum.count, "a text")?))
+                    .into()
+            },
             other => return Err(malformed(format!("{other} is no kw_datum_kind"))),
         }))
     }

@@ -84,7 +84,7 @@ impl Widener<'_> {
             Some(Primitive::Map(map)) => {
                 keeps_types = map.fixes_type() || !task.results[0].dtype.real().is_float();
             }
-            Some(Primitive::Matmul | Primitive::Reduce(_) | Primitive::Scan) => {}
+            Some(Primitive::Matmul | Primitive::Reduce(_) | Primitive::Scan(_)) => {}
             Some(Primitive::Layer | Primitive::Fourier(_) | Primitive::Sparse) => converts = false,
             _ => (converts, keeps_types) = (false, true),
         }

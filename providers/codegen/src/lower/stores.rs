@@ -71,7 +71,7 @@ impl<'g> Lowering<'_, 'g> {
         }
         let is_grouped_side = || GroupedProduct::of(input.task()).is_some() && input.index() < 2;
         let demand = match (task.operation.primitive(), task.results[0].layout.shape()) {
-            (Some(Primitive::Fourier(_) | Primitive::Scan | Primitive::Order(_)), _) => {
+            (Some(Primitive::Fourier(_) | Primitive::Scan(_) | Primitive::Order(_)), _) => {
                 Demand::Once
             }
             (Some(Primitive::Matmul), &[.., m, n]) => {
@@ -113,7 +113,7 @@ impl<'g> Lowering<'_, 'g> {
             (Frame::Transform(_), _) => Vec::new(),
             (Frame::Product(_) | Frame::Sparse(_), _) => {
                 self.region.layer = Layer::of(self.group.graph, id);
-                if let Some(Primitive::Scan | Primitive::Order(_)) = task.operation.primitive() {
+                if let Some(Primitive::Scan(_) | Primitive::Order(_)) = task.operation.primitive() {
                     self.region.axis = axis_of(task);
                 }
                 let source = |input: Value<'g>| {

@@ -10,6 +10,6 @@ mod team;
 pub(crate) mod words;
 
 pub(crate) use matrix::{Matrix, RowAxes};
-pub(crate) use prefix::{Prefix, added};
+pub(crate) use prefix::{Fold, Prefix};
 pub(crate) use running::Running;
 pub(crate) use team::{Place, Team, across_lanes, sum_of_lanes};

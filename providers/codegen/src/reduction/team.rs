@@ -5,7 +5,7 @@ use kernweave_core::ops::Reduction;
 use kernweave_jit::build::{IntoValue, Value};
 use kernweave_jit::ir::{Space, Type, WARP};
 
-use super::added;
+use super::Fold;
 use crate::emit::Emitter;
 
 /// Each thread reads the states of so many warps. More are combined by shuffles again.
@@ -130,11 +130,6 @@ impl Team {
         all.chunks(len).map(<[_]>::to_vec).collect()
     }
 
-    /// Gives every member the sum of each of their `values`.
-    pub fn sum(self, values: Vec<Value<'_>>) -> Vec<Value<'_>> {
-        self.combine(Reduction::Sum, values)
-    }
-
     /// The members that share a warp.
     pub fn in_warp(self) -> usize {
         self.size.min(WARP.div_ceil(self.spacing()))
@@ -201,5 +196,5 @@ pub(crate) fn across_lanes<'b>(
 
 /// As [`across_lanes`], for the sums of neighbouring lanes.
 pub(crate) fn sum_of_lanes(count: usize, values: Vec<Value<'_>>) -> Vec<Value<'_>> {
-    across_lanes(count, 1, values, added)
+    across_lanes(count, 1, values, |ours, theirs| Fold::Sum.each(ours, theirs))
 }

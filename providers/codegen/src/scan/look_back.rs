@@ -11,7 +11,7 @@ use kernweave_jit::ir::{AtomicOp, Type};
 
 use super::{Scan, THREADS, Tile};
 use crate::emit::{Emitter, kernel};
-use crate::reduction::{Place, added};
+use crate::reduction::Place;
 
 /// Set in a word that has been published. Its low half is the data, so no fence has to order the two.
 const READY: usize = 1 << 32;
@@ -73,8 +73,10 @@ impl<'s> Tree<'s> {
         for (height, level) in self.levels.iter().enumerate() {
             // A node must not wait for more than its own children, or all would wait in line.
             builder.when((place.split % level.tiles).eq(level.tiles - 1), || {
-                let sums =
-                    added(&self.earlier_siblings(emitter, place, &self.levels[..height]), totals);
+                let sums = self
+                    .scan
+                    .fold
+                    .each(&self.earlier_siblings(emitter, place, &self.levels[..height]), totals);
                 let first = self.first_word(place, level, place.split / level.tiles);
                 builder
                     .when(place.live & place.member.eq(0), || self.publish(emitter, first, &sums));
@@ -92,11 +94,12 @@ impl<'s> Tree<'s> {
     ) -> Vec<Value<'b>> {
         let (builder, team) = (emitter.builder, self.scan.team);
         if levels.is_empty() {
-            return self.scan.zeros(emitter);
+            return self.scan.identities(emitter);
         }
         let ready = builder.integer(Type::U64, READY);
-        let words =
-            Vec::from_iter((0..levels.len() * self.node_words()).map(|_| builder.variable(ready)));
+        // A member that has no sibling to wait for keeps these.
+        let none = self.words_of(&self.scan.identities(emitter)).repeat(levels.len());
+        let words = Vec::from_iter(none.into_iter().map(|word| builder.variable(word)));
         builder.labelled(true, |polling| {
             for (level, words) in levels.iter().zip(words.chunks(self.node_words())) {
                 let own = place.split / level.tiles;
@@ -121,7 +124,12 @@ impl<'s> Tree<'s> {
         let nodes = words
             .chunks(self.node_words())
             .map(|node| Vec::from_iter(node.chunks(self.halves()).map(sum)));
-        team.sum(nodes.reduce(|lower, higher| added(&higher, &lower)).expect("there is a level"))
+        team.total(
+            self.scan.fold,
+            nodes
+                .reduce(|lower, higher| self.scan.fold.each(&higher, &lower))
+                .expect("there is a level"),
+        )
     }
 
     fn first_word<'b>(&self, place: Place<'b>, level: &Level, node: Value<'b>) -> Value<'b> {
@@ -129,12 +137,15 @@ impl<'s> Tree<'s> {
     }
 
     fn publish<'b>(&self, emitter: &Emitter<'b>, first: Value<'b>, sums: &[Value<'b>]) {
-        let bits = sums.iter().map(|sum| sum.bitcast(sum.ty().unsigned()).cast(Type::U64));
-        let halves = bits
-            .flat_map(|bits| (0..self.halves()).map(move |nth| (bits >> (32 * nth)) & (READY - 1)));
-        for (nth, half) in halves.enumerate() {
-            emitter.workspace().atomic(AtomicOp::Exchange, first + nth, half | READY);
+        for (nth, word) in self.words_of(sums).into_iter().enumerate() {
+            emitter.workspace().atomic(AtomicOp::Exchange, first + nth, word);
         }
+    }
+
+    fn words_of<'b>(&self, sums: &[Value<'b>]) -> Vec<Value<'b>> {
+        let bits = sums.iter().map(|sum| sum.bitcast(sum.ty().unsigned()).cast(Type::U64));
+        let halves = bits.flat_map(|bits| (0..self.halves()).map(move |nth| bits >> (32 * nth)));
+        halves.map(|half| (half & (READY - 1)) | READY).collect()
     }
 
     /// The words for one sum.

@@ -1,4 +1,4 @@
-//! Running sums along any axis.
+//! Running sums and products along any axis.
 //!
 //! A team takes a strip of rows a tile at a time. If there are too few strips to fill the device, they
 //! are split, and each part starts from the sum of those before it. A GPU that lets a group wait for
@@ -10,7 +10,7 @@ mod tile;
 use std::sync::Arc;
 
 use kernweave_core::backend::Capabilities;
-use kernweave_core::ops::ir_type;
+use kernweave_core::ops::{Reduction, ir_type};
 use kernweave_core::planner::Program;
 use kernweave_jit::build::{IntoValue, Value};
 use kernweave_jit::ir::{Kernel, Type};
@@ -18,7 +18,7 @@ use look_back::Tree;
 use tile::Tile;
 
 use crate::emit::{Emitter, kernel};
-use crate::reduction::{Matrix, Place, RowAxes, Team, added, words};
+use crate::reduction::{Fold, Matrix, Place, RowAxes, Team, words};
 use crate::region::Region;
 
 /// The threads in a team, and the bytes of sums that each holds, at most.
@@ -31,6 +31,7 @@ const CPU_GRAIN: usize = 16_384;
 struct Scan<'r> {
     region: &'r Region,
     input: usize,
+    fold: Fold,
     sum_type: Type,
     matrix: Matrix,
     team: Team,
@@ -45,9 +46,11 @@ pub(crate) fn program(
     region: &Region,
     input: usize,
     axis: usize,
+    reduction: Reduction,
     capabilities: Capabilities,
 ) -> Program {
-    let mut scan = Scan::new(region, input, axis, capabilities);
+    let fold = if reduction == Reduction::Sum { Fold::Sum } else { Fold::Product };
+    let mut scan = Scan::new(region, input, axis, fold, capabilities);
     let (tiles, groups) = (scan.passes, scan.team.groups(scan.matrix.strips()));
     let wanted = 4 * capabilities.units / groups;
     let is_worth_splitting =
@@ -58,7 +61,7 @@ pub(crate) fn program(
     }
     if !is_worth_splitting {
         let whole = scan.kernel("", 0, |emitter, place| {
-            _ = scan.sweep(emitter, place, scan.zeros(emitter), true)
+            _ = scan.sweep(emitter, place, scan.identities(emitter), true)
         });
         return Program { kernels: vec![whole], ..Program::default() };
     }
@@ -66,7 +69,7 @@ pub(crate) fn program(
     scan.splits = tiles.div_ceil(scan.passes);
     let words = scan.matrix.rows * scan.splits;
     let totals = scan.kernel("_totals", words, |emitter, place| {
-        let totals = scan.sweep(emitter, place, scan.zeros(emitter), false);
+        let totals = scan.sweep(emitter, place, scan.identities(emitter), false);
         emitter.builder.when(place.live & place.member.eq(0), || {
             words::store(emitter, scan.slot(place, place.split), &totals);
         });
@@ -82,7 +85,13 @@ pub(crate) fn program(
 }
 
 impl<'r> Scan<'r> {
-    fn new(region: &'r Region, input: usize, axis: usize, capabilities: Capabilities) -> Self {
+    fn new(
+        region: &'r Region,
+        input: usize,
+        axis: usize,
+        fold: Fold,
+        capabilities: Capabilities,
+    ) -> Self {
         let matrix = Matrix::new(
             region,
             &region.shape,
@@ -106,7 +115,7 @@ impl<'r> Scan<'r> {
         let batch = pieces.div_ceil(team.size * passes);
         // Across rows, a thread's pieces may be one wide access for each row.
         let batch = if matrix.goes_across() { batch.next_power_of_two() } else { batch };
-        Self { region, input, sum_type, matrix, team, batch, splits: 1, passes }
+        Self { region, input, fold, sum_type, matrix, team, batch, splits: 1, passes }
     }
 
     /// A kernel with a team for each part of each strip.
@@ -143,12 +152,12 @@ impl<'r> Scan<'r> {
                 tile.store(&sums());
             }
             for ([sum, rest], &more) in carries.iter().zip(&tile.totals) {
-                if self.sum_type.is_float() {
+                if self.sum_type.is_float() && self.fold == Fold::Sum {
                     let (carried, left) = sum.get().carry(rest.get() + more);
                     sum.set(carried);
                     rest.set(left);
                 } else {
-                    sum.set(sum.get() + more);
+                    sum.set(self.fold.of(sum.get(), more));
                 }
             }
             if self.passes > 1 && self.team.spans_warps() {
@@ -160,21 +169,23 @@ impl<'r> Scan<'r> {
 
     /// The sum of what an earlier kernel has stored for the parts before this one.
     fn earlier_totals<'b>(&self, emitter: &Emitter<'b>, place: Place<'b>) -> Vec<Value<'b>> {
-        let (builder, zeros) = (emitter.builder, self.zeros(emitter));
-        let sums = Vec::from_iter(zeros.iter().map(|&zero| builder.variable(zero)));
+        let (builder, identities) = (emitter.builder, self.identities(emitter));
+        let sums = Vec::from_iter(identities.iter().map(|&zero| builder.variable(zero)));
         let so_far = || Vec::from_iter(sums.iter().map(|sum| sum.get()));
         builder.repeat(
             builder.integer(emitter.index, self.splits.div_ceil(self.team.size)),
             |pass| {
                 let split = pass * self.team.size + place.member;
                 builder.when(split.lt(place.split), || {
-                    let more =
-                        added(&so_far(), &words::load(emitter, self.slot(place, split), &zeros));
+                    let more = self.fold.each(
+                        &so_far(),
+                        &words::load(emitter, self.slot(place, split), &identities),
+                    );
                     sums.iter().zip(more).for_each(|(sum, more)| sum.set(more));
                 });
             },
         );
-        self.team.sum(so_far())
+        self.team.total(self.fold, so_far())
     }
 
     fn slot<'b>(&self, place: Place<'b>, split: Value<'b>) -> Value<'b> {
@@ -182,7 +193,7 @@ impl<'r> Scan<'r> {
     }
 
     /// One for each row of a strip.
-    fn zeros<'b>(&self, emitter: &Emitter<'b>) -> Vec<Value<'b>> {
-        vec![emitter.builder.integer(self.sum_type, 0); self.matrix.width()]
+    fn identities<'b>(&self, emitter: &Emitter<'b>) -> Vec<Value<'b>> {
+        vec![self.fold.identity(emitter.builder.integer(self.sum_type, 0)); self.matrix.width()]
     }
 }

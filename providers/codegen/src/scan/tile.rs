@@ -29,7 +29,7 @@ impl<'b> Tile<'b> {
         place: Place<'b>,
         number: Value<'b>,
     ) -> Self {
-        let Scan { ref matrix, team, batch, .. } = *scan;
+        let Scan { ref matrix, team, batch, fold, .. } = *scan;
         // Along a row, a warp's lanes take turns, so that its accesses coalesce.
         let turns = if matrix.goes_across() { 1 } else { team.in_warp() };
         let first = number * (team.size * batch)
@@ -52,21 +52,21 @@ impl<'b> Tile<'b> {
             scan.turned(pieces.iter().copied().map(column).map(piece).collect())
         };
         for run in &mut runs {
-            (1..run.len()).for_each(|nth| run[nth] = run[nth - 1] + run[nth]);
+            (1..run.len()).for_each(|nth| run[nth] = fold.of(run[nth - 1], run[nth]));
         }
 
         let width = matrix.width();
         let Prefix { mut before, mut total } =
-            team.prefix_in_warp(&Vec::from_iter(runs.iter().map(|run| run[run.len() - 1])));
+            team.prefix_in_warp(fold, &Vec::from_iter(runs.iter().map(|run| run[run.len() - 1])));
         for nth in width..runs.len() {
-            before[nth] = total[nth - width] + before[nth];
-            total[nth] = total[nth - width] + total[nth];
+            before[nth] = fold.of(total[nth - width], before[nth]);
+            total[nth] = fold.of(total[nth - width], total[nth]);
         }
-        let warps = team.prefix_of_warps(total.split_off(runs.len() - width));
+        let warps = team.prefix_of_warps(fold, total.split_off(runs.len() - width));
         let starts = before
             .into_iter()
             .zip(warps.before.iter().cycle())
-            .map(|(own, &earlier)| earlier + own);
+            .map(|(own, &earlier)| fold.of(earlier, own));
         Self { scan, emitter, place, pieces, runs: starts.zip(runs).collect(), totals: warps.total }
     }
 
@@ -75,8 +75,8 @@ impl<'b> Tile<'b> {
         let Self { scan, emitter, place, .. } = *self;
         let matrix = &scan.matrix;
         let runs = self.runs.iter().zip(before.iter().cycle()).map(|((start, run), &before)| {
-            let start = before + *start;
-            run.iter().map(|&sum| Lane::Real(start + sum)).collect()
+            let start = scan.fold.of(before, *start);
+            run.iter().map(|&sum| Lane::Real(scan.fold.of(start, sum))).collect()
         });
         let (runs, row): (Vec<Vec<_>>, _) = (runs.collect(), place.row * matrix.width());
         let is_real = |piece: Value<'b>| place.live & piece.lt(matrix.pieces());
