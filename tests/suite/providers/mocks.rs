@@ -154,11 +154,11 @@ unsafe impl Provider for Mock {
     }
 
     fn describe(&self) -> Vec<Operation> {
-        let flip = same_type("flip").decomposition(|graph, x, _| {
+        let mirror = same_type("mirror").decomposition(|graph, x, _| {
             let doubled = graph.apply("add", &[x[0], x[0]])?;
             graph.call("sub", &[x[0], doubled], Attributes::new())
         });
-        vec![flip, same_type("opaque"), same_type("log_line").ordered()]
+        vec![mirror, same_type("opaque"), same_type("log_line").ordered()]
     }
 
     fn offer(&self, graph: GraphView, _: &Target, offers: &mut Offers) -> Result<()> {

@@ -109,11 +109,11 @@ fn a_pin_holds_a_provider_to_its_kind(device: &Device) {
 }
 
 fn a_provider_takes_a_decomposed_operation_whole(device: &Device) {
-    let (device, _cache) = Mock::taking("flip").on(device);
-    let graph = graph_of(&device, "flip", DType::F32);
+    let (device, _cache) = Mock::taking("mirror").on(device);
+    let graph = graph_of(&device, "mirror", DType::F32);
     for provider in ["mock", "jit"] {
         let mut plan = device.compile_with(&graph, &Options::new().provider(provider)).unwrap();
-        assert_eq!(tasks(&plan), [format!("{provider}: flip")]);
+        assert_eq!(tasks(&plan), [format!("{provider}: mirror")]);
         assert_eq!(run_for_y(&mut plan), [-1.0, -2.0, -3.0]);
     }
 }
