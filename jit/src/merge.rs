@@ -190,6 +190,10 @@ impl Merger {
                 Statement::Block { label, .. } | Statement::Break(label) => {
                     *label += names.first_label
                 }
+                Statement::Routine { body, .. } => {
+                    block.append(body);
+                    continue;
+                }
                 Statement::Fault(index) => {
                     *index = self.arithmetic(block, *index, BinaryOp::Add, names.first_fault);
                     block.push(Statement::Set(FAULTED, constant(Type::Bool, 1)));

@@ -17,6 +17,8 @@ pub struct Capabilities {
     pub group_threads: usize,
     /// The shared memory that the JIT may plan a group to have, beside what its dialect adds.
     pub shared_bytes: usize,
+    /// The arrays that the JIT may plan a group of one thread to have.
+    pub private_bytes: usize,
     /// The most tensors that a kernel can take, beside a workspace, a log and a fault word.
     pub operands: usize,
     /// The most groups in a cluster, which is one where there are no clusters.
@@ -27,6 +29,8 @@ pub struct Capabilities {
     pub fast_warps: bool,
     /// Fragments are multiplied by matrix hardware, and so are worth using.
     pub fast_fragments: bool,
+    /// A group of one thread has an instruction that multiplies pairs of `bf16` into `f32` sums.
+    pub bf16_pairs: bool,
     /// Arithmetic on `f64`, and so on `c64`.
     pub f64: bool,
     /// Atomics on elements of 8 bytes.
@@ -47,11 +51,13 @@ impl Capabilities {
             units,
             group_threads: 1024,
             shared_bytes: usize::MAX,
+            private_bytes: 64 << 10,
             operands: usize::MAX,
             cluster_groups: 8,
             forward_progress: true,
             fast_warps: true,
             fast_fragments: true,
+            bf16_pairs: false,
             f64: true,
             wide_atomics: true,
         }

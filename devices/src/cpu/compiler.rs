@@ -11,7 +11,7 @@ use kernweave_core::backend::{Address, Codegen};
 use kernweave_core::cache::{Cache, Digest};
 use kernweave_core::provider::{Error, ErrorKind, Result};
 use kernweave_ffi::Scratch;
-use kernweave_jit::ir::Kernel;
+use kernweave_jit::ir::{Kernel, Space};
 use kernweave_jit::print::{C, C_ENTRY, print};
 use rayon::prelude::*;
 
@@ -22,15 +22,33 @@ use crate::host::{HostKernel, Loader};
 const FLAGS: &[&str] =
     &["-std=gnu11", "-O3", "-shared", "-fwrapv", "-fno-math-errno", "-fno-trapping-math"];
 
+/// Partial redundancy elimination turns chains of selects into branches, which are not vectorised. The
+/// other passes rearrange loops that are already in the order that they should have.
+const GCC_FLAGS: &[&str] = &[
+    "-fno-tree-pre",
+    "-fno-loop-interchange",
+    "-fno-loop-unroll-and-jam",
+    "-fno-tree-loop-distribution",
+    "-fno-tree-loop-distribute-patterns",
+];
+
 /// For position-independent code and the mathematics library. Clang refuses both for Windows, which
 /// needs neither.
 const UNIX_FLAGS: &[&str] = &["-fPIC", "-lm"];
+
+/// The first that the compiler takes is used. Left alone, it uses half of AVX-512's width on Intel's cores.
+const PROCESSOR_FLAGS: [&str; 4] =
+    ["-march=native -mprefer-vector-width=512", "-march=native", "-mcpu=native", ""];
+
+/// A kernel with larger arrays runs on the pool, since the caller's stack may be small.
+const CALLERS_STACK_BYTES: usize = 64 << 10;
 
 pub(super) struct Compiler {
     /// The program, and the arguments that every call starts with.
     command: Vec<String>,
     version: String,
     is_for_windows: bool,
+    pub has_bf16_pairs: bool,
     /// Covers the compiler's version and the processor's features.
     pub identity: Digest,
 }
@@ -41,9 +59,9 @@ impl Compiler {
         let chosen = env::var("CC").ok().filter(|command| !command.trim().is_empty());
         let programs =
             chosen.as_deref().map_or(vec!["cc", "gcc", "clang"], |command| vec![command]);
-        let commands = programs.iter().flat_map(|program| {
-            ["-march=native", "-mcpu=native", ""].map(|flag| format!("{program} {flag}"))
-        });
+        let commands = programs
+            .iter()
+            .flat_map(|program| PROCESSOR_FLAGS.map(|flags| format!("{program} {flags}")));
         let found = commands.into_iter().find_map(|command| Self::probe(&command));
         found.ok_or_else(|| format!("`{}` does not run", programs.join("` or `")))
     }
@@ -54,16 +72,20 @@ impl Compiler {
 
     /// The predefined macros name the version and every instruction set that will be used.
     fn probe(command: &str) -> Option<Self> {
-        let command: Vec<_> = command.split_whitespace().map(str::to_owned).collect();
+        let mut command: Vec<_> = command.split_whitespace().map(str::to_owned).collect();
         let mut probe = Command::new(&command[0]);
         probe.args(&command[1..]).args(["-E", "-dM", "-x", "c", "-"]).stdin(Stdio::null());
         let output = probe.output().ok().filter(|output| output.status.success())?;
         let macros = String::from_utf8_lossy(&output.stdout);
         let version = macros.lines().find_map(|line| line.strip_prefix("#define __VERSION__ "))?;
+        if macros.contains("#define __GNUC__ ") && !macros.contains("#define __clang__ ") {
+            command.extend(GCC_FLAGS.iter().map(|&flag| flag.to_owned()));
+        }
         let identity = Digest::of(&(&command, &macros));
         let (version, is_for_windows) =
             (version.trim_matches('"').to_owned(), macros.contains("#define _WIN32 "));
-        let compiler = Self { command, version, is_for_windows, identity };
+        let has_bf16_pairs = macros.contains("#define __AVX512BF16__ ");
+        let compiler = Self { command, version, is_for_windows, has_bf16_pairs, identity };
         // There, Clang is often installed without the C library that it links with.
         let links = || {
             let folder = Scratch::new_in(&env::temp_dir())?;
@@ -120,7 +142,7 @@ impl Loader for Compiler {
             Some(found) => found,
             None => (compile().inspect(|binary| cache.put(key, binary))?, C_ENTRY.to_owned()),
         };
-        let open = |folder: &Path| Compiled::open(&binary, &symbol, kernel.groups, folder);
+        let open = |folder: &Path| Compiled::open(&binary, &symbol, kernel, folder);
         Ok(Box::new(in_private_folder(cache, open).map_err(failed)?))
     }
 
@@ -158,22 +180,26 @@ fn in_private_folder<T>(cache: &Cache, work: impl Fn(&Path) -> io::Result<T>) ->
 struct Compiled {
     entry: unsafe extern "C" fn(*const *mut c_void, u32, u32) -> bool,
     groups: u32,
+    stack_bytes: usize,
     _library: libloading::Library,
 }
 
 impl Compiled {
     /// Loads a copy of `binary`, so that what runs is what the checksum was taken of.
-    fn open(binary: &[u8], symbol: &str, groups: u32, folder: &Path) -> io::Result<Self> {
+    fn open(binary: &[u8], symbol: &str, kernel: &Kernel, folder: &Path) -> io::Result<Self> {
         let path = folder.join("kernel.so");
         fs::write(&path, binary)?;
         let described = |error: libloading::Error| {
             io::Error::other(std::error::Error::source(&error).unwrap_or(&error).to_string())
         };
+        let private = kernel.arrays.iter().filter(|array| array.space == Space::Private);
+        let stack_bytes = private.map(|array| array.len * array.ty.bytes()).sum();
         // SAFETY: the library is built from the printer's source, which has no initialisers and
         // defines the entry with this signature. The pointer is kept together with the library.
         unsafe {
             let library = libloading::Library::new(&path).map_err(described)?;
-            Ok(Self { entry: *library.get(symbol).map_err(described)?, groups, _library: library })
+            let entry = *library.get(symbol).map_err(described)?;
+            Ok(Self { entry, groups: kernel.groups, stack_bytes, _library: library })
         }
     }
 }
@@ -197,7 +223,7 @@ impl HostKernel for Compiled {
                 )),
             }
         };
-        if !self.is_parallel() {
+        if self.groups <= 1 {
             return run(0, 1);
         }
         // A few shares for each thread even out their speeds.
@@ -205,8 +231,8 @@ impl HostKernel for Compiled {
         (0..self.groups.div_ceil(share)).into_par_iter().try_for_each(|nth| run(nth * share, share))
     }
 
-    fn is_parallel(&self) -> bool {
-        self.groups > 1
+    fn needs_pool(&self) -> bool {
+        self.groups > 1 || self.stack_bytes > CALLERS_STACK_BYTES
     }
 }
 

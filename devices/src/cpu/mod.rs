@@ -10,9 +10,14 @@ use kernweave_jit::print::C;
 
 use crate::host::{Host, Interpreter, Loader, thread_count};
 
+/// It lies on a thread's stack, and should fit a core's second-level cache.
+const PRIVATE_BYTES: usize = 640 << 10;
+
 pub(crate) fn open() -> Result<Host> {
     let units = thread_count();
-    let (kernels, identity, note, loader): (_, _, _, Box<dyn Loader>) = match Compiler::find() {
+    let compiler = Compiler::find();
+    let bf16_pairs = compiler.as_ref().is_ok_and(|compiler| compiler.has_bf16_pairs);
+    let (kernels, identity, note, loader): (_, _, _, Box<dyn Loader>) = match compiler {
         Ok(compiler) => {
             (compiler.description(), compiler.identity.to_string(), None, Box::new(compiler))
         }
@@ -33,7 +38,9 @@ pub(crate) fn open() -> Result<Host> {
         capabilities: Capabilities {
             concurrent: false,
             thread_groups: false,
+            private_bytes: PRIVATE_BYTES,
             fast_warps: false,
+            bf16_pairs,
             ..Capabilities::portable(units)
         },
         dialect: &C,

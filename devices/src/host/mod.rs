@@ -20,6 +20,9 @@ use parking_lot::Mutex;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use recording::{CommandList, latest_first};
 
+/// That of each of the pool's threads, which holds a kernel's arrays.
+const STACK_BYTES: usize = 8 << 20;
+
 /// Makes kernels runnable.
 pub(crate) trait Loader: Send + Sync {
     fn load(
@@ -34,13 +37,13 @@ pub(crate) trait Loader: Send + Sync {
 }
 
 pub(crate) trait HostKernel: Send + Sync {
-    /// Runs the whole launch, on the current thread pool if it [can use one](Self::is_parallel).
+    /// Runs the whole launch, on the current thread pool if it [needs one](Self::needs_pool).
     ///
     /// # Safety
     /// The arguments are valid for the kernel, and nothing else uses them meanwhile.
     unsafe fn run(&self, arguments: &[Address]) -> Result<()>;
 
-    fn is_parallel(&self) -> bool;
+    fn needs_pool(&self) -> bool;
 }
 
 pub(crate) struct Interpreter {
@@ -67,7 +70,7 @@ impl HostKernel for Interpreted {
             .map_err(|defect| Error::new(ErrorKind::Fault, defect.to_string()))
     }
 
-    fn is_parallel(&self) -> bool {
+    fn needs_pool(&self) -> bool {
         false
     }
 }
@@ -92,7 +95,7 @@ struct Queue {
 
 impl Host {
     pub fn new(info: DeviceInfo, loader: Box<dyn Loader>) -> Result<Self> {
-        let threads = ThreadPoolBuilder::new().num_threads(thread_count());
+        let threads = ThreadPoolBuilder::new().num_threads(thread_count()).stack_size(STACK_BYTES);
         let pool =
             threads.thread_name(|index| format!("kernweave-{index}")).build().map_err(|error| {
                 Error::new(ErrorKind::Unavailable, format!("no threads could be started: {error}"))

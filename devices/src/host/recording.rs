@@ -24,7 +24,7 @@ impl CommandList {
 
 fn uses_one_core(command: &Command) -> bool {
     match &command.action {
-        Action::Kernels(launches) => launches.iter().all(|launch| !kernel_of(launch).is_parallel()),
+        Action::Kernels(launches) => launches.iter().all(|launch| !kernel_of(launch).needs_pool()),
         Action::Library { .. } => false,
         Action::Repeat(repeat) => repeat.body.iter().all(uses_one_core),
     }

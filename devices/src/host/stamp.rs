@@ -18,7 +18,7 @@ impl HostKernel for Stamp {
         Ok(())
     }
 
-    fn is_parallel(&self) -> bool {
+    fn needs_pool(&self) -> bool {
         false
     }
 }

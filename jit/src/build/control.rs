@@ -1,7 +1,7 @@
 //! Branches, loops and blocks.
 
 use super::{Builder, Value};
-use crate::ir::{BinaryOp, Expression, Label, Operand, Statement};
+use crate::ir::{BinaryOp, Expression, Label, LoopHint, Operand, Statement};
 
 /// A loop whose data could make it longer than this is built as an unbounded one, which a fault ends.
 const LONGEST_COUNTED: i128 = 1 << 20;
@@ -63,12 +63,17 @@ impl Builder {
 
     /// Runs `body` for each count from zero up to `end`.
     pub fn repeat<'b>(&'b self, end: Value<'b>, body: impl FnOnce(Value<'b>)) {
-        self.counted(end, false, body);
+        self.counted(end, LoopHint::None, body);
     }
 
     /// As [`repeat`](Self::repeat), and asks the device's compiler to unroll the loop.
     pub fn repeat_unrolled<'b>(&'b self, end: Value<'b>, body: impl FnOnce(Value<'b>)) {
-        self.counted(end, true, body);
+        self.counted(end, LoopHint::Unroll, body);
+    }
+
+    /// As [`repeat`](Self::repeat), under the rule of [`LoopHint::Simd`].
+    pub fn repeat_simd<'b>(&'b self, end: Value<'b>, body: impl FnOnce(Value<'b>)) {
+        self.counted(end, LoopHint::Simd, body);
     }
 
     /// Runs `body` once or, if it `repeats`, until it [leaves](Self::leave) the block.
@@ -120,7 +125,7 @@ impl Builder {
         })
     }
 
-    fn counted<'b>(&'b self, end: Value<'b>, unroll: bool, body: impl FnOnce(Value<'b>)) {
+    fn counted<'b>(&'b self, end: Value<'b>, hint: LoopHint, body: impl FnOnce(Value<'b>)) {
         let ty = end.ty();
         match end.range() {
             (_, ..=0) => {}
@@ -139,7 +144,7 @@ impl Builder {
                 let body = self.capture(|| body(Value::new(self, Operand::Register(counter), ty)));
                 let longest = self.state().kernel.most_trips;
                 self.state().kernel.most_trips = longest.max(most as u64);
-                self.push(Statement::For { counter, end: end.operand(), unroll, body });
+                self.push(Statement::For { counter, end: end.operand(), hint, body });
             }
         }
     }

@@ -10,6 +10,7 @@ mod memory;
 mod multiples;
 mod ranges;
 mod rounding;
+mod routines;
 mod value;
 
 use std::cell::{RefCell, RefMut};
@@ -23,6 +24,7 @@ pub use memory::{Memory, Variable};
 use multiples::Multiples;
 use ranges::{Range, Ranges};
 use rounding::Products;
+pub use routines::{Rows, TileProduct};
 pub use value::{IntoValue, Value};
 
 use crate::ir::{

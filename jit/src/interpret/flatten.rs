@@ -46,6 +46,7 @@ pub(super) fn flatten<'k>(block: &'k [Statement], code: &mut Vec<Instruction<'k>
                     .filter(leaves)
                     .for_each(|leave| *leave = Instruction::Jump(end));
             }
+            Statement::Routine { body, .. } => flatten(body, code),
             Statement::Break(label) => code.push(Instruction::Leave(*label)),
             plain => code.push(Instruction::Plain(plain)),
         }

@@ -234,7 +234,15 @@ pub enum Statement {
     For {
         counter: RegisterId,
         end: Operand,
-        unroll: bool,
+        hint: LoopHint,
+        body: Vec<Statement>,
+    },
+    /// Runs its body. A dialect that has routines calls the one of this name instead, with these
+    /// places in arrays and then these numbers.
+    Routine {
+        name: String,
+        pointers: Vec<(ArrayId, Operand)>,
+        numbers: Vec<Operand>,
         body: Vec<Statement>,
     },
     /// Waits for the whole group, and makes its writes to shared arrays visible.
@@ -255,6 +263,16 @@ pub enum Statement {
     Print(Vec<Piece>),
     /// The statements that follow come from this line.
     Line(Site),
+}
+
+/// What a loop asks of the device's compiler.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LoopHint {
+    None,
+    Unroll,
+    /// Its trips are to be the lanes of vectors. None of them touches an element that another one
+    /// stores, or loads what it has stored itself.
+    Simd,
 }
 
 #[derive(Clone, Debug)]

@@ -81,7 +81,7 @@ mod math {
         1.0 / sqrt(x)
     }
 
-    pub use libm::exp2 as rough_exp2;
+    pub use libm::{cos as near_cos, exp2 as rough_exp2, sin as near_sin};
 
     pub fn rough_recip(x: f64) -> f64 {
         1.0 / x
@@ -129,11 +129,15 @@ functions! {
     Pow pow(x, y), Atan2 atan2(y, x), Hypot hypot(x, y), Copysign copysign(x, y), Fmod fmod(x, y),
     Fmin fmin(x, y), Fmax fmax(x, y), Fma fma(x, y, z),
     RoughExp2 rough_exp2(x), RoughRecip rough_recip(x),
+    // For angles of up to `NEAR_ANGLE`. Only the pass `sines` makes them.
+    NearSin near_sin(x), NearCos near_cos(x),
     // A product that no compiler may contract with an addition.
     RoundedMul rounded_mul(x, y),
 }
 
 impl Function {
+    pub const NEAR_ANGLE: f64 = 1_048_576.0;
+
     /// Whether it is an `f32` function that may be two units in the last place off, and may flush
     /// subnormal numbers to zero. Every prelude defines those.
     pub fn is_rough(self) -> bool {

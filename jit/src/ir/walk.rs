@@ -16,7 +16,9 @@ impl Statement {
     pub fn blocks(&self) -> [&[Statement]; 2] {
         match self {
             Self::If { then, otherwise, .. } => [then, otherwise],
-            Self::For { body, .. } | Self::Block { body, .. } => [body, &[]],
+            Self::For { body, .. } | Self::Block { body, .. } | Self::Routine { body, .. } => {
+                [body, &[]]
+            }
             _ => [&[], &[]],
         }
     }
@@ -24,7 +26,9 @@ impl Statement {
     pub fn blocks_mut(&mut self) -> Vec<&mut Vec<Statement>> {
         match self {
             Self::If { then, otherwise, .. } => vec![then, otherwise],
-            Self::For { body, .. } | Self::Block { body, .. } => vec![body],
+            Self::For { body, .. } | Self::Block { body, .. } | Self::Routine { body, .. } => {
+                vec![body]
+            }
             _ => Vec::new(),
         }
     }
@@ -69,6 +73,9 @@ impl Statement {
             Self::Store { ref lanes, index, .. } => [lanes, &[index][..]].concat(),
             Self::CopyAsync { to, from, present, .. } => vec![to.1, from.1, present],
             Self::Warp { ref operands, .. } => operands.clone(),
+            Self::Routine { ref pointers, ref numbers, .. } => {
+                pointers.iter().map(|pointer| pointer.1).chain(numbers.iter().copied()).collect()
+            }
             Self::For { counter, end, .. } => vec![Operand::Register(counter), end],
             Self::Print(ref pieces) => {
                 let value = |piece: &Piece| {
@@ -101,6 +108,9 @@ impl Statement {
                 (&mut [], vec![&mut to.1, &mut from.1, present])
             }
             Self::Warp { operands, results, .. } => (results, operands.iter_mut().collect()),
+            Self::Routine { pointers, numbers, .. } => {
+                (&mut [], pointers.iter_mut().map(|it| &mut it.1).chain(numbers).collect())
+            }
             Self::If { condition: one, .. } | Self::Fault(one) => (&mut [], vec![one]),
             Self::Print(pieces) => {
                 let values = pieces.iter_mut().filter_map(|piece| match piece {

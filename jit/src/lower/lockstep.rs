@@ -67,11 +67,11 @@ impl<'b> Lockstep<'b> {
                 self.block(otherwise, true);
                 active.set(active.get() | through);
             }
-            Statement::For { counter, end: end @ Operand::Constant(_), unroll, body }
+            Statement::For { counter, end: end @ Operand::Constant(_), hint, body }
                 if !walk(&body).any(|statement| self.is_exit(statement)) =>
             {
                 let body = builder.capture(|| self.block(body, masked));
-                builder.extend(vec![Statement::For { counter, end, unroll, body }]);
+                builder.extend(vec![Statement::For { counter, end, hint, body }]);
             }
             Statement::For { counter, end, body, .. } => {
                 let (counter, end) = (builder.variable_of(counter), builder.value(end));

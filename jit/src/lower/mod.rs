@@ -9,6 +9,7 @@ mod fragments;
 mod lockstep;
 mod packing;
 mod prints;
+mod sines;
 mod tables;
 mod unused;
 mod votes;
@@ -24,6 +25,7 @@ pub use {
     lockstep::branches,
     exchange::warps,
     votes::votes,
+    sines::sines,
 };
 
 use crate::build::{Builder, Value};

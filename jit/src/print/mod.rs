@@ -16,7 +16,7 @@ pub use array_function::print_array_function;
 pub use dialects::*;
 pub use function::print_function;
 
-use crate::ir::{ArrayId, Kernel, Label, Operand, RegisterId, Space, Statement};
+use crate::ir::{ArrayId, Kernel, Label, LoopHint, Operand, RegisterId, Space, Statement};
 
 /// A GPU counts only so many batches of copies. Waiting for more of them than asked is safe.
 const MOST_PENDING: usize = 32;
@@ -64,7 +64,7 @@ impl<'a> Printer<'a> {
     }
 
     fn helpers(&mut self) {
-        use Statement::{AwaitCopies, CommitCopies, CopyAsync, Warp};
+        use Statement::{AwaitCopies, CommitCopies, CopyAsync, Routine, Warp};
         if self.kernel.contains(|statement| matches!(statement, Warp { .. })) {
             self.line(self.dialect.fragments);
         }
@@ -72,6 +72,11 @@ impl<'a> Printer<'a> {
             matches!(statement, CopyAsync { .. } | CommitCopies | AwaitCopies(_))
         }) {
             self.line(self.dialect.copies);
+        }
+        if let Some(simd) = &self.dialect.simd
+            && self.kernel.contains(|statement| matches!(statement, Routine { .. }))
+        {
+            self.line(simd.routines);
         }
     }
 
@@ -128,14 +133,22 @@ impl<'a> Printer<'a> {
                 }
                 self.line("}");
             }
-            Statement::For { counter, end, unroll, ref body } => {
-                if unroll {
-                    self.line(self.dialect.unroll);
+            Statement::For { counter, end, hint, ref body } => {
+                match (hint, &self.dialect.simd) {
+                    (LoopHint::Unroll, _) => self.line(self.dialect.unroll),
+                    (LoopHint::Simd, Some(simd)) => self.line(simd.loop_hint),
+                    _ => {}
                 }
                 let (start, name, end) =
                     (self.declared(counter), self.register(counter), self.operand(end));
                 let head = format!("for ({start} = 0; {name} < {end}; {name}++) {{");
                 self.breakable([&head, "}"], None, body);
+            }
+            Statement::Routine { ref body, .. } if self.dialect.simd.is_none() => self.block(body),
+            Statement::Routine { ref name, ref pointers, ref numbers, .. } => {
+                let pointer = |&(id, at)| format!("{} + {}, ", self.array(id), self.operand(at));
+                let pointers = String::from_iter(pointers.iter().map(pointer));
+                self.line(&format!("kw_{name}({pointers}{});", self.list(numbers)));
             }
             Statement::Block { label, repeats, ref body } => self.labelled(label, repeats, body),
             Statement::Break(label) => self.leave(label),

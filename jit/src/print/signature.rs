@@ -74,7 +74,11 @@ impl Printer<'_> {
         for (id, array) in self.kernel.arrays.iter().enumerate() {
             let template = match array.space {
                 Space::Shared => block.map_or(self.dialect.shared_array, |block| block.array),
-                Space::Private if !self.team => "{type} {name}[{len}];",
+                Space::Private if !self.team => self
+                    .dialect
+                    .simd
+                    .as_ref()
+                    .map_or("{type} {name}[{len}];", |it| it.private_array),
                 _ => continue,
             };
             let offset = offsets.iter().find(|(shared, _)| *shared == id).map_or(0, |it| it.1);

@@ -57,6 +57,8 @@ pub struct Dialect {
     pub(super) group_index: &'static str,
     pub(super) thread_index: &'static str,
     pub(super) unroll: &'static str,
+    /// Where a thread has vectors of its own.
+    pub(super) simd: Option<Simd>,
     /// Without `goto`, a jump out of several blocks sets a flag and breaks out of each.
     pub(super) has_goto: bool,
     /// What precedes the arguments of `printf`, unless a pass leaves nothing that prints.
@@ -76,6 +78,15 @@ pub struct Dialect {
     pub(super) repeats_products: bool,
     /// Whether the host calls [`C_ENTRY`] with a range of groups, in place of a launch.
     pub(super) host_loop: bool,
+}
+
+pub(super) struct Simd {
+    /// Precedes a loop that is to be vectorised.
+    pub loop_hint: &'static str,
+    /// Declares `{name}` as a thread's own `{len}` elements of `{type}`.
+    pub private_array: &'static str,
+    /// Defines the IR's routines with `kw_` before their names, for the kernels that use them.
+    pub routines: &'static str,
 }
 
 pub(super) struct SharedBlock {

@@ -1,4 +1,5 @@
-use super::{Dialect, SharedBlock, WideAccess};
+use super::{Dialect, SharedBlock, Simd, WideAccess};
+use crate::lower;
 
 /// The function that C source exports: `bool (void *const *arguments, u32 first, u32 end)`. It runs
 /// that range of groups, and returns false if there is no memory for their threads.
@@ -9,6 +10,12 @@ pub const C: Dialect = Dialect {
     prelude: concat!(
         include_str!("prelude.h"),
         "\n",
+        include_str!("exponentials.h"),
+        "\n",
+        include_str!("logarithms.h"),
+        "\n",
+        include_str!("sines.h"),
+        "\n",
         include_str!("../erf.h"),
         "\n",
         include_str!("threads.h"),
@@ -17,7 +24,7 @@ pub const C: Dialect = Dialect {
     ),
     fragments: include_str!("fragments.h"),
     copies: include_str!("copies.h"),
-    passes: &[],
+    passes: &[lower::sines],
     kernel: "static inline u32",
     parameter: "{qualifier}{type} *{restrict}{name}",
     binding: None,
@@ -38,11 +45,22 @@ pub const C: Dialect = Dialect {
     group_index: "group",
     thread_index: "thread",
     unroll: "#pragma GCC unroll 64",
+    simd: Some(Simd {
+        loop_hint: "KW_SIMD",
+        private_array: "_Alignas(64) {type} {name}[{len}];",
+        routines: include_str!("routines.h"),
+    }),
     has_goto: true,
     print: "dprintf(1, ",
     math_prefix: "__builtin_",
     f32_suffix: "f",
-    own_math: &["expf", "tanhf", "erff", "rsqrtf", "rsqrt"],
+    #[rustfmt::skip]
+    own_math: &[
+        "expf", "exp", "exp2f", "exp2", "expm1f", "expm1", "tanhf", "tanh", "erff", "erf",
+        "logf", "log", "log2f", "log2", "log10f", "log10", "log1pf", "log1p", "powf", "hypotf",
+        "sinf", "sin", "cosf", "cos", "near_sinf", "near_sin", "near_cosf", "near_cos",
+        "rsqrtf", "rsqrt",
+    ],
     u64_suffix: "ull",
     // GCC 12 vectorises some sums wrongly where they go through unsigned types.
     signed_wraps: true,

@@ -16,6 +16,14 @@ typedef _Bool bool;
 
 #define KW_INLINE static inline __attribute__((always_inline))
 
+// Precedes a loop whose trips are independent. GCC unrolls a short loop before it tries to vectorise it,
+// and then often cannot.
+#ifdef __clang__
+#define KW_SIMD
+#else
+#define KW_SIMD _Pragma("GCC ivdep") _Pragma("GCC unroll 1")
+#endif
+
 // A DLL exports only what asks for it.
 #ifdef _WIN32
 #define KW_EXPORT __declspec(dllexport)
@@ -69,43 +77,3 @@ int dprintf(int file, const char *format, ...);
     }
 KW_INTEGER_ATOMICS(i32) KW_INTEGER_ATOMICS(u32) KW_INTEGER_ATOMICS(i64) KW_INTEGER_ATOMICS(u64)
 KW_FLOAT_ATOMICS(f32) KW_FLOAT_ATOMICS(f64)
-
-// A call to the C library keeps a loop from being vectorised, so the functions that activations
-// use are written out here without branches. Each is within 3 ulp. The polynomials are
-// least-squares fits on Chebyshev nodes.
-
-KW_INLINE f32 kw_expf(f32 x) {
-    // Beyond these bounds the result is zero or infinite anyway. A NaN passes through.
-    x = x < -105.0f ? -105.0f : x;
-    x = x > 89.0f ? 89.0f : x;
-    // x = n ln 2 + r. Adding 1.5 * 2^23 rounds to an integer and leaves it in the low bits.
-    const f32 shifted = x * 1.442695041f + 0x1.8p23f;
-    const f32 n = shifted - 0x1.8p23f;
-    const f32 r = x - n * 0x1.62e4p-1f - n * 0x1.7f7d1cp-20f;
-    f32 p = 1.393453511e-3f;
-    p = p * r + 8.363769614e-3f;
-    p = p * r + 4.166645686e-2f;
-    p = p * r + 1.666657340e-1f;
-    p = p * r + 0.5f;
-    // 2^n goes in as two factors, since it may be out of range when the result is not.
-    const u32 power = f32_to_bits(shifted) - f32_to_bits(0x1.8p23f) + 2 * 127;
-    const f32 first = f32_from_bits(power / 2 << 23);
-    const f32 second = f32_from_bits((power - power / 2) << 23);
-    return (p * r * r + r + 1.0f) * first * second;
-}
-
-KW_INLINE f32 kw_tanhf(f32 x) {
-    const f32 a = __builtin_fabsf(x), s = x * x;
-    f32 p = -6.104347687e-3f;
-    p = p * s + 2.100311354e-2f;
-    p = p * s - 5.385234285e-2f;
-    p = p * s + 1.333278059e-1f;
-    p = p * s - 3.333332905e-1f;
-    const f32 near = a + a * s * p;
-    const f32 far = 1.0f - 2.0f / (kw_expf(2.0f * a) + 1.0f);
-    return __builtin_copysignf(a < 0.625f ? near : far, x);
-}
-
-#define kw_copysignf __builtin_copysignf
-
-KW_INLINE f32 kw_rough_exp2f(f32 x) { return kw_expf(x * 0.693147182f); }

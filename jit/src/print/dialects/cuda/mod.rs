@@ -35,6 +35,7 @@ pub const CUDA: Dialect = Dialect {
     group_index: "blockIdx.x",
     thread_index: "threadIdx.x",
     unroll: "#pragma unroll",
+    simd: None,
     has_goto: true,
     print: "printf(",
     math_prefix: "",

@@ -38,6 +38,7 @@ pub const METAL: Dialect = Dialect {
     group_index: "group_index",
     thread_index: "thread_index",
     unroll: "#pragma unroll",
+    simd: None,
     has_goto: false,
     print: "",
     math_prefix: "metal::precise::",

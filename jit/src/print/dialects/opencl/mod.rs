@@ -34,6 +34,7 @@ pub const OPENCL: Dialect = Dialect {
     group_index: "(u32)get_group_id(0)",
     thread_index: "(u32)get_local_id(0)",
     unroll: "#pragma unroll",
+    simd: None,
     // Whether a compiler takes every flow that `goto` can make is left to it.
     has_goto: false,
     print: "",
