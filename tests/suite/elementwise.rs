@@ -29,7 +29,7 @@ const EDGES: [f64; 12] = [
 ];
 
 /// Calls each of `names` on the first operands that it takes, all in one plan.
-fn apply_all(device: &Device, operands: &[Buffer], calls: &[(&str, usize)]) -> Vec<Buffer> {
+pub fn apply_all(device: &Device, operands: &[Buffer], calls: &[(&str, usize)]) -> Vec<Buffer> {
     let graph = Graph::new();
     let operands: Vec<Operand> =
         operands.iter().map(|buffer| graph.constant(buffer).into()).collect();

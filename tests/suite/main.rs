@@ -73,6 +73,7 @@ mod support;
 #[cfg(feature = "cuda")]
 mod targets;
 mod tuples;
+mod vectors;
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
@@ -268,6 +269,7 @@ const MODULES: &[&[Case]] = &[
     #[cfg(feature = "cuda")]
     targets::CASES,
     tuples::CASES,
+    vectors::CASES,
 ];
 
 fn main() -> std::process::ExitCode {

@@ -113,6 +113,11 @@ impl<'b> Argument<'b> {
         Self::in_space(builder, Space::Shared, operand)
     }
 
+    /// An operand of which each thread has its own.
+    pub fn private(builder: &'b Builder, operand: &'b Operand) -> Self {
+        Self::in_space(builder, Space::Private, operand)
+    }
+
     /// Fetches it into the cache ahead of the kernel, unless it has gaps or is over so many bytes.
     pub fn prefetch_if_within(self, builder: &Builder, bytes: usize) {
         let Operand { dtype, layout, .. } = self.operand;

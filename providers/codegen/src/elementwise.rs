@@ -19,9 +19,6 @@ use crate::region::{Node, Region};
 
 const THREADS: usize = 256;
 
-/// The elements that a CPU core takes at a time: enough to be worth waking it for.
-const CPU_GRAIN: usize = 16_384;
-
 /// The kernel for a GPU.
 pub(crate) fn by_threads(region: &Region, capabilities: Capabilities) -> Arc<Kernel> {
     Tiles::new(region, capabilities)
@@ -87,21 +84,6 @@ fn largest_type(region: &Region) -> usize {
     let stored = region.stores.iter().map(|&(operand, _)| operand);
     let tensors = region.nodes.iter().flat_map(Node::operands).chain(stored);
     tensors.map(|operand| region.operands[operand].dtype.size()).max().unwrap_or(1)
-}
-
-/// Each group of a CPU is a plain loop, which the C compiler vectorises.
-pub(crate) fn by_loops(region: &Region) -> Arc<Kernel> {
-    let row = row_len(region);
-    let pieces = Pieces { rows: region.len() / row, row, len: row.min(CPU_GRAIN) };
-    let in_group = (CPU_GRAIN / pieces.len).min(pieces.count());
-    launch(region, pieces.count().div_ceil(in_group), 1, |emitter| {
-        let first_piece = emitter.builder.group_index().cast(emitter.index) * in_group;
-        let count = (pieces.count().like(first_piece) - first_piece).at_most(in_group);
-        emitter.builder.repeat(count, |piece| {
-            let (first, len) = pieces.locate(first_piece + piece);
-            one_by_one(emitter, first, len);
-        });
-    })
 }
 
 struct Pieces {

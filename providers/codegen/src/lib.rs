@@ -11,6 +11,7 @@ mod emit;
 mod fft;
 mod frame;
 mod given;
+mod loops;
 mod lower;
 mod matmul;
 mod network;

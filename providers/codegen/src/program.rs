@@ -10,7 +10,7 @@ use kernweave_jit::ir::Kernel;
 
 use crate::matmul::gemv::Gemv;
 use crate::region::Region;
-use crate::{elementwise, matmul, order, rows, scan};
+use crate::{elementwise, loops, matmul, order, rows, scan};
 
 impl Problem for Region {
     fn digest(&self) -> Digest {
@@ -53,10 +53,11 @@ impl Region {
         }
         let kernels = match (&self.kept, self.product(), capabilities.thread_groups) {
             _ if self.stores.is_empty() => Vec::new(),
+            (Some(kept), _, false) => return loops::rows::program(self, kept, capabilities),
             (Some(kept), ..) => return rows::program(self, kept, capabilities),
             (_, Some(product), _) => vec![matmul::by_tiles(self, &product, &product, capabilities)],
             (_, None, true) => vec![elementwise::by_threads(self, capabilities)],
-            (_, None, false) => vec![elementwise::by_loops(self)],
+            (_, None, false) => vec![loops::map::kernel(self, capabilities)],
         };
         Program { kernels, ..Program::default() }
     }

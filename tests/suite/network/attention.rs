@@ -12,6 +12,7 @@ cases! {
     EVERY: random_attention_matches_f64, each_form_of_kernel_matches_f64, a_causal_mask_as_a_tensor_gives_running_means,
         one_plan_serves_every_position_of_a_cache, heads_of_one_projection_join_again_without_a_copy,
         scores_far_apart_do_not_overflow, an_infinite_value_stays_infinite, attention_to_no_keys_is_zero;
+    CPU: several_panels_and_blocks_match_f64;
     CHECK: the_scores_are_never_stored;
 }
 
@@ -80,7 +81,6 @@ impl Heads {
     }
 
     /// As [`random`](Self::random), with aligned rows, and enough of them for several tiles and blocks.
-    #[cfg(all(feature = "cublas", feature = "cutlass"))]
     pub fn of_many_tiles(seed: u64) -> Self {
         let (problem, random) = (Self::random(seed), &mut random(!seed));
         let lengths = [
@@ -248,6 +248,15 @@ impl Problem for Heads {
 
 fn random_attention_matches_f64(device: &Device) {
     check_all(device, seeds(seed_count(device)).map(Heads::random));
+}
+
+fn several_panels_and_blocks_match_f64(device: &Device) {
+    let narrowed = |seed: u64| Heads {
+        dtype: TYPES[seed as usize % TYPES.len()],
+        widths: [6 + seed as usize % 3, 11],
+        ..Heads::of_many_tiles(seed)
+    };
+    check_all(device, seeds(12).map(narrowed));
 }
 
 fn each_form_of_kernel_matches_f64(device: &Device) {

@@ -12,6 +12,7 @@ cases! {
         a_residual_block_stays_channels_last_without_a_copy, a_convolution_may_overwrite_its_input,
         narrow_convolutions_sum_in_f32, a_convolution_of_no_channels_is_zero;
     COMPILED: the_layers_of_a_residual_network_match_f64;
+    CPU: few_channels_take_several_tiles;
     HOST: a_copy_of_a_channels_last_image_is_row_major;
 }
 
@@ -126,6 +127,22 @@ fn depthwise_convolutions_match_f64(device: &Device) {
     };
     let forms = [(DType::F16, 16, 1, 1), (DType::F32, 6, 1, 2), (DType::BF16, 8, 2, 1)];
     check_all(device, forms.map(depthwise));
+}
+
+fn few_channels_take_several_tiles(device: &Device) {
+    let problem = |seed: u64| {
+        let (image, channels, groups) = [
+            ([35, 70], [1, 1], 70),
+            ([70, 3], [2, 70], 2),
+            ([4, 150], [3, 64], 1),
+            ([3, 4300], [1, 1], 2),
+            // Too many for that: the blocked product takes several taps in each block of K.
+            ([9, 31], [40, 20], 1),
+        ][seed as usize % 5];
+        let window = Sliding::square(3, 1 + seed as usize / 5 % 2, 1);
+        Convolution { batch: 1, image, channels, groups, window, ..Convolution::random(seed) }
+    };
+    check_all(device, seeds(10).map(problem));
 }
 
 fn the_layers_of_a_residual_network_match_f64(device: &Device) {

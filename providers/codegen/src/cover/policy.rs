@@ -14,6 +14,9 @@ use crate::matmul::gemv::{MAX_ROWS, SLAB_BYTES, narrow_side};
 /// Bounds a kernel's compile time and its number of arguments.
 const MAX_TASKS: usize = 64;
 
+/// Where a row is too long to keep, each of a CPU's sweeps computes again what all before it did.
+const MAX_CPU_REDUCTIONS: usize = 6;
+
 /// A sparse product's phase may join every earlier reduction again, so a long chain of them is cut.
 const MAX_SPARSE_REDUCTIONS: usize = 6;
 
@@ -168,6 +171,11 @@ impl<'g> Group<'g> {
         let (len, is_map) = (self.len(), |task: &Task| Frame::of(task) == Frame::Flat);
         match self.frame() {
             Frame::Rows { .. } => {
+                if self.needs_simd
+                    && self.members().filter(|it| !is_map(it)).count() > MAX_CPU_REDUCTIONS
+                {
+                    return false;
+                }
                 let updates = self.fusion.updates();
                 let has_one_reader =
                     |it: &Value<'g>| it.layout().len() == len && !it.layout().repeats();

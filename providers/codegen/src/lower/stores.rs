@@ -80,9 +80,8 @@ impl<'g> Lowering<'_, 'g> {
                     .filter(|&it| self.group.has_fragments && it != input.index());
                 let narrow = narrow_side(m, n).or(beside)?;
                 match (narrow == input.index(), self.group.needs_simd) {
-                    (false, false) => Demand::Once,
-                    // The CPU has no GEMV, and its blocks go over the matrix again and again.
-                    (true, false) | (false, true) => Demand::Often,
+                    (false, _) => Demand::Once,
+                    (true, false) => Demand::Often,
                     (true, true) => return None,
                 }
             }

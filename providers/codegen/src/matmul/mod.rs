@@ -8,6 +8,7 @@ mod tiled;
 
 use std::sync::Arc;
 
+pub(crate) use blocked::{panel_for, strip_for};
 pub(crate) use factors::Factors;
 use kernweave_core::backend::Capabilities;
 use kernweave_core::ops::{Lane, ir_type};
@@ -28,7 +29,7 @@ pub(crate) fn by_tiles(
 ) -> Arc<Kernel> {
     match capabilities.thread_groups {
         true => tiled::tiled(region, product, factors, capabilities),
-        false => blocked::blocked(region, product, factors),
+        false => blocked::blocked(region, product, factors, capabilities),
     }
 }
 
@@ -80,15 +81,6 @@ impl<'b> Planes<'b> {
             Lane::from_parts(&planes.iter().map(|plane: &Vec<_>| plane[lane]).collect::<Vec<_>>())
         };
         (0..count).map(element).collect()
-    }
-
-    /// Moves one of the `sums` into these totals, as [`LongSums`] does.
-    fn carry(&self, sums: &Self, index: Value<'b>) {
-        for (totals, sums) in self.0.iter().zip(&sums.0) {
-            let (total, rest) = totals.load(index).carry(sums.load(index));
-            totals.store(index, &[total]);
-            sums.store(index, &[rest]);
-        }
     }
 
     fn store(&self, index: Value<'b>, element: Lane<'b>) {

@@ -130,16 +130,8 @@ fn each_tap_in_image<'b>(
     if window.pad == [0, 0] || window.size[0] * window.size[1] <= MOST_UNROLLED {
         return each_tap(emitter, window, sums, body);
     }
-    let [(top, rows), (left, columns)] = [0, 1].map(|axis| {
-        let (pad, dilation, len) = (window.pad[axis], window.dilation[axis], input[2 + axis]);
-        let start = output[2 + axis] * window.stride[axis];
-        let taps_before = |edge: usize| {
-            let pixels = edge.like(start) - start.at_most(edge);
-            ((pixels + (dilation - 1)) / dilation).at_most(window.size[axis])
-        };
-        let first = taps_before(pad);
-        (first, (taps_before(pad + len) - first).at_most(len.div_ceil(dilation)))
-    });
+    let [[top, rows], [left, columns]] =
+        [0, 1].map(|axis| images::taps_in_image(window, axis, output[2 + axis], input[2 + axis]));
     over_rectangle([rows, columns], window, sums, |[y, x]| body([top + y, left + x]));
 }
 

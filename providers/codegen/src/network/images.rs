@@ -1,7 +1,7 @@
 //! Where the taps of a window, and the results of sliding it, lie.
 
 use kernweave_core::provider::network::Window;
-use kernweave_jit::build::Value;
+use kernweave_jit::build::{IntoValue, Value};
 
 use super::run;
 use crate::addressing::Run;
@@ -30,6 +30,23 @@ pub(super) fn tap<'b>(
         };
     }
     (run(input, at, 1, count), present)
+}
+
+/// Along an axis of `len` pixels: the first tap of an `output` element that is in the image, and how many are.
+pub(super) fn taps_in_image<'b>(
+    window: &Window,
+    axis: usize,
+    output: Value<'b>,
+    len: usize,
+) -> [Value<'b>; 2] {
+    let (pad, dilation) = (window.pad[axis], window.dilation[axis]);
+    let start = output * window.stride[axis];
+    let taps_before = |edge: usize| {
+        let pixels = edge.like(start) - start.at_most(edge);
+        ((pixels + (dilation - 1)) / dilation).at_most(window.size[axis])
+    };
+    let first = taps_before(pad);
+    [first, (taps_before(pad + len) - first).at_most(len.div_ceil(dilation))]
 }
 
 /// `count` channels from `at`, which is indexed NCHW, in an operand that has the result's axes.

@@ -4,6 +4,7 @@
 mod attention;
 mod direct;
 mod images;
+mod padded;
 mod patches;
 
 use kernweave_core::backend::Capabilities;
@@ -44,6 +45,9 @@ impl Layer {
         let node = nodes.find(|node| matches!(node.operation.primitive(), Some(Primitive::Layer)));
         let node = node.expect("the region holds its layer");
         let inputs: Vec<_> = node.operands().collect();
+        if let Some(kernel) = padded::kernel(region, self, &inputs, capabilities) {
+            return Program { kernels: vec![kernel], ..Program::default() };
+        }
         let kernel = match self {
             Self::Attention(attention) => {
                 return attention::program(region, attention, &inputs, capabilities);

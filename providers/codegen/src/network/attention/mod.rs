@@ -1,5 +1,6 @@
 //! Attention with a running softmax, which never stores the scores.
 
+mod blocked;
 mod fragments;
 mod join;
 mod scores;
@@ -47,6 +48,8 @@ pub(super) fn program(
     };
     if capabilities.fast_fragments && fragments::suit(problem, capabilities) {
         Program { kernels: vec![fragments::kernel(problem, capabilities)], ..Program::default() }
+    } else if let Some(blocked) = blocked::Blocked::new(problem, capabilities) {
+        Program { kernels: vec![blocked.kernel()], ..Program::default() }
     } else {
         teams::program(problem, capabilities)
     }

@@ -87,7 +87,7 @@ pub(super) fn greatest<'b>(scores: impl IntoIterator<Item = Value<'b>>) -> Value
 }
 
 /// What is taken from each score. Until a key is seen, the peak would make every weight NaN.
-fn base(peak: Value<'_>) -> Value<'_> {
+pub(super) fn base(peak: Value<'_>) -> Value<'_> {
     peak.eq(f64::NEG_INFINITY).select(0.0.like(peak), peak)
 }
 
