@@ -6,6 +6,8 @@ mod keys;
 mod lanes;
 mod network;
 mod order;
+#[cfg(target_arch = "x86_64")]
+mod quicksort;
 mod radix;
 mod scan;
 mod select;

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::keys::{Keys, Word, position_bits, position_of, ranked};
 use super::lanes::{GRAIN, Lane, Lanes, each_chunk, operands};
+#[cfg(target_arch = "x86_64")]
+use super::quicksort;
 use super::radix::{self, Counts};
 use super::{Job, network, select};
 
@@ -19,6 +21,8 @@ const SELECTS_ONE_IN: usize = 8;
 
 /// Up to this length of a lane, whatever the `k`.
 const NETWORK_BEATS_SELECTION: usize = 128;
+#[cfg(target_arch = "x86_64")]
+const QUICKSORT_BEATS_SELECTION: usize = 256;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 enum Wanted {
@@ -32,11 +36,38 @@ enum Wanted {
 enum Method {
     Comparison,
     Network,
+    #[cfg(target_arch = "x86_64")]
+    Quicksort,
     Radix,
     Selection,
 }
 
 impl Method {
+    /// The best for the first `k` of each of `count` lanes, and its label.
+    fn of(
+        [count, len, k]: [usize; 3],
+        key_bytes: usize,
+        word_bytes: usize,
+    ) -> (Self, &'static str) {
+        let networks = network::suits(count, len, key_bytes, word_bytes);
+        let selects = k <= len / SELECTS_ONE_IN;
+        #[cfg(target_arch = "x86_64")]
+        if quicksort::suits(len, key_bytes, word_bytes)
+            && !(selects && len > QUICKSORT_BEATS_SELECTION)
+        {
+            return (Self::Quicksort, "vector quicksort");
+        }
+        if selects && !(networks && len <= NETWORK_BEATS_SELECTION) {
+            (Self::Selection, "selection")
+        } else if networks {
+            (Self::Network, "sorting network")
+        } else if radix::suits(len, key_bytes) {
+            (Self::Radix, "radix sort")
+        } else {
+            (Self::Comparison, "comparison sort")
+        }
+    }
+
     /// The lanes that it orders at once.
     fn group(self) -> usize {
         if self == Self::Network { network::WIDTH } else { 1 }
@@ -76,18 +107,8 @@ pub(super) fn offer(graph: GraphView<'_>, offers: &mut Offers) -> Result<()> {
             if k == 0 {
                 continue;
             }
-            let networks = network::suits(count, len, dtype.size(), word_bytes(wanted, dtype, len));
-            let selects =
-                k <= len / SELECTS_ONE_IN && !(networks && len <= NETWORK_BEATS_SELECTION);
-            let (method, label) = if selects {
-                (Method::Selection, "selection")
-            } else if networks {
-                (Method::Network, "sorting network")
-            } else if radix::suits(len, dtype.size()) {
-                (Method::Radix, "radix sort")
-            } else {
-                (Method::Comparison, "comparison sort")
-            };
+            let (method, label) =
+                Method::of([count, len, k], dtype.size(), word_bytes(wanted, dtype, len));
             let threads = rayon::current_num_threads();
             let workers = threads.min(count / method.group()).min((count * len).div_ceil(GRAIN));
             let least = GRAIN.max(if method == Method::Selection { SELECTS_ONE_IN * k } else { 0 });
@@ -161,8 +182,8 @@ impl<K: Word, W: Word> Sorter<K, W> {
         let OrderProblem { ref lanes, method, k, pieces, .. } = self.problem;
         match method {
             Method::Comparison => lanes.along.size,
-            Method::Network | Method::Radix => 2 * method.group() * lanes.along.size,
             Method::Selection => pieces * select::room(k),
+            _ => 2 * method.group() * lanes.along.size,
         }
     }
 
@@ -193,6 +214,10 @@ impl<K: Word, W: Word> Sorter<K, W> {
         let lowest = if Self::HAS_POSITIONS { position_bits::<W>() / 8 } else { 0 };
         match method {
             Method::Network if size_of::<W>() <= 8 => network::sort(words, spare.as_chunks_mut().0),
+            #[cfg(target_arch = "x86_64")]
+            Method::Quicksort if matches!(size_of::<W>(), 4 | 8) => {
+                quicksort::sort(words, spare, pieces > 1)
+            }
             Method::Radix if size_of::<K>() <= 4 => {
                 words = radix::by_radix(words, spare, lowest..lowest + size_of::<K>(), counts);
             }
