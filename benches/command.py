@@ -22,9 +22,10 @@ class Sitting:
     kernweave: str
     times_peers: bool
     is_smoke: bool
+    device: str
 
     def command(self, *arguments: str) -> list[str]:
-        return [self.kernweave, *arguments, "--device", "cpu" if self.is_smoke else "cuda:0"]
+        return [self.kernweave, *arguments, "--device", self.device]
 
     def report(self, *arguments: str) -> Any:
         return report_of(*self.command(*arguments, "--json"))

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
@@ -16,23 +17,34 @@ from results import SUITE, Result, append, have_peers, load, microseconds, repor
 CACHES = ["KERNWEAVE_CACHE", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"]
 
 
+def start(arguments: argparse.Namespace) -> tuple[list[str], Iterator[Result]]:
+    """The workloads that were asked for, and their results as they come."""
+    # Only measuring needs PyTorch.
+    import cpu_cases
+    import cpu_survey
+    import suite
+    import survey
+    from peer_workloads import WORKLOADS
+
+    device = "cpu" if arguments.cpu or arguments.smoke else "cuda:0"
+    sitting = Sitting(arguments.kernweave, not arguments.ours, arguments.smoke, device)
+    if arguments.cpu:
+        names = select(cpu_cases.FAMILY_OF, arguments.names)
+        return names, cpu_survey.measure(names, sitting)
+    names = select(dict.fromkeys(WORKLOADS, SUITE) | survey.FAMILY_OF, arguments.names)
+    return names, chain(
+        suite.measure([name for name in names if name in WORKLOADS], sitting),
+        survey.measure([name for name in names if name in survey.FAMILY_OF], sitting),
+    )
+
+
 def measure(arguments: argparse.Namespace) -> tuple[list[str], dict[str, Result]]:
     """The workloads that were asked for, and the results of those that did not fail."""
     with tempfile.TemporaryDirectory() as empty:
         os.environ.update({cache: str(Path(empty, cache)) for cache in CACHES})
-        # Only measuring needs PyTorch.
-        import suite
-        import survey
-        from peer_workloads import WORKLOADS
-        from survey import FAMILY_OF
-
-        names = select(dict.fromkeys(WORKLOADS, SUITE) | FAMILY_OF, arguments.names)
-        sitting = Sitting(arguments.kernweave, not arguments.ours, arguments.smoke)
+        names, measured = start(arguments)
         results: dict[str, Result] = {}
-        for result in chain(
-            suite.measure([name for name in names if name in WORKLOADS], sitting),
-            survey.measure([name for name in names if name in FAMILY_OF], sitting),
-        ):
+        for result in measured:
             if result.workload not in results:
                 progress = f"[{len(results) + 1}/{len(names)}] {result.workload}"
                 print(f"{progress}: {microseconds(result.kernweave_us)}", file=sys.stderr)
@@ -75,7 +87,9 @@ def main() -> None:
     files.add_argument("--save", type=Path, metavar="FILE", help="append each result as it comes")
     files.add_argument("--load", type=Path, metavar="FILE", help="use saved results; run nothing")
     parser.add_argument("--svg", type=Path, metavar="FILE", help="draw the ratios")
-    parser.add_argument(
+    devices = parser.add_mutually_exclusive_group()
+    devices.add_argument("--cpu", action="store_true", help="run the CPU's survey, beside NumPy")
+    devices.add_argument(
         "--smoke", action="store_true", help="try the scripts on the CPU; the ratios mean nothing"
     )
     try:

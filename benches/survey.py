@@ -24,6 +24,7 @@ from command import Sitting, output_of
 from peer_timing import captured, compile_settings, host_us, median_us, relative_error, setting
 from peer_workloads import Data, Run, Tensor, torch
 from results import SPECIALISTS, Result
+from survey_cases import Case
 
 safetensors: Any = import_module("safetensors.torch")
 T = TypeVar("T")
@@ -48,7 +49,7 @@ class Prepared:
 prepared: dict[str, Prepared] = {}
 
 
-def built_by_hand(name: str, case: survey_cases.Case) -> Iterator[tuple[str, Run]]:
+def built_by_hand(name: str, case: Case) -> Iterator[tuple[str, Run]]:
     """Leaves out a peer whose wheel is not installed."""
     for way, build in case.by_hand.items():
         try:
@@ -57,15 +58,22 @@ def built_by_hand(name: str, case: survey_cases.Case) -> Iterator[tuple[str, Run
             print(f"compare: {name}: {way} is left out: {error}", file=sys.stderr)
 
 
-def prepare(name: str, folder: Path, sitting: Sitting) -> None:
+def saved(
+    name: str, make: Callable[[Data], Case], data: Data, folder: Path
+) -> tuple[Case, list[str]]:
+    """A case with its inputs in a file, and the command's arguments for it."""
     torch.set_grad_enabled(False)
+    torch.manual_seed(zlib.crc32(name.encode()))
+    case, file = make(data), folder / f"{name}.safetensors"
+    safetensors.save_file({key: x.contiguous().cpu() for key, x in case.inputs.items()}, file)
+    return case, [case.pipeline, *(f"{key}={file}:{key}" for key in case.inputs)]
+
+
+def prepare(name: str, folder: Path, sitting: Sitting) -> None:
     torch.backends.cudnn.benchmark = True
     # Kernweave's default profile keeps all of f32 too.
     torch.backends.cudnn.allow_tf32 = False
-    torch.manual_seed(zlib.crc32(name.encode()))
-    case = CASES[name](Data(sitting.is_smoke))
-    file = folder / f"{name}.safetensors"
-    safetensors.save_file({key: x.contiguous().cpu() for key, x in case.inputs.items()}, file)
+    case, arguments = saved(name, CASES[name], Data(sitting.is_smoke), folder)
 
     inputs, peers = case.inputs.values(), dict[str, Run]()
     if sitting.times_peers:
@@ -76,7 +84,6 @@ def prepare(name: str, folder: Path, sitting: Sitting) -> None:
         if not sitting.is_smoke:
             peers.update(built_by_hand(name, case))
             peers = {way: captured(run) for way, run in peers.items()}
-    arguments = [case.pipeline, *(f"{key}={file}:{key}" for key in case.inputs)]
     expected = case.plain(*inputs).cpu()
     prepared[name] = Prepared(arguments, folder / f"{name}.y.safetensors", expected, peers)
     torch.cuda.empty_cache()
@@ -107,12 +114,14 @@ def time_both(name: str, launch_us: float, sitting: Sitting) -> Result:
     )
 
 
-def checked(result: Result, sitting: Sitting) -> Result:
+def error_of(case: Prepared, sitting: Sitting) -> float:
     """The cache gives `run` the plan that was timed."""
-    case = prepared.pop(result.workload)
     output_of(*sitting.command("run", *case.arguments, "--out", f"y={case.result_file}"))
-    ours = safetensors.load_file(case.result_file)["y"]
-    return replace(result, error=relative_error(ours, case.expected))
+    return relative_error(safetensors.load_file(case.result_file)["y"], case.expected)
+
+
+def checked(result: Result, sitting: Sitting) -> Result:
+    return replace(result, error=error_of(prepared.pop(result.workload), sitting))
 
 
 def successes(calls: dict[str, Callable[[], T]]) -> Iterator[tuple[str, T]]:

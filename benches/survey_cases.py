@@ -340,6 +340,12 @@ def to_channels_last(data: Data) -> Case:
     )
 
 
+def laplacian(u: Tensor) -> Tensor:
+    c, lo, hi = slice(1, -1), slice(0, -2), slice(2, None)
+    around = u[lo, c, c] + u[hi, c, c] + u[c, lo, c] + u[c, hi, c] + u[c, c, lo] + u[c, c, hi]
+    return around - 6 * u[c, c, c]
+
+
 def stencil_3d(data: Data) -> Case:
     [side] = data.sizes(384)
 
@@ -349,14 +355,9 @@ def stencil_3d(data: Data) -> Case:
             text = f"slice({text}, axis={axis}, start={start}, end={start + side - 2})"
         return text
 
-    def plain(u: Tensor) -> Tensor:
-        c, lo, hi = slice(1, -1), slice(0, -2), slice(2, None)
-        around = u[lo, c, c] + u[hi, c, c] + u[c, lo, c] + u[c, hi, c] + u[c, c, lo] + u[c, c, hi]
-        return around - 6 * u[c, c, c]
-
     neighbours = [(0, 1, 1), (2, 1, 1), (1, 0, 1), (1, 2, 1), (1, 1, 0), (1, 1, 2)]
     pipeline = f"y = {' + '.join(inner(*at) for at in neighbours)} - 6 * {inner(1, 1, 1)}"
-    return Case(pipeline, {"u": data.f32(side, side, side)}, plain)
+    return Case(pipeline, {"u": data.f32(side, side, side)}, laplacian)
 
 
 def embedding_bag(data: Data) -> Case:

@@ -1,7 +1,6 @@
 //! Run these with `cargo bench -p kernweave-benches [-- FILTER]`.
 
 mod bare_graph;
-mod cpu_pipeline;
 mod direct;
 mod kernels;
 mod launch;
@@ -18,7 +17,6 @@ fn main() -> anyhow::Result<()> {
     launch::bench(&mut criterion, &best)?;
     direct::bench(&mut criterion, &best)?;
     kernels::bench(&mut criterion, &best)?;
-    cpu_pipeline::bench(&mut criterion);
     matrix_market::bench(&mut criterion);
     criterion.final_summary();
     Ok(())
