@@ -21,9 +21,9 @@ pub struct Case {
 
 impl Case {
     /// A plan with random inputs bound.
-    pub fn compile(&self, device: &Device, tune: Tune) -> Result<Plan> {
+    pub fn compile(&self, device: &Device, options: &Options) -> Result<Plan> {
         let job = Job::new(Pipeline::parse(&self.pipeline)?, device, self.random_inputs(device)?);
-        Ok(job.program(&["y"])?.compile(&Options::new().tune(tune))?)
+        Ok(job.program(&["y"])?.compile(options)?)
     }
 
     /// They are made on the device, and spread about as widely as those that the command draws.

@@ -31,7 +31,9 @@ impl Ceilings {
         };
         let copy = probe("y = -x", vec![("x", DType::F32, vec![len])]);
         let probes = Vec::from_iter([copy].into_iter().chain(types.iter().map(product)));
-        let times = compile_all(device, &probes).into_iter().map(|plan| microseconds(&mut plan?));
+        let times = compile_all(device, &probes, &Options::new())
+            .into_iter()
+            .map(|plan| microseconds(&mut plan?));
         let times = times.collect::<Result<Vec<_>>>()?;
         let rates = times[1..].iter().map(|time| 2.0 * (side as f64).powi(3) / time);
         Ok(Self {

@@ -39,6 +39,9 @@ struct Arguments {
     /// The default is the best that there is
     #[arg(long)]
     device: Option<String>,
+    /// Pins a provider for the cases
+    #[arg(long)]
+    provider: Option<String>,
     /// What a typical case moves
     #[arg(long, default_value_t = 128.0)]
     megabytes: f64,
@@ -99,7 +102,7 @@ impl fmt::Display for Outcome {
 }
 
 fn main() -> Result<()> {
-    let Arguments { seed, cases, family, device, megabytes, untuned, list, .. } =
+    let Arguments { seed, cases, family, device, provider, megabytes, untuned, list, .. } =
         Arguments::parse();
     ensure!(megabytes >= 0.01 && megabytes.is_finite(), "--megabytes must be 0.01 or more");
     let cases = cases.filter_map(|number| {
@@ -123,14 +126,15 @@ fn main() -> Result<()> {
     let ceilings = Ceilings::measure(&device, &cases, megabytes * 1e6)?;
     println!("{device:?}\n{ceilings}\n");
 
+    let options = provider.map_or_else(Options::new, |name| Options::new().provider(&name));
     let (mut outcomes, mut failures) = (Vec::new(), 0);
     for batch in cases.chunks(COMPILED_AHEAD) {
-        for (case, plan) in batch.iter().zip(compile_all(&device, batch)) {
+        for (case, plan) in batch.iter().zip(compile_all(&device, batch, &options)) {
             let time =
                 |mut plan| Outcome::new(case.clone(), &mut plan, ceilings.microseconds(case));
             // Tuning needs the device to itself, so it is kept for the cases that the guess fails.
             let outcome = plan.and_then(time).and_then(|guessed| match guessed.is_cliff() {
-                true if !untuned => time(case.compile(&device, Tune::Quick)?),
+                true if !untuned => time(case.compile(&device, &options)?),
                 _ => Ok(guessed),
             });
             match outcome {
@@ -153,7 +157,8 @@ fn main() -> Result<()> {
 }
 
 /// Untimed plans, made on every core. Nothing is timed until all are done.
-fn compile_all(device: &Device, cases: &[Case]) -> Vec<Result<Plan>> {
+fn compile_all(device: &Device, cases: &[Case], options: &Options) -> Vec<Result<Plan>> {
+    let options = &options.clone().tune(Tune::Off);
     let mut plans = Vec::from_iter(cases.iter().map(|_| None));
     let queue = Mutex::new(cases.iter().zip(&mut plans));
     let next = || queue.lock().ok()?.next();
@@ -161,7 +166,7 @@ fn compile_all(device: &Device, cases: &[Case]) -> Vec<Result<Plan>> {
         for _ in 0..thread::available_parallelism().map_or(1, NonZero::get) {
             scope.spawn(|| {
                 while let Some((case, plan)) = next() {
-                    *plan = Some(case.compile(device, Tune::Off));
+                    *plan = Some(case.compile(device, options));
                 }
             });
         }
