@@ -1,4 +1,4 @@
-//! Kernels in which each thread walks its own window: pooling, and convolutions whose groups have
+//! Kernels in which each thread walks its own window: pooling, and a CPU's convolutions whose groups have
 //! too few output channels to be products, such as depthwise ones.
 
 use std::sync::Arc;
@@ -182,7 +182,7 @@ impl Pieces {
                     let at = self.locate(piece);
                     let lanes: Vec<_> = compute(emitter, at).into_iter().map(Lane::Real).collect();
                     emitter.evaluate(self.len, &lanes, |_, operand| {
-                        images::result(operand, self.channels_last, at, self.len)
+                        images::result(operand, self.channels_last, at, 1, self.len)
                     });
                 });
             });

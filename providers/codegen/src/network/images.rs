@@ -32,15 +32,16 @@ pub(super) fn tap<'b>(
     (run(input, at, 1, count), present)
 }
 
-/// `count` channels from `at`, which is indexed NCHW, in an operand that has the result's axes.
+/// `count` elements from `at` along `axis`, which are indexed NCHW, in an operand that has the result's axes.
 pub(super) fn result<'b>(
     operand: &Operand,
     channels_last: bool,
     mut at: [Value<'b>; 4],
+    axis: usize,
     count: usize,
 ) -> Run<'b> {
     if channels_last {
         at[1..].rotate_left(1);
     }
-    run(operand, at, if channels_last { 3 } else { 1 }, count)
+    run(operand, at, if channels_last { [0, 3, 1, 2][axis] } else { axis }, count)
 }

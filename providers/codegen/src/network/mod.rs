@@ -5,6 +5,7 @@ mod attention;
 mod direct;
 mod images;
 mod patches;
+mod sliding;
 
 use kernweave_core::backend::Capabilities;
 use kernweave_core::graph::TaskId;
@@ -21,6 +22,8 @@ use crate::region::{Product, Region};
 
 /// With fewer output channels in a group, a tile of a product would be mostly empty.
 const FEWEST_FILTERS: usize = 4;
+/// Up to so many input channels in a group, a GPU gains more from overlapping windows than from such tiles.
+const FEW_CHANNELS: usize = 8;
 
 #[derive(Clone, Hash)]
 pub(crate) enum Layer {
@@ -62,11 +65,17 @@ impl Layer {
                 by_tiles(region, &product, &product, capabilities)
             }
             Self::Pooling(pooling) => direct::pool(region, pooling, inputs[0], capabilities),
-            Self::Convolution(it) if it.weights.shape[0] / it.groups < FEWEST_FILTERS => {
-                direct::convolve(region, it, [inputs[0], inputs[1]], capabilities)
-            }
             Self::Convolution(it) => {
-                patches::convolve(region, it, [inputs[0], inputs[1]], capabilities)
+                let [outputs, channels, ..] = it.weights.shape;
+                let convolve =
+                    match (outputs / it.groups < FEWEST_FILTERS, capabilities.thread_groups) {
+                        (true, false) => direct::convolve,
+                        (has_few_filters, true) if has_few_filters || channels <= FEW_CHANNELS => {
+                            sliding::convolve
+                        }
+                        _ => patches::convolve,
+                    };
+                convolve(region, it, [inputs[0], inputs[1]], capabilities)
             }
         };
         Program { kernels: vec![kernel], ..Program::default() }

@@ -90,6 +90,6 @@ impl Factors for Patches<'_> {
         count: usize,
     ) -> Run<'b> {
         let output = self.pixel(at[0], group * self.filters + at[1]);
-        images::result(operand, self.convolution.channels_last, output, count)
+        images::result(operand, self.convolution.channels_last, output, 1, count)
     }
 }
