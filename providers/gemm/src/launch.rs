@@ -14,6 +14,18 @@ use crate::scheduler::{LoadedScheduler, Schedule};
 /// What each part of a workspace starts on.
 const ALIGNMENT: usize = 256;
 
+/// The bytes of a workspace so far.
+pub(crate) struct Workspace(pub usize);
+
+impl Workspace {
+    /// Gives so many more `bytes` a place.
+    pub fn reserve(&mut self, bytes: usize) -> usize {
+        let start = self.0.next_multiple_of(ALIGNMENT);
+        self.0 = start + bytes;
+        start
+    }
+}
+
 pub(crate) struct GemmLaunch {
     module: Module,
     kernel: Kernel,
@@ -34,12 +46,8 @@ impl GemmLaunch {
         let module = unsafe { setup.load(setup.compiled()) }?;
         let gemm = given.packed(schedule.packing);
         let epilogue = gemm.load_epilogue(schedule.warp_tile(&gemm), &module)?;
-        let mut workspace_bytes = epilogue.workspace_bytes();
-        let mut reserve = |bytes| {
-            let start = workspace_bytes.next_multiple_of(ALIGNMENT);
-            workspace_bytes = start + bytes;
-            start
-        };
+        let mut workspace = Workspace(epilogue.workspace_bytes());
+        let mut reserve = |bytes| workspace.reserve(bytes);
 
         let (mut sides, mut first) = (Vec::new(), 0);
         let second = gemm.second_product();
@@ -68,7 +76,7 @@ impl GemmLaunch {
             threads: schedule.threads(&gemm),
             sides,
             epilogue,
-            workspace_bytes,
+            workspace_bytes: workspace.0,
             module,
         })
     }

@@ -86,7 +86,7 @@ unsafe impl Provider for TensorCores {
         }
         Ok(match setup.config()? {
             (gemm, Form::Product(schedule)) => source::source(&gemm, schedule),
-            (gemm, Form::Convolution(convolved)) => convolved.source(&gemm, setup.target()),
+            (gemm, Form::Convolution(convolved)) => convolved.source(&gemm),
         })
     }
 

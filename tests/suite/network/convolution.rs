@@ -3,12 +3,13 @@
 use kernweave::prelude::*;
 use rand::RngExt;
 
-use super::operand::{Operand, Placement};
+use super::operand::{Operand, Placement, dot};
 use super::{Problem, Sliding, TYPES, check_all, indices, seed_count, variants};
 use crate::support::*;
 
 cases! {
     EVERY: random_convolutions_match_f64, depthwise_convolutions_match_f64,
+        sliding_windows_match_f64_in_every_tiling, an_infinity_reaches_only_its_own_windows,
         a_residual_block_stays_channels_last_without_a_copy, a_convolution_may_overwrite_its_input,
         narrow_convolutions_sum_in_f32, a_convolution_of_no_channels_is_zero;
     COMPILED: the_layers_of_a_residual_network_match_f64;
@@ -75,43 +76,80 @@ impl Convolution {
     }
 }
 
+impl Convolution {
+    /// The same with a plane for each channel, and OIHW weights.
+    pub fn planar(self) -> Self {
+        Self { placements: [Placement::ROW_MAJOR; 3], ..self }
+    }
+
+    fn shape(&self) -> [usize; 4] {
+        let [down, across] = self.window.positions(self.image);
+        [self.batch, self.groups * self.channels[1], down, across]
+    }
+
+    /// The input, the weights, the bias and the residual.
+    pub fn operands(&self) -> [Operand; 4] {
+        let Self { dtype, batch, image, channels: [inputs, _], groups, .. } = *self;
+        let (random, shape, size) = (&mut random(self.seed), self.shape(), self.window.size);
+        [
+            ([batch, groups * inputs, image[0], image[1]], 1.0),
+            ([shape[1], inputs, size[0], size[1]], 0.5),
+            ([1, shape[1], 1, 1], 1.0),
+            (shape, 1.0),
+        ]
+        .map(|(shape, scale)| Operand::random(random, dtype, shape, scale))
+    }
+
+    pub fn graph(&self, device: &Device, [x, w, bias, residual]: &[Operand; 4]) -> Graph {
+        let (graph, Sliding { stride, pad, dilation, .. }) = (Graph::new(), self.window);
+        let place =
+            |operand: &Operand, nth: usize| operand.place(device, &graph, self.placements[nth]);
+        let settings = Conv2d::new().stride(stride).pad(pad).dilation(dilation).groups(self.groups);
+        let mut y = place(x, 0).conv2d(place(w, 1), settings);
+        if self.epilogue {
+            y = y + bias.place(device, &graph, Placement::ROW_MAJOR) + place(residual, 2);
+            y = match self.dtype {
+                DType::F64 => y.lt(0.0).select(y * 0.25, y),
+                _ => leaky::map(y),
+            };
+        }
+        graph.output("y", y);
+        graph
+    }
+
+    pub fn expected(&self, [x, w, bias, residual]: &[Operand; 4]) -> Vec<f64> {
+        let (shape @ [batch, filters, down, across], [inputs, outputs]) =
+            (self.shape(), self.channels);
+        // Each window is gathered once, and multiplied by all the filters of its group.
+        let taps = self.window.size[0] * self.window.size[1];
+        let (mut sums, depth) = (vec![0.0; shape.iter().product()], inputs * taps);
+        for [n, group, p, q] in indices([batch, self.groups, down, across]) {
+            let mut patch = vec![0.0; depth];
+            for [[r, s], [h, v]] in self.window.taps([p, q], self.image) {
+                for c in 0..inputs {
+                    patch[c * taps + r * self.window.size[1] + s] =
+                        x[[n, group * inputs + c, h, v]];
+                }
+            }
+            for filter in group * outputs..(group + 1) * outputs {
+                let (sum, at) = (dot(&patch, &w.values[filter * depth..]), [n, filter, p, q]);
+                let shifted = sum + bias[at] + residual[at];
+                sums[((n * filters + filter) * down + p) * across + q] =
+                    if self.epilogue { shifted.max(0.25 * shifted) } else { sum };
+            }
+        }
+        sums
+    }
+}
+
 impl Problem for Convolution {
     fn dtype(&self) -> DType {
         self.dtype
     }
 
     fn build(&self, device: &Device) -> (Graph, Vec<f64>) {
-        let Self { dtype, batch, image, channels: [inputs, outputs], groups, window, .. } = *self;
-        let (Sliding { size, stride, pad, dilation }, [down, across]) =
-            (window, window.positions(image));
-        let (random, shape) = (&mut random(self.seed), [batch, groups * outputs, down, across]);
-        let x = Operand::random(random, dtype, [batch, groups * inputs, image[0], image[1]], 1.0);
-        let w = Operand::random(random, dtype, [groups * outputs, inputs, size[0], size[1]], 0.5);
-        let [bias, residual] =
-            [[1, shape[1], 1, 1], shape].map(|it| Operand::random(random, dtype, it, 1.0));
-
-        let graph = Graph::new();
-        let place =
-            |operand: &Operand, nth: usize| operand.place(device, &graph, self.placements[nth]);
-        let settings = Conv2d::new().stride(stride).pad(pad).dilation(dilation).groups(groups);
-        let mut y = place(&x, 0).conv2d(place(&w, 1), settings);
-        if self.epilogue {
-            y = y + bias.place(device, &graph, Placement::ROW_MAJOR) + place(&residual, 2);
-            y = if dtype == DType::F64 { y.lt(0.0).select(y * 0.25, y) } else { leaky::map(y) };
-        }
-        graph.output("y", y);
-
-        let element = |at @ [n, filter, p, q]: [usize; 4]| {
-            let terms = window.taps([p, q], image).flat_map(|[[r, s], [h, v]]| {
-                let (x, w, first) = (&x, &w, filter / outputs * inputs);
-                (0..inputs).map(move |c| x[[n, first + c, h, v]] * w[[filter, c, r, s]])
-            });
-            let sum: f64 = terms.sum();
-            let shifted = sum + bias[at] + residual[at];
-            if self.epilogue { shifted.max(0.25 * shifted) } else { sum }
-        };
-        let expected = indices(shape).map(element).collect();
-        (graph, expected)
+        let operands = self.operands();
+        (self.graph(device, &operands), self.expected(&operands))
     }
 }
 
@@ -126,6 +164,50 @@ fn depthwise_convolutions_match_f64(device: &Device) {
     };
     let forms = [(DType::F16, 16, 1, 1), (DType::F32, 6, 1, 2), (DType::BF16, 8, 2, 1)];
     check_all(device, forms.map(depthwise));
+}
+
+fn sliding_windows_match_f64_in_every_tiling(device: &Device) {
+    use DType::{BF16, F16, F32};
+    let grouped = |dtype, images, groups, channels, window| Convolution {
+        groups,
+        ..Convolution::usual(dtype, images, channels, window)
+    };
+    let along = |taps, pad| Sliding { size: [1, taps], pad: [0, pad], ..Sliding::square(1, 1, 0) };
+    let dilated = Sliding { dilation: [2, 3], ..Sliding::square(3, 1, 2) };
+    // Each has enough outputs for whole tiles on `check`, and most end in a ragged one.
+    let problems = [
+        grouped(BF16, [3, 17, 19], 40, [1, 1], dilated),
+        grouped(F16, [2, 13, 15], 70, [1, 1], Sliding::square(7, 1, 3)),
+        grouped(F16, [2, 27, 24], 24, [1, 1], Sliding::square(5, 2, 2)).planar(),
+        grouped(F32, [1, 51, 37], 20, [1, 1], Sliding::square(3, 1, 0)).planar(),
+        // Runs that lie a warp apart, and a row of taps in several panels.
+        grouped(BF16, [2, 1, 330], 48, [1, 1], along(4, 3)).planar(),
+        grouped(F32, [3, 1, 1200], 2, [1, 1], along(37, 18)).planar(),
+        // Filters that share their input.
+        grouped(F16, [2, 14, 11], 12, [4, 8], Sliding::square(3, 1, 1)),
+        grouped(F32, [2, 20, 32], 1, [3, 12], Sliding::square(7, 2, 3)).planar(),
+    ];
+    for problem in problems.into_iter().take(if is_slow_host(device) { 1 } else { usize::MAX }) {
+        let (graph, expected) = problem.build(device);
+        problem.check(&mut jit(device, &graph), &expected);
+    }
+}
+
+/// A kernel that pads K, or whose tile passes an edge, must not multiply a neighbour by zero.
+fn an_infinity_reaches_only_its_own_windows(device: &Device) {
+    let problem = Convolution {
+        epilogue: false,
+        ..Convolution::usual(DType::F16, [2, 6, 8], [3, 16], Sliding::square(3, 1, 1))
+    };
+    for problem in [problem, problem.planar()] {
+        let mut operands = problem.operands();
+        operands[0].fill_where(f64::INFINITY, |at| at == [0, 0, 2, 3] || at == [1, 2, 5, 7]);
+        let finite = |values: Vec<f64>| Vec::from_iter(values.into_iter().map(f64::is_finite));
+        for (_, mut plan) in variants(device, &problem.graph(device, &operands)) {
+            let (actual, expected) = (run_for_y(&mut plan), problem.expected(&operands));
+            assert_eq!(finite(actual), finite(expected), "{}", plan.explain());
+        }
+    }
 }
 
 fn the_layers_of_a_residual_network_match_f64(device: &Device) {

@@ -1,36 +1,26 @@
-// The left operand of a convolution, gathered from the images. A row holds the window of one output pixel,
-// tap by tap, with the channels innermost.
+// The matrix of patches of some images. A row holds the window of one position, tap by tap, with the
+// channels innermost. Each group of channels has such a matrix.
 
-struct Left : Side<true, M, K, 0> {
-    static constexpr Loader LOADER = CHANNELS_IN_PIECES ? Loader::CpAsync : Loader::Registers;
-    static constexpr int RUN = 1;
-    static constexpr bool BY_LINES = CHANNEL_STEP <= Across::PIXEL_STEP;
+template <u32 Pixels, u32 Positions, u32 Taps, u32 Stride, u32 Pad, u32 Dilation, u64 Step> struct Axis {
+    static constexpr u32 PIXELS = Pixels, POSITIONS = Positions, TAPS = Taps, STRIDE = Stride, PAD = Pad, DILATION = Dilation;
+    static constexpr u64 STEP = Step;
 
-    struct Source {
-        const Element *images;
-    };
+    // Padding wraps around to beyond the image.
+    KW_INLINE u32 pixel(u32 position, u32 tap) { return position % Positions * Stride + tap % Taps * Dilation - Pad; }
+};
 
-    // Whether an element is in the images, and if so where. Padding wraps around to beyond them.
-    KW_INLINE bool find(Coordinates at, u64 &offset) {
-        const u32 row = at.outer, k = at.k, line = row / Across::POSITIONS, tap = k / CHANNELS;
-        const u32 y = line % Down::POSITIONS * Down::STRIDE + tap / Across::TAPS * Down::DILATION - Down::PAD;
-        const u32 x = row % Across::POSITIONS * Across::STRIDE + tap % Across::TAPS * Across::DILATION - Across::PAD;
-        offset = line / Down::POSITIONS * IMAGE_STEP + y * Down::PIXEL_STEP + x * Across::PIXEL_STEP + k % CHANNELS * CHANNEL_STEP;
-        return row < M && k < K && y < Down::PIXELS && x < Across::PIXELS;
-    }
+template <typename DownAxis, typename AcrossAxis, u32 Images, u32 Groups, u32 Channels, u64 ImageStep, u64 ChannelStep> struct Patches {
+    typedef DownAxis Down;
+    typedef AcrossAxis Across;
+    static constexpr u32 IMAGES = Images, GROUPS = Groups, CHANNELS = Channels;
+    static constexpr u32 ROWS = Images * Down::POSITIONS * Across::POSITIONS, DEPTH = Down::TAPS * Across::TAPS * Channels;
+    static constexpr u64 IMAGE_STEP = ImageStep, CHANNEL_STEP = ChannelStep, GROUP_STEP = Channels * ChannelStep;
 
-    KW_INLINE const Element *group_start(const Source &source, Coordinates at) { return source.images + at.batch * CHANNELS * CHANNEL_STEP; }
-
-    KW_INLINE void copy(const Source &source, Coordinates at, u32 to) {
-        u64 offset;
-        const bool present = find(at, offset);
-        // Neighbouring taps read the same pixels, so these go through the L1 cache.
-        asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to),
-                     "l"(__cvta_generic_to_global(group_start(source, at) + (present ? offset : 0))), "r"(present ? 16 : 0) : "memory");
-    }
-
-    KW_INLINE void load(const Source &source, Coordinates at, const u32 *, Element *run) {
-        u64 offset;
-        *run = find(at, offset) ? group_start(source, at)[offset] : Element();
+    // Whether an element is in the images, and if so where in its group.
+    KW_INLINE bool find(u32 row, u32 k, u64 &offset) {
+        const u32 line = row / Across::POSITIONS, tap = k / Channels;
+        const u32 y = Down::pixel(line, tap / Across::TAPS), x = Across::pixel(row, tap);
+        offset = line / Down::POSITIONS * ImageStep + y * Down::STEP + x * Across::STEP + k % Channels * ChannelStep;
+        return row < ROWS && k < DEPTH && y < Down::PIXELS && x < Across::PIXELS;
     }
 };

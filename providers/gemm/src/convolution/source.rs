@@ -1,71 +1,83 @@
 //! Puts a convolution's kernels together from its sizes and the templates.
 
-use kernweave_provider::Target;
-use kernweave_provider::network::{Convolution, Window};
+use kernweave_provider::network::Convolution;
 
+use super::halo::{Halo, WARPS};
+use super::pack::{self, PACK};
+use super::patches::Patches;
 use super::spans::Spans;
-use super::{Convolved, Kernel, has_whole_pieces};
+use super::{Convolved, Kernel};
 use crate::fused::FusedGemm;
 use crate::hopper::{Left, Wgmma};
-use crate::loader::{Loader, STAGES, TMA};
-use crate::main_loop::PIPELINE;
-use crate::scheduler::TILES;
+use crate::loader::{CP_ASYNC, Loader, REGISTERS, STAGES, TMA};
+use crate::main_loop::{FRAGMENTS, Mma, PIPELINE};
+use crate::scheduler::{CONSUMER_WARPS, SUB_TILE};
 use crate::source::with_left;
 
 const PATCHES: &str = include_str!("patches.cuh");
+const GATHER: &str = include_str!("gather.cuh");
+const HALO: &str = include_str!("halo.cuh");
 const SPANS: &str = include_str!("spans.cuh");
-const PACK: &str = include_str!("pack.cuh");
-pub const TEMPLATES: [&str; 3] = [PATCHES, SPANS, PACK];
+pub const TEMPLATES: [&str; 5] = [PATCHES, GATHER, HALO, SPANS, PACK];
 
 impl Convolved {
-    pub fn source(&self, gemm: &FusedGemm, target: &Target) -> String {
-        let (shapes, symbol) = (shapes(&self.convolution, gemm), self.kernel.symbol());
+    pub fn source(&self, given: &FusedGemm) -> String {
+        let ((convolution, gemm), symbol) = (self.packed(given), self.kernel.symbol());
+        let patches = Patches::of(&convolution);
+        let images = format!(
+            "typedef {} Images;\n\
+             typedef Images::Down Down;\n\
+             typedef Images::Across Across;\n\
+             constexpr bool CHANNELS_IN_PIECES = {}, PIXELS_IN_PIECES = {};\n",
+            patches.declaration(),
+            patches.has_whole_pieces(),
+            patches.has_pieces_of_pixels(),
+        );
         let kernel = match self.kernel {
-            Kernel::Gathering(schedule) => with_left(gemm, schedule, &symbol, PATCHES),
-            Kernel::Spanning(spans) => spanning(gemm, spans, target, &symbol),
+            Kernel::Gathering(schedule) => with_left(&gemm, schedule, &symbol, GATHER),
+            Kernel::Halo(halo) => with_halo(&gemm, halo, &symbol),
+            Kernel::Spanning(spans) => spanning(&convolution, &gemm, spans, &symbol),
         };
-        [shapes.as_str(), &kernel, if self.packs_weights(gemm) { PACK } else { "" }].join("\n")
+        let packings = self.packings().into_iter().enumerate();
+        let packers =
+            String::from_iter(packings.filter_map(|(nth, it)| Some(pack::source(nth, it?))));
+        let pack = if packers.is_empty() { "" } else { PACK };
+        [PATCHES, &images, &kernel, pack, &packers].join("\n")
     }
 }
 
-fn shapes(convolution: &Convolution, gemm: &FusedGemm) -> String {
-    let Convolution { input, weights, output, window, .. } = convolution;
-    let Window { size, stride, pad, dilation, .. } = window;
-    let axis = |(nth, name): (usize, &str)| {
-        format!(
-            "struct {name} {{\n    \
-             static constexpr u32 PIXELS = {}, POSITIONS = {}, TAPS = {}, STRIDE = {}, PAD = {}, DILATION = {};\n    \
-             static constexpr u64 PIXEL_STEP = {}, WEIGHT_STEP = {};\n\
-             }};\n",
-            input.shape[2 + nth],
-            output.shape[2 + nth],
-            size[nth],
-            stride[nth],
-            pad[nth],
-            dilation[nth],
-            input.strides[2 + nth],
-            weights.strides[2 + nth],
-        )
-    };
-    let axes: String = ["Down", "Across"].into_iter().enumerate().map(axis).collect();
+/// What `stages.cuh` and `tiles.cuh` need.
+fn tile_sizes(gemm: &FusedGemm, [rows, columns]: [usize; 2], symbol: &str) -> String {
     format!(
-        "{axes}constexpr u32 CHANNELS = {}, FILTER_PITCH = {};\n\
-         constexpr u64 IMAGE_STEP = {}, CHANNEL_STEP = {}, FILTER_STEP = {}, WEIGHT_CHANNEL_STEP = {};\n\
-         constexpr bool CHANNELS_IN_PIECES = {};\n",
-        weights.shape[1],
-        gemm.b.column_stride,
-        input.strides[0],
-        input.strides[1],
-        weights.strides[0],
-        weights.strides[1],
-        has_whole_pieces(convolution),
+        "typedef {} Element;\n\
+         constexpr int TILE_ROWS = {rows}, TILE_COLUMNS = {columns}, CLUSTER = 1;\n\
+         #define KW_SUMMAND_K 0\n\
+         #define KW_NAME {symbol}\n",
+        gemm.a.dtype,
     )
 }
 
-fn spanning(gemm: &FusedGemm, spans: Spans, target: &Target, symbol: &str) -> String {
+fn with_halo(gemm: &FusedGemm, halo: Halo, symbol: &str) -> String {
+    let (Halo { rows, pixel, pitch, run, lead, line, len, plane, .. }, tile) =
+        (halo, halo.warp_tile(gemm));
+    let sizes = format!(
+        "{}constexpr u32 PIXEL = {pixel}, PITCH = {pitch}, RUN = {run}, LEAD = {lead}, LINE = {line}, HALO = {len}, PLANE = {plane};\n\
+         constexpr int WARPS = {WARPS}, RING_BYTES = {}, RESIDENT_GROUPS = {};\n",
+        tile_sizes(gemm, [rows, SUB_TILE], symbol),
+        tile.ring_bytes,
+        if tile.blocks * tile.columns > 128 { 2 } else { 4 },
+    );
+    let right = gemm.sides()[1].declaration("Right", Loader::CpAsync);
+    let (epilogue, mma) = (gemm.epilogue_source(tile), Mma::of([gemm.a.dtype; 2]).macros());
+    [&epilogue, &sizes, STAGES, REGISTERS, CP_ASYNC, &right, &mma, FRAGMENTS, HALO].join("\n")
+}
+
+fn spanning(convolution: &Convolution, gemm: &FusedGemm, spans: Spans, symbol: &str) -> String {
     let Spans {
         rows,
         columns,
+        partition,
+        tap_rows,
         span_sub_tiles,
         span_stages,
         weight_stages,
@@ -73,20 +85,20 @@ fn spanning(gemm: &FusedGemm, spans: Spans, target: &Target, symbol: &str) -> St
         ring_bytes,
     } = spans;
     let sizes = format!(
-        "typedef {} Element;\n\
-         constexpr int TILE_ROWS = {rows}, TILE_COLUMNS = {columns}, CLUSTER = 1, GROUPS = {};\n\
-         constexpr int SPAN_SUB_TILES = {span_sub_tiles}, SPAN_STAGES = {span_stages}, WEIGHT_STAGES = {weight_stages};\n\
-         constexpr int RING_BYTES = {ring_bytes};\n\
-         constexpr bool WEIGHTS_STAY = {weights_stay};\n\
-         #define KW_SUMMAND_K 0\n\
-         #define KW_NAME {symbol}\n",
-        gemm.a.dtype,
-        spans.groups(gemm, target),
+        "{}constexpr int SPAN_TAP_ROWS = {tap_rows}, SPAN_SUB_TILES = {span_sub_tiles}, SPAN_STAGES = {span_stages};\n\
+         constexpr int WEIGHT_STAGES = {weight_stages}, RING_BYTES = {ring_bytes}, WARPS_ON_A_TILE = {CONSUMER_WARPS};\n\
+         constexpr bool WEIGHTS_STAY = {weights_stay};\n",
+        tile_sizes(gemm, [rows, columns], symbol),
+    );
+    let scheduler = format!(
+        "namespace by_spans {{\nconstexpr int K_BLOCKS = {};\n{}}}\n",
+        spans.count(convolution),
+        partition.source(gemm),
     );
     let (epilogue, [_, right]) = (gemm.epilogue_source(spans.warp_tile()), gemm.sides());
     let wgmma =
         Wgmma { types: [gemm.a.dtype; 2], columns, left: Left::Registers, right_along_k: true };
     let (right, instruction) =
         (right.declaration("Right", Loader::Tma), wgmma.function("multiply"));
-    [&epilogue, &sizes, STAGES, &right, &instruction, TILES, TMA, PIPELINE, SPANS].join("\n")
+    [&epilogue, &sizes, STAGES, &right, &instruction, &scheduler, TMA, PIPELINE, SPANS].join("\n")
 }

@@ -3,7 +3,11 @@
 // The images are one matrix with a line for each pixel. The windows of a tile touch one span of those
 // lines, which TMA loads once for each K block of the channels. For each tap, a lane then
 // points `ldmatrix` at its own pixel's line, or at zeros where that is padding. So the images cross
-// from the L2 cache about once, where gathering them would fetch them once for each tap.
+// from the L2 cache about once, where gathering them would fetch them once for each tap. In a wide image
+// the rows of taps lie far apart, and each has a span of its own.
+
+// Groups share a tile by its spans, so the scheduler takes those for its K blocks.
+using by_spans::Scheduler, by_spans::SchedulerArguments, by_spans::Tile, by_spans::Work;
 
 struct Pixels : Stored<Loader::Tma, Side<true, 0, 0, 0>, 0, 0, 1, SUB_TILE> {
     typedef Right::Source Source;
@@ -13,12 +17,14 @@ struct ConvolutionArguments {
     Pixels::Source images;
     Right::Source weights;
     Operands operands;
+    SchedulerArguments scheduler;
 };
 
-constexpr int TAPS = Down::TAPS * Across::TAPS, CHANNEL_K_BLOCKS = (CHANNELS + K_BLOCK - 1) / K_BLOCK;
+constexpr int CHANNELS = Images::CHANNELS, SPAN_TAPS = SPAN_TAP_ROWS * Across::TAPS, WINDOW_SPANS = Down::TAPS / SPAN_TAP_ROWS;
 // TMA pads a K block with zeros. Steps that hold only those are skipped.
-constexpr int TAP_STEPS = CHANNEL_K_BLOCKS > 1 ? K_BLOCK_STEPS : (CHANNELS + 15) / 16;
-constexpr int CONSUMER_WARPS = 8;
+constexpr int TAP_STEPS = CHANNELS > K_BLOCK ? K_BLOCK_STEPS : (CHANNELS + 15) / 16;
+constexpr int CONSUMER_WARPS = WARPS_ON_A_TILE;
+constexpr bool STREAMS = by_spans::STREAMED_TILES > 0;
 
 // Shared memory holds the spans, the weights, the epilogue's rings, a line of zeros, and then each
 // stage's `full` and `free` mbarriers.
@@ -48,26 +54,33 @@ KW_INLINE u32 corner(u32 row) {
     return y * Across::PIXELS + row % Across::POSITIONS * Across::STRIDE;
 }
 
+// The first row of taps that a tile's `nth` span serves.
+KW_INLINE u32 first_tap_row(u32 nth) { return nth % WINDOW_SPANS * SPAN_TAP_ROWS; }
+
 KW_INLINE void produce(const ConvolutionArguments &arguments) {
     SpanCursor span;
     WeightCursor weights;
-    for (u32 cluster_tile = blockIdx.x; cluster_tile < CLUSTER_TILES; cluster_tile += GROUPS) {
-        const Tile tile = locate(cluster_tile, 0);
-        const int first_line = (int)corner(tile.row) - (int)(Down::PAD * Across::PIXELS + Across::PAD);
+    for (u32 turn = 0; turn < Scheduler::count(); turn++) {
+        const Work work = Scheduler::at(turn);
         #pragma unroll 1
-        for (int channel = 0; channel < CHANNELS; channel += K_BLOCK, span.advance()) {
+        for (u32 nth = work.first; nth < work.end; nth++, span.advance()) {
+            const int channel = nth / WINDOW_SPANS * K_BLOCK, tap_row = first_tap_row(nth);
+            const int first_line = corner(work.tile.row) + (tap_row * Down::DILATION - Down::PAD) * Across::PIXELS - Across::PAD;
             span.claim();
             #pragma unroll 1
-            for (int nth = 0; nth < SPAN_SUB_TILES; nth++) {
-                load_sub_tile<Pixels, false>(arguments.images, span.sub_tile(nth), span.full(), {0, 0, first_line + nth * SUB_TILE, channel});
+            for (int at = 0; at < SPAN_SUB_TILES; at++) {
+                const Coordinates corner{0, 0, first_line + at * SUB_TILE, work.tile.batch * CHANNELS + channel};
+                load_sub_tile<Pixels, false>(arguments.images, span.sub_tile(at), span.full(), corner);
             }
-            if (WEIGHTS_STAY && cluster_tile != blockIdx.x) continue;
+            if (WEIGHTS_STAY && turn > 0) continue;
             #pragma unroll 1
-            for (int k = channel; k < K; k += CHANNELS, weights.advance()) {
+            for (int tap = 0; tap < SPAN_TAPS; tap++, weights.advance()) {
+                const int k = (tap_row * Across::TAPS + tap) * CHANNELS + channel;
                 weights.claim();
                 #pragma unroll
-                for (int nth = 0; nth < RIGHT_SUB_TILES; nth++) {
-                    load_sub_tile<Right, false>(arguments.weights, weights.sub_tile(nth), weights.full(), {0, 0, tile.column + nth * SUB_TILE, k});
+                for (int at = 0; at < RIGHT_SUB_TILES; at++) {
+                    const Coordinates corner{0, work.tile.batch, work.tile.column + at * SUB_TILE, k};
+                    load_sub_tile<Right, false>(arguments.weights, weights.sub_tile(at), weights.full(), corner);
                 }
             }
         }
@@ -76,29 +89,28 @@ KW_INLINE void produce(const ConvolutionArguments &arguments) {
 
 // The window of the output pixel that a lane addresses in one block.
 struct Window {
-    // The line of its first tap in the span, and a bit for each tap that is in the image.
-    u32 line, present;
+    // The line of its first tap in a span, and a bit for each row and each column of taps that is in the image.
+    u32 line, rows, columns;
 
     __device__ void open(u32 row, u32 tile_row) {
         line = corner(row) - corner(tile_row);
-        // Padding wraps around to beyond the image.
-        const u32 y = row / Across::POSITIONS % Down::POSITIONS * Down::STRIDE - Down::PAD;
-        const u32 x = row % Across::POSITIONS * Across::STRIDE - Across::PAD;
-        u32 in_a_row = 0;
-        #pragma unroll
-        for (u32 tap = 0; tap < Across::TAPS; tap++) in_a_row |= u32(x + tap * Across::DILATION < Across::PIXELS) << tap;
-        present = 0;
-        #pragma unroll
-        for (u32 tap = 0; tap < Down::TAPS; tap++) {
-            if (row < M && y + tap * Down::DILATION < Down::PIXELS) present |= in_a_row << tap * Across::TAPS;
-        }
+        rows = row < M ? taps_in_image<Down>(row / Across::POSITIONS) : 0;
+        columns = taps_in_image<Across>(row);
     }
 
-    // Loads the warp's 16 rows of the left operand under one tap.
-    __device__ void load(u32 (&left)[TAP_STEPS][4], u32 span, u32 tap) const {
+    template <typename Axis> KW_INLINE u32 taps_in_image(u32 position) {
+        u32 bits = 0;
+        #pragma unroll
+        for (u32 tap = 0; tap < Axis::TAPS; tap++) bits |= u32(Axis::pixel(position, tap) < Axis::PIXELS) << tap;
+        return bits;
+    }
+
+    // Loads the warp's 16 rows of the left operand under one tap of a span, whose taps start at `tap_row`.
+    __device__ void load(u32 (&left)[TAP_STEPS][4], u32 span, u32 tap_row, u32 tap) const {
+        const bool present = (rows >> (tap_row + tap / Across::TAPS)) & (columns >> tap % Across::TAPS) & 1;
         const u32 own = line + tap / Across::TAPS * Down::DILATION * Across::PIXELS + tap % Across::TAPS * Across::DILATION;
         // Zeros are read from the banks that the pixel would have, so they conflict with no other lane's.
-        const u32 start = present >> tap & 1 ? span + own * LINE_BYTES : first_stage() + ZEROS_AT;
+        const u32 start = present ? span + own * LINE_BYTES : first_stage() + ZEROS_AT;
         const u32 first_piece = start + (threadIdx.x % 32 / 16 ^ own % 8) * 16;
         #pragma unroll
         for (int step = 0; step < TAP_STEPS; step++) {
@@ -109,16 +121,16 @@ struct Window {
     }
 };
 
-// Takes one K block of the channels through every tap. Each is loaded while the one before is multiplied.
-KW_INLINE void accumulate_span(Accumulators &acc, const Window (&windows)[BLOCKS], SpanCursor span, WeightCursor &weights, bool adds) {
+// Takes one K block of the channels through a span's taps. Each is loaded while the one before is multiplied.
+KW_INLINE void accumulate_span(Accumulators &acc, const Window (&windows)[BLOCKS], SpanCursor span, WeightCursor &weights, u32 tap_row, bool adds) {
     span.full().wait(span.phase);
     Mbarrier previous{};
     #pragma unroll
-    for (int tap = 0; tap < TAPS; tap++, weights.advance()) {
+    for (int tap = 0; tap < SPAN_TAPS; tap++, weights.advance()) {
         weights.full().wait(WEIGHTS_STAY ? 0 : weights.phase);
         u32 left[BLOCKS][TAP_STEPS][4];
         #pragma unroll
-        for (int block = 0; block < BLOCKS; block++) windows[block].load(left[block], span.sub_tile(0), tap);
+        for (int block = 0; block < BLOCKS; block++) windows[block].load(left[block], span.sub_tile(0), tap_row, tap);
         wgmma_fence();
         #pragma unroll
         for (int step = 0; step < TAP_STEPS; step++) {
@@ -144,21 +156,26 @@ KW_INLINE void consume(const ConvolutionArguments &arguments, int consumer) {
     ring.open();
     SpanCursor span;
     WeightCursor weights;
-    for (u32 cluster_tile = blockIdx.x; cluster_tile < CLUSTER_TILES; cluster_tile += GROUPS) {
-        const Tile tile = locate(cluster_tile, 0);
-        const TilePlace place{0, tile.row + consumer * BLOCKS * SUB_TILE + 16 * warp, tile.column};
-        start_tile(arguments.operands, place, ring);
+    for (u32 turn = 0; turn < Scheduler::count(); turn++) {
+        const Work work = Scheduler::at(turn);
+        const Tile tile = work.tile;
+        const TilePlace place{tile.batch, tile.row + consumer * BLOCKS * SUB_TILE + 16 * warp, tile.column};
+        if (work.is_whole()) start_tile(arguments.operands, place, ring);
 
         Window windows[BLOCKS];
         #pragma unroll
         for (int block = 0; block < BLOCKS; block++) windows[block].open(place.row + block * SUB_TILE + threadIdx.x % 16, tile.row);
         Accumulators acc;
         #pragma unroll 1
-        for (int k_block = 0; k_block < CHANNEL_K_BLOCKS; k_block++, span.advance()) accumulate_span(acc, windows, span, weights, k_block > 0);
+        for (int nth = work.first; nth < work.end; nth++, span.advance()) {
+            accumulate_span(acc, windows, span, weights, first_tap_row(nth), nth > work.first);
+        }
 
         Sum in_order[1][TILE_SUMS];
         #pragma unroll
         for (int at = 0; at < TILE_SUMS; at++) in_order[0][at] = acc[at / BLOCK_ACCUMULATORS][at % BLOCK_ACCUMULATORS];
+        if (place.is_outside() || !Scheduler::complete(arguments.scheduler, work, 4 * consumer + warp, in_order)) continue;
+        if (!work.is_whole()) start_tile(arguments.operands, place, ring);
         finish_tile(arguments.operands, place, ring, in_order);
     }
 }
@@ -178,10 +195,10 @@ extern "C" __global__ void __launch_bounds__(3 * WARPGROUP, 1) KW_NAME(const __g
 
     const int role = warp_uniform(threadIdx.x / WARPGROUP);
     if (role == 0) {
-        lower_registers_to<24>();
+        lower_registers_to<STREAMS ? 40 : 24>();
         if (threadIdx.x == 0) produce(arguments);
     } else {
-        raise_registers_to<240>();
+        raise_registers_to<STREAMS ? 232 : 240>();
         consume(arguments, role - 1);
     }
 }

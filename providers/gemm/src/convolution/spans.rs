@@ -5,11 +5,15 @@ use kernweave_provider::services::Tiling;
 use kernweave_provider::{Layout, Target};
 use serde::{Deserialize, Serialize};
 
-use super::has_whole_pieces;
+use super::patches::Patches;
 use crate::fused::{FusedGemm, WarpTile};
-use crate::scheduler::{CONSUMER_WARPS, HOPPER_SHARED, K_BLOCK_BYTES, RING_BYTES, SUB_TILE};
+use crate::loader::Packing;
+use crate::scheduler::{
+    CONSUMER_WARPS, HOPPER_SHARED, K_BLOCK_BYTES, MULTIPROCESSOR_BYTES, MainLoop, Partition,
+    RING_BYTES, SUB_TILE, Schedule, needs_promotion,
+};
 
-/// A lane has a bit for each tap.
+/// Along each axis, where a lane has a bit for each, and in a span, whose loop over them is unrolled.
 const MAX_TAPS: usize = 32;
 /// The channels in a K block.
 const K_BLOCK: usize = K_BLOCK_BYTES / 2;
@@ -21,17 +25,23 @@ const MOST_SPAN_STAGES: usize = 4;
 /// Where the weights do not stay: two stages are being multiplied, and the rest are on their way.
 const FEWEST_WEIGHT_STAGES: usize = 3;
 const MOST_WEIGHT_STAGES: usize = 8;
+/// Adding up the parts of a larger one takes longer than sharing it saves.
+const LARGEST_SHARED_TILE: usize = 128 * 128;
 
 /// Rows and columns, and a guess at the speed of their main loop as a share of the best. A narrow tile
 /// is bound by shared memory, and a short one loads more for each accumulator.
 const TILES: &[(usize, usize, f64)] =
-    &[(128, 256, 1.0), (256, 128, 1.0), (128, 128, 0.85), (256, 64, 0.75), (128, 64, 0.6)];
+    &[(128, 256, 0.98), (256, 128, 1.0), (128, 128, 0.93), (256, 64, 0.8), (128, 64, 0.73)];
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Spans {
     pub rows: usize,
     pub columns: usize,
-    /// The sub-tiles that hold all the pixels which the windows of a tile touch.
+    /// It counts spans for K blocks.
+    pub partition: Partition,
+    /// The rows of taps that a span serves: all, or one.
+    pub tap_rows: usize,
+    /// The sub-tiles that hold all the pixels which those taps touch in a tile.
     pub span_sub_tiles: usize,
     pub span_stages: usize,
     pub weight_stages: usize,
@@ -46,18 +56,39 @@ impl Spans {
         // `wgmma` exists only on compute capability 9.0.
         let suits = target.architecture().major() == 9
             && gemm.a.dtype.size() == 2
-            && convolution.groups == 1
-            && taps(convolution) <= MAX_TAPS
+            // A K block must not reach into the next group.
+            && (gemm.batch == 1 || convolution.weights.shape[1].is_multiple_of(K_BLOCK))
+            && convolution.window.size.iter().all(|&taps| taps <= MAX_TAPS)
+            && !needs_promotion(gemm)
             && image_tiling(convolution).is_some()
             && windows_move_forward(convolution);
-        let estimate = |&(rows, columns, speed): &(usize, usize, f64)| {
-            let spans = Self::new(convolution, gemm, rows, columns)?;
-            let waves = spans.tiles(gemm).div_ceil(target.units());
-            Some(((waves * rows * columns) as f64 / speed, spans))
-        };
-        let is_needed =
-            |tile: &&(usize, usize, f64)| suits && (tile.1 == SUB_TILE || gemm.n > tile.1 / 2);
-        let mut all: Vec<_> = TILES.iter().filter(is_needed).filter_map(estimate).collect();
+        let mut all = Vec::new();
+        for &(rows, columns, speed) in TILES {
+            if !suits || (columns > SUB_TILE && gemm.n <= columns / 2) {
+                continue;
+            }
+            let tiles = tiles(gemm, rows, columns);
+            let whole = Partition::whole(tiles.min(target.units()));
+            let least = |all: &mut dyn Iterator<Item = Self>| {
+                let estimate = |it: Self| (it.cycles(convolution, gemm, target, speed), it);
+                all.map(estimate).min_by(|a, b| a.0.total_cmp(&b.0))
+            };
+            let with = |tap_rows, partition| {
+                Self::new(convolution, gemm, [rows, columns], tap_rows, partition)
+            };
+            let tap_rows = [convolution.window.size[0], 1].into_iter();
+            let Some((cycles, best)) = least(&mut tap_rows.filter_map(|it| with(it, whole))) else {
+                continue;
+            };
+            all.push((cycles, best));
+            if rows * columns > LARGEST_SHARED_TILE {
+                continue;
+            }
+            let (spans, taps) = (best.count(convolution), best.taps(convolution));
+            let shared = Partition::shared(tiles, [spans, taps], target.units()).into_iter();
+            let shared = least(&mut shared.filter_map(|it| with(best.tap_rows, it)));
+            all.extend(shared.filter(|it| it.0 < 0.97 * cycles));
+        }
         all.sort_by(|a, b| a.0.total_cmp(&b.0));
         all.into_iter().map(|(_, spans)| spans).collect()
     }
@@ -66,17 +97,21 @@ impl Spans {
     fn new(
         convolution: &Convolution,
         gemm: &FusedGemm,
-        rows: usize,
-        columns: usize,
+        [rows, columns]: [usize; 2],
+        tap_rows: usize,
+        partition: Partition,
     ) -> Option<Self> {
-        let span_sub_tiles = longest_span(convolution, rows).div_ceil(SUB_TILE);
+        let [_, channels, down, across] = convolution.weights.shape;
+        let taps = Some(tap_rows * across).filter(|&taps| taps <= MAX_TAPS)?;
+        let span_sub_tiles = longest_span(convolution, rows, tap_rows).div_ceil(SUB_TILE);
         let (span_bytes, weight_bytes) = (span_sub_tiles * SUB_TILE_BYTES, columns * K_BLOCK_BYTES);
         let room = HOPPER_SHARED - TAIL_BYTES - CONSUMER_WARPS * gemm.ring_bytes(2).min(RING_BYTES);
         let fitting = room.checked_sub(FEWEST_SPAN_STAGES * span_bytes)? / weight_bytes;
-        let k_blocks = taps(convolution) * convolution.weights.shape[1].div_ceil(K_BLOCK);
-        let weights_stay = gemm.n <= columns && k_blocks <= fitting;
+        let k_blocks = down * across * channels.div_ceil(K_BLOCK);
+        let weights_stay =
+            gemm.batch == 1 && gemm.n <= columns && k_blocks <= fitting && partition.streamed == 0;
         // With one tap, a span lasts no longer than a K block of weights does.
-        let most = (MOST_SPAN_STAGES * taps(convolution)).min(MOST_WEIGHT_STAGES);
+        let most = (MOST_SPAN_STAGES * taps).min(MOST_WEIGHT_STAGES);
         let weight_stages = if weights_stay { k_blocks } else { fitting.min(most) };
         let span_stages =
             ((room - weight_stages * weight_bytes) / span_bytes).min(MOST_SPAN_STAGES);
@@ -84,6 +119,8 @@ impl Spans {
         let spans = Self {
             rows,
             columns,
+            partition,
+            tap_rows,
             span_sub_tiles,
             span_stages,
             weight_stages,
@@ -95,12 +132,42 @@ impl Spans {
         (weights_stay || weight_stages >= FEWEST_WEIGHT_STAGES).then_some(spans)
     }
 
-    fn tiles(self, gemm: &FusedGemm) -> usize {
-        gemm.m.div_ceil(self.rows) * gemm.n.div_ceil(self.columns)
+    /// The spans of a tile.
+    pub fn count(self, convolution: &Convolution) -> usize {
+        let [_, channels, down, _] = convolution.weights.shape;
+        channels.div_ceil(K_BLOCK) * down / self.tap_rows
     }
 
-    pub fn groups(self, gemm: &FusedGemm, target: &Target) -> usize {
-        self.tiles(gemm).min(target.units())
+    /// Those of one span.
+    fn taps(self, convolution: &Convolution) -> usize {
+        self.tap_rows * convolution.window.size[1]
+    }
+
+    /// An estimate of the time. It only has to put the best few first.
+    fn cycles(
+        self,
+        convolution: &Convolution,
+        gemm: &FusedGemm,
+        target: &Target,
+        speed: f64,
+    ) -> f64 {
+        let (Partition { streamed, share, .. }, taps) = (self.partition, self.taps(convolution));
+        let weights = if self.weights_stay { 0 } else { taps * self.columns * K_BLOCK_BYTES };
+        let loading =
+            (self.span_sub_tiles * SUB_TILE_BYTES + weights) as f64 / MULTIPROCESSOR_BYTES;
+        let multiplying = (taps * self.rows * self.columns) as f64 / 32.0 / speed;
+        let tiles = tiles(gemm, self.rows, self.columns);
+        let whole = (tiles - streamed).div_ceil(target.units()) * self.count(convolution);
+        let spans = whole + if streamed > 0 { share } else { 0 };
+        spans as f64 * (loading.max(multiplying) + 0.1 * loading.min(multiplying))
+            + self.schedule().fix_up_cycles(gemm)
+    }
+
+    /// How its tiles are dealt out.
+    pub fn schedule(self) -> Schedule {
+        let Self { rows, columns, partition, .. } = self;
+        let (main_loop, packing) = (MainLoop::Cooperative, [Packing::Never; 2]);
+        Schedule { main_loop, rows, columns, cluster: 1, partition, packing }
     }
 
     pub fn warp_tile(self) -> WarpTile {
@@ -127,12 +194,12 @@ pub(super) fn image_tiling(convolution: &Convolution) -> Option<Tiling> {
         _ => return None,
     };
     let axes = vec![[channels, 1, K_BLOCK], [pixels.len(), pitch, SUB_TILE], [1, pitch, 1]];
-    let is_usable = has_whole_pieces(convolution) && pitch >= channels;
+    let is_usable = Patches::of(convolution).has_whole_pieces() && pitch >= channels;
     is_usable.then(|| Tiling::new(input.dtype.size(), axes, K_BLOCK_BYTES))
 }
 
-fn taps(convolution: &Convolution) -> usize {
-    convolution.window.size.iter().product()
+fn tiles(gemm: &FusedGemm, rows: usize, columns: usize) -> usize {
+    gemm.batch * gemm.m.div_ceil(rows) * gemm.n.div_ceil(columns)
 }
 
 /// The row of that matrix at which the window of an output `pixel` would start without padding.
@@ -152,11 +219,11 @@ fn windows_move_forward(convolution: &Convolution) -> bool {
     starts.all(|pixel| corner(convolution, pixel - 1) <= corner(convolution, pixel))
 }
 
-/// The most pixels from the first tap of a tile of so many `rows` to its last.
-fn longest_span(convolution: &Convolution, rows: usize) -> usize {
+/// The most pixels from the first tap of a tile of so many `rows` to the last of so many `tap_rows`.
+fn longest_span(convolution: &Convolution, rows: usize, tap_rows: usize) -> usize {
     let ([images, _, down, across], width) = (convolution.output.shape, convolution.input.shape[3]);
     let (Window { size, dilation, .. }, pixels) = (convolution.window, images * down * across);
-    let last_tap = (size[0] - 1) * dilation[0] * width + (size[1] - 1) * dilation[1];
+    let last_tap = (tap_rows - 1) * dilation[0] * width + (size[1] - 1) * dilation[1];
     let reach =
         |first| corner(convolution, pixels.min(first + rows) - 1) - corner(convolution, first);
     // After this many tiles, each has started at every place in an image that any will.

@@ -36,7 +36,8 @@ struct Step {
 
 // An input comes through shared memory if it is `Staged` by `cp.async`, or `Mapped` for TMA.
 // An output in `Eights` has each lane store 8 neighbouring elements, so that a quad fills whole sectors.
-enum class Access { Singles, Pairs, Eights, Staged, Mapped };
+// One in `Columns` is transposed, as images with a plane for each channel are, and its eights run down.
+enum class Access { Singles, Pairs, Eights, Columns, Staged, Mapped };
 
 // It has `Width` of the result's columns, from `First` on, and one element for each `Level` of those.
 // An operand adds `row_start` and `column_start`.
@@ -194,6 +195,29 @@ template <typename Op> struct Output {
     __device__ T &operator[](int nth) { return element[nth]; }
 
     __device__ void store(const Operands &operands, Step step) {
+        if constexpr (Op::ACCESS == Access::Columns) store_columns(operands, step);
+        else store_rows(operands, step);
+    }
+
+    // Each lane of a quad ends with its column of one of four 8 × 8 matrices.
+    __device__ void store_columns(const Operands &operands, Step step) {
+        #pragma unroll
+        for (int first = 0; first < STEP_ACCUMULATORS; first += 8) {
+            Row<T> eight;
+            #pragma unroll
+            for (int nth = 0; nth < 4; nth++) {
+                eight.set(nth, element[first + 2 * nth], element[first + 2 * nth + 1]);
+                asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(eight.run.pair[nth]));
+            }
+            eight.exchange();
+            const int row = step.first_row + lane_in_quad() % 2 * 8;
+            const int column = step.first_column + 2 * first + lane_in_quad() / 2 * 8 + quad_in_warp();
+            T *const to = address<Op>(operands, step.batch, row, column, 1);
+            if (step.has(row, column) && Op::has(column)) store_once((uint4 *)to, eight.run.word);
+        }
+    }
+
+    __device__ void store_rows(const Operands &operands, Step step) {
         #pragma unroll
         for (int half = 0; half < 2; half++) {
             const auto put = [&](int column, auto value) {

@@ -167,6 +167,15 @@ impl FusedGemm {
         self.operands.iter().map(place).collect()
     }
 
+    /// Whether an `operand`'s columns are whole runs of `count` elements, at which tiles start.
+    fn has_runs_down(&self, operand: &EpilogueOperand, count: usize) -> bool {
+        let mut steps = operand.columns.strides().chain([operand.offset, self.m]);
+        self.groups.is_none()
+            && operand.rows.has_runs(count)
+            && operand.alignment >= count * operand.dtype.size()
+            && steps.all(|step| step.is_multiple_of(count))
+    }
+
     fn matrix(&self, nth: usize, operand: &EpilogueOperand, staging: &Staging) -> String {
         let (slot_offset, map) =
             (staging.offsets[nth], staging.maps.iter().position(|map| map.0 == nth));
@@ -176,6 +185,7 @@ impl FusedGemm {
             Role::Input if map.is_some() => "Mapped",
             Role::Input if slot_offset.is_some() => "Staged",
             Role::Output if dtype.size() <= 2 && operand.has_runs(8) => "Eights",
+            Role::Output if dtype.size() == 2 && self.has_runs_down(operand, 8) => "Columns",
             _ if operand.has_runs(2) => "Pairs",
             _ => "Singles",
         };

@@ -8,8 +8,8 @@ use std::fmt;
 
 use kernweave_provider::DType;
 pub(crate) use loaded::LoadedScheduler;
-pub(crate) use partition::{Partition, TEMPLATES, TILES};
-pub(crate) use ranking::LIKELY_SCHEDULES;
+pub(crate) use partition::{Partition, TEMPLATES};
+pub(crate) use ranking::{LIKELY_SCHEDULES, MULTIPROCESSOR_BYTES};
 use serde::{Deserialize, Serialize};
 
 use crate::fused::{FusedGemm, WarpTile};
@@ -22,7 +22,7 @@ pub(crate) const K_BLOCK_BYTES: usize = 128;
 /// A group's shared memory on Hopper, on an A100, and on the other GPUs that run `mma.sync`.
 pub(crate) const HOPPER_SHARED: usize = 227 << 10;
 const A100_SHARED: usize = 163 << 10;
-const AMPERE_SHARED: usize = 99 << 10;
+pub(crate) const AMPERE_SHARED: usize = 99 << 10;
 /// Each stage has two barriers.
 const BARRIER_BYTES: usize = 16;
 pub(crate) const CONSUMER_WARPS: usize = 8;
@@ -53,11 +53,6 @@ pub(crate) struct Schedule {
 }
 
 impl Schedule {
-    /// Whether it is one kernel that takes whole tiles.
-    pub fn is_plain(self) -> bool {
-        self.partition.streamed == 0 && self.packing == [Packing::Never; 2]
-    }
-
     pub fn warp_tile(self, gemm: &FusedGemm) -> WarpTile {
         let columns = self.columns / gemm.products;
         let stages_bytes = self.stages(gemm) * self.stage_bytes(gemm);

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::fused::{FusedGemm, Groups};
 
-pub(crate) const TILES: &str = include_str!("tiles.cuh");
+const TILES: &str = include_str!("tiles.cuh");
 const STREAM_K: &str = include_str!("stream_k.cuh");
 const GROUPS: &str = include_str!("groups.cuh");
 pub(crate) const TEMPLATES: [&str; 3] = [TILES, STREAM_K, GROUPS];
@@ -30,12 +30,13 @@ pub(crate) struct Partition {
 
 impl Partition {
     /// Each of so many `clusters` takes whole tiles.
-    pub(super) fn whole(clusters: usize) -> Self {
+    pub fn whole(clusters: usize) -> Self {
         Self { clusters, streamed: 0, share: 1, tile_pitch: 1 }
     }
 
-    /// The ways to share the `tiles` that would leave some of so many `slots` for clusters idle.
-    pub(super) fn shared(tiles: usize, k_blocks: usize, slots: usize) -> Vec<Self> {
+    /// The ways to share the `tiles` that would leave some of so many `slots` for clusters idle. What it
+    /// counts as a K block may be a `bundle` of them, which is never split.
+    pub fn shared(tiles: usize, [k_blocks, bundle]: [usize; 2], slots: usize) -> Vec<Self> {
         let streamed = tiles % slots;
         if streamed == 0 || k_blocks > MOST_K_BLOCKS {
             return Vec::new();
@@ -50,8 +51,9 @@ impl Partition {
                 if tiles > slots { slots } else { (streamed * tile_pitch).div_ceil(share) };
             Self { clusters, streamed, share, tile_pitch }
         };
-        let is_worth_it =
-            |it: &Self| (LEAST_SHARE..k_blocks).contains(&it.share) && it.parts() <= MOST_PARTS;
+        let is_worth_it = |it: &Self| {
+            (LEAST_SHARE.div_ceil(bundle)..k_blocks).contains(&it.share) && it.parts() <= MOST_PARTS
+        };
         split_k.chain([stream_k]).map(partition).filter(is_worth_it).collect()
     }
 

@@ -32,7 +32,7 @@ const SHAPES: &[(MainLoop, usize, usize, [f64; 2])] = &[
 
 /// For each cycle: what the GPU's memory gives, and what one multiprocessor can take in.
 const MEMORY_BYTES: f64 = 1800.0;
-const MULTIPROCESSOR_BYTES: f64 = 48.0;
+pub(crate) const MULTIPROCESSOR_BYTES: f64 = 48.0;
 /// The cycles of starting a tile, of one more launch, of parts going through memory, and of a warp that
 /// fills a sub-tile.
 const TILE: f64 = 200.0;
@@ -122,7 +122,7 @@ impl Schedule {
                 && (self.main_loop != MainLoop::MmaSync
                     || (it.streamed == tiles && it.is_split_k()))
         };
-        let partitions = Partition::shared(tiles, k_blocks(gemm), best.slots(target));
+        let partitions = Partition::shared(tiles, [k_blocks(gemm), 1], best.slots(target));
         let shared = partitions.into_iter().filter(is_possible);
         let shared = shared.map(|partition| estimate(Self { partition, ..best }));
         forms.extend(shared.min_by(|a, b| a.0.total_cmp(&b.0)).filter(|it| it.0 < 0.97 * cycles));
@@ -207,16 +207,23 @@ impl Schedule {
             }
             _ => waves * (multiplying + epilogue),
         };
-        let mut beside = if self.cluster > 1 { 600.0 } else { 0.0 };
+        let beside = self.fix_up_cycles(gemm) + if self.cluster > 1 { 600.0 } else { 0.0 };
         if streamed > 0 {
-            let part = (gemm.m.next_multiple_of(16).min(self.rows) * self.columns * 4) as f64;
             computing += (clusters.div_ceil(at_once) * share) as f64 * k_block + epilogue;
-            beside += FIX_UP + (self.partition.parts() + 1) as f64 * part / MULTIPROCESSOR_BYTES;
         }
         let stored = gemm.sides().into_iter().filter(|side| !side.is_computed());
         let bytes: usize = stored.map(|it| gemm.siblings * it.sources() * it.packed_bytes()).sum();
         let streaming = bytes as f64 / MEMORY_BYTES;
         beside + computing.max(streaming) + 0.25 * computing.min(streaming)
+    }
+
+    /// Those of adding up the parts of shared tiles.
+    pub fn fix_up_cycles(self, gemm: &FusedGemm) -> f64 {
+        let part = (gemm.m.next_multiple_of(16).min(self.rows) * self.columns * 4) as f64;
+        match self.partition.streamed {
+            0 => 0.0,
+            _ => FIX_UP + (self.partition.parts() + 1) as f64 * part / MULTIPROCESSOR_BYTES,
+        }
     }
 }
 
