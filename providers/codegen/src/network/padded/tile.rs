@@ -77,7 +77,7 @@ impl<'b> Tile<'_, 'b> {
     pub fn finish(&self, place: [Value<'b>; 3], total: Value<'b>) {
         let mut at = self.first;
         (1..4).for_each(|axis| at[axis] = at[axis] + place[axis - 1]);
-        let locate = |_, it: &Operand| images::result(it, self.problem.channels_last, at, 1);
+        let locate = |_, it: &Operand| images::result(it, self.problem.channels_last, at, 1, 1);
         self.emitter.evaluate(1, &[Lane::Real(total)], locate);
     }
 
