@@ -156,13 +156,13 @@ fn statistics_are_used_along_any_axes(device: &Device) {
             .map(|(row, most)| row.iter().position(|x| x == most).unwrap() as f64);
         let y = rows.iter().zip(&x.values).map(|(&row, x)| x - greatest[row] + totals[row]);
         let mut plan = jit(device, &graph);
-        let (actual, context) = (run_for_y(&mut plan), (seed, shape, axes, plan.explain()));
-        assert_same(&actual, &Vec::from_iter(y), &context);
+        let (actual, context) = (run_for_y(&mut plan), (seed, shape, axes));
+        assert_same(&actual, &Vec::from_iter(y), context);
         assert_same(
             &output_values(&plan, "total"),
             &Vec::from_iter(totals.iter().map(|it| 2.0 * it)),
-            &context,
+            context,
         );
-        assert_same(&output_values(&plan, "first"), &Vec::from_iter(firsts), &context);
+        assert_same(&output_values(&plan, "first"), &Vec::from_iter(firsts), context);
     }
 }
