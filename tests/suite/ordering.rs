@@ -247,7 +247,7 @@ fn every_method_orders_every_type(device: &Device) {
     ];
     let dtypes = Vec::from_iter(real_types().into_iter().filter(|&it| has_type(device, it)));
     // Each type meets some methods in each round, and all of them in five.
-    let per_round = if is_slow_host(device) { methods.len() } else { 2 * dtypes.len() };
+    let per_round = if compiles_slowly(device) { methods.len() } else { 2 * dtypes.len() };
     for seed in seeds(1) {
         let random = &mut random(seed);
         for nth in (0..per_round).map(|nth| seed as usize * per_round + nth) {
