@@ -16,8 +16,8 @@ mod windows;
 
 use kernweave_provider::network::{AttentionMatch, Convolution, Pooling, offer as whole};
 use kernweave_provider::{
-    Candidate, DeviceKind, GraphView, Offer, Offers, Prepared, Provider, Result, Setup, Target,
-    Task,
+    Candidate, DType, DeviceKind, GraphView, Offer, Offers, Prepared, Provider, Result, Setup,
+    Target, Task,
 };
 use network::Network;
 use serde::{Deserialize, Serialize};
@@ -154,10 +154,21 @@ fn offer_convolution(
         let mut offer = Offer::new(epilogue.tasks.iter().copied()).operands(epilogue.operands());
         for nth in 0..CONVOLUTION_ENGINES {
             let config = Config::Network(network.clone(), nth);
-            offer = offer.candidate(Candidate::new(format!("convolution #{nth}"), &config)?);
+            let candidate = Candidate::new(format!("convolution #{nth}"), &config)?;
+            offer = offer.candidate(candidate.rank(beats_the_jit(convolution, target).into()));
         }
         let is_spare = is_fused && epilogue.tasks.len() == 1;
         offers.push(if is_spare { offer.last_resort() } else { offer });
     }
     Ok(())
+}
+
+/// The guess where nothing is timed. The JIT is ahead on tensor cores, with groups, and with few channels.
+fn beats_the_jit(convolution: &Convolution, target: &Target) -> bool {
+    const FEW_CHANNELS: usize = 8;
+    let dtype = convolution.input.dtype;
+    let suits_tensor_cores = dtype.size() == 2 || (dtype == DType::F32 && target.tf32());
+    convolution.groups == 1
+        && convolution.weights.shape[1] > FEW_CHANNELS
+        && !(suits_tensor_cores && target.architecture().major() >= 8)
 }
