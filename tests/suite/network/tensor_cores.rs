@@ -50,7 +50,7 @@ impl Family {
         }
     }
 
-    /// Problems for which it is the first guess on Hopper.
+    /// Problems that it takes on Hopper.
     fn problems(self) -> Vec<Convolution> {
         let (usual, square, same) = (Convolution::usual, Sliding::square, Sliding::square(3, 1, 1));
         let uneven = Sliding { size: [2, 5], stride: [2, 1], pad: [1, 3], dilation: [1, 2] };
@@ -95,10 +95,11 @@ impl Family {
                 usual(BF16, [2, 13, 23], [8, 8], square(3, 2, 1)),
             ],
             Self::Repacked => vec![
+                // A plane of the result is runs of four.
                 usual(BF16, [2, 9, 12], [20, 70], same).planar(),
                 // The taps become channels.
                 usual(F16, [2, 17, 18], [18, 40], square(2, 2, 1)).planar(),
-                Convolution { groups: 2, ..usual(F16, [2, 9, 10], [17, 24], same) },
+                Convolution { groups: 3, ..usual(F16, [2, 9, 10], [17, 40], same) },
             ],
         }
     }
@@ -247,7 +248,12 @@ fn what_suits_hopper_is_offered_with_its_epilogue(device: &Device) {
         for problem in family.problems() {
             let (tasks, candidates) = candidates(device, &problem);
             assert_eq!(tasks, if problem.epilogue { 4 } else { 1 }, "{problem:?}");
-            assert_eq!(Family::of(&candidates[0].0), family, "{problem:?}");
+            // With few filters a halo is the first guess, wherever one fits.
+            let guess = Family::of(&candidates[0].0);
+            assert!(
+                guess == family || (guess == Family::Halo && problem.channels[1] <= 32),
+                "{problem:?}"
+            );
         }
     }
     let strict = Convolution::usual(F32, [1, 4, 4], [8, 8], Sliding::square(1, 1, 0));

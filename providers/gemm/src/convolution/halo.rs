@@ -94,7 +94,9 @@ impl Halo {
     pub fn warp_tile(self, gemm: &FusedGemm) -> WarpTile {
         let columns = gemm.n.next_multiple_of(STEP[1]).min(SUB_TILE);
         let blocks = (self.rows / WARPS / STEP[0]).min(MOST_BLOCKS);
-        WarpTile::new(blocks, STEP[0], columns, gemm.ring_bytes(4).min(RING_BYTES))
+        // A bias is better left to the L1 cache: staging would ask one slice of the L2 for it at every step.
+        let ring_bytes = if gemm.reads_matrices() { gemm.ring_bytes(4).min(RING_BYTES) } else { 0 };
+        WarpTile::new(blocks, STEP[0], columns, ring_bytes)
     }
 
     pub fn shared_bytes(self, gemm: &FusedGemm) -> usize {

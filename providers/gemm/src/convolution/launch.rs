@@ -1,7 +1,5 @@
 //! Packs a convolution's operands if they need it, and launches its kernel.
 
-use std::ffi::c_void;
-
 use kernweave_provider::services::{self, Module, Tiling};
 use kernweave_provider::{Call, Prepared, Result, Setup};
 
@@ -20,9 +18,8 @@ const SPANNING_THREADS: u32 = 384;
 pub struct ConvolutionLaunch {
     module: Module,
     kernel: services::Kernel,
-    /// For the images and the weights.
-    packers: [Option<Packer>; 2],
-    /// The same, where TMA loads them.
+    packer: Packer,
+    /// For the images and the weights, where TMA loads them.
     tilings: Option<[Tiling; 2]>,
     epilogue: LoadedEpilogue,
     scheduler: Option<LoadedScheduler>,
@@ -48,14 +45,12 @@ impl ConvolutionLaunch {
         };
         let epilogue = gemm.load_epilogue(kernel.warp_tile(gemm), &module)?;
         let mut workspace = Workspace(epilogue.workspace_bytes());
-        let [images, weights] = [(0, false), (1, convolved.has_constant_weights)].map(|operand| {
-            let matrix = convolved.packings()[operand.0]?;
-            Some(Packer::new((setup, &module), operand, matrix, |it| workspace.reserve(it)))
-        });
+        let (matrices, is_constant) = (convolved.packings(), convolved.has_constant_weights);
+        let packer = Packer::new((setup, &module), matrices, is_constant, &mut workspace)?;
         let scheduler = |it| LoadedScheduler::new(setup, gemm, it, |it| workspace.reserve(it));
         Ok(Self {
             kernel: module.kernel(&kernel.symbol(), shared_bytes)?,
-            packers: [images.transpose()?, weights.transpose()?],
+            packer,
             tilings: tilings.map(Into::into),
             epilogue,
             scheduler: kernel.schedule().map(scheduler).transpose()?,
@@ -73,16 +68,13 @@ impl Prepared for ConvolutionLaunch {
     }
 
     unsafe fn enqueue(&mut self, call: &Call<'_>) -> Result<()> {
-        let side = |nth: usize| {
-            let elements = match &self.packers[nth] {
-                // SAFETY: the caller's promise.
-                Some(packer) => unsafe { packer.enqueue(call) }?,
-                None => call.pointer::<c_void>(nth),
-            };
-            Ok(match &self.tilings {
-                Some(all) => Arguments::tensor_map(self.module.tensor_map(&all[nth], elements)?),
-                None => Arguments::pointer(elements),
-            })
+        // SAFETY: the caller's promise.
+        let operands = unsafe { self.packer.enqueue(call) }?;
+        let side = |nth: usize| match &self.tilings {
+            Some(all) => {
+                self.module.tensor_map(&all[nth], operands[nth]).map(Arguments::tensor_map)
+            }
+            None => Ok(Arguments::pointer(operands[nth])),
         };
         let members = [side(0), side(1), self.epilogue.arguments(call, 0)].into_iter();
         let members = members.chain(self.scheduler.iter().map(|it| it.arguments(call)));

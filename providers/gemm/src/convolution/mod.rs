@@ -33,13 +33,13 @@ const LIKELY_KERNELS: usize = 3;
 const FEWEST_FILTERS: usize = 4;
 
 /// The guess where nothing is timed: with fewer output channels in a group, most of a tile is wasted.
-const FILTERS_WORTH_A_TILE: usize = 16;
+const FILTERS_WORTH_A_TILE: usize = 8;
 
 /// With fewer input channels in a group, most of a K block of one tap is wasted, and a halo is likely best.
 const CHANNELS_WORTH_A_K_BLOCK: usize = 16;
 
-/// With fewer output channels, memory bounds a product, and a copy of the images cannot pay.
-const FILTERS_WORTH_A_COPY: usize = 256;
+/// With fewer input or output channels, memory bounds a product, and a copy of the images cannot pay.
+const WIDTH_WORTH_A_COPY: usize = 256;
 
 /// A convolution, and the kernels for it.
 #[derive(Serialize, Deserialize)]
@@ -111,9 +111,9 @@ fn families(
     let repacked = (repacking, repacked.find(|it| !it.is_empty()).unwrap_or_default());
 
     let mut families = vec![(None, spans), repacked, (None, gathering)];
-    let has_few_channels = patches.channels() < CHANNELS_WORTH_A_K_BLOCK;
-    families.insert(if has_few_channels { 0 } else { 2 }, (None, halos));
-    if patches.has_pieces_of_pixels() && gemm.n < FILTERS_WORTH_A_COPY {
+    let is_narrow = patches.channels() < CHANNELS_WORTH_A_K_BLOCK || gemm.n <= SUB_TILE / 2;
+    families.insert(if is_narrow { 0 } else { 2 }, (None, halos));
+    if patches.has_pieces_of_pixels() && gemm.n.min(gemm.k) < WIDTH_WORTH_A_COPY {
         families.rotate_right(1);
     }
     families.retain(|(_, kernels)| !kernels.is_empty());
@@ -181,7 +181,7 @@ impl Kernel {
         match self {
             Self::Gathering(schedule) => schedule.warp_tile(gemm),
             Self::Halo(halo) => halo.warp_tile(gemm),
-            Self::Spanning(spans) => spans.warp_tile(),
+            Self::Spanning(spans) => spans.warp_tile(gemm),
         }
     }
 

@@ -1,7 +1,7 @@
 //! Changes of layout ahead of a convolution's kernel.
 
 use std::ffi::c_void;
-use std::ptr::null_mut;
+use std::ptr::{null, null_mut};
 
 use kernweave_provider::network::Convolution;
 use kernweave_provider::services::{Kernel, Memory, Module};
@@ -13,9 +13,9 @@ use super::patches::{Patches, narrowed};
 use crate::WIDEST_ACCESS;
 use crate::arguments::Arguments;
 use crate::fused::{FusedGemm, Product};
+use crate::launch::Workspace;
 
 pub(super) const PACK: &str = include_str!("pack.cuh");
-const KERNELS: [&str; 2] = ["pack_images", "pack_weights"];
 const THREADS: usize = 256;
 /// Weights with their axes in this order are packed as OHWI.
 pub(super) const TAP_BY_TAP: [usize; 4] = [0, 1, 2, 3];
@@ -44,8 +44,12 @@ impl Repacking {
 
     /// What is packed of the images, and of the weights.
     pub fn matrices(self, convolution: &Convolution) -> [Patches; 2] {
-        [Patches::of(convolution), Patches::of_weights(convolution, TAP_BY_TAP)]
-            .map(|patches| patches.folding(self.folded))
+        let [images, weights] =
+            [Patches::of(convolution), Patches::of_weights(convolution, TAP_BY_TAP)]
+                .map(|patches| patches.folding(self.folded));
+        // A sector that two warps share costs several times as much to write.
+        let unit = if images.packed().shape[1] > images.piece() { 2 } else { 1 };
+        [Patches { unit, ..images }, weights]
     }
 
     /// The convolution of the copies, and its product.
@@ -58,83 +62,113 @@ impl Repacking {
     }
 }
 
-/// The kernel that packs the `nth` operand.
-pub(super) fn source(nth: usize, matrix: Patches) -> String {
-    let (name, rows, matrix) = (KERNELS[nth], rows_together(matrix), matrix.declaration());
+/// The kernel that packs these `matrices` of the images and of the weights, if there are any.
+pub(super) fn source(matrices: [Option<Patches>; 2]) -> String {
+    let [images, weights] = matrices.map(|matrix| {
+        matrix.map_or_else(String::new, |it| {
+            let (rows, pieces) = (rows_together(it), pieces_in_a_row(it));
+            format!("pack<{}, {rows}, {pieces}>(packing, group)", it.declaration())
+        })
+    });
+    if images.is_empty() && weights.is_empty() {
+        return String::new();
+    }
     format!(
-        "extern \"C\" __global__ void {name}(const Packing packing) {{ pack<{matrix}, {rows}>(packing); }}\n"
+        "#define KW_PACK_IMAGES(packing, group) {images}\n\
+         #define KW_PACK_WEIGHTS(packing, group) {weights}\n\n{PACK}"
     )
+}
+
+fn pieces_in_a_row(matrix: Patches) -> usize {
+    matrix.packed().strides[3] / matrix.piece()
 }
 
 fn rows_together(matrix: Patches) -> usize {
     if matrix.is_interleaved() || matrix.positions == [1; 2] { 1 } else { 64 }
 }
 
-/// An operand that the kernel reads a copy of.
+/// Gives a convolution's kernel its images and its weights, or copies of them.
 pub(super) struct Packer {
-    operand: usize,
-    kernel: Kernel,
-    groups: u32,
-    to: Place,
+    kernel: Option<Kernel>,
+    places: [Place; 2],
 }
 
 enum Place {
-    Workspace(usize),
+    AsGiven,
+    /// So many `groups` fill it on each run.
+    Workspace {
+        start: usize,
+        groups: usize,
+    },
     /// The plan keeps a constant's copy.
     Kept(Memory),
 }
 
 impl Packer {
-    /// `reserve` gives so many bytes a place in the workspace.
     pub fn new(
         (setup, module): (&Setup<'_>, &Module),
-        (operand, is_constant): (usize, bool),
-        matrix: Patches,
-        reserve: impl FnOnce(usize) -> usize,
+        matrices: [Option<Patches>; 2],
+        has_constant_weights: bool,
+        workspace: &mut Workspace,
     ) -> Result<Self> {
-        let pieces = matrix.packed().shape[1] / matrix.piece();
-        let rows = matrix.rows().next_multiple_of(rows_together(matrix));
-        let bytes = matrix.rows() * pieces * WIDEST_ACCESS;
-        let packer = Self {
-            operand,
-            kernel: module.kernel(KERNELS[operand], 0)?,
-            groups: (rows * pieces.next_multiple_of(2)).div_ceil(THREADS) as u32,
-            to: match is_constant {
-                true => Place::Kept(setup.allocate(bytes)?),
-                false => Place::Workspace(reserve(bytes)),
-            },
-        };
-        if let Place::Kept(memory) = &packer.to {
-            let changes = || Error::new(ErrorKind::Provider, "an operand is no constant");
-            let from = setup.constant(operand).ok_or_else(changes)?;
-            // SAFETY: the constant is the operand, and the memory was made for its copy.
-            unsafe { packer.launch(null_mut(), [from, memory.pointer()]) }?;
-            module.read("packed")?;
+        let kernel =
+            matrices.iter().any(Option::is_some).then(|| module.kernel("pack_operands", 0));
+        let mut packer =
+            Self { kernel: kernel.transpose()?, places: [const { Place::AsGiven }; 2] };
+        for (nth, matrix) in matrices.into_iter().enumerate() {
+            let Some(matrix) = matrix else { continue };
+            let (pieces, rows) = (pieces_in_a_row(matrix), matrix.rows());
+            let threads = rows.next_multiple_of(rows_together(matrix)) * pieces.next_multiple_of(2);
+            let (groups, bytes) = (threads.div_ceil(THREADS), rows * pieces * WIDEST_ACCESS);
+            packer.places[nth] = if nth == 1 && has_constant_weights {
+                let changes = || Error::new(ErrorKind::Provider, "an operand is no constant");
+                let (from, to) = (setup.constant(nth).ok_or_else(changes)?, setup.allocate(bytes)?);
+                // SAFETY: the constant is the weights, and the memory was made for their copy.
+                unsafe {
+                    packer.launch(null_mut(), [[null(); 2], [from, to.pointer()]], [0, groups])
+                }?;
+                module.read("packed")?;
+                Place::Kept(to)
+            } else {
+                Place::Workspace { start: workspace.reserve(bytes), groups }
+            };
         }
         Ok(packer)
     }
 
-    /// Enqueues the packing if it is due on each run, and gives the copy's address.
+    /// Enqueues what is packed on each run, and gives the addresses that the kernel reads.
     ///
     /// # Safety
     /// As for `Prepared::enqueue`.
-    pub unsafe fn enqueue(&self, call: &Call<'_>) -> Result<*const c_void> {
-        match self.to {
-            Place::Kept(ref memory) => Ok(memory.pointer()),
-            Place::Workspace(start) => {
-                let to = call.workspace().wrapping_byte_add(start).cast_const();
-                // SAFETY: the caller's promise, and that much of the workspace is reserved.
-                unsafe { self.launch(call.stream(), [call.pointer(self.operand), to]) }?;
-                Ok(to)
-            }
-        }
+    pub unsafe fn enqueue(&self, call: &Call<'_>) -> Result<[*const c_void; 2]> {
+        let given = |nth| call.pointer::<c_void>(nth).cast_const();
+        let [(images, image_groups), (weights, weight_groups)] =
+            [0, 1].map(|nth| match self.places[nth] {
+                Place::AsGiven => (given(nth), 0),
+                Place::Kept(ref memory) => (memory.pointer().cast_const(), 0),
+                Place::Workspace { start, groups } => {
+                    (call.workspace().wrapping_byte_add(start).cast_const(), groups)
+                }
+            });
+        let ends = [[given(0), images], [given(1), weights]];
+        // SAFETY: the caller's promise, and the workspace has room for each copy that has groups.
+        unsafe { self.launch(call.stream(), ends, [image_groups, weight_groups]) }?;
+        Ok([images, weights])
     }
 
     /// # Safety
-    /// The operand lies at the first of the `ends`, and the second has room for its copy.
-    unsafe fn launch(&self, stream: *mut c_void, ends: [*const c_void; 2]) -> Result<()> {
-        let packing = Arguments::pointers(ends).into_bytes();
-        // SAFETY: the caller's promise, and those are the kernel's `Packing`.
-        unsafe { self.kernel.launch(stream, [self.groups, 1, 1], THREADS as u32, &packing) }
+    /// Each operand that has `groups` lies at the first of its `ends`, and the second has room for its copy.
+    unsafe fn launch(
+        &self,
+        stream: *mut c_void,
+        ends: [[*const c_void; 2]; 2],
+        groups: [usize; 2],
+    ) -> Result<()> {
+        let all = (groups[0] + groups[1]) as u32;
+        let Some(kernel) = self.kernel.as_ref().filter(|_| all > 0) else { return Ok(()) };
+        let mut arguments = Arguments::pointers(ends.into_iter().flatten()).into_bytes();
+        arguments.extend((groups[1] as u64).to_ne_bytes());
+        // SAFETY: the caller's promise, and those are the kernel's `PackingArguments`.
+        unsafe { kernel.launch(stream, [all, 1, 1], THREADS as u32, &arguments) }
     }
 }

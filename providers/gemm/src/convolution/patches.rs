@@ -13,13 +13,15 @@ pub(super) struct Patches {
     pub window: Window,
     pub positions: [usize; 2],
     pub groups: usize,
+    /// A packed row takes a multiple of so many pieces.
+    pub unit: usize,
 }
 
 impl Patches {
     pub fn of(convolution: &Convolution) -> Self {
         let Convolution { input, window, output, groups, .. } = *convolution;
         let [.., down, across] = output.shape;
-        Self { images: input, window, positions: [down, across], groups }
+        Self { images: input, window, positions: [down, across], groups, unit: 1 }
     }
 
     /// The weights, as images that the window covers once. Their axes are taken in this `order`.
@@ -30,7 +32,7 @@ impl Patches {
         images.strides = order.map(|axis| weights.strides[axis]);
         window.size = [images.shape[2], images.shape[3]];
         (window.stride, window.pad, window.dilation) = ([1; 2], [0; 2], [1; 2]);
-        Self { images, window, positions: [1; 2], groups: 1 }
+        Self { images, window, positions: [1; 2], groups: 1, unit: 1 }
     }
 
     /// The same, but along the axes that are not `folded` into K, each pixel is a position.
@@ -65,7 +67,8 @@ impl Patches {
         let (mut packed, [down, across]) = (self.images, self.positions);
         let channels = self.groups * self.depth().next_multiple_of(self.piece());
         packed.shape = [self.images.shape[0], channels, down, across];
-        packed.strides = [down * across * channels, 1, across * channels, channels];
+        let pitch = channels.next_multiple_of(self.unit * self.piece());
+        packed.strides = [down * across * pitch, 1, across * pitch, pitch];
         packed.alignment = WIDEST_ACCESS;
         packed
     }
@@ -109,7 +112,7 @@ impl Patches {
 
     /// Its type in `patches.cuh`.
     pub fn declaration(self) -> String {
-        let Self { images: Strided { shape, strides, .. }, window, positions, groups } = self;
+        let Self { images: Strided { shape, strides, .. }, window, positions, groups, .. } = self;
         let [down, across] = [0, 1].map(|axis| {
             let [taps, stride, pad, dilation] =
                 [window.size, window.stride, window.pad, window.dilation].map(|pair| pair[axis]);

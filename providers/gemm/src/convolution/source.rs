@@ -38,11 +38,7 @@ impl Convolved {
             Kernel::Halo(halo) => with_halo(&gemm, halo, &symbol),
             Kernel::Spanning(spans) => spanning(&convolution, &gemm, spans, &symbol),
         };
-        let packings = self.packings().into_iter().enumerate();
-        let packers =
-            String::from_iter(packings.filter_map(|(nth, it)| Some(pack::source(nth, it?))));
-        let pack = if packers.is_empty() { "" } else { PACK };
-        [PATCHES, &images, &kernel, pack, &packers].join("\n")
+        [PATCHES, &images, &kernel, &pack::source(self.packings())].join("\n")
     }
 }
 
@@ -91,11 +87,13 @@ fn spanning(convolution: &Convolution, gemm: &FusedGemm, spans: Spans, symbol: &
         tile_sizes(gemm, [rows, columns], symbol),
     );
     let scheduler = format!(
-        "namespace by_spans {{\nconstexpr int K_BLOCKS = {};\n{}}}\n",
+        "namespace by_spans {{\nconstexpr int BATCH = 1, N = {}, K_BLOCKS = {};\n{}}}\n",
+        gemm.batch * gemm.n.next_multiple_of(columns),
         spans.count(convolution),
         partition.source(gemm),
     );
-    let (epilogue, [_, right]) = (gemm.epilogue_source(spans.warp_tile()), gemm.sides());
+    let (tile, [_, right]) = (spans.warp_tile(gemm), gemm.sides());
+    let (epilogue, columns) = (gemm.epilogue_source(tile), tile.columns);
     let wgmma =
         Wgmma { types: [gemm.a.dtype; 2], columns, left: Left::Registers, right_along_k: true };
     let (right, instruction) =

@@ -6,8 +6,16 @@
 // from the L2 cache about once, where gathering them would fetch them once for each tap. In a wide image
 // the rows of taps lie far apart, and each has a span of its own.
 
-// Groups share a tile by its spans, so the scheduler takes those for its K blocks.
+// The scheduler takes a tile's spans for its K blocks. It sees the filters of all groups of channels side by
+// side, so that the tiles which share lines of the images run together.
 using by_spans::Scheduler, by_spans::SchedulerArguments, by_spans::Tile, by_spans::Work;
+
+KW_INLINE Work work_at(u32 turn) {
+    constexpr u32 GROUP_COLUMNS = by_spans::N / BATCH;
+    Work work = Scheduler::at(turn);
+    if (BATCH > 1) work.tile.batch = (u32)work.tile.column / GROUP_COLUMNS, work.tile.column %= GROUP_COLUMNS;
+    return work;
+}
 
 struct Pixels : Stored<Loader::Tma, Side<true, 0, 0, 0>, 0, 0, 1, SUB_TILE> {
     typedef Right::Source Source;
@@ -61,7 +69,7 @@ KW_INLINE void produce(const ConvolutionArguments &arguments) {
     SpanCursor span;
     WeightCursor weights;
     for (u32 turn = 0; turn < Scheduler::count(); turn++) {
-        const Work work = Scheduler::at(turn);
+        const Work work = work_at(turn);
         #pragma unroll 1
         for (u32 nth = work.first; nth < work.end; nth++, span.advance()) {
             const int channel = nth / WINDOW_SPANS * K_BLOCK, tap_row = first_tap_row(nth);
@@ -157,7 +165,7 @@ KW_INLINE void consume(const ConvolutionArguments &arguments, int consumer) {
     SpanCursor span;
     WeightCursor weights;
     for (u32 turn = 0; turn < Scheduler::count(); turn++) {
-        const Work work = Scheduler::at(turn);
+        const Work work = work_at(turn);
         const Tile tile = work.tile;
         const TilePlace place{tile.batch, tile.row + consumer * BLOCKS * SUB_TILE + 16 * warp, tile.column};
         if (work.is_whole()) start_tile(arguments.operands, place, ring);

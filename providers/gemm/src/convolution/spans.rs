@@ -6,6 +6,7 @@ use kernweave_provider::{Layout, Target};
 use serde::{Deserialize, Serialize};
 
 use super::patches::Patches;
+use crate::epilogue::STEP;
 use crate::fused::{FusedGemm, WarpTile};
 use crate::loader::Packing;
 use crate::scheduler::{
@@ -155,7 +156,7 @@ impl Spans {
         let weights = if self.weights_stay { 0 } else { taps * self.columns * K_BLOCK_BYTES };
         let loading =
             (self.span_sub_tiles * SUB_TILE_BYTES + weights) as f64 / MULTIPROCESSOR_BYTES;
-        let multiplying = (taps * self.rows * self.columns) as f64 / 32.0 / speed;
+        let multiplying = (taps * self.rows * self.warp_tile(gemm).columns) as f64 / 32.0 / speed;
         let tiles = tiles(gemm, self.rows, self.columns);
         let whole = (tiles - streamed).div_ceil(target.units()) * self.count(convolution);
         let spans = whole + if streamed > 0 { share } else { 0 };
@@ -170,8 +171,10 @@ impl Spans {
         Schedule { main_loop, rows, columns, cluster: 1, partition, packing }
     }
 
-    pub fn warp_tile(self) -> WarpTile {
-        WarpTile::new(self.rows / SUB_TILE / 2, SUB_TILE, self.columns, self.ring_bytes)
+    /// It leaves out the columns that no filter has.
+    pub fn warp_tile(self, gemm: &FusedGemm) -> WarpTile {
+        let columns = self.columns.min(gemm.n.next_multiple_of(STEP[1]));
+        WarpTile::new(self.rows / SUB_TILE / 2, SUB_TILE, columns, self.ring_bytes)
             .with_copy_engine()
     }
 

@@ -36,8 +36,8 @@ struct Step {
 
 // An input comes through shared memory if it is `Staged` by `cp.async`, or `Mapped` for TMA.
 // An output in `Eights` has each lane store 8 neighbouring elements, so that a quad fills whole sectors.
-// One in `Columns` is transposed, as images with a plane for each channel are, and its eights run down.
-enum class Access { Singles, Pairs, Eights, Columns, Staged, Mapped };
+// One that is transposed, as images with a plane for each channel are, has such runs going down.
+enum class Access { Singles, Pairs, Eights, FoursDown, EightsDown, Staged, Mapped };
 
 // It has `Width` of the result's columns, from `First` on, and one element for each `Level` of those.
 // An operand adds `row_start` and `column_start`.
@@ -80,9 +80,9 @@ template <typename T> struct Row {
     __device__ void set(int pair, T first, T second) { run.pair[pair] = Lanes<2, T>{{first, second}}.word; }
 
     // Transposes the 4 × 4 pairs of a quad, in two rounds that each exchange one bit of the indices.
-    __device__ void exchange() {
+    __device__ void exchange(int rounds = 2) {
         #pragma unroll
-        for (int bit = 1; bit <= 2; bit *= 2) {
+        for (int bit = 1; bit <= rounds; bit *= 2) {
             const bool upper = lane_in_quad() & bit;
             #pragma unroll
             for (int nth = 0; nth < 2; nth++) {
@@ -195,12 +195,14 @@ template <typename Op> struct Output {
     __device__ T &operator[](int nth) { return element[nth]; }
 
     __device__ void store(const Operands &operands, Step step) {
-        if constexpr (Op::ACCESS == Access::Columns) store_columns(operands, step);
+        if constexpr (Op::ACCESS == Access::EightsDown) store_columns<8>(operands, step);
+        else if constexpr (Op::ACCESS == Access::FoursDown) store_columns<4>(operands, step);
         else store_rows(operands, step);
     }
 
-    // Each lane of a quad ends with its column of one of four 8 × 8 matrices.
-    __device__ void store_columns(const Operands &operands, Step step) {
+    // Transposes four 8 × 8 matrices at a time. A quad then has one column of each, and exchanges those
+    // until each access takes all 16 rows of its columns.
+    template <int Run> __device__ void store_columns(const Operands &operands, Step step) {
         #pragma unroll
         for (int first = 0; first < STEP_ACCUMULATORS; first += 8) {
             Row<T> eight;
@@ -209,11 +211,15 @@ template <typename Op> struct Output {
                 eight.set(nth, element[first + 2 * nth], element[first + 2 * nth + 1]);
                 asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(eight.run.pair[nth]));
             }
-            eight.exchange();
-            const int row = step.first_row + lane_in_quad() % 2 * 8;
-            const int column = step.first_column + 2 * first + lane_in_quad() / 2 * 8 + quad_in_warp();
-            T *const to = address<Op>(operands, step.batch, row, column, 1);
-            if (step.has(row, column) && Op::has(column)) store_once((uint4 *)to, eight.run.word);
+            eight.exchange(Run / 4);
+            const auto put = [&](int down, int across, auto value) {
+                const int row = step.first_row + lane_in_quad() % 2 * 8 + down, column = step.first_column + 2 * first + across + quad_in_warp();
+                T *const to = address<Op>(operands, step.batch, row, column, 1);
+                if (step.has(row, column) && Op::has(column)) store_once((decltype(value) *)to, value);
+            };
+            const uint4 word = eight.run.word;
+            if constexpr (Run == 8) put(0, lane_in_quad() / 2 * 8, word);
+            else put(lane_in_quad() / 2 * 4, 0, uint2{word.x, word.y}), put(lane_in_quad() / 2 * 4, 8, uint2{word.z, word.w});
         }
     }
 

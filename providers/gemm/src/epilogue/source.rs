@@ -184,12 +184,13 @@ impl FusedGemm {
         let (slot_offset, map) =
             (staging.offsets[nth], staging.maps.iter().position(|map| map.0 == nth));
         let (EpilogueOperand { dtype, rows, columns, first, offset, .. }, varies_down) =
-            (operand, operand.varies_down());
+            (operand, self.varies_down(operand));
         let access = match operand.role {
             Role::Input if map.is_some() => "Mapped",
             Role::Input if slot_offset.is_some() => "Staged",
             Role::Output if dtype.size() <= 2 && operand.has_runs(8) => "Eights",
-            Role::Output if dtype.size() == 2 && self.has_runs_down(operand, 8) => "Columns",
+            Role::Output if dtype.size() == 2 && self.has_runs_down(operand, 8) => "EightsDown",
+            Role::Output if dtype.size() == 2 && self.has_runs_down(operand, 4) => "FoursDown",
             _ if operand.has_runs(2) => "Pairs",
             _ => "Singles",
         };

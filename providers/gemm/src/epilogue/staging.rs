@@ -38,6 +38,16 @@ impl FusedGemm {
         }
     }
 
+    /// Whether the epilogue reads more than a row for each matrix of the batch.
+    pub(crate) fn reads_matrices(&self) -> bool {
+        self.operands.iter().any(|it| it.role == Role::Input && self.varies_down(it))
+    }
+
+    /// Within one matrix of the batch.
+    pub(super) fn varies_down(&self, operand: &EpilogueOperand) -> bool {
+        !operand.rows.is_level_for(self.m)
+    }
+
     pub(super) fn staging(&self, tile: WarpTile) -> Staging {
         let room = tile.ring_bytes.saturating_sub(BARRIERS_BYTES) / SLOT_ALIGNMENT * SLOT_ALIGNMENT;
         let (mut offsets, mut maps, mut mapped_bytes, mut used) =
@@ -45,11 +55,11 @@ impl FusedGemm {
         // Matrices go first, which keeps each of them aligned.
         let mut inputs: Vec<_> =
             self.operands.iter().enumerate().filter(|(_, it)| it.role == Role::Input).collect();
-        inputs.sort_by_key(|(_, input)| !input.varies_down());
+        inputs.sort_by_key(|(_, input)| !self.varies_down(input));
         for (nth, input) in inputs {
             let size = input.dtype.size();
-            let bytes = if input.varies_down() { STEP[0] } else { 1 } * STEP[1] * size;
-            let suits = input.varies_down() || self.spans.combines.is_empty();
+            let bytes = if self.varies_down(input) { STEP[0] } else { 1 } * STEP[1] * size;
+            let suits = self.varies_down(input) || self.spans.combines.is_empty();
             if suits && input.has_runs(16 / size) && used + bytes <= room {
                 offsets[nth] = Some(used);
                 used += bytes;
@@ -91,10 +101,6 @@ impl FusedGemm {
 }
 
 impl EpilogueOperand {
-    pub(super) fn varies_down(&self) -> bool {
-        self.rows.varies()
-    }
-
     /// Whether its rows are whole runs of `count` elements, each aligned to its size.
     pub(super) fn has_runs(&self, count: usize) -> bool {
         self.columns.has_runs(count)
