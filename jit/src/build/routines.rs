@@ -32,6 +32,8 @@ pub struct TileProduct<'b> {
     pub depth: Value<'b>,
     /// Whether the product is added to the sums, or replaces them.
     pub adds: Value<'b>,
+    /// So many rows and columns are fetched into the cache meanwhile. They may lie past their array's end.
+    pub ahead: Option<(Rows<'b>, [usize; 2])>,
 }
 
 impl<'b> TileProduct<'b> {
@@ -42,16 +44,20 @@ impl<'b> TileProduct<'b> {
     /// Pairs of `bf16` need a processor with an instruction for them. It flushes subnormal factors,
     /// products and sums to zero, so there must be none.
     pub fn multiply(self) {
-        let Self { sums, left, left_step, right, rows, columns, depth, adds } = self;
-        let sizes = [sums.stride, left.stride, left_step, rows, columns].map(|it| it.like(depth));
+        let Self { sums, left, left_step, right, rows, columns, depth, adds, ahead } = self;
+        let (ahead, [height, width]) = ahead.unwrap_or((right, [0, 1]));
+        let [stride, width] = [ahead.stride, width].map(|it| it * ahead.memory.ty().bytes());
+        let sizes = [sums.stride, left.stride, left_step, rows, columns, stride, height, width];
+        let numbers = [&sizes.map(|it| it.like(depth))[..], &[depth, adds]].concat();
         let name = format!("multiply_{}", left.memory.ty().name());
-        let numbers = [&sizes[..], &[depth, adds]].concat();
-        depth.builder().routine(name, &[sums, left, right], &numbers, || self.multiply_plainly());
+        depth
+            .builder()
+            .routine(name, &[sums, left, right, ahead], &numbers, || self.multiply_plainly());
     }
 
     /// The same in plain loops.
     pub fn multiply_plainly(self) {
-        let Self { sums, left, left_step, right, rows, columns, depth, adds } = self;
+        let Self { sums, left, left_step, right, rows, columns, depth, adds, .. } = self;
         let (builder, ty) = (depth.builder(), sums.memory.ty());
         let terms = ty.bytes() / left.memory.ty().bytes();
         builder.repeat(rows.like(depth), |row| {

@@ -81,7 +81,7 @@ mod math {
         1.0 / sqrt(x)
     }
 
-    pub use libm::{cos as near_cos, exp2 as rough_exp2, sin as near_sin};
+    pub use libm::{cos as near_cos, exp2 as rough_exp2, sin as near_sin, tan as near_tan};
 
     pub fn rough_recip(x: f64) -> f64 {
         1.0 / x
@@ -130,7 +130,7 @@ functions! {
     Fmin fmin(x, y), Fmax fmax(x, y), Fma fma(x, y, z),
     RoughExp2 rough_exp2(x), RoughRecip rough_recip(x),
     // For angles of up to `NEAR_ANGLE`. Only the pass `sines` makes them.
-    NearSin near_sin(x), NearCos near_cos(x),
+    NearSin near_sin(x), NearCos near_cos(x), NearTan near_tan(x),
     // A product that no compiler may contract with an addition.
     RoundedMul rounded_mul(x, y),
 }

@@ -1,4 +1,4 @@
-//! Lets loops with sines and cosines be vectorised.
+//! Lets loops with sines, cosines and tangents be vectorised.
 //!
 //! Reducing a huge angle takes a branch, and is seldom needed. So a loop first runs with no effect
 //! but to look at its angles. Unless one is huge, a copy with no such branch then does the work.
@@ -10,17 +10,23 @@ use crate::build::{Builder, Variable};
 use crate::ir::{Expression, Function, Kernel, LoopHint, Statement, Type, walk};
 
 pub fn sines(kernel: &Kernel) -> Option<Kernel> {
-    kernel.contains(is_loop_with_sines).then(|| {
+    let has_sines = |statement: &Statement| match statement {
+        Statement::For { hint: LoopHint::Simd, body, .. } => {
+            walk(body).any(|it| assuming_near(kernel, it).is_some())
+        }
+        _ => false,
+    };
+    kernel.contains(has_sines).then(|| {
         Builder::rebuild(kernel, |builder, body| {
             rewrite(builder, body, &mut |statement| {
-                if !is_loop_with_sines(&statement) {
+                if !has_sines(&statement) {
                     return Some(statement);
                 }
-                let far_angles = builder.variable(builder.integer(Type::U32, 0));
-                look_for_far_angles(builder, &statement, far_angles);
+                let far_angles = look_for_far_angles(kernel, builder, &statement);
+                let mut near = |it| assuming_near(kernel, &it).or(Some(it));
                 builder.branch(
                     far_angles.get().eq(0),
-                    || rewrite(builder, vec![statement.clone()], &mut |it| Some(assuming_near(it))),
+                    || rewrite(builder, vec![statement.clone()], &mut near),
                     || builder.extend(vec![statement.clone()]),
                 );
                 None
@@ -29,35 +35,36 @@ pub fn sines(kernel: &Kernel) -> Option<Kernel> {
     })
 }
 
-fn is_loop_with_sines(statement: &Statement) -> bool {
-    let is_sine = |it: &Statement| {
-        matches!(it, Statement::Let(_, Expression::Call(Function::Sin | Function::Cos, _)))
-    };
-    matches!(statement, Statement::For { hint: LoopHint::Simd, body, .. } if walk(body).any(is_sine))
-}
-
-/// What the angles do not depend on is left for the compiler to remove.
-fn look_for_far_angles(builder: &Builder, whole: &Statement, found: Variable<'_>) {
+/// Gives a number that is zero if a loop has none. What the angles do not depend on is left for the
+/// compiler to remove.
+fn look_for_far_angles<'b>(
+    kernel: &Kernel,
+    builder: &'b Builder,
+    whole: &Statement,
+) -> Variable<'b> {
     let own: HashSet<_> = walk(whole.blocks()[0]).flat_map(Statement::declared).collect();
+    let found = builder.variable(builder.integer(Type::U32, 0));
     rewrite(builder, vec![whole.clone()], &mut |statement| match statement {
         Statement::Store { .. } => None,
         Statement::Set(id, _) if !own.contains(&id) => None,
-        Statement::Let(_, Expression::Call(Function::Sin | Function::Cos, ref angle)) => {
-            let is_far = builder.value(angle[0]).abs().gt(Function::NEAR_ANGLE);
+        _ if let Some(near) = assuming_near(kernel, &statement) => {
+            let is_far = builder.value(near.operands()[0]).abs().gt(Function::NEAR_ANGLE);
             found.set(found.get() | is_far.cast(Type::U32));
-            Some(assuming_near(statement))
+            Some(near)
         }
         other => Some(other),
     });
+    found
 }
 
-fn assuming_near(mut statement: Statement) -> Statement {
-    if let Statement::Let(_, Expression::Call(function, _)) = &mut statement {
-        *function = match *function {
-            Function::Sin => Function::NearSin,
-            Function::Cos => Function::NearCos,
-            other => other,
-        };
-    }
-    statement
+/// The same for an angle that is not huge, if that makes a difference.
+fn assuming_near(kernel: &Kernel, statement: &Statement) -> Option<Statement> {
+    let Statement::Let(id, Expression::Call(function, angle)) = statement else { return None };
+    let near = match function {
+        Function::Sin => Function::NearSin,
+        Function::Cos => Function::NearCos,
+        Function::Tan if kernel.registers[*id].ty == Type::F32 => Function::NearTan,
+        _ => return None,
+    };
+    Some(Statement::Let(*id, Expression::Call(near, angle.clone())))
 }

@@ -10,7 +10,7 @@ use crate::elementwise::apply_all;
 use crate::support::*;
 
 /// The most error in units of the last place, in f32 and in f64.
-const FUNCTIONS: [(&str, [f64; 2]); 11] = [
+const FUNCTIONS: [(&str, [f64; 2]); 21] = [
     ("exp", [1.5, 1.0]),
     ("exp2", [1.0, 1.0]),
     ("exp_m1", [1.0, 1.5]),
@@ -22,9 +22,20 @@ const FUNCTIONS: [(&str, [f64; 2]); 11] = [
     ("ln_1p", [1.0, 1.0]),
     ("sin", [1.0, 1.0]),
     ("cos", [1.0, 1.0]),
+    ("sinh", [1.0, 2.0]),
+    ("cosh", [1.0, 2.0]),
+    ("asinh", [1.0, 2.0]),
+    ("acosh", [1.0, 2.5]),
+    ("atanh", [1.0, 2.0]),
+    ("atan", [1.0, 1.0]),
+    // In f64, these are the C library's.
+    ("tan", [1.0, 4.0]),
+    ("asin", [1.0, 4.0]),
+    ("acos", [1.0, 4.0]),
+    ("cbrt", [1.0, 4.0]),
 ];
 
-const EDGES: [f64; 16] = [
+const EDGES: [f64; 17] = [
     0.0,
     0.5,
     1.0,
@@ -35,6 +46,7 @@ const EDGES: [f64; 16] = [
     88.72,
     103.9,
     709.78,
+    710.4,
     745.1,
     1074.5,
     f32::MAX as f64,
@@ -111,7 +123,7 @@ pub fn functions_keep_their_last_places(device: &Device) {
     }
 }
 
-pub fn powers_and_hypotenuses_keep_their_last_places(device: &Device) {
+pub fn functions_of_two_keep_their_last_places(device: &Device) {
     let edges = signed_edges().flat_map(|x| signed_edges().map(move |y| (x, y)));
     let drawn = arguments(DType::F32);
     let whole = |y: f64| if y.abs() > 50.0 { (y % 9.0).round() } else { y };
@@ -119,8 +131,8 @@ pub fn powers_and_hypotenuses_keep_their_last_places(device: &Device) {
     let (x, y): (Vec<_>, Vec<_>) = edges.chain(drawn).unzip();
     let [x, y] = [x, y].map(|values| rounded(DType::F32, values));
     let operands = [&x, &y].map(|it| upload(device, DType::F32, &[it.len()], it));
-    let results = apply_all(device, &operands, &[("powf", 2), ("hypot", 2)]);
-    for (result, reference) in results.iter().zip([libm::pow, libm::hypot]) {
+    let results = apply_all(device, &operands, &[("powf", 2), ("hypot", 2), ("atan2", 2)]);
+    for (result, reference) in results.iter().zip([libm::pow, libm::hypot, libm::atan2]) {
         for ((&x, &y), actual) in x.iter().zip(&y).zip(values(result)) {
             let nearest = reference(x, y);
             assert!(

@@ -11,7 +11,7 @@ use crate::matmul::{batched_product, scattered};
 use crate::support::*;
 
 cases! {
-    CPU: functions_keep_their_last_places, powers_and_hypotenuses_keep_their_last_places,
+    CPU: functions_keep_their_last_places, functions_of_two_keep_their_last_places,
         sines_are_taken_once_in_place_and_in_sums, operands_in_different_orders_meet,
         softmaxes_in_a_row_match_f64, a_chain_of_softmaxes_takes_code_in_proportion,
         products_of_several_tiles_and_blocks_match_f64, products_with_few_lines_match_f64,

@@ -12,9 +12,12 @@ double precise(const char *name, double x, double *rest) {
         const char *name;
         long double (*function)(long double);
     } functions[] = {
-        {"exp", expl},   {"exp2", exp2l},   {"exp_m1", expm1l}, {"tanh", tanhl},
-        {"erf", erfl},   {"ln", logl},      {"log2", log2l},    {"log10", log10l},
-        {"sin", sinl},   {"cos", cosl},     {"ln_1p", log1pl},
+        {"exp", expl},     {"exp2", exp2l},   {"exp_m1", expm1l}, {"erf", erfl},
+        {"ln", logl},      {"log2", log2l},   {"log10", log10l},  {"ln_1p", log1pl},
+        {"sin", sinl},     {"cos", cosl},     {"tan", tanl},      {"cbrt", cbrtl},
+        {"asin", asinl},   {"acos", acosl},   {"atan", atanl},    {"sinh", sinhl},
+        {"cosh", coshl},   {"tanh", tanhl},   {"asinh", asinhl},  {"acosh", acoshl},
+        {"atanh", atanhl},
     };
     int nth = 0;
     while (strcmp(functions[nth].name, name)) nth++;

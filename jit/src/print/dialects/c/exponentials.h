@@ -103,6 +103,30 @@ KW_INLINE f64 kw_expm1(f64 x) {
     return __builtin_fabs(x) < 0x1p-54 ? x : 2.0 * (sum + (lost + half * tail));
 }
 
+// exp(|x|) / 2, which is in range wherever a hyperbolic function is.
+KW_INLINE f64 kw_half_exp(f64 x) {
+    x = kw_clamp(__builtin_fabs(x), 0.0, 711.0);
+    const f64 shifted = x * 1.4426950408889634 + KW_ROUNDER, n = shifted - KW_ROUNDER;
+    return kw_scaled_exp(shifted - 1.0, x - n * KW_LN2_HIGH, -n * KW_LN2_LOW);
+}
+
+KW_INLINE f64 kw_cosh(f64 x) {
+    const f64 half = kw_half_exp(x);
+    return half + 0.25 / half;
+}
+
+KW_INLINE f64 kw_sinh(f64 x) {
+    const f64 a = __builtin_fabs(x), s = x * x, half = kw_half_exp(x);
+    f64 p = 7.746178593018827e-13;
+    p = p * s + 1.6057679623801638e-10;
+    p = p * s + 2.5052117695907823e-8;
+    p = p * s + 2.7557319191381816e-6;
+    p = p * s + 0.00019841269841324198;
+    p = p * s + 0.008333333333333299;
+    p = p * s + 0.16666666666666666;
+    return __builtin_copysign(a < 1.0 ? a + a * s * p : half - 0.25 / half, x);
+}
+
 KW_INLINE f64 kw_tanh(f64 x) {
     const f64 t = kw_expm1(2.0 * kw_clamp(__builtin_fabs(x), 0.0, 20.0));
     const bool is_far = t > 4.0;
@@ -148,3 +172,5 @@ KW_INLINE f64 kw_erf(f64 x) {
 
 KW_INLINE f32 kw_exp2f(f32 x) { return kw_exp(x * 0.6931471805599453); }
 KW_INLINE f32 kw_expm1f(f32 x) { return kw_expm1(x); }
+KW_INLINE f32 kw_sinhf(f32 x) { return kw_sinh(x); }
+KW_INLINE f32 kw_coshf(f32 x) { return kw_cosh(x); }

@@ -76,9 +76,37 @@ KW_INLINE f64 kw_log1p(f64 x) {
     return __builtin_fabs(x) < 0x1p-54 ? x : usual;
 }
 
+// ln(1 + `near`), or ln(2 x) where x is so large that `near` could overflow.
+KW_INLINE f64 kw_area(f64 x, f64 near) {
+    const bool is_far = x > 0x1p28;
+    return kw_log1p(is_far ? x - 1.0 : near) + (is_far ? 0.6931471805599453 : 0.0);
+}
+
+KW_INLINE f64 kw_asinh(f64 x) {
+    const f64 a = __builtin_fabs(x), s = x * x;
+    return __builtin_copysign(kw_area(a, a + s / (1.0 + __builtin_sqrt(1.0 + s))), x);
+}
+
+KW_INLINE f64 kw_acosh(f64 x) {
+    const f64 t = x - 1.0, usual = kw_area(x, t + __builtin_sqrt(t * t + 2.0 * t));
+    return x < 1.0 ? __builtin_nan("") : usual;
+}
+
+KW_INLINE f64 kw_atanh(f64 x) {
+    const f64 a = __builtin_fabs(x);
+    return __builtin_copysign(a > 1.0 ? __builtin_nan("") : 0.5 * kw_log1p(2.0 * a / (1.0 - a)), x);
+}
+
+KW_INLINE f32 kw_asinhf(f32 x) { return kw_asinh(x); }
+KW_INLINE f32 kw_acoshf(f32 x) { return kw_acosh(x); }
+KW_INLINE f32 kw_atanhf(f32 x) { return kw_atanh(x); }
 KW_INLINE f32 kw_log2f(f32 x) { return kw_log(x) * 1.4426950408889634; }
 KW_INLINE f32 kw_log10f(f32 x) { return kw_log(x) * 0.4342944819032518; }
 KW_INLINE f32 kw_log1pf(f32 x) { return kw_log1p(x); }
+
+KW_INLINE f32 kw_cbrtf(f32 x) {
+    return __builtin_copysignf(kw_exp(kw_log(__builtin_fabsf(x)) * (1.0 / 3.0)), x);
+}
 
 KW_INLINE f32 kw_powf(f32 x, f32 y) {
     if (__builtin_constant_p(y) && y == 2.0f) return x * x;

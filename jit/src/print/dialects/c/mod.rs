@@ -56,10 +56,12 @@ pub const C: Dialect = Dialect {
     f32_suffix: "f",
     #[rustfmt::skip]
     own_math: &[
-        "expf", "exp", "exp2f", "exp2", "expm1f", "expm1", "tanhf", "tanh", "erff", "erf",
-        "logf", "log", "log2f", "log2", "log10f", "log10", "log1pf", "log1p", "powf", "hypotf",
-        "sinf", "sin", "cosf", "cos", "near_sinf", "near_sin", "near_cosf", "near_cos",
-        "rsqrtf", "rsqrt",
+        "expf", "exp", "exp2f", "exp2", "expm1f", "expm1", "erff", "erf",
+        "sinhf", "sinh", "coshf", "cosh", "tanhf", "tanh",
+        "logf", "log", "log2f", "log2", "log10f", "log10", "log1pf", "log1p",
+        "asinhf", "asinh", "acoshf", "acosh", "atanhf", "atanh", "cbrtf", "powf", "hypotf",
+        "sinf", "sin", "cosf", "cos", "tanf", "asinf", "acosf", "atanf", "atan", "atan2f",
+        "near_sinf", "near_sin", "near_cosf", "near_cos", "near_tanf", "rsqrtf", "rsqrt",
     ],
     u64_suffix: "ull",
     // GCC 12 vectorises some sums wrongly where they go through unsigned types.

@@ -7,6 +7,8 @@
 mod sweeps;
 mod tile;
 
+use std::cmp::Reverse;
+
 use kernweave_core::backend::Capabilities;
 use kernweave_core::ops::Reduction;
 use kernweave_core::planner::Program;
@@ -80,19 +82,32 @@ pub(crate) fn program(region: &Region, kept: &[usize], capabilities: Capabilitie
 
 impl<'r> Tiling<'r> {
     fn new(region: &'r Region, kept: &[usize], capabilities: Capabilities) -> Self {
+        let (sweeps, rows) = (Sweeps::new(region), kept.iter().product::<usize>());
+        let sizes = [rows, region.len() / rows];
+        let largest =
+            (0..region.operands.len()).max_by_key(|&id| region.operands[id].memory_bytes());
+        // A long row is taken in memory's order, unless positions in it matter. A broadcast axis comes first.
+        let mut order = Vec::from_iter(0..kept.len());
+        let mut reductions = sweeps.all.iter().flat_map(|sweep| &sweep.reductions);
+        if let Some(id) = largest
+            && sizes[1] > LANES
+            && reductions.all(|&(_, it)| it != Reduction::ArgMax)
+        {
+            order.sort_by_key(|&axis| {
+                Reverse(region.operands[id].layout.strides()[axis].wrapping_sub(1))
+            });
+        }
         let split = |operand: &Operand| {
+            let all = Vec::from_iter(operand.layout.axes());
             [false, true].map(|along| {
-                let axes = operand.layout.axes().zip(kept).filter(|(_, it)| (**it == 1) == along);
-                Layout::from_axes(axes.map(|(axis, _)| axis), 0).merged()
+                let side = order.iter().filter(|&&axis| (kept[axis] == 1) == along);
+                Layout::from_axes(side.map(|&axis| all[axis]), 0).merged()
             })
         };
         let axes = Vec::from_iter(region.operands.iter().map(split));
-        let rows = kept.iter().product::<usize>();
-        let sizes = [rows, region.len() / rows];
         let runs = [0, 1].map(|side| {
             axes.iter().filter_map(|it| it[side].shape().last()).copied().fold(sizes[side], gcd)
         });
-        let largest = (0..axes.len()).max_by_key(|&id| region.operands[id].memory_bytes());
         let lies_across = largest.is_some_and(|id| {
             let [across, along] = axes[id].each_ref().map(inner_stride);
             across == 1 && along != 1
@@ -101,7 +116,7 @@ impl<'r> Tiling<'r> {
             || (runs[1] < FOLDED_LANES && runs[0] > runs[1]);
 
         // A quarter of the room is for what each row has one of, and the rest for the kept elements.
-        let (sweeps, room) = (Sweeps::new(region), capabilities.private_bytes);
+        let room = capabilities.private_bytes;
         let states = region.nodes.iter().filter(|node| node.per_row).count() * STATE_BYTES;
         let fitting = room / 4 / (states * if is_across { 2 } else { FOLDED_LANES / 2 });
         let kept_rows = (room * 3 / 4).checked_div(sweeps.kept_bytes(region) * sizes[1]);
@@ -112,7 +127,10 @@ impl<'r> Tiling<'r> {
         let wanted = match is_across {
             true if can_split && !keeps_elements && sizes[1] >= FOLDED_LANES => ROWS_ACROSS,
             true => (GRAIN / sizes[1]).max(ROWS_ALONG).min(rows.div_ceil(capabilities.units)),
-            false if sweeps.is_single() => (GRAIN / sizes[1]).min(ROWS_ALONG),
+            // The lanes of a vector of rows are folded together.
+            false if sweeps.is_single() => (GRAIN / sizes[1])
+                .max((rows / (8 * capabilities.units)).min(FOLDED_LANES))
+                .min(ROWS_ALONG),
             false => (SWEPT_ELEMENTS / sizes[1]).min(ROWS_ALONG),
         };
         let most = wanted.min(fitting).min(kept_rows.filter(|_| keeps_elements).unwrap_or(wanted));

@@ -193,7 +193,7 @@ impl<'b> Tile<'b> {
             let dtype = region.nodes[states.node].operand_type;
             let element = self.input(&mut trip, states.node, 0);
             let position = || first.cast(self.position_type()) + nth.cast(self.position_type());
-            states.add(at, &states.reduction.lift(element, dtype, position));
+            states.append(at, &states.reduction.lift(element, dtype, position));
         }
         let values = Vec::from_iter(sweep.stores.iter().map(|it| self.node(&mut trip, it.1)));
         for (&(operand, _), value) in sweep.stores.iter().zip(values) {
@@ -289,8 +289,13 @@ impl<'b> Tile<'b> {
         let states = |&(node, reduction): &(usize, Reduction)| {
             let dtype = self.tiling.region.nodes[node].operand_type;
             let mut identity = reduction.identity(self.emitter.builder, dtype);
+            if identity[0].ty() == Type::Bool {
+                // No compiler vectorises the order of `bool`.
+                identity[0] = identity[0].cast(Type::U8);
+            }
             if reduction == Reduction::ArgMax {
-                identity[1] = identity[1].cast(self.position_type());
+                // If nothing is above the identity, the first element is as great as any.
+                identity[1] = self.emitter.builder.integer(self.position_type(), 0);
             }
             States {
                 node,
@@ -321,9 +326,19 @@ impl<'b> States<'b> {
     }
 
     fn add(&self, at: Value<'b>, state: &[Value<'b>]) {
-        let state =
+        self.buffer.store(at, &self.reduction.combine(&self.buffer.load(at), state));
+    }
+
+    /// Adds the state of an element that comes after all earlier ones, and so loses a tie.
+    fn append(&self, at: Value<'b>, state: &[Value<'b>]) {
+        let new =
             Vec::from_iter(state.iter().zip(&self.identity).map(|(it, like)| it.cast(like.ty())));
-        self.buffer.store(at, &self.reduction.combine(&self.buffer.load(at), &state));
+        if self.reduction != Reduction::ArgMax {
+            return self.add(at, &new);
+        }
+        let old = self.buffer.load(at);
+        let wins = !new[0].le(old[0]) & !old[0].is_nan();
+        self.buffer.store(at, &[0, 1].map(|nth| wins.select(new[nth], old[nth])));
     }
 
     fn fold(&self, first: Value<'b>, lanes: [usize; 2]) -> Vec<Value<'b>> {

@@ -49,6 +49,8 @@ pub(super) fn blocked(
     }
     let blocking = Blocking::new(region, product, factors, capabilities);
     let Blocking { tile: [rows, columns], strip, panel, .. } = blocking;
+    // The larger side is the one that comes from furthest away, and is fetched ahead.
+    let streams_left = product.usual_rows() > product.n;
     launch(region, product.tile_count(blocking.tile), 1, |emitter| {
         let (builder, sides) =
             (emitter.builder, Sides::new(emitter, product, factors, blocking.tile));
@@ -67,7 +69,28 @@ pub(super) fn blocked(
                 builder.repeat((sides.count[0] + (band - 1)) / band, |nth| {
                     let (top, height) = (nth * band, (sides.count[0] - nth * band).at_most(band));
                     let exponents = left.pack(block, top, height).zip(right_exponent);
-                    let multiply = |row: Value<'_>, column: Value<'_>| {
+                    let multiply = |down: Value<'_>, across: Value<'_>| {
+                        let (row, column, panels) = (down * strip, across * panel, columns / panel);
+                        let ahead = if streams_left {
+                            left.ahead(
+                                block,
+                                top + band,
+                                down * panels + across,
+                                band / strip * panels,
+                            )
+                        } else {
+                            let is_last = (block + 1).eq(blocking.count());
+                            let (block, line) = (
+                                is_last.select(zero, block + 1),
+                                is_last.select(columns.like(zero), 0),
+                            );
+                            right.ahead(
+                                block,
+                                line,
+                                (top / strip + down) * panels + across,
+                                rows / strip * panels,
+                            )
+                        };
                         for (nth, &[sum, a, b]) in terms_of(product).iter().enumerate() {
                             let (left, left_step) = left.strip(a, row);
                             let product = TileProduct {
@@ -79,6 +102,7 @@ pub(super) fn blocked(
                                 columns: panel,
                                 depth: blocking.depth_of(block) / blocking.terms(),
                                 adds: block.gt(0) | builder.constant((nth > sum).into()),
+                                ahead: ahead.filter(|_| nth == 0),
                             };
                             match exponents {
                                 Some(exponents) => multiply_pairs(product, exponents.into()),
@@ -88,7 +112,7 @@ pub(super) fn blocked(
                     };
                     builder.repeat((height + (strip - 1)) / strip, |down| {
                         builder.repeat((sides.count[1] + (panel - 1)) / panel, |across| {
-                            multiply(down * strip, across * panel);
+                            multiply(down, across);
                         });
                     });
                 });

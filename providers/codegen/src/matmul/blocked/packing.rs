@@ -67,6 +67,36 @@ impl<'a, 'b> Packed<'a, 'b> {
         self.buffer.rows(plane, line * self.depth, self.width * self.blocking.terms())
     }
 
+    /// The `nth` of so many `shares` of the memory that [`pack`](Self::pack) reads for a `block`, from a
+    /// `first` line. There is none unless it is plain rows.
+    pub fn ahead(
+        &self,
+        block: Value<'b>,
+        first: Value<'b>,
+        nth: Value<'b>,
+        shares: usize,
+    ) -> Option<(Rows<'b>, [usize; 2])> {
+        let (&Self { sides, blocking, side, depth, .. }, product) = (self, self.sides.product);
+        let argument = sides.emitter.arguments[product.sides[side]];
+        (argument.operand.is_plain() && blocking.pieces.run == product.k).then_some(())?;
+        let (is_across, parts) = (blocking.lies_across[side], argument.operand.dtype.parts());
+        let mut steps = sides.factors.steps(argument.operand, side);
+        let mut shape = [[blocking.band(), depth], [depth, blocking.tile[1]]][side];
+        if is_across != (side == 1) {
+            (steps, shape) = ([steps[1], steps[0]], [shape[1], shape[0]]);
+        }
+        let start = sides.read(side, [first, block * depth], is_across, |it| {
+            (it.locate)(argument.operand).0.start
+        });
+        let (rows, stride) = (shape[0].div_ceil(shares), steps[0] * parts);
+        let from = Rows {
+            memory: argument.memory(),
+            start: start * parts + nth * (rows * stride),
+            stride,
+        };
+        (steps[1] == 1).then_some((from, [rows, shape[1] * parts]))
+    }
+
     /// Gives each piece's place in the block, its place in K and its length.
     fn each_piece(&self, block: Value<'b>, body: impl FnOnce([Value<'b>; 3])) {
         let Blocking { pieces, in_block, .. } = *self.blocking;

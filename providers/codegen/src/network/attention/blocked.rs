@@ -179,7 +179,8 @@ impl<'p> Blocked<'p> {
         let (builder, width, zero) = (at.builder(), self.problem.widths[0], 0.like(at));
         let multiply = |sums, left, left_step, right, (rows, depth), adds: bool| {
             let (columns, adds) = (self.panel, builder.constant(adds.into()));
-            TileProduct { sums, left, left_step, right, rows, columns, depth, adds }.multiply();
+            TileProduct { sums, left, left_step, right, rows, columns, depth, adds, ahead: None }
+                .multiply();
         };
         let scores =
             |key: Value<'b>| -> Rows<'b> { arrays.scores.rows(0, key * self.panel, self.panel) };

@@ -1,4 +1,4 @@
-//! Convolutions with few input channels. A row of a window lies in one piece among the padded pixels,
+//! Convolutions that mix channels. A row of a window lies in one piece among the padded pixels,
 //! so the product's micro-kernel reads its left side from there, and nothing is copied for each tap.
 
 use kernweave_core::ops::ir_type;
@@ -35,6 +35,7 @@ impl<'b> Tile<'_, 'b> {
                         columns: panel,
                         depth: (together * lanes).like(zero),
                         adds: nth.gt(0),
+                        ahead: None,
                     };
                     product.multiply();
                 });

@@ -1,4 +1,6 @@
-//! Pooling, and convolutions with few channels in a group, on a CPU. A core converts a tile of the
+//! Pooling on a CPU, and the convolutions whose taps have no long run of channels to copy.
+//!
+//! A core converts a tile of the
 //! image once, with its padding. Every tap is then a fixed distance away, and needs no test.
 
 mod channelwise;
@@ -19,8 +21,10 @@ use crate::loops::{Pieces, even_part};
 use crate::matmul::{panel_for, strip_for};
 use crate::region::Region;
 
-/// From so many input channels in a group on, the blocked product copies each tap's in vectors.
+/// The blocked product copies a tap's channels in vectors, if they are neighbours and at least so many.
 const MANY_CHANNELS: usize = 16;
+/// Each tile converts its weights. With fewer pixels that costs more than the blocked product loses.
+const FEWEST_PIXELS: usize = 128;
 /// A channel-wise tile's channels, where they are innermost and fill a vector.
 const CHANNELS: std::ops::RangeInclusive<usize> = 8..=64;
 /// A row of a tile's results stays in the first-level cache.
@@ -59,10 +63,11 @@ pub(super) fn kernel(
     inputs: &[usize],
     capabilities: Capabilities,
 ) -> Option<Arc<Kernel>> {
-    let problem = Padded::of(layer, inputs).filter(|_| !capabilities.thread_groups)?;
-    let Padded { input, output, window, taps, .. } = problem;
+    let is_innermost = region.operands[inputs[0]].layout.strides().get(1) == Some(&1);
+    let problem =
+        Padded::of(layer, inputs, is_innermost).filter(|_| !capabilities.thread_groups)?;
+    let Padded { output, window, taps, .. } = problem;
     let ([images, channels, height, width], dtype) = (output.shape, output.dtype.computed_in());
-    let is_innermost = region.operands[input].layout.strides()[1] == 1;
     // The result's channels, the input's for one tile, the weights for each tap, and the columns that go together.
     let (pieces, lanes, weights, strip) = match taps {
         Taps::Filtered { channels: lanes, filters, .. } => {
@@ -77,7 +82,8 @@ pub(super) fn kernel(
     };
     let count = window.size[0].checked_mul(window.size[1]).filter(|&it| it <= LONGEST_CHAIN)?;
     let fits = |[rows, columns]: [usize; 2]| {
-        let pixels = problem.span(0, rows).saturating_mul(problem.span(1, columns));
+        let pixels =
+            problem.span(0, rows).saturating_add(1).saturating_mul(problem.span(1, columns));
         let others = count * weights + 2 * columns * panel_for(pieces.len, dtype);
         pixels.saturating_mul(lanes).saturating_add(others)
             <= capabilities.private_bytes / dtype.size()
@@ -88,6 +94,12 @@ pub(super) fn kernel(
         let (axis, least) =
             [(0, 1), (1, strip)].into_iter().find(|&(axis, it)| shape[axis] > it)?;
         shape[axis] = (shape[axis] / 2).next_multiple_of(least);
+    }
+
+    if matches!(taps, Taps::Filtered { channels: MANY_CHANNELS.., .. })
+        && shape[0] * shape[1] < FEWEST_PIXELS
+    {
+        return None;
     }
 
     let grid = [images, pieces.count(), height.div_ceil(shape[0]), width.div_ceil(shape[1])];
@@ -111,15 +123,17 @@ pub(super) fn kernel(
 }
 
 impl<'p> Padded<'p> {
-    fn of(layer: &'p Layer, inputs: &[usize]) -> Option<Self> {
+    /// The input's channels may be its innermost axis.
+    fn of(layer: &'p Layer, inputs: &[usize], is_innermost: bool) -> Option<Self> {
         let (output, channels_last, window, taps) = match layer {
             Layer::Pooling(it) => (it.output, it.channels_last, &it.window, Taps::Pooled(it.kind)),
             Layer::Convolution(it) => {
                 let (weights, [outputs, channels, ..]) = (inputs[1], it.weights.shape);
                 let taps = match (channels, outputs / it.groups) {
                     (1, 1) => Taps::Depthwise { weights },
-                    (..MANY_CHANNELS, filters) => Taps::Filtered { weights, channels, filters },
-                    _ => return None,
+                    (MANY_CHANNELS.., _) if is_innermost => return None,
+                    _ if channels * it.window.size[1] > LONGEST_CHAIN => return None,
+                    (_, filters) => Taps::Filtered { weights, channels, filters },
                 };
                 (it.output, it.channels_last, &it.window, taps)
             }

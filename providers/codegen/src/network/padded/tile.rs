@@ -38,15 +38,28 @@ impl<'b> Tile<'_, 'b> {
             let (skipped, size) = (before(pad), self.image_size(axis));
             [skipped, start - start.at_most(pad), (before(pad + size) - skipped).at_most(size)]
         });
+        let is_innermost = self.emitter.region.operands[input].layout.strides()[1] == 1;
         builder.repeat(rows, |row| {
-            let copy = |column: Value<'b>, axis, len| {
-                let at = [self.first[0], channel, y + row, x + column];
-                let start = ((top + row) * spans[1] + left + column) * self.lanes;
-                self.copy(input, (at, axis), (&pixels, start), len);
-            };
-            match self.lanes {
-                1 => copy(0.like(row), 3, columns),
-                _ => builder.repeat(columns, |column| copy(column, 1, channels)),
+            let at = |nth, column| [self.first[0], channel + nth, y + row, x + column];
+            let (start, zero) = (((top + row) * spans[1] + left) * self.lanes, 0.like(row));
+            if self.lanes == 1 {
+                self.copy(input, (at(zero, zero), 3), (&pixels, start), columns);
+            } else if is_innermost {
+                builder.repeat(columns, |column| {
+                    self.copy(
+                        input,
+                        (at(zero, column), 1),
+                        (&pixels, start + column * self.lanes),
+                        channels,
+                    );
+                });
+            } else {
+                let planes = Buffer::of(builder, self.dtype, self.lanes * spans[1]);
+                builder.repeat(channels, |nth| {
+                    self.copy(input, (at(nth, zero), 3), (&planes, nth * spans[1]), columns);
+                });
+                let from = planes.rows(0, zero, spans[1]);
+                pixels.rows(0, start, self.lanes).transpose_from(from, [channels, columns], 1);
             }
         });
         pixels
