@@ -54,7 +54,7 @@ unsafe impl Provider for Cpu {
         Ok("gemm 0.19, rustfft 6, realfft 3".to_owned())
     }
 
-    fn offer(&self, graph: GraphView<'_>, _: &Target, offers: &mut Offers) -> Result<()> {
+    fn offer(&self, graph: GraphView<'_>, target: &Target, offers: &mut Offers) -> Result<()> {
         for task in graph.tasks_of("matmul") {
             match GemmMatch::all(task)
                 .and_then(|matches| check_types(matches[0].gemm()).map(|()| matches))
@@ -63,7 +63,12 @@ unsafe impl Provider for Cpu {
                 Ok(matches) => {
                     for matched in matches.iter().take_while(|matched| matched.gemm().is_bare()) {
                         let job = Job::Product(matched.gemm().clone());
-                        offers.push(matched.offer().candidate(Candidate::new("gemm", &job)?));
+                        // Generated code reads narrow floats as they are, unless it is interpreted.
+                        let loses =
+                            matched.gemm().a.dtype.size() == 2 && target.kind() == DeviceKind::Cpu;
+                        let candidate =
+                            Candidate::new("gemm", &job)?.rank(if loses { -1 } else { 1 });
+                        offers.push(matched.offer().candidate(candidate));
                     }
                 }
             }

@@ -118,7 +118,7 @@ impl Lane {
     ///
     /// # Safety
     /// The lane has as many elements of the type `E`, and nothing writes them.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn read<E: Copy, T>(self, items: &mut [T], convert: impl Fn(usize, E) -> T) {
         // A loop of its own for neighbouring elements, so that it is vectorised.
         if self.stride == 1 {
@@ -139,7 +139,7 @@ impl Lane {
     ///
     /// # Safety
     /// The lane has as many elements of the type `E`, and nothing else touches them.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn write<E, T: Copy>(self, items: &[T], convert: impl Fn(T) -> E) {
         if self.stride == 1 {
             let first = self.at::<E>(0);

@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use kernweave_provider::{Call, Candidate, DType, GraphView, Offer, Offers, Prepared, Result};
+use pulp::Arch;
 use serde::{Deserialize, Serialize};
 
 use super::keys::{Keys, Word, position_bits, position_of, ranked};
@@ -241,7 +242,10 @@ impl<K: Word, W: Word> Sorter<K, W> {
                 false => W::low(keys.key(bits).wide()),
             };
             // SAFETY: the caller's promise.
-            unsafe { input.skip(start).read(words, word) };
+            Arch::new().dispatch(
+                #[inline(always)]
+                || unsafe { input.skip(start).read(words, word) },
+            );
         });
     }
 
@@ -255,7 +259,11 @@ impl<K: Word, W: Word> Sorter<K, W> {
             let [first, second] = [first, second].map(|lane| lane.skip(nth * size));
             let position = |word| position_of(word) as i64;
             if !Self::HAS_POSITIONS {
-                first.write(words, move |word| keys.bits(K::low(word.wide())));
+                let bits = move |word: W| keys.bits(K::low(word.wide()));
+                Arch::new().dispatch(
+                    #[inline(always)]
+                    || first.write(words, bits),
+                );
             } else if self.problem.wanted == Wanted::Top {
                 first.write(words, move |word| input.at::<K>(position_of(word)).read());
                 second.write(words, position);
