@@ -10,6 +10,7 @@ use crate::support::*;
 cases! {
     EVERY: random_convolutions_match_f64, depthwise_convolutions_match_f64,
         sliding_windows_match_f64_in_every_tiling, an_infinity_reaches_only_its_own_windows,
+        an_infinite_weight_meets_no_padding_of_the_channels,
         a_residual_block_stays_channels_last_without_a_copy, a_convolution_may_overwrite_its_input,
         narrow_convolutions_sum_in_f32, a_convolution_of_no_channels_is_zero;
     COMPILED: the_layers_of_a_residual_network_match_f64;
@@ -223,6 +224,27 @@ fn an_infinity_reaches_only_its_own_windows(device: &Device) {
         for (_, mut plan) in variants(device, &problem.graph(device, &operands)) {
             let (actual, expected) = (run_for_y(&mut plan), problem.expected(&operands));
             assert_eq!(finite(actual), finite(expected), "{}", plan.explain());
+        }
+    }
+}
+
+/// A K block that has fewer channels than room must not hold the next tap's weights.
+fn an_infinite_weight_meets_no_padding_of_the_channels(device: &Device) {
+    for channels in [3, 24, 72] {
+        let usual =
+            Convolution::usual(DType::F16, [1, 6, 8], [channels, 16], Sliding::square(3, 1, 0));
+        let problem = Convolution { epilogue: false, ..usual };
+        for problem in [problem, problem.planar()] {
+            let mut operands = problem.operands();
+            operands[0].fill_where(1.0, |_| true);
+            operands[1].fill_where(f64::INFINITY, |at| at == [2, 0, 1, 1] || at == [5, 0, 2, 0]);
+            let classes = |values: Vec<f64>| {
+                Vec::from_iter(values.into_iter().map(|it| (it.is_nan(), it.is_infinite())))
+            };
+            for (_, mut plan) in variants(device, &problem.graph(device, &operands)) {
+                let (actual, expected) = (run_for_y(&mut plan), problem.expected(&operands));
+                assert_eq!(classes(actual), classes(expected), "{}", plan.explain());
+            }
         }
     }
 }

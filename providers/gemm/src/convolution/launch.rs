@@ -5,7 +5,7 @@ use kernweave_provider::{Call, Prepared, Result, Setup};
 
 use super::halo::WARPS;
 use super::pack::Packer;
-use super::spans::image_tiling;
+use super::spans::{image_tiling, weight_tiling};
 use super::{Convolved, Kernel};
 use crate::arguments::Arguments;
 use crate::fused::{FusedGemm, LoadedEpilogue};
@@ -39,7 +39,7 @@ impl ConvolutionLaunch {
                 (it.groups(gemm) as u32, 32 * WARPS as u32, it.shared_bytes(gemm), None)
             }
             Kernel::Spanning(it) => {
-                let tilings = image_tiling(convolution).zip(gemm.sides()[1].tiling());
+                let tilings = image_tiling(convolution).map(|it| [it, weight_tiling(convolution, gemm)]);
                 (it.schedule().groups(), SPANNING_THREADS, it.shared_bytes(), tilings)
             }
         };
@@ -51,7 +51,7 @@ impl ConvolutionLaunch {
         Ok(Self {
             kernel: module.kernel(&kernel.symbol(), shared_bytes)?,
             packer,
-            tilings: tilings.map(Into::into),
+            tilings,
             epilogue,
             scheduler: kernel.schedule().map(scheduler).transpose()?,
             groups,

@@ -83,12 +83,11 @@ KW_INLINE void produce(const ConvolutionArguments &arguments) {
             if (WEIGHTS_STAY && turn > 0) continue;
             #pragma unroll 1
             for (int tap = 0; tap < SPAN_TAPS; tap++, weights.advance()) {
-                const int k = (tap_row * Across::TAPS + tap) * CHANNELS + channel;
                 weights.claim();
                 #pragma unroll
                 for (int at = 0; at < RIGHT_SUB_TILES; at++) {
-                    const Coordinates corner{0, work.tile.batch, work.tile.column + at * SUB_TILE, k};
-                    load_sub_tile<Right, false>(arguments.weights, weights.sub_tile(at), weights.full(), corner);
+                    const int filter = work.tile.batch * N + work.tile.column + at * SUB_TILE;
+                    load_box(arguments.weights.map, weights.sub_tile(at), weights.full(), channel, tap_row * Across::TAPS + tap, filter);
                 }
             }
         }

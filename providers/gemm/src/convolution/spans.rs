@@ -201,6 +201,18 @@ pub(super) fn image_tiling(convolution: &Convolution) -> Option<Tiling> {
     is_usable.then(|| Tiling::new(input.dtype.size(), axes, K_BLOCK_BYTES))
 }
 
+/// The packed weights by channel, tap and filter. With an axis for the taps, TMA pads a K block with zeros
+/// and not with the next tap's weights, which might be infinite.
+pub(super) fn weight_tiling(convolution: &Convolution, gemm: &FusedGemm) -> Tiling {
+    let [filters, channels, down, across] = convolution.weights.shape;
+    let axes = vec![
+        [channels, 1, K_BLOCK],
+        [down * across, channels, 1],
+        [filters, gemm.b.column_stride, SUB_TILE],
+    ];
+    Tiling::new(gemm.b.dtype.size(), axes, K_BLOCK_BYTES)
+}
+
 fn tiles(gemm: &FusedGemm, rows: usize, columns: usize) -> usize {
     gemm.batch * gemm.m.div_ceil(rows) * gemm.n.div_ceil(columns)
 }
