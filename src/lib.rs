@@ -38,7 +38,7 @@
 //! | Feature | Adds |
 //! | --- | --- |
 //! | `cuda`, `opencl`, `metal` | Those devices. The CPU and `check` are always there. |
-//! | `cpu`, `cublas`, `cudnn`, `cufft`, `cusparse`, `cutlass`, `nccl` | Those providers |
+//! | `cpu`, `cublas`, `cudnn`, `cufft`, `cusolver`, `cusparse`, `cutlass`, `faer`, `nccl` | Those providers |
 //! | `dlpack` | Importing and exporting DLPack tensors |
 //!
 //! # What later releases keep
@@ -73,7 +73,7 @@ pub use kernweave_core::{
 pub use kernweave_core::{
     Attention, Buffer, Conv, Conv2d, Csr, Element, Explanation, Graph, Interpolation, MatrixMarket,
     Operand, Options, Padding, Plan, Plugin, Pool2d, Profile, Quantization, Rival, SparseElement,
-    SparseMatrix, SparseTensor, Submission, TaskExplanation, Tensor, Tune,
+    SparseMatrix, SparseTensor, Submission, TaskExplanation, Tensor, Triangle, Tune,
 };
 
 pub use kernweave_core::{
@@ -104,7 +104,8 @@ pub mod prelude {
     pub use crate::{
         Attention, Attributes, Buffer, Conv, Conv2d, DType, Data, Device, Float, Graph, Grid,
         Group, Index1, Index2, Index3, Integer, Interpolation, Numeric, Options, Out, Padding,
-        Plan, Pool2d, Profile, Quantization, Tensor, Tune, View, bf16, device, f16, kernel,
+        Plan, Pool2d, Profile, Quantization, Tensor, Triangle, Tune, View, bf16, device, f16,
+        kernel,
     };
 }
 

@@ -28,13 +28,15 @@ struct Sides<'a> {
 pub fn bench(criterion: &mut Criterion, device: &Device) -> Result<()> {
     let Some(ordinal) = device.name().strip_prefix("cuda:") else { return Ok(()) };
     let stream = CudaContext::new(ordinal.parse()?)?.new_stream()?;
-    let cases: [(&str, Case); 4] =
-        [("cublas", gemm), ("cufft", fft), ("cusparse", spmv), ("cudnn", convolution)];
+    let cases: [(&str, Case); 5] =
+        [("cublas", gemm), ("cufft", fft), ("cusparse", spmv), ("cudnn", convolution), ("cusolver", cholesky)];
     for (provider, case) in cases.into_iter().filter(|case| device.providers().contains(&case.0)) {
         let sides = Sides { device, graph: Graph::new(), stream: stream.clone() };
         let mut call = case(&sides)?;
         let mut plan = device.compile_with(&sides.graph, &Options::new().provider(provider))?;
-        ensure!(plan.explain().tasks.len() == 1, "the plan is not one task:\n{}", plan.explain());
+        // A factorisation's plan also changes layouts and checks the result, and is timed with those.
+        let tasks = plan.explain().tasks.iter().filter(|it| provider != "cusolver" || it.provider == provider);
+        ensure!(tasks.count() == 1, "the plan is not one task:\n{}", plan.explain());
 
         let mut group = criterion.benchmark_group(format!("direct/{provider}"));
         group.bench_function("plan", |bencher| {
@@ -115,6 +117,32 @@ fn fft(sides: &Sides<'_>) -> Result<Call> {
         sys::cufftPlan1d(&mut plan, N, CUFFT_C2C, N).result()?;
         sys::cufftSetStream(plan, sides.stream.cu_stream().cast()).result()?;
         Ok(Box::new(move || Ok(sys::cufftExecC2C(plan, x_at.cast(), y_at.cast(), -1).result()?)))
+    }
+}
+
+#[rustfmt::skip]
+fn cholesky(sides: &Sides<'_>) -> Result<Call> {
+    use cudarc::cusolver::sys::{self, cublasFillMode_t::CUBLAS_FILL_MODE_LOWER as LOWER};
+    const N: i32 = 4096;
+    let (n, failed) = (N as usize, |error| anyhow!("cuSOLVER failed: {error:?}"));
+    let correlation = |at: usize| 0.5_f64.powi((at / n).abs_diff(at % n).min(20) as i32);
+    let bytes = DType::F32.encode((0..n * n).map(correlation));
+    let a = sides.graph.buffer(&sides.device.upload_bytes(&bytes, DType::F32, [n, n])?);
+    sides.graph.output("y", a.cholesky());
+
+    let (a_at, y_at, info, stream) = (sides.upload(&bytes)?, sides.zeros(bytes.len())?, sides.zeros(4)?, sides.stream.cu_stream());
+    let (mut handle, mut len) = (null_mut(), 0);
+    // SAFETY: the sizes are those of the memory.
+    unsafe {
+        sys::cusolverDnCreate(&mut handle).result().map_err(failed)?;
+        sys::cusolverDnSetStream(handle, stream.cast()).result().map_err(failed)?;
+        sys::cusolverDnSpotrf_bufferSize(handle, LOWER, N, y_at.cast(), N, &mut len).result().map_err(failed)?;
+        let work = sides.zeros(4 * len as usize)?;
+        Ok(Box::new(move || {
+            // The routine overwrites its matrix.
+            cudarc::driver::sys::cuMemcpyDtoDAsync_v2(y_at as u64, a_at as u64, 4 * n * n, stream).result()?;
+            sys::cusolverDnSpotrf(handle, LOWER, N, y_at.cast(), N, work.cast(), len, info.cast()).result().map_err(failed)
+        }))
     }
 }
 

@@ -30,7 +30,7 @@ pub enum Command {
     },
     /// Install NVIDIA's libraries and headers in your cache folder, through pip
     Setup {
-        /// nvrtc, cublas, cudnn, cufft, cusparse, cutlass or nccl [default: all]
+        /// nvrtc, cublas, cudnn, cufft, cusparse, cusolver, cutlass or nccl [default: all]
         #[arg(value_name = "NAME")]
         names: Vec<String>,
     },

@@ -46,7 +46,7 @@ pub use sparse::{Csr, MatrixMarket, SparseElement, SparseMatrix};
 pub use stream::{Stream, StreamData, Streaming};
 pub use tensor::{
     Attention, Conv, Conv2d, Interpolation, Operand, Padding, Pool2d, Quantization, SparseTensor,
-    Tensor,
+    Tensor, Triangle,
 };
 pub use world::World;
 

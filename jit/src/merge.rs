@@ -134,20 +134,24 @@ impl Merger {
             self.compute(block, Type::Bool, Expression::Compare(Comparison::Lt, number, count));
 
         let merged = &mut self.kernel;
+        let first_fault = Fault::next_code(&merged.faults);
         let private = &arrays[part.arguments.len()..];
         let private_ids = (merged.arrays.len()..).map(|id| (id, 0)).take(private.len());
         let names = Renaming {
             arrays: part.arguments.iter().copied().chain(private_ids).collect(),
             first_register: merged.registers.len(),
             first_label: self.labels,
-            first_fault: merged.faults.len(),
+            first_fault: first_fault as usize,
             group,
             thread,
         };
         merged.arrays.extend_from_slice(private);
         merged.registers.extend_from_slice(registers);
-        let renumber =
-            |fault: &Fault| Fault { origin: part.origins[fault.origin], ..fault.clone() };
+        let renumber = |fault: &Fault| Fault {
+            origin: part.origins[fault.origin],
+            codes: first_fault + fault.codes.start..first_fault + fault.codes.end,
+            ..fault.clone()
+        };
         merged.faults.extend(faults.iter().map(renumber));
         let label_count = |statement: &Statement| match statement {
             Statement::Block { label, .. } => label + 1,

@@ -48,6 +48,8 @@ mod language;
 mod layouts;
 mod lifetimes;
 mod limits;
+#[cfg(feature = "faer")]
+mod linalg;
 mod loops;
 #[cfg(all(feature = "cublas", feature = "cufft", feature = "cutlass"))]
 mod lost_not;
@@ -154,6 +156,8 @@ const CUDNN: Needs = (&["cuda"], Some("cudnn"));
 const CUFFT: Needs = (&["cuda"], Some("cufft"));
 #[cfg(all(feature = "cublas", feature = "cusparse", feature = "cutlass"))]
 const CUSPARSE: Needs = (&["cuda"], Some("cusparse"));
+#[cfg(feature = "faer")]
+const CUSOLVER: Needs = (&["cuda"], Some("cusolver"));
 #[cfg(feature = "cutlass")]
 const CUTLASS: Needs = (&["cuda"], Some("cutlass"));
 #[cfg(feature = "cutlass")]
@@ -220,6 +224,10 @@ const MODULES: &[&[Case]] = &[
     layouts::CASES,
     lifetimes::CASES,
     limits::CASES,
+    #[cfg(feature = "faer")]
+    linalg::CASES,
+    #[cfg(feature = "faer")]
+    linalg::sweep::CASES,
     loops::CASES,
     #[cfg(all(feature = "cublas", feature = "cufft", feature = "cutlass"))]
     lost_not::CASES,
@@ -350,7 +358,7 @@ fn absence(name: &str) -> Option<String> {
         }
         #[cfg(feature = "metal")]
         emulator::NAME => emulator::add().err(),
-        "cublas" | "cudnn" | "cufft" | "cusparse" | "cutlass" | "nccl" => {
+        "cublas" | "cudnn" | "cufft" | "cusolver" | "cusparse" | "cutlass" | "nccl" => {
             let mut providers = Doctor::examine().unwrap().providers.into_iter();
             let Some(found) = providers.find(|found| found.name == name) else {
                 return Some("it is not built in".into());

@@ -159,10 +159,13 @@ pub fn unless_declined(device: &Device, graph: &Graph, options: &Options) -> Opt
 pub fn variants(device: &Device) -> Vec<Options> {
     let pinned = |provider| [true, false].map(|fuse| untimed().provider(provider).fuse(fuse));
     let uncaptured = (device.kind() != DeviceKind::Cpu).then(|| untimed().capture(false));
-    let is_general =
-        |name: &&str| !["cudnn", "cufft", "cusparse", "cutlass", "nccl"].contains(name);
-    let pinned = device.providers().into_iter().filter(is_general).flat_map(pinned);
+    let pinned = general_providers(device).flat_map(pinned);
     [Options::new()].into_iter().chain(pinned).chain(uncaptured).collect()
+}
+
+fn general_providers(device: &Device) -> impl Iterator<Item = &str> {
+    let others = ["cudnn", "cufft", "cusolver", "cusparse", "cutlass", "faer", "nccl"];
+    device.providers().into_iter().filter(move |name| !others.contains(name))
 }
 
 /// A plan for each of the [`variants`], all of which must compile, and with no wrong candidate.
@@ -172,7 +175,7 @@ pub fn plans(device: &Device, graph: &Graph) -> impl Iterator<Item = Plan> {
 
 /// The [`plans`] for the `nth` problem of a sweep. The automatic choice needs the unfused kernels too.
 pub fn sweep_plans(device: &Device, graph: &Graph, nth: usize) -> impl Iterator<Item = Plan> {
-    let fused = || device.providers().into_iter().map(|name| untimed().provider(name)).collect();
+    let fused = || general_providers(device).map(|name| untimed().provider(name)).collect();
     plans_for(device, graph, if is_tried_unfused(device, nth) { variants(device) } else { fused() })
 }
 

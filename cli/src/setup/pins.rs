@@ -35,7 +35,7 @@ pub struct Package {
 
 /// CUDA 12.9 Update 2 and 13.4 Update 1. A driver runs the cubins of any release of its major.
 /// Each package comes after those that it needs.
-static PACKAGES: [Package; 7] = [
+static PACKAGES: [Package; 8] = [
     Package {
         name: "nvrtc",
         needs: &[],
@@ -79,6 +79,12 @@ static PACKAGES: [Package; 7] = [
         needs: &["nvrtc"],
         cuda_12: &["nvidia-cusparse-cu12==12.5.10.65"],
         cuda_13: &["nvidia-cusparse==12.8.6.72"],
+    },
+    Package {
+        name: "cusolver",
+        needs: &["nvrtc", "cublas", "cusparse"],
+        cuda_12: &["nvidia-cusolver-cu12==11.7.5.82"],
+        cuda_13: &["nvidia-cusolver==12.3.5.3"],
     },
     Package {
         name: "cutlass",

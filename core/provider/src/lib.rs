@@ -17,6 +17,7 @@ mod graph;
 #[doc(hidden)]
 pub mod host;
 mod layout;
+pub mod linalg;
 pub mod matmul;
 pub mod network;
 mod number;

@@ -57,6 +57,7 @@ impl Draft {
             Body::Positional(_)
             | Body::Scan(_)
             | Body::Order(_)
+            | Body::Linalg { .. }
             | Body::Kernel(_)
             | Body::Foreign(_)
             | Body::Empty

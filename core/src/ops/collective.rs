@@ -57,6 +57,9 @@ impl Definition {
             Some(_) => {
                 "load the `mpi` plugin, or in Rust join the ranks with `DeviceBuilder::nccl`"
             }
+            _ if matches!(self.body, super::Body::Linalg { .. }) => {
+                "run `kernweave setup cusolver`, or build with the feature `faer`"
+            }
             _ => "register a provider for it, or give the operation a decomposition",
         }
     }

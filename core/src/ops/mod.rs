@@ -20,6 +20,7 @@ mod grouped;
 mod images;
 mod indexing;
 mod inner_product;
+mod linalg;
 mod map;
 pub(crate) mod matmul;
 mod normalise;
@@ -112,6 +113,10 @@ pub(crate) enum Body {
     Order(Order),
     Fourier(Fourier),
     Sparse,
+    /// The JIT has kernels only for small matrices.
+    Linalg {
+        is_small: bool,
+    },
     Layer(fn(&mut Draft, &Arc<Definition>, Vec<View>, Attributes) -> Result<View>),
     Kernel(UserKernel),
     Foreign(Arc<ForeignLaunch>),
@@ -152,6 +157,8 @@ pub enum Primitive<'a> {
     Sparse,
     /// A convolution, a pooling, attention or a grouped product, as `kernweave_provider::network` describes them.
     Layer,
+    /// A core of `kernweave_provider::linalg`, for small matrices.
+    Linalg,
     Kernel(&'a UserKernel),
     Foreign(&'a Arc<ForeignLaunch>),
     Empty,
@@ -177,6 +184,7 @@ pub(crate) fn standard() -> &'static HashMap<Arc<str>, Arc<Definition>> {
             images::definitions(),
             indexing::definitions(),
             inner_product::definitions(),
+            linalg::definitions(),
             matmul::definitions(),
             normalise::definitions(),
             power::definitions(),
@@ -309,6 +317,7 @@ impl Definition {
             Body::Order(order) => Some(Primitive::Order(*order)),
             Body::Fourier(kind) => Some(Primitive::Fourier(*kind)),
             Body::Sparse => Some(Primitive::Sparse),
+            Body::Linalg { is_small } => is_small.then_some(Primitive::Linalg),
             Body::Layer(_) => Some(Primitive::Layer),
             Body::Kernel(kernel) => Some(Primitive::Kernel(kernel)),
             Body::Foreign(launch) => Some(Primitive::Foreign(launch)),
@@ -373,6 +382,8 @@ impl Task {
                 self.standard_call.as_ref().is_some_and(|name| standard().contains_key(name))
             }
             Body::Foreign(_) | Body::Custom(_) | Body::Nested(_) => false,
+            // A random matrix is indefinite, a random triangle nearly singular, and signs are free.
+            Body::Linalg { .. } => false,
             _ => true,
         }
     }

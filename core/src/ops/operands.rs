@@ -40,19 +40,10 @@ impl Along {
         len: usize,
         dtypes: [DType; N],
     ) -> Result<[Tensor<'g>; N]> {
-        let (graph, input) = (x.graph(), view(x)?);
-        let (attributes, dtype) = (Attributes::new().with("axis", self.axis as i64), input.dtype);
-        let results = graph.record(&operation.name.clone(), |draft| {
-            let types = dtypes.into_iter().map(|it| TensorType::new(it, self.replaced(&[len])));
-            let results: Vec<_> =
-                types.map(|ty| draft.storage(Role::Temporary, ty)).collect::<Result<_>>()?;
-            let (operation, inputs) =
-                (Arc::new(operation.along_axis(-1)), vec![Input::View(input)]);
-            draft.push(operation, attributes, inputs, results.clone(), dtype);
-            Ok(results)
-        });
-        let results = results.ok_or_else(|| graph.mistake().expect("it was noted"))?;
-        Ok(std::array::from_fn(|nth| graph.handle(Argument::strong(results[nth].clone()))))
+        let attributes = Attributes::new().with("axis", self.axis as i64);
+        let types = dtypes.map(|it| TensorType::new(it, self.replaced(&[len])));
+        let results = primitive(operation.along_axis(-1), attributes, &[x], types.into())?;
+        Ok(std::array::from_fn(|nth| results[nth]))
     }
 
     /// `positions` along the axis, with axes of size one for those after it, so that they broadcast.
@@ -70,6 +61,25 @@ impl Along {
             Error::new(ErrorKind::Shape, problem).with_help(format!("use one from 0 to {size}"))
         })
     }
+}
+
+/// Adds a task of an `operation` that is not called by name, with new results of these `types`.
+pub(super) fn primitive<'g>(
+    operation: Definition,
+    attributes: Attributes,
+    inputs: &[Tensor<'g>],
+    types: Vec<TensorType>,
+) -> Result<Vec<Tensor<'g>>> {
+    let (graph, dtype) = (inputs[0].graph(), inputs[0].dtype());
+    let inputs = inputs.iter().map(|&it| view(it).map(Input::View)).collect::<Result<_>>()?;
+    let results = graph.record(&operation.name.clone(), |draft| {
+        let results = types.into_iter().map(|ty| draft.storage(Role::Temporary, ty));
+        let results: Vec<_> = results.collect::<Result<_>>()?;
+        draft.push(Arc::new(operation), attributes, inputs, results.clone(), dtype);
+        Ok(results)
+    });
+    let results = results.ok_or_else(|| graph.mistake().expect("it was noted"))?;
+    Ok(results.into_iter().map(|result| graph.handle(Argument::strong(result))).collect())
 }
 
 /// An operand of any integer type, as `i64`. A `u64` that is too large becomes negative.

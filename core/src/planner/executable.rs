@@ -153,7 +153,7 @@ impl Preparer<'_> {
                     if let Some(site) = fault.site.filter(|_| task.operation.is_users_rust) {
                         origin.location = Location::new(site.file(), site.line());
                     }
-                    (fault.message, origin)
+                    (fault.clone(), origin)
                 };
                 let kernels = functions.iter().enumerate().map(|(nth, function)| {
                     let kernel = generated.program.kernels.get(nth);

@@ -8,6 +8,7 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use kernweave_jit::ir::Fault;
 use kernweave_provider::host::{FaultWords, Reporter};
 use kernweave_provider::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
@@ -19,8 +20,8 @@ pub(crate) type Epoch = Arc<OnceLock<Error>>;
 
 /// What the values of one word mean.
 pub(crate) enum Meaning {
-    /// Those from 1 on.
-    Kernel(Vec<(&'static str, Origin)>),
+    /// Each is one more than a code of a fault.
+    Kernel(Vec<(Fault, Origin)>),
     Step {
         reporter: Arc<dyn Reporter>,
         origin: Origin,
@@ -32,8 +33,10 @@ impl Meaning {
     fn explain(&self, value: u32) -> Error {
         match self {
             Self::Kernel(faults) => {
-                let (message, origin) = &faults[value as usize - 1];
-                origin.blame(Error::in_data(message))
+                let described = |(fault, origin): &(Fault, Origin)| {
+                    Some(origin.blame(Error::in_data(&fault.describe(value - 1)?)))
+                };
+                faults.iter().find_map(described).expect("a kernel reports only its own codes")
             }
             Self::Step { reporter, origin, .. } => origin.blame(reporter.explain(value)),
         }

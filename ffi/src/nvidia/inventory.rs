@@ -30,7 +30,7 @@ enum Kind {
 }
 
 /// Everything of NVIDIA's that Kernweave can use.
-pub const COMPONENTS: [Component; 11] = {
+pub const COMPONENTS: [Component; 12] = {
     const fn installed(name: &'static str, setup: &'static str, kind: Kind) -> Component {
         Component { name, setup: Some(setup), kind }
     }
@@ -44,6 +44,7 @@ pub const COMPONENTS: [Component; 11] = {
         installed("cudnn", "cudnn", Kind::Library(&[9])),
         installed("cufft", "cufft", Kind::Library(&[12, 11])),
         installed("cusparse", "cusparse", Kind::Library(&[12])),
+        installed("cusolver", "cusolver", Kind::Library(&[12, 11])),
         installed("cutlass", "cutlass", Kind::Cutlass),
         installed("nccl", "nccl", Kind::Nccl),
     ]

@@ -14,8 +14,15 @@ use crate::search::{Place, Search, within};
 use crate::{Library, MissingLibrary, Version, wheels};
 
 /// The libraries whose names tell which CUDA they are of, each with how far its major is behind.
-const TELLING: [(&str, u32); 6] =
-    [("nvrtc", 0), ("cublasLt", 0), ("cublas", 0), ("nvJitLink", 0), ("cufft", 1), ("cudart", 0)];
+const TELLING: [(&str, u32); 7] = [
+    ("nvrtc", 0),
+    ("cublasLt", 0),
+    ("cublas", 0),
+    ("nvJitLink", 0),
+    ("cufft", 1),
+    ("cusolver", 1),
+    ("cudart", 0),
+];
 
 /// Those that have one name in both.
 const UNTELLING: [&str; 3] = ["cusparse", "cudnn", "nccl"];
@@ -141,6 +148,7 @@ impl<'a> Rules<'a> {
             // These find what they need only if it is loaded. If it is absent, they say so.
             "cufft" | "cusparse" => _ = load("nvJitLink", cuda),
             "cudnn" => _ = load("cublasLt", cuda),
+            "cusolver" => _ = [load("cublas", cuda), load("cusparse", &[12])],
             _ => {}
         }
         Ok(found)

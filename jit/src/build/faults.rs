@@ -14,18 +14,50 @@ impl Builder {
     }
 
     pub fn fault_if(&self, condition: Value<'_>, message: &'static str) {
-        if condition.known() == Some(0) {
-            return;
+        if condition.known() != Some(0) {
+            self.note_fault(condition, self.add_fault(message, None));
         }
-        let index = {
+    }
+
+    /// A fault whose `message` has a `{}` for a `number`, which is below `count`.
+    pub fn numbered_fault_if<'b>(
+        &'b self,
+        condition: Value<'b>,
+        message: &'static str,
+        number: Value<'b>,
+        count: u32,
+    ) {
+        let count = count.clamp(1, Fault::MOST_NUMBERS);
+        let number = number.cast(Type::U64).at_most(count as usize - 1).cast(Type::U32);
+        self.note_fault(condition, self.add_fault(message, Some(count)) + number);
+    }
+
+    /// Gives the fault's first code.
+    fn add_fault(&self, message: &'static str, numbers: Option<u32>) -> Value<'_> {
+        let first = {
             let mut state = self.state();
-            let fault = Fault { message, origin: state.origin, site: state.site };
-            state.kernel.faults.push(fault);
-            state.kernel.faults.len() - 1
+            let (origin, site, faults) = (state.origin, state.site, &mut state.kernel.faults);
+            // Each element of a thread checks again, and so many codes would run out.
+            let is_same =
+                |it: &&Fault| it.is_numbered && (it.message, it.origin) == (message, origin);
+            numbers
+                .and_then(|_| faults.iter().find(is_same))
+                .map(|it| it.codes.start)
+                .unwrap_or_else(|| {
+                    let first = Fault::next_code(faults);
+                    let (codes, is_numbered) =
+                        (first..first + numbers.unwrap_or(1), numbers.is_some());
+                    faults.push(Fault { message, is_numbered, codes, origin, site });
+                    first
+                })
         };
-        // Keeping the least index keeps the cause, and not what followed from it. It needs no branch.
-        let (register, index) = (self.fault_register(), self.integer(Type::U32, index));
-        register.set(condition.select(index, NO_FAULT).at_most(register.get()));
+        self.integer(Type::U32, first as usize)
+    }
+
+    /// Keeping the least code keeps the cause, and not what followed from it. It needs no branch.
+    fn note_fault(&self, condition: Value<'_>, code: Value<'_>) {
+        let register = self.fault_register();
+        register.set(condition.select(code, NO_FAULT).at_most(register.get()));
     }
 
     /// Completes the body of a kernel that can fault.

@@ -71,7 +71,8 @@ impl<'k> Thread<'k> {
     pub fn panic(&self) -> Option<Defect> {
         // The first statement declares the register.
         let register = self.kernel.fault_register.filter(|_| self.next > 0)?;
-        let fault = self.kernel.faults.get(self.registers[register].bits() as usize)?;
+        let code = Some(self.registers[register].bits() as u32).filter(|&code| code != u32::MAX)?;
+        let fault = self.kernel.faults.iter().find(|fault| fault.codes.contains(&code))?;
         let by = Culprit { site: Some(fault.site?), ..self.culprit() };
         Some(Defect::Panic { by, message: fault.message })
     }

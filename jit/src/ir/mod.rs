@@ -129,9 +129,33 @@ pub struct Register {
 #[derive(Clone, Debug)]
 pub struct Fault {
     pub message: &'static str,
+    /// The `{}` in its message stands for a number that comes with it.
+    pub is_numbered: bool,
+    /// What the kernel reports for it: one code, or one for each number from zero.
+    pub codes: std::ops::Range<u32>,
     /// Says where it came from, in the terms of whoever built the kernel.
     pub origin: usize,
     pub site: Option<Site>,
+}
+
+impl Fault {
+    /// The most numbers that a fault tells apart.
+    pub const MOST_NUMBERS: u32 = 1 << 24;
+
+    /// The first code that none of a kernel's `faults` has.
+    pub fn next_code(faults: &[Self]) -> u32 {
+        faults.last().map_or(0, |fault| fault.codes.end)
+    }
+
+    /// Its message, if the `code` is one of its own.
+    pub fn describe(&self, code: u32) -> Option<String> {
+        let number = self.codes.contains(&code).then(|| code - self.codes.start)?;
+        let more = if number == Self::MOST_NUMBERS - 1 { " or more" } else { "" };
+        Some(match self.is_numbered {
+            true => self.message.replace("{}", &format!("{number}{more}")),
+            false => self.message.to_owned(),
+        })
+    }
 }
 
 pub type ArrayId = usize;

@@ -11,6 +11,7 @@ mod emit;
 mod fft;
 mod frame;
 mod given;
+mod linalg;
 mod loops;
 mod lower;
 mod matmul;

@@ -10,10 +10,14 @@ mod cublas;
 mod cudnn;
 #[cfg(feature = "cufft")]
 mod cufft;
+#[cfg(feature = "cusolver")]
+mod cusolver;
 #[cfg(feature = "cusparse")]
 mod cusparse;
 #[cfg(feature = "cutlass")]
 mod cutlass;
+#[cfg(feature = "faer")]
+mod faer;
 #[cfg(any(feature = "cublas", feature = "cudnn", feature = "cufft", feature = "cusparse"))]
 mod known_issues;
 #[cfg(feature = "metal")]
@@ -33,10 +37,14 @@ pub use cublas::Cublas;
 pub use cudnn::Cudnn;
 #[cfg(feature = "cufft")]
 pub use cufft::Cufft;
+#[cfg(feature = "cusolver")]
+pub use cusolver::Cusolver;
 #[cfg(feature = "cusparse")]
 pub use cusparse::Cusparse;
 #[cfg(feature = "cutlass")]
 pub use cutlass::Cutlass;
+#[cfg(feature = "faer")]
+pub use faer::Faer;
 use kernweave_provider::Provider;
 #[cfg(feature = "metal")]
 pub use metal::Metal;
@@ -54,10 +62,14 @@ pub fn providers() -> Vec<Box<dyn Provider>> {
         Box::new(Cudnn),
         #[cfg(feature = "cufft")]
         Box::new(Cufft),
+        #[cfg(feature = "cusolver")]
+        Box::new(Cusolver),
         #[cfg(feature = "cusparse")]
         Box::new(Cusparse),
         #[cfg(feature = "cutlass")]
         Box::new(Cutlass),
+        #[cfg(feature = "faer")]
+        Box::new(Faer),
         #[cfg(feature = "metal")]
         Box::new(Metal),
         #[cfg(feature = "nccl")]

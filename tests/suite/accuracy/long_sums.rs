@@ -75,13 +75,13 @@ fn draw_terms(device: &Device, dtype: DType, seed: u64, width: usize) -> Terms {
 
 /// The automatic choice, and each provider that takes the graph.
 fn every_way(device: &Device, graph: &Graph) -> impl Iterator<Item = Plan> {
-    let takes_sums = |name: &&str| !["cufft", "nccl", "cutlass"].contains(name);
+    let takes_sums = |name: &&str| !["cufft", "cusolver", "cutlass", "faer", "nccl"].contains(name);
     let pinned = device.providers().into_iter().filter(takes_sums).filter_map(|name| {
         let plan = unless_declined(device, graph, &untimed().provider(name));
         assert!(plan.is_some() || name != "jit");
         plan.filter(|plan| plan.explain().tasks.iter().any(|task| task.provider == name))
     });
-    let has_rivals = device.providers().len() > 1 && device.kind() != DeviceKind::Check;
+    let has_rivals = device.providers().iter().filter(|it| **it != "faer").count() > 1 && device.kind() != DeviceKind::Check;
     pinned.chain(has_rivals.then(|| compiled(device, graph, &Options::new())))
 }
 

@@ -128,7 +128,10 @@ impl Bench {
         for path in paths {
             tell(&path);
             let outcome = self.try_path(program, &path, &reference);
-            report.add(&path, outcome.map_err(|error| error.within(format!("path `{path}`")))?);
+            match outcome.map_err(|error| error.within(format!("path `{path}`")))? {
+                Outcome::Declined { reason } if reason == paths::KNOWS_NONE && self.paths.is_empty() => {}
+                outcome => report.add(&path, outcome),
+            }
         }
         Ok(report)
     }

@@ -11,6 +11,7 @@ use super::workload::Subject;
 use crate::{Error, Result};
 
 const JIT: &str = "jit";
+pub const KNOWS_NONE: &str = "it knows none of these operations";
 /// The name of the automatic choice.
 pub const AUTOMATIC: &str = "auto";
 
@@ -92,7 +93,7 @@ impl Path<'_> {
             return (!operations.is_empty()).then(|| no_decomposition(&operations));
         }
         let takes_part = plan.explain().tasks.iter().any(|task| task.provider == self.provider);
-        (!takes_part).then(|| "it knows none of these operations".to_owned())
+        (!takes_part).then(|| KNOWS_NONE.to_owned())
     }
 }
 

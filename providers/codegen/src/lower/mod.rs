@@ -9,6 +9,7 @@ mod stores;
 pub(crate) use function::load_function;
 use kernweave_core::graph::{TaskId, View};
 use kernweave_core::planner::{Access, Lowered, Problem};
+use kernweave_core::provider::linalg::DenseProblem;
 use kernweave_core::provider::{DType, GraphView, Layout, Task};
 use loads::Loads;
 use placement::{Extension, Placement};
@@ -19,6 +20,7 @@ use crate::cover::{Group, Stage};
 use crate::fft::Chain;
 use crate::frame::Frame;
 use crate::given::Given;
+use crate::linalg::SmallMatrices;
 use crate::operand::{Bound, Kind, Operand, WIDEST_ACCESS};
 use crate::region::{Node, Prologue, Region, Source};
 use crate::sparse::SparseProduct;
@@ -33,7 +35,13 @@ impl<'g> Group<'g> {
         }
         let tasks = Vec::from_iter(self.tasks());
         let (operands, problem) = match self.frame() {
-            Frame::Alone => boxed(Given::lower(self.graph.task(tasks[0]))),
+            Frame::Alone => {
+                let task = self.graph.task(tasks[0]);
+                match DenseProblem::of(GraphView::new(self.graph).task(tasks[0])) {
+                    Some(problem) => boxed(SmallMatrices::lower(task, problem)),
+                    None => boxed(Given::lower(task)),
+                }
+            }
             Frame::Transform(_) => boxed(Chain::lower(self, &tasks)?),
             Frame::Sparse(_) => boxed(SparseProduct::lower(self, &tasks)?),
             _ => boxed(self.region(&tasks)?),

@@ -39,7 +39,8 @@ impl ConvolutionLaunch {
                 (it.groups(gemm) as u32, 32 * WARPS as u32, it.shared_bytes(gemm), None)
             }
             Kernel::Spanning(it) => {
-                let tilings = image_tiling(convolution).map(|it| [it, weight_tiling(convolution, gemm)]);
+                let tilings =
+                    image_tiling(convolution).map(|it| [it, weight_tiling(convolution, gemm)]);
                 (it.schedule().groups(), SPANNING_THREADS, it.shared_bytes(), tilings)
             }
         };

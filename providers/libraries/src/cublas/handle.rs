@@ -14,7 +14,7 @@ struct Raw(cublasHandle_t);
 // SAFETY: a handle may move between threads, as long as one uses it at a time.
 unsafe impl Send for Raw {}
 
-pub(super) struct Handle(&'static Mutex<Raw>);
+pub(crate) struct Handle(&'static Mutex<Raw>);
 
 impl Handle {
     pub fn of(setup: &Setup<'_>) -> Result<Self> {

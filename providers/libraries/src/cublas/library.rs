@@ -104,6 +104,6 @@ pub(super) fn installed(target: &Target) -> Installed {
 }
 
 /// The scratch memory that NVIDIA recommends for one call.
-pub(super) fn workspace_limit(setup: &Setup<'_>) -> usize {
+pub(crate) fn workspace_limit(setup: &Setup<'_>) -> usize {
     if setup.target().architecture().major() >= 9 { 32 << 20 } else { 4 << 20 }
 }

@@ -4,9 +4,9 @@
 mod api;
 mod classic;
 mod eight_bit;
-mod handle;
+pub(crate) mod handle;
 mod issues;
-mod library;
+pub(crate) mod library;
 mod lt;
 mod lt_api;
 mod problem;

@@ -1,0 +1,3 @@
+//! The provider `faer` as a plugin.
+
+kernweave_provider::export_plugin!(kernweave_libraries::Faer);
