@@ -29,16 +29,16 @@ pub(super) fn unless<'g>(
         x[0].builder().numbered_fault_if(x[0].ne(0), message, x[1], batch);
         x[0]
     }
-    let function: RealFn = match failure {
-        Failure::Indefinite => |x| check(x, "matrix {} of the batch is not positive definite"),
-        Failure::Singular => |x| check(x, "matrix {} of the batch is singular"),
-        Failure::NotFinite => |x| check(x, "matrix {} of the batch has an infinity or a NaN"),
-        Failure::Unconverged => |x| check(x, "matrix {} of the batch did not converge"),
+    let (name, function): (_, RealFn) = match failure {
+        Failure::Indefinite => ("kernweave::check_definite", |x| check(x, "matrix {} of the batch is not positive definite")),
+        Failure::Singular => ("kernweave::check_regular", |x| check(x, "matrix {} of the batch is singular")),
+        Failure::NotFinite => ("kernweave::check_finite", |x| check(x, "matrix {} of the batch has an infinity or a NaN")),
+        Failure::Unconverged => ("kernweave::check_converged", |x| check(x, "matrix {} of the batch did not converge")),
     };
     let shape = x.shape();
     let leading = |it: Tensor<'g>| (it.shape().len()..shape.len()).fold(it, Tensor::insert_axis);
     let operands = [failed.cast(DType::I64), counting(x.graph(), shape[0])].map(leading);
-    Ok(computed("kernweave::check_matrix", &operands, &shape[..1], function)?.ne(0).select(0, x))
+    Ok(computed(name, &operands, &shape[..1], function)?.ne(0).select(0, x))
 }
 
 /// `a` over a power of two that leaves its greatest element along some `axes` from 1 to 2, and that power.

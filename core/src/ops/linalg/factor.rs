@@ -24,12 +24,14 @@ pub(super) fn cholesky<'g>(
     batch.unfolded(&[mirrored(unless(failed, Failure::Indefinite, factor)?)])
 }
 
-/// What is read of a Hermitian matrix: its lower triangle, with a real diagonal.
+/// The lower triangle, with a real diagonal: what is read of a Hermitian matrix.
 fn lower_half(a: Tensor<'_>) -> Result<Tensor<'_>> {
-    Ok(match a.dtype().is_complex() {
-        true => a.graph().eye(DType::Bool, sizes(a)?[1]).select(a.real(), a.tril(0)),
-        false => a.tril(0),
-    })
+    if !a.dtype().is_complex() {
+        return Ok(a.tril(0));
+    }
+    let [_, rows, columns] = sizes(a)?;
+    let is_diagonal = counting(a.graph(), rows).insert_axis(1).eq(counting(a.graph(), columns));
+    Ok(is_diagonal.select(a.real(), a.tril(0)))
 }
 
 /// Follows a row back through the swaps, so that no thread waits for another.
@@ -99,7 +101,8 @@ pub(super) fn qr<'g>(
     let [r, q] = run(Routine::Geqr { full }, &[a])?;
     let basis = sizes(q)?[2];
     let signs = signs(r.diagonal(0, [1, 2]), basis);
-    batch.unfolded(&[q * signs, (r.slice(1, ..basis) * signs.t().conj() * scales).triu(0)])
+    let r = r.slice(1, ..basis) * signs.t().conj() * scales;
+    batch.unfolded(&[q * signs, lower_half(r.t())?.t()])
 }
 
 pub(super) fn eigh<'g>(
