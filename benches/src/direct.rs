@@ -28,14 +28,23 @@ struct Sides<'a> {
 pub fn bench(criterion: &mut Criterion, device: &Device) -> Result<()> {
     let Some(ordinal) = device.name().strip_prefix("cuda:") else { return Ok(()) };
     let stream = CudaContext::new(ordinal.parse()?)?.new_stream()?;
-    let cases: [(&str, Case); 5] =
-        [("cublas", gemm), ("cufft", fft), ("cusparse", spmv), ("cudnn", convolution), ("cusolver", cholesky)];
+    let cases: [(&str, Case); 5] = [
+        ("cublas", gemm),
+        ("cufft", fft),
+        ("cusparse", spmv),
+        ("cudnn", convolution),
+        ("cusolver", cholesky),
+    ];
     for (provider, case) in cases.into_iter().filter(|case| device.providers().contains(&case.0)) {
         let sides = Sides { device, graph: Graph::new(), stream: stream.clone() };
         let mut call = case(&sides)?;
         let mut plan = device.compile_with(&sides.graph, &Options::new().provider(provider))?;
         // A factorisation's plan also changes layouts and checks the result, and is timed with those.
-        let tasks = plan.explain().tasks.iter().filter(|it| provider != "cusolver" || it.provider == provider);
+        let tasks = plan
+            .explain()
+            .tasks
+            .iter()
+            .filter(|it| provider != "cusolver" || it.provider == provider);
         ensure!(tasks.count() == 1, "the plan is not one task:\n{}", plan.explain());
 
         let mut group = criterion.benchmark_group(format!("direct/{provider}"));

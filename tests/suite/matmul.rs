@@ -10,7 +10,7 @@ cases! {
     EVERY: products_match_f64_in_every_type_and_layout, epilogues_match_f64,
         vectors_and_batches_follow_numpy, integers_and_8_bit_floats_multiply,
         a_matrix_without_a_unit_stride_is_multiplied;
-    GROUPED: large_tiles_cover_ragged_edges;
+    GROUPED: large_tiles_cover_ragged_edges, many_tiny_products_take_a_thread_for_each_run;
 }
 
 /// A random `[batch, rows, columns]` tensor and its values. It lies in memory transposed or not,
@@ -88,6 +88,25 @@ fn products_match_f64_in_every_type_and_layout(device: &Device) {
                 (round, [batch, m, n, k], plan.explain()),
             );
         }
+    }
+}
+
+fn many_tiny_products_take_a_thread_for_each_run(device: &Device) {
+    let dtypes = [DType::F32, DType::BF16, DType::C32, DType::F64, DType::F16];
+    for seed in seeds(10) {
+        let (random, dtype) = (&mut random(seed), at_most(device, dtypes[seed as usize % 5]));
+        let [m, n, k] = [(); 3].map(|()| pick(random, &[1, 2, 3, 4, 6, 12, 16]));
+        let (graph, batch) = (Graph::new(), 300_usize.div_ceil(m));
+        let (a, a_values) = scattered(device, &graph, random, dtype, [batch, m, k]);
+        let (b, b_values) =
+            scattered(device, &graph, random, dtype, [[batch, batch, 1][seed as usize % 3], k, n]);
+        graph.output("y", -a.matmul(b * 2));
+        let expected = batched_product(&a_values, &b_values, dtype, [batch, m, n, k]);
+        let (expected, mut plan) =
+            (Vec::from_iter(expected.iter().map(|it| -2.0 * it)), jit(device, &graph));
+        let explanation = plan.explain().to_string();
+        assert!(explanation.contains("_short") || dtype.size() == 2, "{explanation}");
+        assert_close(&run_for_y(&mut plan), &expected, dtype, explanation);
     }
 }
 

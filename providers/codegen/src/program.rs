@@ -20,7 +20,9 @@ impl Problem for Region {
     fn program(&self, capabilities: Capabilities) -> Program {
         let product =
             self.product().filter(|_| capabilities.thread_groups && !self.stores.is_empty());
-        let gemv = product.and_then(|product| Gemv::new(self, &product, capabilities));
+        let gemv = product
+            .filter(|it| !matmul::is_short(it))
+            .and_then(|product| Gemv::new(self, &product, capabilities));
         let fits = |kernel: &Arc<Kernel>| kernel.shared_layout().1 <= capabilities.shared_bytes;
         let (mut program, runs_prologue) = gemv
             .map(|gemv| (gemv.program(), gemv.runs_prologue()))
@@ -56,6 +58,9 @@ impl Region {
             _ if self.stores.is_empty() => Vec::new(),
             (Some(kept), _, false) => return loops::rows::program(self, kept, capabilities),
             (Some(kept), ..) => return rows::program(self, kept, capabilities),
+            (_, Some(product), true) if matmul::is_short(&product) => {
+                vec![matmul::short(self, &product)]
+            }
             (_, Some(product), _) => vec![matmul::by_tiles(self, &product, &product, capabilities)],
             (_, None, true) => vec![elementwise::by_threads(self, capabilities)],
             (_, None, false) => vec![loops::map::kernel(self, capabilities)],

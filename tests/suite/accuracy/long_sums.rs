@@ -81,7 +81,8 @@ fn every_way(device: &Device, graph: &Graph) -> impl Iterator<Item = Plan> {
         assert!(plan.is_some() || name != "jit");
         plan.filter(|plan| plan.explain().tasks.iter().any(|task| task.provider == name))
     });
-    let has_rivals = device.providers().iter().filter(|it| **it != "faer").count() > 1 && device.kind() != DeviceKind::Check;
+    let has_rivals = device.providers().iter().filter(|it| **it != "faer").count() > 1
+        && device.kind() != DeviceKind::Check;
     pinned.chain(has_rivals.then(|| compiled(device, graph, &Options::new())))
 }
 

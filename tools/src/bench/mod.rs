@@ -129,7 +129,8 @@ impl Bench {
             tell(&path);
             let outcome = self.try_path(program, &path, &reference);
             match outcome.map_err(|error| error.within(format!("path `{path}`")))? {
-                Outcome::Declined { reason } if reason == paths::KNOWS_NONE && self.paths.is_empty() => {}
+                Outcome::Declined { reason }
+                    if reason == paths::KNOWS_NONE && self.paths.is_empty() => {}
                 outcome => report.add(&path, outcome),
             }
         }

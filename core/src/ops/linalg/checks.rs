@@ -30,10 +30,18 @@ pub(super) fn unless<'g>(
         x[0]
     }
     let (name, function): (_, RealFn) = match failure {
-        Failure::Indefinite => ("kernweave::check_definite", |x| check(x, "matrix {} of the batch is not positive definite")),
-        Failure::Singular => ("kernweave::check_regular", |x| check(x, "matrix {} of the batch is singular")),
-        Failure::NotFinite => ("kernweave::check_finite", |x| check(x, "matrix {} of the batch has an infinity or a NaN")),
-        Failure::Unconverged => ("kernweave::check_converged", |x| check(x, "matrix {} of the batch did not converge")),
+        Failure::Indefinite => ("kernweave::check_definite", |x| {
+            check(x, "matrix {} of the batch is not positive definite")
+        }),
+        Failure::Singular => {
+            ("kernweave::check_regular", |x| check(x, "matrix {} of the batch is singular"))
+        }
+        Failure::NotFinite => ("kernweave::check_finite", |x| {
+            check(x, "matrix {} of the batch has an infinity or a NaN")
+        }),
+        Failure::Unconverged => {
+            ("kernweave::check_converged", |x| check(x, "matrix {} of the batch did not converge"))
+        }
     };
     let shape = x.shape();
     let leading = |it: Tensor<'g>| (it.shape().len()..shape.len()).fold(it, Tensor::insert_axis);

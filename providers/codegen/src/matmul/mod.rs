@@ -4,6 +4,7 @@ mod blocked;
 mod factors;
 pub(crate) mod gemv;
 mod scheduler;
+mod short;
 mod tiled;
 
 use std::sync::Arc;
@@ -15,6 +16,8 @@ use kernweave_core::ops::{Lane, ir_type};
 use kernweave_core::provider::DType;
 use kernweave_jit::build::{Builder, LongSums, Memory, Value, Variable};
 use kernweave_jit::ir::{Kernel, Space};
+
+pub(crate) use short::{is_short, short};
 
 use crate::addressing::{Run, common_multiple, position};
 use crate::operand::Operand;
