@@ -11,6 +11,7 @@ use kernweave_jit::lang::trace::{
 use kernweave_provider::{Attributes, DType, Error, ErrorKind, Result};
 
 use super::extent::{Extent, has_threads};
+use super::sensitivity::sensitivity_of;
 use super::{element_of, traced_error};
 use crate::backend::Capabilities;
 use crate::cache::Digest;
@@ -209,7 +210,7 @@ fn definition(draft: &mut Draft, mut kernel: UserKernel) -> Result<Arc<Definitio
     }
     kernel.prints = traced.contains(|statement| matches!(statement, Statement::Print(_)));
     let digest = kernel.digest;
-    let definition = Definition::kernel(kernel.name, kernel);
+    let definition = Definition::kernel(kernel.name, kernel, sensitivity_of(&traced));
     Ok(draft.kernels.entry(digest).or_insert(Arc::new(definition)).clone())
 }
 

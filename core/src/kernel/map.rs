@@ -4,11 +4,12 @@ use std::any::{Any, TypeId};
 use std::sync::Arc;
 
 use kernweave_jit::build::Builder;
-use kernweave_jit::ir::{Expression, Kernel, Space, Statement};
+use kernweave_jit::ir::{Space, Statement};
 use kernweave_jit::lang::Data;
 use kernweave_jit::lang::trace::{self, Body};
 use kernweave_provider::{Attributes, DType, Error, ErrorKind, Layout, Result};
 
+use super::sensitivity::sensitivity_of;
 use super::{element_of, traced_error};
 use crate::graph::{Argument, View};
 use crate::ops::{Definition, Lane, Sensitivity, ir_type, typing};
@@ -85,25 +86,8 @@ impl UserFunction {
         }
         self.bounded = !traced
             .contains(|statement| matches!(statement, Statement::Block { repeats: true, .. }));
-        if traced.contains(|statement| is_step(&traced, statement)) {
-            self.sensitivity = Sensitivity::Jumps;
-        }
+        self.sensitivity = sensitivity_of(&traced);
         Ok(())
-    }
-}
-
-/// Whether the `statement` compares or truncates a float.
-fn is_step(kernel: &Kernel, statement: &Statement) -> bool {
-    let is_float = |operand| kernel.type_of(operand).is_float();
-    match *statement {
-        Statement::Let(_, Expression::Compare(_, value, _) | Expression::Bitcast(value)) => {
-            is_float(value)
-        }
-        Statement::Let(id, Expression::Cast(value)) => {
-            is_float(value) && !kernel.registers[id].ty.is_float()
-        }
-        Statement::Let(_, Expression::Call(function, _)) => function.is_discontinuous(),
-        _ => false,
     }
 }
 

@@ -4,6 +4,7 @@ mod extent;
 mod foreign;
 mod launch;
 mod map;
+mod sensitivity;
 
 pub use extent::{Extent, Grid};
 pub use foreign::{ForeignArgument, ForeignKernel};

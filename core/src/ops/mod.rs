@@ -254,13 +254,19 @@ impl Definition {
     }
 
     /// The name of a function written in Rust has its module's path, so no provider takes it for its own.
-    pub(crate) fn kernel(name: &str, kernel: UserKernel) -> Self {
+    pub(crate) fn kernel(name: &str, kernel: UserKernel, sensitivity: Sensitivity) -> Self {
         let is_users_rust = kernel.is_users_rust;
-        Self { is_users_rust, ..Self::new(name, kernel.writes().count(), Body::Kernel(kernel)) }
+        Self {
+            is_users_rust,
+            sensitivity,
+            ..Self::new(name, kernel.writes().count(), Body::Kernel(kernel))
+        }
     }
 
+    /// Its code cannot be examined, so it may compare floats.
     pub(crate) fn foreign(name: &str, launch: ForeignLaunch) -> Self {
         Self::new(name, launch.writes.len(), Body::Foreign(Arc::new(launch)))
+            .with_sensitivity(Sensitivity::Jumps)
     }
 
     pub(crate) fn user_function(

@@ -13,7 +13,7 @@ cases! {
         equal_products_cancel, equal_products_cancel_in_rust_and_in_complex_numbers,
         arithmetic_in_f32_has_the_same_bits_fused_or_not, a_cast_rounds_once,
         an_expression_that_is_written_twice_has_one_value, what_a_body_writes_is_rounded_for_later_comparisons,
-        fusion_keeps_its_range_where_no_last_bit_decides;
+        fusion_keeps_its_range_where_no_last_bit_decides, a_kernel_compares_rounded_values;
 }
 
 const NARROW: [DType; 3] = [DType::F16, DType::BF16, DType::F8E4M3];
@@ -88,6 +88,26 @@ fn comparisons_and_orders_are_the_same_fused_or_not(device: &Device) {
         graph.output("y", decide(y, (x * 0.1 + 0.9) * 1.001));
         let [fused, unfused] = fused_and_not(device, &graph);
         assert_same(&fused, &unfused, seed);
+    }
+}
+
+fn a_kernel_compares_rounded_values(device: &Device) {
+    #[kernel]
+    fn are_equal(x: &View<f32>, y: &View<f32>, equal: &mut Out<i64>, at: Index1) {
+        equal[at] = (x[at] == y[at]) as i64;
+    }
+    for dtype in NARROW {
+        let graph = Graph::new();
+        let tenths = || graph.arange(5).cast(dtype) / 10;
+        graph.output("y", tenths().searchsorted_right(0.1));
+        assert_always(device, &graph, &[2.0], dtype);
+
+        let graph = Graph::new();
+        let [x, y] = [[1.0, 3.0], [0.1, 0.3]].map(|it| vector(device, &graph, dtype, &it));
+        let equal = graph.empty(DType::I64, [2]);
+        are_equal::launch(2, (x / 10).cast(DType::F32), y.cast(DType::F32), equal);
+        graph.output("y", equal);
+        assert_always(device, &graph, &[1.0; 2], dtype);
     }
 }
 
