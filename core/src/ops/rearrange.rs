@@ -1,7 +1,7 @@
 //! Operations that put a tensor's elements in other places. Each is a load, so it moves no data of its own.
 
 use kernweave_jit::build::Value;
-use kernweave_provider::{Attributes, Error, ErrorKind, Result};
+use kernweave_provider::{Attributes, DType, Error, ErrorKind, Number, Result};
 
 use super::Definition;
 use super::indexing::computed;
@@ -17,7 +17,7 @@ pub(super) fn definitions() -> Vec<Definition> {
         op("pad", pad)
             .attribute("pad_width", None)
             .attribute("mode", Some("constant".into()))
-            .attribute("constant_values", Some(0.into())),
+            .attribute("constant_values", None),
         op("flip", flip).attribute("axis", None),
         op("roll", roll).attribute("shift", None).attribute("axis", None),
         op("repeat", repeat).attribute("repeats", None).attribute("axis", None),
@@ -73,12 +73,15 @@ fn pad<'g>(
     let mode = one_of(attributes, "mode", &["constant", "edge", "reflect", "wrap"])?;
     if mode == "constant" {
         let lens = Vec::from_iter((0..shape.len()).map(len));
-        let padded = graph.full(x.dtype(), lens, attributes.number("constant_values")?);
+        let padded = graph.full(x.dtype(), lens, filling(x.dtype(), attributes)?);
         let inside = |part: Tensor<'g>, axis| {
             part.slice(axis, before(axis)..before(axis).saturating_add(shape[axis]))
         };
         (0..shape.len()).fold(padded, inside).assign(x);
         return Ok(vec![padded]);
+    } else if attributes.get("constant_values").is_some() {
+        let problem = format!("`constant_values` has no effect on the mode {mode:?}");
+        return Err(Error::new(ErrorKind::Argument, problem).with_help("remove one of the two"));
     }
     let along_one = |x: Tensor<'g>, axis: usize| {
         let (size, before, len) = (shape[axis], before(axis), len(axis));
@@ -91,15 +94,27 @@ fn pad<'g>(
         let period = if mode == "wrap" { size } else { (2 * size - 2).max(1) };
         let numbers = [(period - before % period) % period, period, len];
         picked(x, axis, len, |at| match mode {
-            "edge" => Ok((at - before).clamp(0, size - 1)),
+            "edge" => computed("kernweave::edge", &[at], &[before, size - 1], |x| {
+                x[0].ge(x[1]).select(x[0] - x[1], 0).at_most(x[2])
+            }),
             "wrap" => computed("kernweave::wrap", &[at], &numbers, wrapped),
             _ => computed("kernweave::reflect", &[at], &numbers, |x| {
                 wrapped(x).at_most(x[2] - wrapped(x))
             }),
         })
     };
-    let mut padded = (0..shape.len()).filter(|&axis| len(axis) > shape[axis]);
-    Ok(vec![padded.try_fold(x.copy(), along_one)?])
+    let mut padded = (0..shape.len()).filter(|&axis| len(axis) > shape[axis]).peekable();
+    let first = if padded.peek().is_some() { x } else { x.copy() };
+    Ok(vec![padded.try_fold(first, along_one)?])
+}
+
+/// What a tensor of this `dtype` is padded with. As in NumPy, 0 and 1 serve for flags.
+fn filling(dtype: DType, attributes: &Attributes) -> Result<Number> {
+    let given = attributes.get("constant_values").map(|_| attributes.number("constant_values"));
+    Ok(match given.transpose()?.unwrap_or(Number::Int(0)) {
+        Number::Int(flag @ 0..=1) if dtype == DType::Bool => Number::Bool(flag == 1),
+        number => number,
+    })
 }
 
 fn flip<'g>(

@@ -20,7 +20,8 @@ use crate::support::*;
 cases! {
     EVERY: elements_go_where_numpy_puts_them, indices_pick_count_and_add, long_segments_keep_their_precision,
         statistics_match_their_definitions, statistics_keep_special_values, random_numbers_have_their_distributions,
-        convolutions_match_their_definitions, images_are_normalised_and_resized, equations_match_their_sums;
+        convolutions_match_their_definitions, images_are_normalised_and_resized, equations_match_their_sums,
+        padding_is_zero_of_any_type_and_a_new_tensor;
     SM_90: rolls_and_windows_leave_no_temporary;
     CHECK: bad_calls_say_what_is_wrong, calls_by_name_reach_what_methods_do;
 }
@@ -152,6 +153,10 @@ fn bad_calls_say_what_is_wrong(device: &Device) {
             &[x.into()],
             Attributes::new().with("pad_width", 1).with("mode", "mirror"),
         )[0]
+    });
+    refused(Argument, "no effect", |x| {
+        let edge = Attributes::new().with("pad_width", 1).with("mode", "edge");
+        x.graph().call("pad", &[x.into()], edge.with("constant_values", 3))[0]
     });
     refused(Shape, "differ", |x| x.stack(&[x.t()], 0));
     refused(Shape, "does not fit", |x| x.sliding_window_view([4], [1]));

@@ -45,10 +45,9 @@ pub fn elements_go_where_numpy_puts_them(device: &Device) {
         let framed = |at: &[usize]| {
             if inside(at) { a.at(&Vec::from_iter(at.iter().map(|it| it - 1))) } else { 1.0 }
         };
-        let one: Padding = if dtype == Bool { true.into() } else { 1.into() };
         trial.expect(
             "constant",
-            x.pad([[1, 2]], one),
+            x.pad([[1, 2]], 1),
             Array::from_fn(&Vec::from_iter(shape.iter().map(|it| it + 3)), framed),
         );
 
@@ -98,6 +97,14 @@ pub fn elements_go_where_numpy_puts_them(device: &Device) {
             Array::from_fn(&[size; 2], |at| (at[0] == at[1]).into()),
         );
     });
+}
+
+pub fn padding_is_zero_of_any_type_and_a_new_tensor(device: &Device) {
+    let graph = Graph::new();
+    let x = graph.full(Bool, [1], true);
+    x.pad([[0, 0]], Padding::Edge).assign(false);
+    graph.output("y", graph.call("pad", &[x.into()], Attributes::new().with("pad_width", 1))[0]);
+    assert_gives(device, &graph, &[0.0, 1.0, 0.0]);
 }
 
 pub fn indices_pick_count_and_add(device: &Device) {
@@ -176,9 +183,13 @@ pub fn long_segments_keep_their_precision(device: &Device) {
 }
 
 pub fn rolls_and_windows_leave_no_temporary(device: &Device) {
-    let builds: [for<'g> fn(Tensor<'g>) -> Tensor<'g>; 3] = [
+    let builds: [for<'g> fn(Tensor<'g>) -> Tensor<'g>; 7] = [
         |u| u.roll(1, 0) + u.roll(-1, 0) + u.roll(1, 1) + u.roll(-1, 1) - u * 4.0,
         |u| u.pad([[1, 1]], 0).sliding_window_view([3, 3], [0, 1]).sum([2, 3]),
+        |u| u.pad([[1, 1]], Padding::Edge).sliding_window_view([3, 3], [0, 1]).sum([2, 3]),
+        |u| u.pad([[1, 1]], Padding::Wrap).sliding_window_view([3, 3], [0, 1]).sum([2, 3]),
+        |u| u.pad([[1, 1]], Padding::Reflect).sliding_window_view([3, 3], [0, 1]).sum([2, 3]),
+        |u| u.flip([0, 1]).sliding_window_view([3, 3], [0, 1]).sum([2, 3]),
         |u| u.flip([1]).tril(0).logsumexp([1]),
     ];
     for build in builds {

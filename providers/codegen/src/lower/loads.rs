@@ -20,7 +20,8 @@ use crate::region::{Node, Source};
 const MAX_OPERANDS: usize = 160;
 
 /// The most views and gathers between a task and its core. Each gather is a load that the next waits for.
-const MAX_VIEWS: usize = 6;
+/// Windows over an image that is padded from its own elements take seven.
+const MAX_VIEWS: usize = 8;
 
 /// A task is repeated if it is evaluated more often than this for each of its elements.
 const REPEATED: f64 = 1.25;
@@ -91,7 +92,9 @@ impl Loads<'_> {
         self.costs.iter().all(|cost| {
             let repeated = Vec::from_iter(cost.tasks.iter().map(|it| it.0).filter(is_repeated));
             let reads = cost.reads.iter().filter(|(task, _)| repeated.contains(task));
-            repeated.len() <= MAX_REPEATED_TASKS
+            // An `arange` is a coordinate that the kernel has anyway.
+            let works = |id: &&TaskId| positional(graph.task(**id)) != Some(Positional::Arange);
+            repeated.iter().filter(works).count() <= MAX_REPEATED_TASKS
                 && reads.map(|(_, share)| share).sum::<f64>() <= MAX_REPEATED_READS
                 && repeated.iter().all(|&id| may_repeat(graph.task(id)))
         })
