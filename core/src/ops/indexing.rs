@@ -68,6 +68,10 @@ pub(super) fn computed<'g>(
 
 /// The positions that `indices` stand for.
 pub(super) fn positions<'g>(indices: Tensor<'g>, along: &Along) -> Result<Tensor<'g>> {
+    if indices.dtype() == DType::Bool {
+        return Err(Error::new(ErrorKind::Type, "`indices` must have an integer type, not bool")
+            .with_help("a mask cannot pick elements, since shapes are fixed; replace the others with `where`"));
+    }
     checked(indices, along.size(), if indices.dtype() == DType::U64 { 0 } else { along.size() })
 }
 

@@ -1,6 +1,6 @@
 //! Reductions that are made of others. Floats are computed in at least `f32`, and each fuses into one kernel.
 
-use kernweave_provider::{Attributes, DType, Result};
+use kernweave_provider::{Attributes, DType, Error, ErrorKind, Result};
 
 use super::Definition;
 use super::operands::{call, converted, view, wrong_type};
@@ -89,7 +89,12 @@ fn spread<'g>(
     let (axes, is_complex) = (Axes::of(x, attributes)?, x.dtype().is_complex());
     let centred = axes.centred(if is_complex { x } else { wide_floats(x)? })?;
     let squares = if is_complex { (centred * centred.conj()).real() } else { centred * centred };
-    let freedom = (axes.count as f64 - attributes.float("ddof")?).max(0.0);
+    let ddof = attributes.float("ddof")?;
+    if !ddof.is_finite() {
+        return Err(Error::new(ErrorKind::Argument, format!("`ddof` is {ddof}"))
+            .with_help("use a finite number, such as 1 for a sample's variance"));
+    }
+    let freedom = (axes.count as f64 - ddof).max(0.0);
     axes.finish(finish(axes.reduce("sum", squares)? / freedom), x.dtype().real())
 }
 

@@ -138,10 +138,11 @@ fn from_either_end(position: i64, size: usize) -> Option<usize> {
 pub(super) fn resolve_axis(view: &View, axis: i64) -> Result<usize> {
     let rank = view.layout.rank();
     from_either_end(axis, rank).filter(|&axis| axis < rank).ok_or_else(|| {
-        refuse(
-            format!("{} has no axis {axis}", view.tensor_type()),
-            format!("use one below {rank}"),
-        )
+        let help = match rank {
+            0 => "it has no axes at all; `reshape` it to [1]".to_owned(),
+            _ => format!("use one from -{rank} to {}", rank - 1),
+        };
+        refuse(format!("{} has no axis {axis}", view.tensor_type()), help)
     })
 }
 

@@ -173,6 +173,7 @@ fn bad_calls_say_what_is_wrong(device: &Device) {
     refused(Argument, "which has 2 axes", |x| x.einsum(&[], "ijk"));
     refused(Argument, "`k` is repeated, or in no operand", |x| x.einsum(&[], "ij->k"));
     refused(Shape, "`j` has the sizes 3 and 2", |x| x.einsum(&[x], "ij,jk"));
+    refused(Shape, "1 and 3 in one operand", |x| x.slice(0, ..1).einsum(&[], "ii"));
     refused(Shape, "3 axes", |x| x.conv1d(x, Conv::new()));
     refused(Shape, "for 3 channels", |x| x.group_norm(2, x.index(0, 0), x.index(0, 0), 1e-5));
     refused(Shape, "cannot take the size", |x| x.interpolate([4], Interpolation::Linear));

@@ -1,4 +1,4 @@
-//! `x[a:b, ..., i]`, by NumPy's rules. It becomes calls of `slice`, `flip`, `index`, `gather` and `reshape`.
+//! `x[a:b, ..., i]`, by NumPy's rules. It becomes calls of `slice`, `flip`, `index`, `gather`, `reshape` and `permute`.
 
 use std::ops::Range;
 
@@ -59,7 +59,7 @@ impl<'g> Evaluator<'_, 'g> {
                 mistake("only one subscript may be a tensor").with_help("use `take_along_axis`")
             );
         }
-        let mut axis = 0;
+        let (mut axis, mut gathered) = (0, 0..0);
         for subscript in subscripts {
             let (mut shape, along) = (x.shape(), Attributes::new().with("axis", axis as i64));
             (x, axis) = match *subscript {
@@ -73,7 +73,8 @@ impl<'g> Evaluator<'_, 'g> {
                     )
                 }
                 Subscript::At(Value::Tensor(indices)) => {
-                    (self.applied("gather", &[x, indices], along)?, axis + indices.shape().len())
+                    gathered = axis..axis + indices.shape().len();
+                    (self.applied("gather", &[x, indices], along)?, gathered.end)
                 }
                 Subscript::At(position) => {
                     (self.applied("index", &[x], along.with("at", whole(position)?))?, axis)
@@ -87,6 +88,13 @@ impl<'g> Evaluator<'_, 'g> {
                     (if step < 0 { self.applied("flip", &[part], along)? } else { part }, axis + 1)
                 }
             };
+        }
+        // Beside a tensor, NumPy takes numbers for indices too. If they stand apart, their axes come first.
+        let runs = subscripts.split(|it| !matches!(it, Subscript::At(_)));
+        if gathered.start > 0 && runs.filter(|run| !run.is_empty()).count() > 1 {
+            let others = (0..x.shape().len()).filter(|axis| !gathered.contains(axis));
+            let axes = Vec::from_iter(gathered.clone().chain(others).map(|axis| axis as i64));
+            x = self.applied("permute", &[x], Attributes::new().with("axes", axes))?;
         }
         Ok(Value::Tensor(x))
     }

@@ -53,6 +53,10 @@ fn subscripts_give_the_shapes_of_numpy() {
         ("x[::-1, -1:0:-1]", "[2, 2]"),
         ("x[1:1, 2 - 3:]", "[0, 1]"),
         ("x[:, arange(len=5) % 3][0]", "[5]"),
+        ("x[None][0, :, arange(len=5)]", "[5, 2]"),
+        ("x[None][:, 0, arange(len=5)]", "[1, 5]"),
+        ("x[None][:, arange(len=5)[:, None], ..., 0]", "[5, 1, 1]"),
+        ("x[None, None][:, arange(len=5), :, 0]", "[5, 1, 2]"),
         ("einsum(x, x, equation='ij,kj') ** 2", "[2, 2]"),
     ] {
         assert_eq!(
@@ -153,6 +157,9 @@ fn each_mistake_is_named() {
         ("y = x[..., ...]", "only one"),
         ("y = x[0.5]", "whole number"),
         ("y = x[x:]", "`slice_at`"),
+        ("y = x[x > 0]", "`where`"),
+        ("y = sort(sum(x))", "`reshape` it"),
+        ("y = var(x, ddof=nan)", "`ddof` is NaN"),
         ("y = x[::0]", "step"),
         ("y = x[2]", "not within axis 0"),
         ("y = 3[0]", "only a dense tensor"),

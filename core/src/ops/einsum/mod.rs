@@ -43,6 +43,9 @@ fn einsum<'g>(
     }
     let ranks = Vec::from_iter(views.iter().map(|it| it.layout.rank()));
     let Equation { inputs, output } = Equation::parse(attributes.text("equation")?, &ranks)?;
+    for (labels, operand) in inputs.iter().zip(&views) {
+        check_diagonals(labels, operand.layout.shape())?;
+    }
     let mut sizes = HashMap::<Label, usize>::new();
     for (&label, &size) in
         inputs.iter().zip(&views).flat_map(|(labels, it)| labels.iter().zip(it.layout.shape()))
@@ -70,6 +73,21 @@ fn einsum<'g>(
     let result = terms.remove(0).summed_to(set_of(&output))?.arranged(&output);
     // A lone operand may have become only a view of itself.
     Ok(vec![if operands.len() == 1 { result.copy() } else { result }])
+}
+
+/// Axes broadcast between operands, and not within one.
+fn check_diagonals(labels: &[Label], shape: &[usize]) -> Result<()> {
+    let mut sizes = HashMap::new();
+    for (&label, &size) in labels.iter().zip(shape) {
+        if let Some(other) = sizes.insert(label, size).filter(|&other| other != size) {
+            let problem =
+                format!("`{}` has the sizes {other} and {size} in one operand", name_of(label));
+            return Err(
+                Error::new(ErrorKind::Shape, problem).with_help("a diagonal's axes have one size")
+            );
+        }
+    }
+    Ok(())
 }
 
 impl<'g> Term<'g> {
