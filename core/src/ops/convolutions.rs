@@ -1,10 +1,14 @@
 //! Convolutions that run as `conv2d`, and so on every provider of that.
 
+use std::ops::Range;
+
 use kernweave_provider::{Attributes, Error, ErrorKind, Result};
 
 use super::Definition;
-use super::operands::{call, layer_type, size_of, sizes_of, view};
+use super::operands::{Along, layer_type, size_of, sizes_of, view};
 use super::rearrange::sliding;
+use super::take::{counting, take};
+use super::windows::check_channels;
 use crate::{Conv2d, Graph, Tensor};
 
 /// Each phase of a transposed convolution is a task.
@@ -75,6 +79,26 @@ impl Slide {
         }))
     }
 
+    /// The same for a plain convolution. Its mistakes are found here, while it has the user's shapes.
+    fn checked<const N: usize>(
+        operands: &[Tensor<'_>],
+        attributes: &Attributes,
+    ) -> Result<[Self; N]> {
+        let slides = Self::all::<N>(operands, attributes)?;
+        check_channels(&view(operands[0])?, &view(operands[1])?, attributes)?;
+        if slides.iter().any(|it| it.reach() > it.padded()) {
+            let (reach, padded) = (slides.map(Self::reach), slides.map(Self::padded));
+            let problem =
+                format!("the window spans {reach:?} elements, and the padded input {padded:?}");
+            return Err(refuse(problem, "use a smaller window or dilation, or more `pad`"));
+        }
+        Ok(slides)
+    }
+
+    fn padded(self) -> usize {
+        self.size + 2 * self.pad
+    }
+
     /// The elements from the first tap to the last.
     fn reach(self) -> usize {
         (self.taps - 1).saturating_mul(self.dilation).saturating_add(1)
@@ -102,7 +126,7 @@ fn conv1d<'g>(
     operands: &[Tensor<'g>],
     attributes: &Attributes,
 ) -> Result<Vec<Tensor<'g>>> {
-    let [along] = Slide::all(operands, attributes)?;
+    let [along] = Slide::checked(operands, attributes)?;
     let settings = Slide::settings(
         [Slide { size: 1, taps: 1, stride: 1, pad: 0, dilation: 1 }, along],
         attributes,
@@ -116,24 +140,10 @@ fn conv3d<'g>(
     operands: &[Tensor<'g>],
     attributes: &Attributes,
 ) -> Result<Vec<Tensor<'g>>> {
-    let [deep, down, across] = Slide::all(operands, attributes)?;
+    let [deep, down, across] = Slide::checked(operands, attributes)?;
     let (x, weights) = (operands[0].shape(), operands[1].shape());
-    let Some(spare) = (deep.size + 2 * deep.pad).checked_sub(deep.reach()) else {
-        let problem = format!(
-            "the window spans {} planes, and the padded volume {}",
-            deep.reach(),
-            deep.size + 2 * deep.pad
-        );
-        return Err(refuse(problem, "use a smaller window or dilation, or more `pad`"));
-    };
-    let (planes, pad) = (spare / deep.stride + 1, deep.pad as i64);
-    let padded = call(
-        "pad",
-        &operands[..1],
-        Attributes::new().with("pad_width", [0, 0, 0, 0, pad, pad, 0, 0, 0, 0]),
-    )?;
-    let images = sliding(padded, 2, [planes, deep.taps], [deep.stride, deep.dilation])?
-        .permute([0, 2, 1, 3, 4, 5]);
+    let planes = (deep.padded() - deep.reach()) / deep.stride + 1;
+    let images = under_windows(operands[0], deep, planes)?.permute([0, 2, 1, 3, 4, 5]);
     let images =
         images.reshape([x[0].saturating_mul(planes), x[1].saturating_mul(deep.taps), x[3], x[4]]);
     let filters = operands[1].reshape([
@@ -147,32 +157,65 @@ fn conv3d<'g>(
     Ok(vec![result.reshape(shape).permute([0, 2, 1, 3, 4])])
 }
 
+/// The planes of `x` under each tap of so many `windows`. The padding that no tap meets costs nothing.
+fn under_windows(x: Tensor<'_>, deep: Slide, windows: usize) -> Result<Tensor<'_>> {
+    let (graph, sizes, along) =
+        (x.graph(), [windows, deep.taps], Along { shape: x.shape(), axis: 2 });
+    if deep.pad == 0 {
+        return sliding(x, along.axis, sizes, [deep.stride, deep.dilation]);
+    } else if x.is_empty() {
+        return Ok(graph.full(x.dtype(), along.replaced(&sizes), 0));
+    }
+    let [starts, taps] = sizes.map(|size| counting(graph, size));
+    let planes =
+        along.spread(starts.insert_axis(1) * deep.stride + taps * deep.dilation - deep.pad);
+    let nearest = planes.clamp(0, deep.size - 1);
+    Ok(nearest.eq(planes).select(take(x, &along, nearest, &sizes)?, 0))
+}
+
 /// The taps of a transposed convolution that reach every `stride`th element of its result. They make a plain one.
 struct Phase {
     first_tap: usize,
     tap_step: usize,
     plain: Slide,
-    /// Those of that one's results that are within the whole result, and where the first lies there.
-    kept: std::ops::Range<usize>,
+    /// The part of the input that it reads.
+    source: Range<usize>,
+    /// Those of its results that are within the whole result, and where the first lies there.
+    kept: Range<usize>,
     start: usize,
 }
 
 impl Slide {
-    /// For a result of `len`.
+    /// For a result of `len`. Each has only the taps and the input that reach the result, so it computes
+    /// at most twice what is kept.
     fn phases(self, len: usize) -> impl Iterator<Item = Phase> {
         let common = num_integer::gcd(self.stride, self.dilation);
         let (tap_step, dilation) = (self.stride / common, self.dilation / common);
         let phase = move |first_tap: usize| {
-            let taps = (self.taps - first_tap).div_ceil(tap_step);
-            let plain = Self { taps, stride: 1, pad: (taps - 1) * dilation, dilation, ..self };
-            let offset = first_tap * self.dilation;
+            // Element `j` of the phase takes input `j - u * dilation` through its tap `u`.
+            let (taps, offset) =
+                ((self.taps - first_tap).div_ceil(tap_step), first_tap * self.dilation);
             let [first, end] = [self.pad, self.pad + len]
                 .map(|it| it.saturating_sub(offset).div_ceil(self.stride));
-            let (kept, start) =
-                (first..end.min(self.size + plain.pad), offset + first * self.stride - self.pad);
-            Phase { first_tap, tap_step, plain, kept, start }
+            let end = end.min(self.size + (taps - 1) * dilation);
+            let used = (first + 1).saturating_sub(self.size).div_ceil(dilation)
+                ..taps.min(end.div_ceil(dilation));
+            (first < end && !used.is_empty()).then_some(())?;
+
+            let (farthest, past) = ((used.end - 1) * dilation, end - used.start * dilation);
+            let source = first.saturating_sub(farthest)..past.min(self.size);
+            let before = farthest.saturating_sub(first);
+            let pad = before.max(past - source.end);
+            Some(Phase {
+                first_tap: first_tap + used.start * tap_step,
+                tap_step,
+                plain: Self { size: source.len(), taps: used.len(), stride: 1, pad, dilation },
+                source,
+                kept: pad - before..pad - before + end - first,
+                start: offset + first * self.stride - self.pad,
+            })
         };
-        (0..self.taps.min(tap_step)).map(phase).filter(|phase| !phase.kept.is_empty())
+        (0..self.taps.min(tap_step)).filter_map(phase)
     }
 }
 
@@ -234,10 +277,13 @@ fn transposed<'g>(
             part(part(x, 2, both[0]), 3, both[1])
         };
         let taps = along_both(filters, &|it, axis, phase| {
-            it.slice(axis, phase.first_tap..).step_by(axis, phase.tap_step)
+            it.slice(axis, phase.first_tap..)
+                .step_by(axis, phase.tap_step)
+                .slice(axis, ..phase.plain.taps)
         });
+        let source = along_both(x, &|it, axis, phase| it.slice(axis, phase.source.clone()));
         let plain =
-            x.conv2d(taps.flip([2, 3]), Slide::settings(both.map(|it| it.plain), attributes)?);
+            source.conv2d(taps.flip([2, 3]), Slide::settings(both.map(|it| it.plain), attributes)?);
         let places = along_both(result, &|it, axis, phase| {
             it.slice(axis, phase.start..)
                 .step_by(axis, slides[axis - 2].stride)

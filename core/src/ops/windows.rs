@@ -61,33 +61,39 @@ fn convolve(
     operands: Vec<View>,
     attributes: Attributes,
 ) -> Result<View> {
-    let [batch, channels, height, width] = four_axes(&operands[0], "the input", IMAGE_AXES)?;
-    let [filters, depth, rows, columns] =
+    let [batch, _, height, width] = four_axes(&operands[0], "the input", IMAGE_AXES)?;
+    let [filters, _, rows, columns] =
         four_axes(&operands[1], "the weights", "outputs, inputs of a group, height, width")?;
     layer_type(&operands)?;
-    let (asked, weights) = (attributes.integer("groups")?, operands[1].tensor_type());
+    check_channels(&operands[0], &operands[1], &attributes)?;
+    if rows == 0 || columns == 0 {
+        let problem = format!("the weights {} have no taps", operands[1].tensor_type());
+        return Err(refuse(problem, "use at least 1 × 1"));
+    }
+    let [down, across] = positions([height, width], [rows, columns], &attributes)?;
+    push(draft, operation, operands, attributes, [batch, filters, down, across])
+}
+
+/// For a convolution along any number of axes.
+pub(super) fn check_channels(input: &View, weights: &View, attributes: &Attributes) -> Result<()> {
+    let (channels, asked) = (input.layout.shape()[1], attributes.integer("groups")?);
+    let [filters, depth] = [0, 1].map(|axis| weights.layout.shape()[axis]);
     let divides = |groups: &usize| *groups > 0 && channels % groups == 0 && filters % groups == 0;
     let groups = usize::try_from(asked).ok().filter(divides).ok_or_else(|| {
         let problem =
             format!("`groups` is {asked}, for {channels} input and {filters} output channels");
         refuse(problem, "use a positive number that divides both")
     })?;
-    if depth != channels / groups {
-        let problem = format!(
-            "the weights {weights} take {depth} channels, and each group of {} has {}",
-            operands[0].tensor_type(),
-            channels / groups,
-        );
-        return Err(refuse(
-            problem,
-            "index the input NCHW and the weights OIHW; `permute` is free",
-        ));
+    if depth == channels / groups {
+        return Ok(());
     }
-    if rows == 0 || columns == 0 {
-        return Err(refuse(format!("the weights {weights} have no taps"), "use at least 1 × 1"));
-    }
-    let [down, across] = positions([height, width], [rows, columns], &attributes)?;
-    push(draft, operation, operands, attributes, [batch, filters, down, across])
+    let problem = format!(
+        "the weights {} take {depth} channels, and each group of {} has {}",
+        weights.tensor_type(),
+        input.tensor_type(),
+        channels / groups,
+    );
+    Err(refuse(problem, "index the input as in NCHW and the weights as in OIHW; `permute` is free"))
 }
 
 fn pool(

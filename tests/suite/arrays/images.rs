@@ -4,6 +4,7 @@ use kernweave::DType::{BF16, F16, F32, F64};
 use kernweave::prelude::*;
 
 use super::{Array, Trial, places};
+use crate::support::assert_gives;
 
 /// A convolution along `N` axes, and the terms of its sums.
 struct Convolution<const N: usize> {
@@ -95,6 +96,26 @@ pub fn convolutions_match_their_definitions(device: &Device) {
         });
         volume.check(trial, dtype, false, |x, weights| x.conv3d(weights, volume.settings));
     });
+}
+
+/// Each would need gigabytes if it stored its padding.
+pub fn convolutions_cost_what_their_results_do(device: &Device) {
+    let graph = Graph::new();
+    let counting =
+        |shape: &[usize]| (graph.arange(shape.iter().product()) + 1).cast(F32).reshape(shape);
+    let x = counting(&[1, 1, 2, 2]);
+    let centred = Conv::new().dilation([100_000; 2]).pad([100_000; 2]);
+    let centre = x.conv_transpose2d(counting(&[1, 1, 3, 3]), centred, [0; 2]);
+    // The result lies between the second tap and the third, so none reaches it.
+    let lopsided = Conv::new().stride([2; 2]).dilation([100_001; 2]).pad([150_001; 2]);
+    let corner = x.conv_transpose2d(counting(&[1, 1, 4, 4]), lopsided, [0; 2]);
+    let (one, far) = (counting(&[1; 5]), Conv::new().pad([1 << 29; 3]).stride([1 << 29; 3]));
+    let volume = (one * 3).conv3d(one * 2, far);
+    graph.output("y", centre.flatten().concat(&[corner.flatten(), volume.flatten()], 0));
+    let mut expected = [0.0; 4 + 16 + 27];
+    expected[..4].copy_from_slice(&[5.0, 10.0, 15.0, 20.0]);
+    expected[4 + 16 + 13] = 6.0;
+    assert_gives(device, &graph, &expected);
 }
 
 pub fn images_are_normalised_and_resized(device: &Device) {

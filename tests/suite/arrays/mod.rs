@@ -21,7 +21,7 @@ cases! {
     EVERY: elements_go_where_numpy_puts_them, indices_pick_count_and_add, long_segments_keep_their_precision,
         statistics_match_their_definitions, statistics_keep_special_values, random_numbers_have_their_distributions,
         convolutions_match_their_definitions, images_are_normalised_and_resized, equations_match_their_sums,
-        padding_is_zero_of_any_type_and_a_new_tensor;
+        padding_is_zero_of_any_type_and_a_new_tensor, convolutions_cost_what_their_results_do;
     SM_90: rolls_and_windows_leave_no_temporary;
     CHECK: bad_calls_say_what_is_wrong, calls_by_name_reach_what_methods_do;
 }
@@ -175,6 +175,12 @@ fn bad_calls_say_what_is_wrong(device: &Device) {
     refused(Shape, "`j` has the sizes 3 and 2", |x| x.einsum(&[x], "ij,jk"));
     refused(Shape, "1 and 3 in one operand", |x| x.slice(0, ..1).einsum(&[], "ii"));
     refused(Shape, "3 axes", |x| x.conv1d(x, Conv::new()));
+    refused(Shape, "f32[1, 3, 2, 1, 1] take 3 channels", |x| {
+        x.reshape([1, 2, 3, 1, 1]).conv3d(x.reshape([1, 3, 2, 1, 1]), Conv::new())
+    });
+    refused(Shape, "spans [5] elements", |x| {
+        x.insert_axis(0).conv1d(x.insert_axis(0), Conv::new().dilation([2]))
+    });
     refused(Shape, "for 3 channels", |x| x.group_norm(2, x.index(0, 0), x.index(0, 0), 1e-5));
     refused(Shape, "cannot take the size", |x| x.interpolate([4], Interpolation::Linear));
 }
