@@ -160,5 +160,7 @@ fn blended<'g>(
     let share = along.spread(rest.cast(x.dtype()) / denominator);
     let [near, far] =
         [first, (first + 1).minimum(size - 1)].map(|it| take(x, along, along.spread(it), &[len]));
-    Ok(near? * (1.0 - share) + far? * share)
+    let (near, far) = (near?, far?);
+    // A neighbour with no share must not count, even if it is infinite.
+    Ok(along.spread(rest.eq(0)).select(near, near * (1.0 - share) + far * share))
 }

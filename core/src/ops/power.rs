@@ -1,9 +1,9 @@
 //! `pow`, which a pipeline writes as `**`.
 
-use kernweave_provider::{Attributes, Error, ErrorKind, Number, Result};
+use kernweave_provider::{Attributes, DType, Error, ErrorKind, Number, Result};
 
 use super::Definition;
-use super::operands::{argument, call};
+use super::operands::{argument, call, wrong_type};
 use crate::graph::Argument;
 use crate::{Graph, Tensor};
 
@@ -14,9 +14,12 @@ pub(super) fn definitions() -> Vec<Definition> {
 fn pow<'g>(graph: &'g Graph, operands: &[Tensor<'g>], _: &Attributes) -> Result<Vec<Tensor<'g>>> {
     let (x, base) = (operands[0], argument(operands[0])?);
     let whole = match argument(operands[1])? {
-        Argument::Literal(Number::Int(exponent)) => u32::try_from(exponent).ok(),
+        Argument::Literal(Number::Int(exponent)) => u128::try_from(exponent).ok(),
         _ => None,
     };
+    if base.view().is_some_and(|view| view.dtype == DType::Bool) {
+        return Err(wrong_type("numbers", DType::Bool));
+    }
     let is_float = base.view().is_none_or(|view| view.dtype.is_float());
     Ok(vec![match whole {
         Some(2) => x * x,

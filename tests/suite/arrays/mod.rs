@@ -168,6 +168,8 @@ fn bad_calls_say_what_is_wrong(device: &Device) {
     refused(Shape, "is no list", |x| x.searchsorted(1));
     refused(Type, "floats", |x| x.cast(DType::I32).var([0]));
     refused(Type, "whole literal", |x| x.cast(DType::I32).pow(-1));
+    refused(Type, "takes numbers, not bool", |x| x.gt(0).pow(0));
+    refused(Type, "takes numbers, not bool", |x| x.gt(0).pow(1));
     refused(Argument, "no integer", |x| x.graph().integers(3..3, [1], 0));
     refused(Argument, "names 1 operands", |x| x.einsum(&[x], "ij->i"));
     refused(Argument, "which has 2 axes", |x| x.einsum(&[], "ijk"));

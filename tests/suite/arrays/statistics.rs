@@ -88,6 +88,12 @@ pub fn statistics_keep_special_values(device: &Device) {
     );
     gives(&[], |x| x.any([0]).concat(&[x.all([0])], 0), &[0.0, 0.0, 1.0, 1.0]);
     gives(&[], |x| x.logsumexp([0]).concat(&[x.var([0])], 0), &[-infinity, -infinity, nan, nan]);
+    gives(
+        &[0.0, -infinity, 0.0, 1.0],
+        |x| x.reshape([1, 1, 4]).interpolate([4], Interpolation::Linear),
+        &[0.0, -infinity, 0.0, 1.0],
+    );
+    gives(&[-1.0, 2.0], |x| x.cast(I64).pow((1_i64 << 32) + 1), &[-1.0, 0.0]);
     let both_sides: for<'g> fn(Tensor<'g>) -> Tensor<'g> =
         |x| x.flatten().searchsorted(x).stack(&[x.flatten().searchsorted_right(x)], 0);
     gives(&[-0.0, 0.0, infinity, nan], both_sides, &[0.0, 0.0, 2.0, 3.0, 2.0, 2.0, 3.0, 4.0]);
