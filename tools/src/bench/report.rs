@@ -8,6 +8,9 @@ use serde::{Serialize, Serializer};
 use super::paths::{AUTOMATIC, Measurement, Outcome, Path};
 use super::reference::Basis;
 
+/// From this tolerance on, a result could be wrong in its first digit and pass.
+const WEAK_TOLERANCE: f64 = 0.1;
+
 /// What was measured for one workload. `Display` gives the plan and the table.
 #[derive(Debug, Serialize)]
 pub struct Report {
@@ -23,6 +26,8 @@ pub struct Report {
     /// The seconds that compiling the automatic choice took, with tuning.
     pub compile_s: f64,
     pub(super) reference: Basis,
+    /// Whether the tolerance is so wide that a wrong result may pass.
+    pub weak_check: bool,
     /// The paths that ran, the automatic choice first.
     pub paths: Vec<Measured>,
     /// Those that did not.
@@ -87,6 +92,7 @@ impl Report {
             declined: Vec::new(),
             chosen,
             reference,
+            weak_check: automatic.tolerance >= WEAK_TOLERANCE,
             profile: None,
             baseline_us: None,
         }
@@ -109,6 +115,17 @@ impl Report {
     pub(super) fn speed_up(&self, median_us: f64) -> Option<String> {
         let ratio = self.baseline_us? / median_us;
         ratio.is_finite().then(|| format!("{ratio:.2}×"))
+    }
+
+    /// What a reader must know before trusting the errors.
+    pub(super) fn caveats(&self) -> Vec<String> {
+        let weak = self.weak_check.then(|| {
+            let allowed = scientific(self.automatic.tolerance);
+            format!(
+                "the check is weak: with an error of {allowed} allowed, a wrong result may pass"
+            )
+        });
+        self.reference.caveat().into_iter().chain(weak).collect()
     }
 
     fn table(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -141,7 +158,7 @@ impl fmt::Display for Report {
         writeln!(f, "compiled in {compile_s:.2} s")?;
         let reference = self.reference.name();
         writeln!(f, "relative error against {reference}: {error} ({tolerance} allowed)")?;
-        self.reference.caveat().iter().try_for_each(|caveat| writeln!(f, "note: {caveat}"))?;
+        self.caveats().iter().try_for_each(|caveat| writeln!(f, "note: {caveat}"))?;
         self.table(f)
     }
 }

@@ -120,6 +120,20 @@ fn the_tolerance_follows_the_types_and_steps_that_the_user_wrote() {
 }
 
 #[test]
+fn a_tolerance_that_checks_little_is_pointed_out() {
+    let (device, _cache) = open("check", Doubler::Sound);
+    for (dtype, is_weak) in [(DType::F32, false), (DType::BF16, true)] {
+        let graph = Graph::new();
+        graph.output("y", graph.input("x", dtype, [8]) * 100 % 1.0);
+        let report = measure(Workload::builder("w", &device, &graph));
+        assert!(report.to_json().contains(&format!(r#""weak_check":{is_weak}"#)));
+        for text in [report.to_string(), page(&[report]).unwrap()] {
+            assert_eq!(text.contains("the check is weak"), is_weak, "{text}");
+        }
+    }
+}
+
+#[test]
 fn an_operations_name_stays_text_in_the_page() {
     const NAME: &str = "\"><img>";
     let ((device, _cache), graph) = (open("check", Doubler::Sound), Graph::new());

@@ -74,7 +74,7 @@ fn section(report: &Report, profile: &RunProfile, palette: &Palette<'_>) -> Valu
         tolerance => scientific(automatic.tolerance),
         wrong => report.wrong_paths().count(),
         reference => report.reference.name(),
-        caveat => report.reference.caveat(),
+        caveats => report.caveats(),
         compile => format!("{:.2} s", profile.compile_s),
         tune => format!("{:.2} s", profile.tune_s),
         peak => scaled(profile.peak_bytes as f64, "B"),
