@@ -16,9 +16,6 @@ use crate::emit::{Emitter, kernel};
 use crate::reduction::{Matrix, RowAxes, Team};
 use crate::region::{Node, Region, Source};
 
-/// The elements that make it worth waking a CPU core.
-const CPU_GRAIN: usize = 16_384;
-
 /// So few elements are added in the order of their axes, however they lie in memory.
 const FEW_ELEMENTS: usize = 1024;
 
@@ -49,12 +46,9 @@ enum Work {
 }
 
 pub(crate) fn program(region: &Region, kept: &[usize], capabilities: Capabilities) -> Program {
-    let mut shape = Shape::new(region, kept, capabilities.thread_groups, capabilities);
-    let Matrix { rows, columns, .. } = shape.matrix;
-    let mut team = match capabilities.thread_groups {
-        true => shape.matrix.team(shape.matrix.pieces().div_ceil(shape.batch), capabilities),
-        false => Team::of_one(rows.min(CPU_GRAIN.div_ceil(columns))),
-    };
+    let mut shape = Shape::new(region, kept, true, capabilities);
+    let rows = shape.matrix.rows;
+    let mut team = shape.matrix.team(shape.matrix.pieces().div_ceil(shape.batch), capabilities);
     shape.share_among(team);
     let (mut works, mut is_resident) = (vec![Work::Whole], false);
     // A prologue has no workspace: that is its product's.
@@ -68,10 +62,7 @@ pub(crate) fn program(region: &Region, kept: &[usize], capabilities: Capabilitie
     let slots = if shape.splits > 1 { shape.splits + 1 } else { 0 };
     let (strips, words) =
         (shape.matrix.strips(), shape.reductions().count() * Reduction::STATE_LEN * rows * slots);
-    let joiners = match capabilities.thread_groups {
-        true => Team::of_threads(shape.splits, strips, capabilities),
-        false => Team::of_one(strips),
-    };
+    let joiners = Team::of_threads(shape.splits, strips, capabilities);
     let launch = |work| {
         let (suffix, team, splits) = match work {
             Work::Whole => (String::new(), team, shape.splits),
@@ -136,7 +127,7 @@ impl<'r> Shape<'r> {
             may_go_across: may_go_across && follows_memory,
         };
         let matrix = Matrix::new(region, &region.shape, &row, capabilities);
-        let batch = if capabilities.thread_groups { matrix.least_batch() } else { 1 };
+        let batch = matrix.least_batch();
         Self { region, matrix, stages, batch, splits: 1, passes: 1 }
     }
 
@@ -169,11 +160,7 @@ impl<'r> Shape<'r> {
     /// Splits the rows if they are too few to fill the device, and gives the kernels that they then need.
     fn split(&mut self, team: Team, capabilities: Capabilities) -> Vec<Work> {
         let (passes, sweeps) = (self.passes, self.last_sweep() + 1);
-        let least = if capabilities.thread_groups {
-            2 * sweeps * sweeps
-        } else {
-            CPU_GRAIN / self.matrix.lanes
-        };
+        let least = 2 * sweeps * sweeps;
         let wanted = 4 * capabilities.units / team.groups(self.matrix.strips());
         self.passes = passes.div_ceil(wanted.clamp(1, passes.div_ceil(least)));
         self.splits = passes.div_ceil(self.passes);
