@@ -1,6 +1,6 @@
 //! Finds out whether the last bit of a float can decide what traced code gives.
 
-use kernweave_jit::ir::{BinaryOp, Expression, Kernel, Statement};
+use kernweave_jit::ir::{Expression, Kernel, Statement};
 
 use crate::ops::Sensitivity;
 
@@ -16,9 +16,7 @@ fn is_step(kernel: &Kernel, statement: &Statement) -> bool {
     let is_float = |operand| kernel.type_of(operand).is_float();
     let Statement::Let(id, expression) = statement else { return false };
     match *expression {
-        Expression::Compare(_, value, _)
-        | Expression::Binary(BinaryOp::Rem, value, _)
-        | Expression::Bitcast(value) => is_float(value),
+        Expression::Compare(_, value, _) | Expression::Bitcast(value) => is_float(value),
         Expression::Cast(value) => is_float(value) && !kernel.registers[*id].ty.is_float(),
         Expression::Call(function, _) => function.is_discontinuous(),
         _ => false,

@@ -16,7 +16,7 @@ use crate::pipeline::{Job, Semantics};
 const ROUNDING_MARGIN: f64 = 4.0;
 
 /// In `f64` these would mean something else: a comparison rounds a literal or a scalar to its tensor's type.
-const IN_OWN_TYPE: &[&str] = &["eq", "ne", "lt", "le", "gt", "ge", "bitcast"];
+const IN_OWN_TYPE: &[&str] = &["eq", "ne", "lt", "le", "gt", "ge", "searchsorted", "bitcast"];
 
 /// Their `to` is part of the meaning. Elsewhere it only picks a precision.
 const CONVERSIONS: &[&str] = &["cast", "bitcast"];
