@@ -45,8 +45,8 @@ pub use runtime::{backend, cache, called, registered, size, unknown_name};
 pub use sparse::{Csr, MatrixMarket, SparseElement, SparseMatrix};
 pub use stream::{Stream, StreamData, Streaming};
 pub use tensor::{
-    Attention, Conv, Conv2d, Interpolation, Operand, Padding, Pool2d, Quantization, SparseTensor,
-    Tensor, Triangle,
+    Attention, Axes, Axis, Conv, Conv2d, Interpolation, NewShape, Operand, Padding, Pool2d,
+    Quantization, SparseTensor, Tensor, Triangle,
 };
 pub use world::World;
 

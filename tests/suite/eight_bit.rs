@@ -62,7 +62,7 @@ fn the_two_8_bit_floats_multiply_each_other(device: &Device) {
     let graph = Graph::new();
     let x = graph.input("x", F8E4M3, [4, 4]);
     assert_eq!(x.matmul(x.cast(F8E5M2)).dtype(), F32);
-    x.matmul(x.cast(F16));
+    _ = x.matmul(x.cast(F16));
     assert_error(device.compile(&graph), ErrorKind::Type, "types differ: f8e4m3 and f16");
 }
 

@@ -21,7 +21,7 @@ cases! {
 fn conversions_and_loops_compile_for_each_target(_: &Device) {
     let graph = Graph::new();
     let wide = graph.input("wide", DType::F32, [36, 24]).copy();
-    graph.repeat_while(3, || wide.index(0, 0).index(0, 0).lt(9.0), || wide.assign(wide * 2.0));
+    _ = graph.repeat_while(3, || wide.index(0, 0).index(0, 0).lt(9.0), || wide.assign(wide * 2.0));
     let products = DType::ALL.iter().filter(|dtype| dtype.is_float()).map(|&dtype| {
         let factor = graph.input(&format!("{dtype} factor"), dtype, [24]);
         (wide.cast(dtype) * factor).cast(DType::F32)

@@ -277,7 +277,7 @@ fn empty_tensors_give_empty_results(device: &Device) {
 fn mistakes_name_the_operation_and_its_caller(device: &Device) {
     let check = |name: &str, kind, text, build: fn(Tensor<'_>) -> Tensor<'_>| {
         let graph = Graph::new();
-        build(graph.input("x", DType::F32, [2, 3]));
+        _ = build(graph.input("x", DType::F32, [2, 3]));
         let error = assert_error(device.compile(&graph).map(drop), kind, text).to_string();
         assert!(error.starts_with(&format!("{name} at {}", file!())), "{error}");
     };

@@ -60,7 +60,7 @@ fn library_calls_repeat_in_a_body(device: &Device) {
         let next = matrix.matmul(x).rfft([1]).irfft([1], N);
         x.assign(next / next.norm());
     };
-    graph.repeat_while(5, || always, step);
+    _ = graph.repeat_while(5, || always, step);
     graph.output("y", x);
 
     let expected = (0..5).fold(start, |x, _| {
@@ -105,7 +105,7 @@ fn nested_bodies_follow_the_data(device: &Device) {
         steps.assign(steps + graph.repeat_while(1000, || n.gt(1), step).cast(DType::I32));
         start.assign(start + 1);
     };
-    graph.repeat_while(1000, || start.le(last), each_start);
+    _ = graph.repeat_while(1000, || start.le(last), each_start);
     graph.output("y", steps);
     for mut plan in plans(device, &graph) {
         assert_eq!(run_for_y(&mut plan), [f64::from(1 + 7 + 2 + 5 + 8 + 16)]);
@@ -120,7 +120,7 @@ fn a_loop_follows_a_new_binding(device: &Device) {
     // Named inside the body, and of the whole graph all the same.
     let add =
         || graph.buffer(&total).assign(graph.buffer(&total) + graph.input("x", DType::F32, [2]));
-    graph.repeat_while(3, || always, add);
+    _ = graph.repeat_while(3, || always, add);
     let mut plan = device.compile(&graph).unwrap();
     for (x, expected) in [(1.0, 3.0), (10.0, 33.0)] {
         plan.bind("x", &filled(device, DType::F32, &[2], x)).unwrap();
@@ -138,7 +138,7 @@ fn a_fault_in_a_body_fails_the_run(device: &Device) {
         y.assign(y / left);
         left.assign(left - 1);
     };
-    graph.repeat_while(4, || always, divide);
+    _ = graph.repeat_while(4, || always, divide);
     graph.output("y", y);
     let mut plan = device.compile(&graph).unwrap();
     assert_error(plan.run(), ErrorKind::Fault, &format!("loops.rs:{line}"));
@@ -154,7 +154,7 @@ fn a_fault_ends_the_loops_around_it(device: &Device) {
         y.assign(y + table.gather(at, 0));
         at.assign(at + 1);
     };
-    graph.repeat_while(30, || at.lt(goal), || _ = graph.repeat_while(30, || at.lt(goal), step));
+    _ = graph.repeat_while(30, || at.lt(goal), || _ = graph.repeat_while(30, || at.lt(goal), step));
     graph.output("y", y);
     for options in [untimed(), untimed().capture(false)] {
         let mut plan = device.compile_with(&graph, &options).unwrap();
@@ -193,7 +193,7 @@ fn a_body_yields_to_the_memory_limit(device: &Device) {
         let wide = graph.full(DType::F32, [8, 256], y.index(0, row));
         y.index(0, row).assign(wide.sum([0]));
     };
-    graph.repeat_while(2, || always, || graph.when(always, || (0..4).for_each(branch)));
+    _ = graph.repeat_while(2, || always, || graph.when(always, || (0..4).for_each(branch)));
     graph.output("y", y);
 
     let within =
@@ -344,7 +344,7 @@ fn mistakes_with_bodies_are_explained(device: &Device) {
         (
             |graph, x, yes| {
                 let mut conditions = [yes, x].into_iter();
-                graph.repeat_while(2, || conditions.next().unwrap(), || ());
+                _ = graph.repeat_while(2, || conditions.next().unwrap(), || ());
             },
             ErrorKind::Type,
             "one bool, not f32[4]",
@@ -357,7 +357,7 @@ fn mistakes_with_bodies_are_explained(device: &Device) {
         (
             |graph, x, yes| {
                 let mut last = x;
-                graph.repeat_while(2, || yes, || last = last + 1.0);
+                _ = graph.repeat_while(2, || yes, || last += 1.0);
                 graph.output("y", last);
             },
             ErrorKind::Access,
@@ -399,7 +399,7 @@ fn an_unobserved_loop_is_dropped(device: &Device) {
     let graph = Graph::new();
     let x = graph.full(DType::F32, [], 1.0);
     graph.output("y", x);
-    graph.repeat_while(u32::MAX, || x.gt(0.0), || x.assign(x + 1.0));
+    _ = graph.repeat_while(u32::MAX, || x.gt(0.0), || x.assign(x + 1.0));
     let mut plan = device.compile(&graph).unwrap();
     assert_eq!(plan.explain().tasks.len(), 1);
     assert_eq!(run_for_y(&mut plan), [1.0]);

@@ -57,6 +57,7 @@ mod matmul;
 mod miscompiles;
 mod mistakes;
 mod network;
+mod notation;
 mod numbers;
 mod ordering;
 mod planning;
@@ -246,6 +247,7 @@ const MODULES: &[&[Case]] = &[
     #[cfg(all(feature = "cublas", feature = "cutlass"))]
     network::tensor_cores::CASES,
     network::written_out::CASES,
+    notation::CASES,
     numbers::CASES,
     ordering::CASES,
     planning::CASES,

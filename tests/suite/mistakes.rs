@@ -124,7 +124,7 @@ fn forbidden_writes_are_refused(device: &Device) {
     });
     refused(device, Access, "writes the buffer", |g, x| {
         g.buffer(&buffer).assign(x);
-        g.constant(&buffer);
+        _ = g.constant(&buffer);
     });
 }
 

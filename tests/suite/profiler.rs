@@ -66,7 +66,7 @@ fn a_loop_counts_its_trips(device: &Device) {
         x.assign(x + 1);
         count.assign(count + 1);
     };
-    graph.repeat_while(9, || count.lt(7), step);
+    _ = graph.repeat_while(9, || count.lt(7), step);
     graph.when(count.lt(0), || x.assign(x.exp()));
     let profile = profile(device, &graph);
     assert_eq!(values(&state), [14.0; 100]);

@@ -238,7 +238,7 @@ fn nans_ties_and_empty_axes_follow_numpy(device: &Device) {
 fn what_has_no_reduction_is_refused(device: &Device) {
     let refused = |kind, text: &str, build: for<'g> fn(Tensor<'g>) -> Tensor<'g>| {
         let graph = Graph::new();
-        build(graph.input("x", DType::F32, [2, 4]));
+        _ = build(graph.input("x", DType::F32, [2, 4]));
         assert_error(device.compile(&graph), kind, text);
     };
     refused(Shape, "no elements", |x| x.slice(1, ..0).max([1]));
@@ -281,7 +281,7 @@ fn dots_norms_and_absolute_sums_match_f64(device: &Device) {
             ("abs_sum", y.abs_sum(), vec![ys.iter().map(|y| y.norm()).sum()]),
         ];
         if !matches!(dtype, DType::F32 | DType::F64) {
-            expected[2].1.pin_provider("jit");
+            _ = expected[2].1.pin_provider("jit");
         }
         expected.push(("empty", x.slice(0, ..0).norm().pin_provider("jit"), vec![0.0]));
         expected.iter().for_each(|(name, tensor, _)| graph.output(name, *tensor));

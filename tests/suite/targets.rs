@@ -82,7 +82,7 @@ fn workspaces_and_loops_are_planned(device: &Device) {
 
     let graph = Graph::new();
     let y = graph.full(F32, [4], 1.0);
-    graph.repeat_while(5, || y.index(0, 0).lt(9.0), || y.assign(y * 2.0));
+    _ = graph.repeat_while(5, || y.index(0, 0).lt(9.0), || y.assign(y * 2.0));
     graph.output("y", y);
     let text = device.compile(&graph).unwrap().explain().to_string();
     assert!(text.contains("conditional node"), "{text}");

@@ -96,7 +96,7 @@ pub(super) fn put<'g>(
     let positions = along.spread(positions).broadcast(&shape);
     let (graph, target) = (target.graph(), view(target)?);
     let inputs = vec![target.clone(), view(positions)?, view(values.broadcast(&shape))?];
-    Positional::Put
+    _ = Positional::Put
         .push(graph, along.axis, inputs, |draft| draft.check_writable(&target).map(|()| target));
     Ok(())
 }

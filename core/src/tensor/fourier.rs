@@ -1,19 +1,19 @@
 //! Fourier transforms.
 
 use super::Tensor;
-use super::views::list;
+use super::axes::{Axes, listed};
 
 impl Tensor<'_> {
     /// The discrete Fourier transform over `axes`, unscaled. A real tensor is made complex first.
     #[track_caller]
-    pub fn fft(self, axes: impl AsRef<[usize]>) -> Self {
-        self.apply("fft", &[], list("axes", axes.as_ref()))
+    pub fn fft<Form>(self, axes: impl Axes<Form>) -> Self {
+        self.apply("fft", &[], listed("axes", axes))
     }
 
     /// The inverse of [`fft`](Self::fft). It divides by the number of elements in a signal.
     #[track_caller]
-    pub fn ifft(self, axes: impl AsRef<[usize]>) -> Self {
-        self.apply("ifft", &[], list("axes", axes.as_ref()))
+    pub fn ifft<Form>(self, axes: impl Axes<Form>) -> Self {
+        self.apply("ifft", &[], listed("axes", axes))
     }
 
     /// The transform of a real tensor. Along the last of `axes`, `n` samples give `n / 2 + 1` bins.
@@ -27,8 +27,8 @@ impl Tensor<'_> {
     /// # assert!(graph.mistake().is_none());
     /// ```
     #[track_caller]
-    pub fn rfft(self, axes: impl AsRef<[usize]>) -> Self {
-        self.apply("rfft", &[], list("axes", axes.as_ref()))
+    pub fn rfft<Form>(self, axes: impl Axes<Form>) -> Self {
+        self.apply("rfft", &[], listed("axes", axes))
     }
 
     /// The inverse of [`rfft`](Self::rfft), with `n` samples along the last of `axes`.
@@ -36,8 +36,8 @@ impl Tensor<'_> {
     /// That axis is cut or padded with zeros to `n / 2 + 1` bins. The imaginary parts of the first
     /// bin, and of the last if `n` is even, are ignored.
     #[track_caller]
-    pub fn irfft(self, axes: impl AsRef<[usize]>, n: usize) -> Self {
+    pub fn irfft<Form>(self, axes: impl Axes<Form>, n: usize) -> Self {
         let n = i64::try_from(n).unwrap_or(i64::MAX);
-        self.apply("irfft", &[], list("axes", axes.as_ref()).with("n", n))
+        self.apply("irfft", &[], listed("axes", axes).with("n", n))
     }
 }

@@ -4,14 +4,15 @@ use std::ops::Range;
 
 use kernweave_provider::{Attributes, DType};
 
-use super::views::{list, on_axis, signed};
+use super::axes::{Axis, on_axis};
+use super::views::{list, signed};
 use super::{Operand, Tensor};
 use crate::Graph;
 
 impl<'g> Tensor<'g> {
     /// This tensor and then `others`, joined along `axis`.
     #[track_caller]
-    pub fn concat(self, others: &[Self], axis: usize) -> Self {
+    pub fn concat(self, others: &[Self], axis: impl Axis) -> Self {
         let others: Vec<_> = others.iter().copied().map(Operand::from).collect();
         self.apply("concat", &others, on_axis(axis))
     }
@@ -28,27 +29,32 @@ impl<'g> Tensor<'g> {
     /// # assert!(graph.mistake().is_none());
     /// ```
     #[track_caller]
-    pub fn gather(self, indices: Self, axis: usize) -> Self {
+    pub fn gather(self, indices: Self, axis: impl Axis) -> Self {
         self.apply("gather", &[indices.into()], on_axis(axis))
     }
 
     /// A copy with `values`, broadcast, where [`gather`](Self::gather) would read. Of equal
     /// indices, the last wins.
     #[track_caller]
-    pub fn scatter(self, indices: Self, values: impl Into<Operand<'g>>, axis: usize) -> Self {
+    pub fn scatter(self, indices: Self, values: impl Into<Operand<'g>>, axis: impl Axis) -> Self {
         self.apply("scatter", &[indices.into(), values.into()], on_axis(axis))
     }
 
     /// The element that each of `indices` picks along `axis`. They have every axis of this tensor.
     #[track_caller]
-    pub fn take_along_axis(self, indices: Self, axis: usize) -> Self {
+    pub fn take_along_axis(self, indices: Self, axis: impl Axis) -> Self {
         self.apply("take_along_axis", &[indices.into()], on_axis(axis))
     }
 
     /// A copy with `values` added where [`take_along_axis`](Self::take_along_axis) would read, or
     /// [`gather`](Self::gather) for a list of `indices`. Every run gives the same bits.
     #[track_caller]
-    pub fn scatter_add(self, indices: Self, values: impl Into<Operand<'g>>, axis: usize) -> Self {
+    pub fn scatter_add(
+        self,
+        indices: Self,
+        values: impl Into<Operand<'g>>,
+        axis: impl Axis,
+    ) -> Self {
         self.apply("scatter_add", &[indices.into(), values.into()], on_axis(axis))
     }
 
@@ -83,7 +89,7 @@ impl<'g> Tensor<'g> {
     /// A copy of `start..start + len` along `axis`. `start` is an integer with no axes, which is
     /// read at run time. A range outside the axis fails the run.
     #[track_caller]
-    pub fn slice_at(self, start: Self, axis: usize, len: usize) -> Self {
+    pub fn slice_at(self, start: Self, axis: impl Axis, len: usize) -> Self {
         self.apply("slice_at", &[start.into()], on_axis(axis).with("len", signed(len)))
     }
 
@@ -105,45 +111,45 @@ impl<'g> Tensor<'g> {
     /// # kernweave::Result::<()>::Ok(())
     /// ```
     #[track_caller]
-    pub fn assign_at(self, start: Self, axis: usize, source: impl Into<Operand<'g>>) {
-        self.apply("assign_at", &[start.into(), source.into()], on_axis(axis));
+    pub fn assign_at(self, start: Self, axis: impl Axis, source: impl Into<Operand<'g>>) {
+        _ = self.apply("assign_at", &[start.into(), source.into()], on_axis(axis));
     }
 
     /// The running sums along `axis`, in the type that [`sum`](Self::sum) gives.
     #[track_caller]
-    pub fn cumsum(self, axis: usize) -> Self {
+    pub fn cumsum(self, axis: impl Axis) -> Self {
         self.apply("cumsum", &[], on_axis(axis))
     }
 
     /// [`cumsum`](Self::cumsum) with a result of the type `to`.
     #[track_caller]
-    pub fn cumsum_to(self, axis: usize, to: DType) -> Self {
+    pub fn cumsum_to(self, axis: impl Axis, to: DType) -> Self {
         self.apply("cumsum", &[], on_axis(axis).with("to", to))
     }
 
     /// The running products along `axis`, in the type that [`prod`](Self::prod) gives.
     #[track_caller]
-    pub fn cumprod(self, axis: usize) -> Self {
+    pub fn cumprod(self, axis: impl Axis) -> Self {
         self.apply("cumprod", &[], on_axis(axis))
     }
 
     /// The elements in ascending order along `axis`, with NaN last.
     #[track_caller]
-    pub fn sort(self, axis: usize) -> Self {
+    pub fn sort(self, axis: impl Axis) -> Self {
         self.apply("sort", &[], on_axis(axis))
     }
 
     /// The positions, as `i64`, that [`sort`](Self::sort) takes its elements from. Equal elements
     /// keep their order.
     #[track_caller]
-    pub fn argsort(self, axis: usize) -> Self {
+    pub fn argsort(self, axis: impl Axis) -> Self {
         self.apply("argsort", &[], on_axis(axis))
     }
 
     /// The `k` greatest elements along `axis` in descending order, and their positions as `i64`.
     /// NaN is the greatest, and equal elements keep their order.
     #[track_caller]
-    pub fn top_k(self, k: usize, axis: usize) -> (Self, Self) {
+    pub fn top_k(self, k: usize, axis: impl Axis) -> (Self, Self) {
         let results = self.graph.call("top_k", &[self.into()], on_axis(axis).with("k", signed(k)));
         // After a mistake there is only one stand-in.
         (results[0], results[results.len() - 1])

@@ -86,13 +86,22 @@ impl<'g> Tensor<'g> {
 }
 
 macro_rules! binary_operators {
-    ($($trait:ident $method:ident $name:literal $([$($literal:ty),*])?,)*) => {$(
+    ($($trait:ident $method:ident $assign:ident $assign_method:ident $name:literal $([$($literal:ty),*])?,)*) => {$(
         impl<'g, T: Into<Operand<'g>>> ops::$trait<T> for Tensor<'g> {
             type Output = Self;
 
             #[track_caller]
             fn $method(self, other: T) -> Self {
                 self.apply($name, &[other.into()], Attributes::new())
+            }
+        }
+
+        /// It points the variable at a new tensor. Only [`assign`](Tensor::assign) writes in place.
+        // Clippy rewrites `x = x + y` as `x += y`, so the two must mean the same.
+        impl<'g, T: Into<Operand<'g>>> ops::$assign<T> for Tensor<'g> {
+            #[track_caller]
+            fn $assign_method(&mut self, other: T) {
+                *self = ops::$trait::$method(*self, other);
             }
         }
 
@@ -107,18 +116,19 @@ macro_rules! binary_operators {
     )*};
 }
 
-// With one float and one integer type on the left, `(2.0 * x).exp()` needs no annotation.
+// With one float and one integer type on the left, `(2.0 * x).exp()` needs no annotation. With `f32`
+// too, Rust could not tell the product's type.
 binary_operators! {
-    Add add "add" [f64, i32],
-    Sub sub "sub" [f64, i32],
-    Mul mul "mul" [f64, i32],
-    Div div "div" [f64, i32],
-    Rem rem "rem" [f64, i32],
-    BitAnd bitand "and",
-    BitOr bitor "or",
-    BitXor bitxor "xor",
-    Shl shl "shl" [i32],
-    Shr shr "shr" [i32],
+    Add add AddAssign add_assign "add" [f64, i32],
+    Sub sub SubAssign sub_assign "sub" [f64, i32],
+    Mul mul MulAssign mul_assign "mul" [f64, i32],
+    Div div DivAssign div_assign "div" [f64, i32],
+    Rem rem RemAssign rem_assign "rem" [f64, i32],
+    BitAnd bitand BitAndAssign bitand_assign "and",
+    BitOr bitor BitOrAssign bitor_assign "or",
+    BitXor bitxor BitXorAssign bitxor_assign "xor",
+    Shl shl ShlAssign shl_assign "shl" [i32],
+    Shr shr ShrAssign shr_assign "shr" [i32],
 }
 
 impl ops::Neg for Tensor<'_> {

@@ -1,11 +1,13 @@
 //! The handles that a user builds a graph with.
 
 mod attention;
+mod axes;
 mod collective;
 mod fourier;
 mod grouped;
 mod images;
 mod indexing;
+mod layer;
 mod linalg;
 mod math;
 mod quantize;
@@ -18,6 +20,7 @@ mod windows;
 use std::fmt;
 
 pub use attention::Attention;
+pub use axes::{Axes, Axis, NewShape};
 pub use images::{Conv, Interpolation};
 use kernweave_provider::{Attributes, DType, Error, ErrorKind, Number, Result};
 pub use linalg::Triangle;
@@ -49,6 +52,7 @@ use crate::ops::typing;
 /// # kernweave::Result::<()>::Ok(())
 /// ```
 #[derive(Clone, Copy)]
+#[must_use = "an operation gives a new tensor, and leaves its operands as they are"]
 pub struct Tensor<'g> {
     graph: &'g Graph,
     handle: usize,

@@ -2,7 +2,8 @@
 
 use kernweave_provider::{Attributes, DType, Number};
 
-use super::views::{list, on_axis, signed, signed_all};
+use super::axes::{Axes, Axis, listed, number, numbers, on_axis};
+use super::views::{list, signed};
 use super::{Operand, Tensor};
 use crate::Graph;
 
@@ -54,19 +55,19 @@ impl<'g> Tensor<'g> {
 
     /// The elements in reverse along `axes`.
     #[track_caller]
-    pub fn flip(self, axes: impl AsRef<[usize]>) -> Self {
-        self.apply("flip", &[], list("axis", axes.as_ref()))
+    pub fn flip<Form>(self, axes: impl Axes<Form>) -> Self {
+        self.apply("flip", &[], listed("axis", axes))
     }
 
     /// The elements moved on by `shift` along `axis`. Those that pass its end come round to its start.
     #[track_caller]
-    pub fn roll(self, shift: i64, axis: usize) -> Self {
+    pub fn roll(self, shift: i64, axis: impl Axis) -> Self {
         self.apply("roll", &[], on_axis(axis).with("shift", shift))
     }
 
     /// This tensor and then `others` of its shape, along a new `axis`.
     #[track_caller]
-    pub fn stack(self, others: &[Self], axis: usize) -> Self {
+    pub fn stack(self, others: &[Self], axis: impl Axis) -> Self {
         self.apply(
             "stack",
             &Vec::from_iter(others.iter().copied().map(Operand::from)),
@@ -76,7 +77,7 @@ impl<'g> Tensor<'g> {
 
     /// Each element so many times in a row along `axis`.
     #[track_caller]
-    pub fn repeat(self, repeats: usize, axis: usize) -> Self {
+    pub fn repeat(self, repeats: usize, axis: impl Axis) -> Self {
         self.apply("repeat", &[], on_axis(axis).with("repeats", signed(repeats)))
     }
 
@@ -88,13 +89,12 @@ impl<'g> Tensor<'g> {
 
     /// Every window of these `sizes` along `axes`. Those count the windows, whose own axes come last.
     #[track_caller]
-    pub fn sliding_window_view(
+    pub fn sliding_window_view<Form>(
         self,
         sizes: impl AsRef<[usize]>,
-        axes: impl AsRef<[usize]>,
+        axes: impl Axes<Form>,
     ) -> Self {
-        let attributes =
-            list("window_shape", sizes.as_ref()).with("axis", signed_all(axes.as_ref()));
+        let attributes = list("window_shape", sizes.as_ref()).with("axis", numbers(axes));
         self.apply("sliding_window_view", &[], attributes)
     }
 
@@ -113,8 +113,8 @@ impl<'g> Tensor<'g> {
     /// A view of the elements whose position on the second of `axes` is `offset` more than on the first.
     /// A last axis replaces those two.
     #[track_caller]
-    pub fn diagonal(self, offset: i64, axes: [usize; 2]) -> Self {
-        let axes = Attributes::new().with("axis1", signed(axes[0])).with("axis2", signed(axes[1]));
+    pub fn diagonal(self, offset: i64, axes: [impl Axis; 2]) -> Self {
+        let axes = Attributes::new().with("axis1", number(axes[0])).with("axis2", number(axes[1]));
         self.apply("diagonal", &[], axes.with("offset", offset))
     }
 }

@@ -3,14 +3,20 @@
 use kernweave_provider::{Attributes, DType};
 
 use super::Tensor;
-use super::views::list;
+use super::axes::{Axes, Axis, listed};
 
 macro_rules! reductions {
-    ($($name:ident $all:ident $doc:literal,)*) => {$(
+    ($($name:ident $keepdims:ident $all:ident $doc:literal,)*) => {$(
         #[doc = concat!($doc, " over `axes`, which the result does not have.")]
         #[track_caller]
-        pub fn $name(self, axes: impl AsRef<[usize]>) -> Self {
-            self.apply(stringify!($name), &[], list("axis", axes.as_ref()))
+        pub fn $name<Form>(self, axes: impl Axes<Form>) -> Self {
+            self.apply(stringify!($name), &[], listed("axis", axes))
+        }
+
+        #[doc = concat!("[`", stringify!($name), "`](Self::", stringify!($name), ") with `axes` kept at size 1, so that it broadcasts to this tensor.")]
+        #[track_caller]
+        pub fn $keepdims<Form>(self, axes: impl Axes<Form>) -> Self {
+            self.apply(stringify!($name), &[], listed("axis", axes).with("keepdims", true))
         }
 
         #[doc = concat!("[`", stringify!($name), "`](Self::", stringify!($name), ") over every axis.")]
@@ -23,30 +29,30 @@ macro_rules! reductions {
 
 impl Tensor<'_> {
     reductions! {
-        sum sum_all "The sum, in 64 bits for `bool` and for integers of up to 16,",
-        prod prod_all "The product, in 64 bits for `bool` and for integers of up to 16,",
-        mean mean_all "The mean",
-        max max_all "The greatest element, or NaN if there is one,",
-        min min_all "The least element, or NaN if there is one,",
-        argmax argmax_all "The first position of the greatest element, as `i64`,",
-        argmin argmin_all "The first position of the least element, as `i64`,",
-        var var_all "The mean of the squared distances from the mean,",
-        std std_all "The square root of [`var`](Self::var)",
-        any any_all "Whether any element is true or not zero,",
-        all all_all "Whether every element is true or not zero,",
-        logsumexp logsumexp_all "`ln(sum(exp(x)))`, without overflow,",
+        sum sum_keepdims sum_all "The sum, in 64 bits for `bool` and for integers of up to 16,",
+        prod prod_keepdims prod_all "The product, in 64 bits for `bool` and for integers of up to 16,",
+        mean mean_keepdims mean_all "The mean",
+        max max_keepdims max_all "The greatest element, or NaN if there is one,",
+        min min_keepdims min_all "The least element, or NaN if there is one,",
+        argmax argmax_keepdims argmax_all "The first position of the greatest element, as `i64`,",
+        argmin argmin_keepdims argmin_all "The first position of the least element, as `i64`,",
+        var var_keepdims var_all "The mean of the squared distances from the mean,",
+        std std_keepdims std_all "The square root of [`var`](Self::var)",
+        any any_keepdims any_all "Whether any element is true or not zero,",
+        all all_keepdims all_all "Whether every element is true or not zero,",
+        logsumexp logsumexp_keepdims logsumexp_all "`ln(sum(exp(x)))`, without overflow,",
     }
 
     /// [`sum`](Self::sum) with a result of the type `to`.
     #[track_caller]
-    pub fn sum_to(self, axes: impl AsRef<[usize]>, to: DType) -> Self {
-        self.apply("sum", &[], list("axis", axes.as_ref()).with("to", to))
+    pub fn sum_to<Form>(self, axes: impl Axes<Form>, to: DType) -> Self {
+        self.apply("sum", &[], listed("axis", axes).with("to", to))
     }
 
     /// [`prod`](Self::prod) with a result of the type `to`.
     #[track_caller]
-    pub fn prod_to(self, axes: impl AsRef<[usize]>, to: DType) -> Self {
-        self.apply("prod", &[], list("axis", axes.as_ref()).with("to", to))
+    pub fn prod_to<Form>(self, axes: impl Axes<Form>, to: DType) -> Self {
+        self.apply("prod", &[], listed("axis", axes).with("to", to))
     }
 
     /// The sum of the products of all elements with those of `other`, which has the same shape.
@@ -70,14 +76,14 @@ impl Tensor<'_> {
 
     /// `exp(x) / sum(exp(x))` along `axis`, without overflow.
     #[track_caller]
-    pub fn softmax(self, axis: usize) -> Self {
-        self.apply("softmax", &[], list("axis", &[axis]))
+    pub fn softmax(self, axis: impl Axis) -> Self {
+        self.apply("softmax", &[], listed("axis", axis))
     }
 
     /// The logarithm of [`softmax`](Self::softmax), without underflow.
     #[track_caller]
-    pub fn log_softmax(self, axis: usize) -> Self {
-        self.apply("log_softmax", &[], list("axis", &[axis]))
+    pub fn log_softmax(self, axis: impl Axis) -> Self {
+        self.apply("log_softmax", &[], listed("axis", axis))
     }
 
     /// `(x - mean) / sqrt(variance + eps) · gain + bias`, over the last axes, which `gain` has.

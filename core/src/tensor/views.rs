@@ -5,6 +5,7 @@ use std::ops::{Bound, RangeBounds};
 use kernweave_provider::{Attributes, Error, ErrorKind};
 
 use super::Tensor;
+use super::axes::{Axes, Axis, NewShape, listed, number, on_axis, position};
 
 /// Saturates, so that an absurd size is refused as too large and never taken as negative.
 pub(super) fn signed(size: usize) -> i64 {
@@ -19,10 +20,6 @@ pub(super) fn list(name: &str, sizes: &[usize]) -> Attributes {
     Attributes::new().with(name, signed_all(sizes))
 }
 
-pub(super) fn on_axis(axis: usize) -> Attributes {
-    Attributes::new().with("axis", signed(axis))
-}
-
 impl Tensor<'_> {
     /// Exchanges the last two axes. With fewer axes it changes nothing.
     #[track_caller]
@@ -32,15 +29,22 @@ impl Tensor<'_> {
 
     /// Reorders the axes: axis `i` of the result is `axes[i]` of this tensor.
     #[track_caller]
-    pub fn permute(self, axes: impl AsRef<[usize]>) -> Self {
-        self.apply("permute", &[], list("axes", axes.as_ref()))
+    pub fn permute<Form>(self, axes: impl Axes<Form>) -> Self {
+        self.apply("permute", &[], listed("axes", axes))
     }
 
     /// The same elements, in row-major order, in another shape. Where strides cannot express that,
-    /// the result is a read-only copy.
+    /// the result is a read-only copy. In a tuple, one size may be -1, to be worked out.
+    ///
+    /// ```
+    /// # use kernweave::prelude::*;
+    /// # let graph = Graph::new();
+    /// let x = graph.input("x", DType::F32, [2, 3, 4]);
+    /// assert_eq!(x.reshape((x.shape()[0], -1)).shape(), x.reshape([2, 12]).shape());
+    /// ```
     #[track_caller]
-    pub fn reshape(self, shape: impl AsRef<[usize]>) -> Self {
-        self.apply("reshape", &[], list("shape", shape.as_ref()))
+    pub fn reshape<Form>(self, shape: impl NewShape<Form>) -> Self {
+        self.apply("reshape", &[], listed("shape", shape))
     }
 
     /// A [`reshape`](Self::reshape) to one axis.
@@ -51,12 +55,13 @@ impl Tensor<'_> {
 
     /// The same elements with a new axis of size 1, which becomes `axis`.
     #[track_caller]
-    pub fn insert_axis(self, axis: usize) -> Self {
-        let shape = self.shape();
-        let Some((before, after)) = shape.split_at_checked(axis) else {
+    pub fn insert_axis(self, axis: impl Axis) -> Self {
+        let (shape, axis) = (self.shape(), number(axis));
+        let Some((before, after)) = position(axis, shape.len() + 1).map(|at| shape.split_at(at))
+        else {
             let error =
                 Error::new(ErrorKind::Shape, format!("{self:?} cannot gain an axis {axis}"))
-                    .with_help(format!("use one from 0 to {}", shape.len()));
+                    .with_help(format!("use one from -{} to {}", shape.len() + 1, shape.len()));
             return self.graph.tensor("insert_axis", Some(self), |_| Err(error));
         };
         self.reshape([before, &[1], after].concat())
@@ -70,7 +75,7 @@ impl Tensor<'_> {
 
     /// The part of `axis` within `range`.
     #[track_caller]
-    pub fn slice(self, axis: usize, range: impl RangeBounds<usize>) -> Self {
+    pub fn slice(self, axis: impl Axis, range: impl RangeBounds<usize>) -> Self {
         let start = match range.start_bound() {
             Bound::Included(&start) => start,
             Bound::Excluded(&before) => before.saturating_add(1),
@@ -95,9 +100,10 @@ impl Tensor<'_> {
     /// # assert!(graph.mistake().is_none());
     /// ```
     #[track_caller]
-    pub fn split<const N: usize>(self, axis: usize, sizes: [usize; N]) -> [Self; N] {
+    pub fn split<const N: usize>(self, axis: impl Axis, sizes: [usize; N]) -> [Self; N] {
         let total = sizes.into_iter().fold(0, usize::saturating_add);
-        if self.shape().get(axis) != Some(&total) {
+        let (shape, axis) = (self.shape(), number(axis));
+        if position(axis, shape.len()).is_none_or(|at| shape[at] != total) {
             let problem = format!("{self:?} has no axis {axis} that splits into {sizes:?}");
             let error = Error::new(ErrorKind::Shape, problem)
                 .with_help("the sizes must add up to that of the axis");
@@ -114,13 +120,13 @@ impl Tensor<'_> {
 
     /// Every `step`-th element along `axis`, from the first.
     #[track_caller]
-    pub fn step_by(self, axis: usize, step: usize) -> Self {
+    pub fn step_by(self, axis: impl Axis, step: usize) -> Self {
         self.apply("slice", &[], on_axis(axis).with("step", signed(step)))
     }
 
     /// The elements at one position of `axis`, without that axis.
     #[track_caller]
-    pub fn index(self, axis: usize, at: usize) -> Self {
+    pub fn index(self, axis: impl Axis, at: usize) -> Self {
         self.apply("index", &[], on_axis(axis).with("at", signed(at)))
     }
 }

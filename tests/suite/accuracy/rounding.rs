@@ -132,7 +132,7 @@ fn what_a_body_writes_is_rounded_for_later_comparisons(device: &Device) {
         steps.assign((state * 1000.0).floor());
         state.assign(state * 0.3 * 3.1);
     };
-    graph.repeat_while(2, || always, trip);
+    _ = graph.repeat_while(2, || always, trip);
     graph.output("y", once.eq(x * 0.3 * 0.7) & steps.eq((x * 0.3 * 3.1 * 1000.0).floor()));
     assert_always(device, &graph, &[1.0; 64], "after a branch and in a loop");
 }

@@ -82,7 +82,7 @@ fn through_every_type(device: &Device) -> Graph {
     let mut product = ones(DType::F32);
     for (nth, dtype) in types.enumerate() {
         if nth % 2 == 0 {
-            product = product * ones(dtype);
+            product *= ones(dtype);
         } else {
             let spectrum = ones(dtype).rfft([0]).abs();
             graph.output(&dtype.to_string(), spectrum.cast(dtype));

@@ -334,7 +334,7 @@ fn faulty_definitions_are_refused(device: &Device) {
     let compile = |operation: Operation| {
         let (graph, name) = (Graph::new(), operation.name().to_owned());
         graph.define(operation);
-        call(&name, graph.input("x", DType::F32, [2]));
+        _ = call(&name, graph.input("x", DType::F32, [2]));
         device.compile(&graph)
     };
     let calling = |inner: &'static str| {

@@ -130,7 +130,7 @@ pub fn exchange_every_type(device: &Device) -> Vec<Plan> {
 
     let graph = Graph::new();
     let y = graph.full(DType::I32, [5000], 1);
-    graph.repeat_while(3, || y.index(0, 0).gt(0), || y.assign((y + y).all_reduce()));
+    _ = graph.repeat_while(3, || y.index(0, 0).gt(0), || y.assign((y + y).all_reduce()));
     graph.when(y.index(0, 0).gt(0), || y.assign(y.all_reduce()));
     graph.when(y.index(0, 0).lt(0), || y.assign(y.all_reduce()));
     graph.output("y", y);
@@ -226,7 +226,7 @@ fn a_fault_in_a_last_trip_mixes_no_later_runs(device: &Device) {
     let rank = device.world().unwrap().rank;
     let graph = Graph::new();
     let (y, divisor) = (graph.scalar("batch", 1).copy(), graph.scalar("divisor", 1));
-    graph.repeat_while(9, || y.gt(0), || y.assign(-y.all_reduce() / divisor));
+    _ = graph.repeat_while(9, || y.gt(0), || y.assign(-y.all_reduce() / divisor));
     graph.output("y", y);
     let mut plan = device.compile(&graph).unwrap();
     // Rank 1 is still in its second run when rank 0 hears of that in its third.
@@ -403,7 +403,7 @@ fn a_report_from_the_device_ends_a_loop_and_fails_the_run(device: &Device) {
     let device = builder().provider(Scripted(calls.clone())).open(device.name()).unwrap();
     let graph = Graph::new();
     let (y, divisor) = (graph.full(DType::I32, [], 7), graph.scalar("divisor", 1));
-    graph.repeat_while(100, || divisor.ge(0), || y.assign(y.all_reduce() / divisor));
+    _ = graph.repeat_while(100, || divisor.ge(0), || y.assign(y.all_reduce() / divisor));
     graph.output("y", y);
     let mut plan = device.compile(&graph).unwrap();
     assert_error(plan.run(), Fault, "report 9");

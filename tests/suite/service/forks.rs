@@ -52,7 +52,7 @@ fn a_fault_stays_with_its_fork(device: &Device) {
     let graph = Graph::new();
     let y = graph.full(DType::I32, [2], 64);
     let divisor = graph.scalar("divisor", 2);
-    graph.repeat_while(3, || y.index(0, 0).gt(0), || y.assign(y / divisor));
+    _ = graph.repeat_while(3, || y.index(0, 0).gt(0), || y.assign(y / divisor));
     graph.output("y", y);
     let mut sound = device.compile(&graph).unwrap();
     let mut faulty = sound.fork().unwrap();

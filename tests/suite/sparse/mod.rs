@@ -209,7 +209,7 @@ fn a_mistaken_product_says_why(device: &Device) {
         (DType::C32, &[3], ErrorKind::Type, "`cast` the right side to f64"),
     ] {
         let graph = Graph::new();
-        graph.sparse(&matrix).matmul(graph.input("x", dtype, shape));
+        _ = graph.sparse(&matrix).matmul(graph.input("x", dtype, shape));
         let error = assert_error(device.compile(&graph), kind, text);
         assert_eq!(error.location().unwrap().file(), file!());
     }

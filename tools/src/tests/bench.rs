@@ -69,7 +69,7 @@ fn each_path_starts_from_the_same_buffers_which_are_restored() {
     let (device, _cache) = open("check", Doubler::Sound);
     let (counter, graph) = (device.upload(&[5_i32], [1]).unwrap(), Graph::new());
     let count = graph.buffer(&counter);
-    graph.repeat_while(3, || count.index(0, 0).gt(0), || count.assign(count + 1));
+    _ = graph.repeat_while(3, || count.index(0, 0).gt(0), || count.assign(count + 1));
     let report = measure(Workload::builder("counting", &device, &graph));
     assert!(report.paths.len() == 3 && report.wrong_paths().count() == 0, "{report}");
     assert_eq!(counter.read::<i32>().unwrap(), [5]);

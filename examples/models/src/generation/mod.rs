@@ -60,7 +60,7 @@ impl Generator {
 
         // Only the cache is kept, so the planner drops all that follows the last layer's write.
         let graph = Graph::new();
-        llama.read(graph.input("tokens", DType::U32, [BLOCK]), graph.scalar("position", 0_i32));
+        _ = llama.read(graph.input("tokens", DType::U32, [BLOCK]), graph.scalar("position", 0_i32));
         let reader = target.compile(&graph)?;
         Ok(Self { llama, context, reader, stepper, token, position })
     }

@@ -209,7 +209,7 @@ fn cg(device: &Device) -> Result<Built> {
         p.assign(r + next / rr * p);
         rr.assign(next);
     };
-    graph.repeat_while(STEPS, || rr.gt(0.0), step);
+    _ = graph.repeat_while(STEPS, || rr.gt(0.0), step);
     program.output("x", x);
 
     Ok(Built::new(program, F64, move || Expected::whole(poisson::solve(SIDE, &b.values(), STEPS))))
