@@ -69,7 +69,7 @@ fn each_path_starts_from_the_same_buffers_which_are_restored() {
     let (device, _cache) = open("check", Doubler::Sound);
     let (counter, graph) = (device.upload(&[5_i32], [1]).unwrap(), Graph::new());
     let count = graph.buffer(&counter);
-    graph.repeat_while(3, || count.index(0, 0).gt(0), || count.assign(count + 1));
+    _ = graph.repeat_while(3, || count.index(0, 0).gt(0), || count.assign(count + 1));
     let report = measure(Workload::builder("counting", &device, &graph));
     assert!(report.paths.len() == 3 && report.wrong_paths().count() == 0, "{report}");
     assert_eq!(counter.read::<i32>().unwrap(), [5]);
@@ -117,6 +117,20 @@ fn the_tolerance_follows_the_types_and_steps_that_the_user_wrote() {
     assert_eq!(strict(|x| x.floor()), 2e-2);
     assert_eq!(strict(|x| x.gt(0.5).select(x, 0.0)), 2e-2);
     assert_eq!(tolerance(Options::new().tf32(true), |x| x.matmul(x)), 4.0 * DType::F16.epsilon());
+}
+
+#[test]
+fn a_tolerance_that_checks_little_is_pointed_out() {
+    let (device, _cache) = open("check", Doubler::Sound);
+    for (dtype, is_weak) in [(DType::F32, false), (DType::BF16, true)] {
+        let graph = Graph::new();
+        graph.output("y", graph.input("x", dtype, [8]) * 100 % 1.0);
+        let report = measure(Workload::builder("w", &device, &graph));
+        assert!(report.to_json().contains(&format!(r#""weak_check":{is_weak}"#)));
+        for text in [report.to_string(), page(&[report]).unwrap()] {
+            assert_eq!(text.contains("the check is weak"), is_weak, "{text}");
+        }
+    }
 }
 
 #[test]
