@@ -1,10 +1,12 @@
-//! Three published models, written against Kernweave's public API. The programs that use them are
+//! Four published models, written against Kernweave's public API. The programs that use them are
 //! in `examples/`.
 
 pub mod classification;
 pub mod embedding;
 pub mod generation;
+pub mod speech;
 
+mod affine;
 mod files;
 mod settings;
 mod weights;

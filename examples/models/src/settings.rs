@@ -5,7 +5,7 @@ use kernweave::prelude::*;
 
 const PROFILED_RUNS: usize = 3;
 
-/// The options that all three programs take.
+/// The options that all the programs take.
 #[derive(clap::Args)]
 pub struct Settings {
     /// The type to compute in, whatever the weights are stored in: f32, f16 or bf16
@@ -48,6 +48,11 @@ impl Target {
         let is_known = matches!(dtype, DType::F32 | DType::F16 | DType::BF16);
         ensure!(is_known, "a model runs in f32, f16 or bf16, not in {dtype}");
         Ok(Self { device, dtype, explains: false })
+    }
+
+    /// The type that a model computes in.
+    pub fn dtype(&self) -> DType {
+        self.dtype
     }
 
     pub(crate) fn compile(&self, graph: &Graph) -> Result<Plan> {

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use kernweave::prelude::*;
 use serde::Deserialize;
 
+use crate::affine::Affine;
 use crate::weights::Weights;
 
 /// What matters of `config.json`.
@@ -40,12 +41,6 @@ struct Layer {
     final_norm: Affine,
 }
 
-/// The parameters of a linear layer or of a layer norm.
-struct Affine {
-    weight: Buffer,
-    bias: Buffer,
-}
-
 impl Bert {
     pub fn load(config: Config, weights: &Weights<'_>) -> Result<Self> {
         let (width, heads) = (config.hidden_size, config.num_attention_heads);
@@ -77,7 +72,7 @@ impl Bert {
         let embedded = graph.constant(&self.words).gather(ids, 0)
             + graph.constant(&self.segments).index(0, 0)
             + graph.constant(&self.positions).slice(0, ..ids.shape()[1]);
-        let first = self.norm.layer_norm(embedded, &self.config);
+        let first = self.norm.layer_norm(embedded, self.config.layer_norm_eps);
         self.layers.iter().fold(first, |x, layer| layer.apply(x, lengths, &self.config))
     }
 }
@@ -108,26 +103,8 @@ impl Layer {
             .split(1, [heads; 3]);
         let seen = q.attention(k, v, Attention::new().key_len(lengths));
         let seen = seen.permute(BY_HEAD).reshape(shape);
-        let x = self.attention_norm.layer_norm(self.output.linear(seen) + x, config);
-        self.final_norm.layer_norm(self.down.linear(self.up.linear(x).gelu()) + x, config)
-    }
-}
-
-impl Affine {
-    /// The layers of these `names`, of so many `rows` each, as one.
-    fn load(weights: &Weights<'_>, names: &[String], rows: usize, row: &[usize]) -> Result<Self> {
-        let parts =
-            |kind| Vec::from_iter(names.iter().map(|name| (format!("{name}.{kind}"), rows)));
-        let weight = weights.upload_stacked(&parts("weight"), row)?;
-        Ok(Self { weight, bias: weights.upload_stacked(&parts("bias"), &[])? })
-    }
-
-    fn linear<'g>(&self, x: Tensor<'g>) -> Tensor<'g> {
-        x.matmul(x.graph().constant(&self.weight).t()) + x.graph().constant(&self.bias)
-    }
-
-    fn layer_norm<'g>(&self, x: Tensor<'g>, config: &Config) -> Tensor<'g> {
-        let [gain, bias] = [&self.weight, &self.bias].map(|part| x.graph().constant(part));
-        x.layer_norm(gain, bias, config.layer_norm_eps)
+        let eps = config.layer_norm_eps;
+        let x = self.attention_norm.layer_norm(self.output.linear(seen) + x, eps);
+        self.final_norm.layer_norm(self.down.linear(self.up.linear(x).gelu()) + x, eps)
     }
 }

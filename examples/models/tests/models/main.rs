@@ -1,6 +1,8 @@
 //! Tiny models with random weights, so that no test needs the network. The examples' `--check`
 //! compares the real ones with their reference implementations.
 
+mod speech;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
