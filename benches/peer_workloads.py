@@ -57,6 +57,9 @@ class Data:
         """Scaled so that a layer keeps the variance of its input."""
         return self.normal(dtype, *shape, scale=math.prod(shape[1:]) ** -0.5)
 
+    def eye(self, side: int) -> Tensor:
+        return torch.eye(side, device=self.device)
+
     def integers(self, dtype: object, values: range, *shape: int) -> Tensor:
         return torch.randint(values.start, values.stop, shape, device=self.device).to(dtype)
 

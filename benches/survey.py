@@ -8,12 +8,13 @@ import os
 import sys
 import tempfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
+from itertools import cycle
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, TypeVar
@@ -33,7 +34,7 @@ CASES = survey_cases.CASES | specialist_cases.CASES
 FAMILY_OF = survey_cases.FAMILY_OF | dict.fromkeys(specialist_cases.CASES, SPECIALISTS)
 
 # Each has a CUDA context of its own.
-MAX_WORKERS = 12
+MAX_WORKERS = 16
 
 
 @dataclass
@@ -69,7 +70,16 @@ def saved(
     return case, [case.pipeline, *(f"{key}={file}:{key}" for key in case.inputs)]
 
 
-def prepare(name: str, folder: Path, sitting: Sitting) -> None:
+def all_captured(peers: dict[str, Run]) -> dict[str, Run]:
+    # PyTorch may otherwise factorise with MAGMA, which waits for the device.
+    torch.backends.cuda.preferred_linalg_library("cusolver")
+    try:
+        return {way: captured(run) for way, run in peers.items()}
+    finally:
+        torch.backends.cuda.preferred_linalg_library("default")
+
+
+def prepare(name: str, folder: Path, captures: bool, sitting: Sitting) -> None:
     torch.backends.cudnn.benchmark = True
     # Kernweave's default profile keeps all of f32 too.
     torch.backends.cudnn.allow_tf32 = False
@@ -83,7 +93,12 @@ def prepare(name: str, folder: Path, sitting: Sitting) -> None:
             peers["torch.compile"] = partial(compiled, *inputs)
         if not sitting.is_smoke:
             peers.update(built_by_hand(name, case))
-            peers = {way: captured(run) for way, run in peers.items()}
+        uncaptured = {f"{way}, uncaptured": run for way, run in peers.items()}
+        uncaptured["plain"] = uncaptured.pop("CUDA graph, uncaptured")
+        if not captures:
+            peers = uncaptured
+        elif not sitting.is_smoke:
+            peers = all_captured(peers) | (uncaptured if case.factorises else {})
     expected = case.plain(*inputs).cpu()
     prepared[name] = Prepared(arguments, folder / f"{name}.y.safetensors", expected, peers)
     torch.cuda.empty_cache()
@@ -99,7 +114,8 @@ def lone_launch_us(sitting: Sitting) -> float:
 
 def time_both(name: str, launch_us: float, sitting: Sitting) -> Result:
     case, timer = prepared[name], host_us if sitting.is_smoke else median_us
-    peers_us = {way: round(timer(run), 2) for way, run in case.peers.items()}
+    times = successes({way: partial(timer, run) for way, run in case.peers.items()})
+    peers_us = {way: round(time, 2) for way, time in times}
     case.peers.clear()
     torch.cuda.empty_cache()
     ours = sitting.report("profile", *case.arguments)
@@ -124,8 +140,8 @@ def checked(result: Result, sitting: Sitting) -> Result:
     return replace(result, error=error_of(prepared.pop(result.workload), sitting))
 
 
-def successes(calls: dict[str, Callable[[], T]]) -> Iterator[tuple[str, T]]:
-    """Goes on after a failure, and leaves that case out."""
+def successes(calls: Mapping[str, Callable[[], T]]) -> Iterator[tuple[str, T]]:
+    """Goes on after a failure, and leaves out what failed."""
     for name, call in calls.items():
         try:
             yield name, call()
@@ -140,19 +156,32 @@ def measure(names: list[str], sitting: Sitting) -> Iterator[Result]:
     launch_us = lone_launch_us(sitting)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        workers: dict[str, ProcessPoolExecutor] = {}
+
         # A case lives in one process's memory, so each worker is a pool of its own.
-        count = min(MAX_WORKERS, os.cpu_count() or 1, len(names))
-        pools = [ProcessPoolExecutor(1, get_context("spawn")) for _ in range(count)]
-        for pool in pools:
+        def new_worker() -> ProcessPoolExecutor:
+            pool = ProcessPoolExecutor(1, get_context("spawn"))
             stack.callback(pool.shutdown, cancel_futures=True)
+            return pool
+
+        def assign(names: list[str]) -> dict[str, ProcessPoolExecutor]:
+            count = min(MAX_WORKERS, os.cpu_count() or 1, len(names))
+            return dict(zip(names, cycle([new_worker() for _ in range(count)])))
 
         def start(name: str, work: Callable[..., T], *arguments: object) -> Future[T]:
-            return pools[names.index(name) % count].submit(work, *arguments, sitting)
+            return workers[name].submit(work, *arguments, sitting)
 
         def timed(name: str) -> Result:
             return start(name, time_both, name, launch_us).result()
 
-        ready = dict(successes({name: start(name, prepare, name, folder).result for name in names}))
+        def prepare_all(names: list[str], captures: bool) -> list[str]:
+            workers.update(assign(names))
+            calls = {name: start(name, prepare, name, folder, captures).result for name in names}
+            return [name for name, _ in successes(calls)]
+
+        ready = prepare_all(names, captures=True)
+        # A failed capture leaves its process unusable, so the second try is in a new one.
+        ready += prepare_all([name for name in names if name not in ready], captures=False)
         results = {}
         for name, result in successes({name: partial(timed, name) for name in ready}):
             results[name] = result

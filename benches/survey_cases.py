@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import survey_peers as peers
 from peer_workloads import Data, Function, Tensor, functional, torch
@@ -20,6 +21,8 @@ class Case:
     by_hand: dict[str, peers.Builder] = field(default_factory=dict)
     # Whether torch.compile of `plain` is among the peers.
     is_compiled: bool = True
+    # PyTorch picks among libraries for a factorisation, and not all of them can be captured.
+    factorises: bool = False
 
 
 def projection_32_rows(data: Data) -> Case:
@@ -486,6 +489,163 @@ def mel_spectrogram(data: Data) -> Case:
     )
 
 
+def periodic_stencil(data: Data) -> Case:
+    def plain(u: Tensor) -> Tensor:
+        return u + 0.2 * (u.roll(1, 0) + u.roll(-1, 0) + u.roll(1, 1) + u.roll(-1, 1) - 4 * u)
+
+    around = (f"roll(u, shift={shift}, axis={axis})" for axis in (0, 1) for shift in (1, -1))
+    pipeline = f"y = u + 0.2 * ({' + '.join(around)} - 4 * u)"
+    return Case(pipeline, {"u": data.f32(*data.sizes(4096, 4096))}, plain)
+
+
+def window_sum(data: Data) -> Case:
+    return Case(
+        "p = pad(x, pad_width=[0, 0, 2, 2, 2, 2]);"
+        "y = sum(sliding_window_view(p, window_shape=[5, 5], axis=[1, 2]), axis=[3, 4])",
+        {"x": data.f32(*data.sizes(16, 1024, 1024))},
+        lambda x: functional.pad(x, [2] * 4).unfold(1, 5, 1).unfold(2, 5, 1).sum((3, 4)),
+        {"avg_pool2d": lambda x: partial(functional.avg_pool2d, x, 5, 1, 2, divisor_override=1)},
+    )
+
+
+def edges_to_nodes(data: Data) -> Case:
+    nodes, edges, width = data.sizes(50_000, 500_000, 64)
+    inputs = {"x": data.f32(nodes, width), "i": data.integers(torch.int64, range(nodes), edges)}
+    inputs |= {"m": data.f32(edges, width)}
+    return Case("y = scatter_add(x, i, m)", inputs, lambda x, i, m: x.index_add(0, i, m))
+
+
+def row_variances(data: Data) -> Case:
+    inputs = {"x": data.f32(*data.sizes(8192, 4096))}
+    return Case("y = var(x, axis=1, ddof=1)", inputs, lambda x: x.var(1))
+
+
+def log_probabilities(data: Data) -> Case:
+    inputs = {"x": data.f32(*data.sizes(1024, 32000))}
+    return Case("y = log_softmax(x)", inputs, lambda x: x.log_softmax(-1))
+
+
+def change_of_basis(data: Data) -> Case:
+    """PyTorch contracts from the left unless opt_einsum is installed, and here that is best."""
+    batch, old, new = data.sizes(256, 256, 128)
+    equation = "nij,ki,lj->nkl"
+    return Case(
+        f'y = einsum(x, a, b, equation="{equation}")',
+        {"x": data.f16(batch, old, old)} | {name: data.weights(F16, new, old) for name in "ab"},
+        lambda x, a, b: torch.einsum(equation, x, a, b),
+    )
+
+
+def speech_conv1d(data: Data) -> Case:
+    clips, width, frames = data.sizes(16, 384, 3000)
+    inputs = {"x": data.f16(clips, width, frames), "w": data.weights(F16, width, width, 3)}
+    return Case(
+        "y = gelu(conv1d(x, w, stride=2, pad=1) + b[:, None])",
+        inputs | {"b": data.f16(width)},
+        lambda x, w, b: functional.gelu(functional.conv1d(x, w, b, stride=2, padding=1)),
+    )
+
+
+def transposed_conv(data: Data) -> Case:
+    images, wide, narrow, side = data.sizes(16, 256, 128, 64)
+    return Case(
+        "y = relu(conv_transpose2d(x, w, stride=[2, 2], pad=[1, 1]))",
+        {"x": data.f16(images, wide, side, side), "w": data.weights(F16, wide, narrow, 4, 4)},
+        lambda x, w: functional.conv_transpose2d(x, w, stride=2, padding=1).relu(),
+    )
+
+
+def group_norm_silu(data: Data) -> Case:
+    images, groups, per_group, side = data.sizes(16, 32, 10, 64)
+    channels = groups * per_group
+    return Case(
+        f"y = silu(group_norm(x, g, b, groups={groups}))",
+        {"x": data.f16(images, channels, side, side)} | {name: data.f16(channels) for name in "gb"},
+        lambda x, g, b: functional.silu(functional.group_norm(x, groups, g, b)),
+    )
+
+
+def bilinear_upsampling(data: Data) -> Case:
+    images, channels, side = data.sizes(8, 64, 128)
+    size = [2 * side] * 2
+    return Case(
+        f'y = interpolate(x, size={size}, mode="bilinear")',
+        {"x": data.f32(images, channels, side, side)},
+        lambda x: functional.interpolate(x, size, mode="bilinear"),
+    )
+
+
+def large_cholesky(data: Data) -> Case:
+    [side] = data.sizes(4096)
+    root = data.weights(F32, side, side)
+    inputs = {"a": root @ root.T + data.eye(side)}
+    return Case("y = cholesky(a)", inputs, lambda a: torch.linalg.cholesky_ex(a).L, factorises=True)
+
+
+def small_solves(data: Data) -> Case:
+    [systems], side = data.sizes(65536), 8
+    # The diagonal outweighs the rest, so no matrix is near a singular one.
+    a = data.f32(systems, side, side) + 12 * data.eye(side)
+    inputs = {"a": a, "b": data.f32(systems, side, 1)}
+    return Case(
+        "y = solve(a, b)", inputs, lambda a, b: torch.linalg.solve_ex(a, b).result, factorises=True
+    )
+
+
+def gaussian_process(data: Data) -> Case:
+    """The tutorial's step of this name."""
+    (points, queries), features, noise = data.sizes(2048, 1024), 8, 0.01
+
+    def kernel(a: Tensor, b: Tensor) -> Tensor:
+        return torch.exp(-0.5 * (a[:, None] - b).square().sum(2))
+
+    def plain(x: Tensor, t: Tensor, q: Tensor) -> Tensor:
+        lower = torch.linalg.cholesky_ex(kernel(x, x) + noise * data.eye(points)).L
+        v = torch.linalg.solve_triangular(lower, kernel(x, q), upper=False)
+        z = torch.linalg.solve_triangular(lower, t[:, None], upper=False)
+        return torch.stack([z[:, 0] @ v, 1 - (v * v).sum(0)])
+
+    x, q = (data.normal(F32, rows, features, scale=0.6) for rows in (points, queries))
+    return Case(
+        "d = x[:, None] - x; e = x[:, None] - q;"
+        f"l = cholesky(exp(-0.5 * sum(d * d, axis=2)) + {noise} * eye(n={points}));"
+        "v = solve_triangular(l, exp(-0.5 * sum(e * e, axis=2)), upper=false);"
+        "z = solve_triangular(l, t, upper=false);"
+        "y = stack(z @ v, 1 - sum(v * v, axis=0))",
+        {"x": x, "t": x.sum(1).sin() + noise**0.5 * data.f32(points), "q": q},
+        plain,
+        factorises=True,
+    )
+
+
+def kalman_filter(data: Data) -> Case:
+    """The tutorial's step of this name."""
+    [tracks], steps = data.sizes(16384), 10
+
+    def plain(
+        x: Tensor, p: Tensor, f: Tensor, h: Tensor, q: Tensor, r: Tensor, z: Tensor
+    ) -> Tensor:
+        for seen in z:
+            x, p = f @ x, f @ p @ f.T + q
+            hp = h @ p
+            gain = torch.linalg.solve_ex(hp @ h.T + r, hp).result.mT
+            x, p = x + gain @ (seen - h @ x), p - gain @ hp
+        return torch.cat([x, p], 2)
+
+    def step(at: int) -> str:
+        return (
+            "x = f @ x; p = f @ p @ f.T + q; hp = h @ p; gain = solve(hp @ h.T + r, hp).T;"
+            f"x = x + gain @ (z[{at}] - h @ x); p = p - gain @ hp;"
+        )
+
+    one, blur = data.eye(4), data.f32(tracks, 2, 2)
+    inputs = {"x": data.f32(tracks, 4, 1), "p": one.repeat(tracks, 1, 1)}
+    inputs |= {"f": one + one.roll(2, 1).triu(), "h": one[:2].clone(), "q": 0.04 * one}
+    inputs |= {"r": blur @ blur.mT, "z": data.f32(steps, tracks, 2, 1)}
+    pipeline = "".join(map(step, range(steps))) + "y = concat(x, p, axis=2)"
+    return Case(pipeline, inputs, plain, factorises=True)
+
+
 FAMILIES: dict[str, list[Callable[[Data], Case]]] = {
     "gemm": [
         projection_32_rows,
@@ -537,6 +697,22 @@ FAMILIES: dict[str, list[Callable[[Data], Case]]] = {
     ],
     "conv": [stem, depthwise_7, deep_and_small, diffusion_block],
     "signal": [image_filter, poisson_3d, long_filter, mel_spectrogram],
+    "operations": [
+        periodic_stencil,
+        window_sum,
+        edges_to_nodes,
+        row_variances,
+        log_probabilities,
+        change_of_basis,
+        speech_conv1d,
+        transposed_conv,
+        group_norm_silu,
+        bilinear_upsampling,
+        large_cholesky,
+        small_solves,
+        gaussian_process,
+        kalman_filter,
+    ],
 }
 CASES = {make.__name__: make for cases in FAMILIES.values() for make in cases}
 FAMILY_OF = {make.__name__: family for family, cases in FAMILIES.items() for make in cases}
