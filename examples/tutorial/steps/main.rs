@@ -12,10 +12,14 @@ mod clean_wav;
 mod cross_entropy;
 #[path = "18_experts/main.rs"]
 mod experts;
+#[path = "20_gaussian_process.rs"]
+mod gaussian_process;
 #[path = "1_gemm_epilogue.rs"]
 mod gemm_epilogue;
 #[path = "7_histogram/main.rs"]
 mod histogram;
+#[path = "21_kalman_filter.rs"]
+mod kalman_filter;
 #[path = "6_mandelbrot/main.rs"]
 mod mandelbrot;
 #[path = "3_minilm_ffn/main.rs"]
@@ -69,6 +73,8 @@ const STEPS: &[Step] = &[
     ("nf4_weights", nf4_weights::main),
     ("experts", experts::main),
     ("cross_entropy", cross_entropy::main),
+    ("gaussian_process", gaussian_process::main),
+    ("kalman_filter", kalman_filter::main),
 ];
 
 fn main() -> Result<()> {
