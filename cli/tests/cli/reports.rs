@@ -122,11 +122,10 @@ fn a_failure_leaves_the_old_report(sandbox: &Sandbox) {
 fn the_page_is_whole_and_self_contained(sandbox: &Sandbox) {
     sandbox.output(&[&["bench", "--no-fuse", "--html=page.html"], &SMALL[..]].concat());
     let page = read(sandbox, "page.html");
-    for part in ["jit unfused", "declined: it knows none", "class=\"edge\"", "branch 0", "</html>"]
-    {
+    for part in ["jit unfused", "class=\"edge\"", "branch 0", "</html>"] {
         assert!(page.contains(part), "no {part} in {page}");
     }
-    for outside in ["<script", "src=", "url(", "@import", "://"] {
+    for outside in ["knows none", "<script", "src=", "url(", "@import", "://"] {
         assert!(!page.contains(outside), "{outside} in {page}");
     }
     for link in page.split("href=\"").skip(1) {

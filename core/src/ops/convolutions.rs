@@ -11,7 +11,7 @@ use super::take::{counting, take};
 use super::windows::check_channels;
 use crate::{Conv2d, Graph, Tensor};
 
-/// Each phase of a transposed convolution is a task.
+/// Each phase of a transposed convolution has tasks of its own.
 const MAX_PHASES: usize = 256;
 
 /// As for `conv2d`.
@@ -38,7 +38,7 @@ fn refuse(problem: String, help: &str) -> Error {
 }
 
 /// How a window moves along one axis.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Slide {
     size: usize,
     taps: usize,
@@ -219,6 +219,26 @@ impl Slide {
     }
 }
 
+impl Phase {
+    fn reads_like(&self, other: &Self) -> bool {
+        (self.plain, &self.source) == (other.plain, &other.source)
+    }
+}
+
+fn pairs<'a, T>(down: &'a [T], across: &'a [T]) -> impl Iterator<Item = [&'a T; 2]> {
+    down.iter().flat_map(move |first| across.iter().map(move |second| [first, second]))
+}
+
+/// Takes a `part` of each of the last two axes. That is given the axis, and 0 for down or 1 for across.
+fn along_both<'g>(
+    x: Tensor<'g>,
+    both: [&Phase; 2],
+    part: impl Fn(Tensor<'g>, usize, usize, &Phase) -> Tensor<'g>,
+) -> Tensor<'g> {
+    let down = x.shape().len().saturating_sub(2);
+    (0..2).fold(x, |x, side| part(x, down + side, side, both[side]))
+}
+
 fn transposed<'g>(
     graph: &'g Graph,
     operands: &[Tensor<'g>],
@@ -260,7 +280,6 @@ fn transposed<'g>(
     let filters = operands[1]
         .reshape([groups, inputs, shape[1], shape[2], shape[3]])
         .permute([0, 2, 1, 3, 4]);
-    let filters = filters.reshape([outputs, inputs, shape[2], shape[3]]);
 
     let is_filled = [height, width]
         == phases.each_ref().map(|all| all.iter().map(|it| it.kept.len()).sum::<usize>());
@@ -271,25 +290,46 @@ fn transposed<'g>(
         true => new([x.shape()[0], height, width, outputs]).permute([0, 3, 1, 2]),
         false => new([x.shape()[0], outputs, height, width]),
     };
-    for both in phases[0].iter().flat_map(|down| phases[1].iter().map(move |across| [down, across]))
-    {
-        let along_both = |x, part: &dyn Fn(Tensor<'g>, usize, &Phase) -> Tensor<'g>| {
-            part(part(x, 2, both[0]), 3, both[1])
-        };
-        let taps = along_both(filters, &|it, axis, phase| {
-            it.slice(axis, phase.first_tap..)
-                .step_by(axis, phase.tap_step)
-                .slice(axis, ..phase.plain.taps)
-        });
-        let source = along_both(x, &|it, axis, phase| it.slice(axis, phase.source.clone()));
-        let plain =
-            source.conv2d(taps.flip([2, 3]), Slide::settings(both.map(|it| it.plain), attributes)?);
-        let places = along_both(result, &|it, axis, phase| {
-            it.slice(axis, phase.start..)
-                .step_by(axis, slides[axis - 2].stride)
-                .slice(axis, ..phase.kept.len())
-        });
-        places.assign(along_both(plain, &|it, axis, phase| it.slice(axis, phase.kept.clone())));
+    let by_group = |it: Tensor<'g>, channels: &[usize]| {
+        let shape = it.shape();
+        it.reshape(
+            [&shape[..shape.len().min(1)], &[groups], channels, shape.get(2..).unwrap_or(&[])]
+                .concat(),
+        )
+    };
+    let runs = phases.each_ref().map(|all| Vec::from_iter(all.chunk_by(Phase::reads_like)));
+    // Phases that read alike are one convolution, with their filters side by side.
+    for [down, across] in pairs(&runs[0], &runs[1]) {
+        let (all, first) = (Vec::from_iter(pairs(down, across)), [&down[0], &across[0]]);
+        let taps = Vec::from_iter(all.iter().map(|&both| {
+            along_both(filters, both, |it, axis, _, phase| {
+                it.slice(axis, phase.first_tap..)
+                    .step_by(axis, phase.tap_step)
+                    .slice(axis, ..phase.plain.taps)
+            })
+        }));
+        let [high, wide] = first.map(|it| it.plain.taps);
+        let taps = taps[0].concat(&taps[1..], 1).reshape([
+            outputs.saturating_mul(all.len()),
+            inputs,
+            high,
+            wide,
+        ]);
+        let source =
+            along_both(x, first, |it, axis, _, phase| it.slice(axis, phase.source.clone()));
+        let settings = Slide::settings(first.map(|it| it.plain), attributes)?;
+        let plain = by_group(source.conv2d(taps.flip([2, 3]), settings), &[all.len(), shape[1]]);
+        for (nth, both) in all.into_iter().enumerate() {
+            let places =
+                along_both(by_group(result, &[shape[1]]), both, |it, axis, side, phase| {
+                    it.slice(axis, phase.start..)
+                        .step_by(axis, slides[side].stride)
+                        .slice(axis, ..phase.kept.len())
+                });
+            places.assign(along_both(plain.index(2, nth), both, |it, axis, _, phase| {
+                it.slice(axis, phase.kept.clone())
+            }));
+        }
     }
     Ok(vec![result])
 }

@@ -6,8 +6,8 @@ use super::Definition;
 use super::indexing::{one_for_each, positions, valid_indices, within};
 use super::operands::{Along, converted, one_of, size_of, view, wrong_type};
 use super::sort::sorted_along;
-use super::take::{counting, take};
-use crate::{Element, Graph, Index1, Index3, Numeric, Out, Tensor, View, kernel};
+use super::take::counting;
+use crate::{Element, Graph, Index1, Index3, Numeric, Out, Tensor, View, device, kernel};
 
 /// The terms that make one term of the next level of a sum.
 const BLOCK: usize = 32;
@@ -95,8 +95,8 @@ fn searchsorted<'g>(
     Ok(vec![if is_right { is_nan.select(sorted.len(), found) } else { found }.reshape(shape)])
 }
 
-/// For a list of `positions` below `size`: an order that sorts them, and where in it those of each place start.
-fn segments(positions: Tensor<'_>, size: usize) -> Result<[Tensor<'_>; 2]> {
+/// For a list of `positions` below `size`: those sorted, their order, and where in it those of each place start.
+fn segments(positions: Tensor<'_>, size: usize) -> Result<[Tensor<'_>; 3]> {
     let graph = positions.graph();
     // A sort takes a pass for each byte.
     let holds = |dtype: &DType| size < 1 << (8 * dtype.size());
@@ -104,61 +104,124 @@ fn segments(positions: Tensor<'_>, size: usize) -> Result<[Tensor<'_>; 2]> {
     let [sorted, order] =
         sorted_along(positions.cast(key), &Along { shape: vec![positions.len()], axis: 0 })?;
     let places = counting(graph, size.saturating_add(1)).cast(key);
-    Ok([order, ranks(sorted, places, graph.full(DType::Bool, [], false))])
+    Ok([sorted, order, ranks(sorted, places, graph.full(DType::Bool, [], false))])
 }
 
-/// Adds the terms of a segment that fill no whole block. Each stands for `unit` of the first level's.
+/// The sums of the blocks that lie within one segment. No other is ever used, so its terms are not read.
 #[kernel]
-fn add_edges<T: Numeric>(
-    terms: &View<T, 3>,
+fn add_blocks<T: Numeric, const RUN: usize>(
+    terms: &View<[T; RUN], 3>,
+    sorted: &View<i64>,
+    order: &View<i64>,
+    sums: &mut Out<[T; RUN], 3>,
+    [outer, block, inner]: Index3,
+) {
+    let (first, mut sum) = (block * BLOCK, [T::ZERO; RUN]);
+    if sorted[first] == sorted[first + BLOCK - 1] {
+        for nth in 0..BLOCK {
+            sum = plus(sum, terms[[outer, order[first + nth] as usize, inner]]);
+        }
+    }
+    sums[[outer, block, inner]] = sum;
+}
+
+/// Adds up each segment from the bottom of the tree: at each level, what fills no block of the next.
+#[kernel]
+fn add_segments<T: Numeric, const RUN: usize>(
+    terms: &View<[T; RUN], 3>,
+    order: &View<i64>,
     starts: &View<i64>,
-    unit: i64,
-    sums: &mut Out<T, 3>,
+    tree: &View<[T; RUN], 3>,
+    sums: &mut View<[T; RUN], 3>,
     [outer, place, inner]: Index3,
 ) {
-    let (start, end) =
-        (((starts[place] + unit - 1) / unit) as usize, (starts[place + 1] / unit) as usize);
-    let blocks_start = ((start + BLOCK - 1) & !(BLOCK - 1)).min(end);
-    let blocks_end = (end & !(BLOCK - 1)).max(blocks_start).max(start);
-    let mut sum = T::ZERO;
-    for at in start..blocks_start {
-        sum += terms[[outer, at, inner]];
+    let (mut start, mut end) = (starts[place] as usize, starts[place + 1] as usize);
+    let (mut sum, mut level, mut len) = ([T::ZERO; RUN], 0_usize, order.len());
+    while start < end {
+        let (first_block, end_block) = (start.div_ceil(BLOCK), end / BLOCK);
+        let skipped = end_block.saturating_sub(first_block) * BLOCK;
+        for nth in start..end - skipped {
+            let at = if nth < first_block * BLOCK { nth } else { nth + skipped };
+            let term = match len == order.len() {
+                true => terms[[outer, order[at] as usize, inner]],
+                false => tree[[outer, level + at, inner]],
+            };
+            sum = plus(sum, term);
+        }
+        level += if len == order.len() { 0 } else { len };
+        (start, end, len) = (first_block, end_block, len / BLOCK);
     }
-    for at in blocks_end..end {
-        sum += terms[[outer, at, inner]];
+    sums[[outer, place, inner]] = plus(sums[[outer, place, inner]], sum);
+}
+
+#[device]
+fn plus<T: Numeric, const RUN: usize>(mut sum: [T; RUN], term: [T; RUN]) -> [T; RUN] {
+    for lane in 0..RUN {
+        sum[lane] += term[lane];
     }
-    sums[[outer, place, inner]] = sum;
+    sum
+}
+
+/// Adds `terms` to `sums`, by the [`segments`] of their middle axis. A thread takes a `RUN` of the last.
+fn add_by_tree<'g, T: Numeric + Element, const RUN: usize>(
+    sums: Tensor<'g>,
+    terms: Tensor<'g>,
+    [sorted, order, starts]: [Tensor<'g>; 3],
+) {
+    let ([outer, inner], graph) = ([sums.shape()[0], sums.shape()[2] / RUN], sums.graph());
+    let in_runs = |it: Tensor<'g>| it.reshape([outer, it.shape()[1], inner, RUN]);
+    let lens = std::iter::successors(Some(order.len() / BLOCK), |len| Some(len / BLOCK));
+    let lens = Vec::from_iter(lens.take_while(|&len| len > 0));
+    let mut rest = graph.empty(T::DTYPE, [outer, lens.iter().sum::<usize>().max(1), inner, RUN]);
+    let (tree, mut below) = (rest, None::<Tensor<'g>>);
+    for len in lens {
+        let level = rest.slice(1, ..len);
+        match below.replace(level) {
+            None => add_blocks::launch::<T, RUN>(
+                [outer, len, inner],
+                in_runs(terms),
+                converted(sorted, DType::I64),
+                order,
+                level,
+            ),
+            Some(below) => level.assign(
+                below.slice(1, ..len * BLOCK).reshape([outer, len, BLOCK, inner, RUN]).sum([2]),
+            ),
+        }
+        rest = rest.slice(1, len..);
+    }
+    add_segments::launch::<T, RUN>(
+        [outer, starts.len() - 1, inner],
+        in_runs(terms),
+        order,
+        starts,
+        tree,
+        in_runs(sums),
+    );
 }
 
 /// `target` plus `values`, at `positions` on the middle of their three axes. However long a segment is,
 /// a thread adds few terms at each level of a tree of blocks.
 fn added<'g>(target: Tensor<'g>, positions: Tensor<'g>, values: Tensor<'g>) -> Result<Tensor<'g>> {
-    let (graph, dtype, along) = (
-        target.graph(),
-        target.dtype(),
-        Along { shape: view(values)?.layout.shape().to_vec(), axis: 1 },
-    );
+    let (dtype, given) = (view(target)?.dtype, view(values)?);
     let wide = match dtype.computed_in() {
         float @ (DType::F32 | DType::F64) => float,
         // The low bits of a wrapping sum depend on neither its width nor its sign.
         _ if dtype.is_integer() => DType::I64,
         _ => return Err(wrong_type("integers and floats", dtype)),
     };
-    let extent = [along.shape[0], view(target)?.layout.shape()[1], along.shape[2]];
-    let [order, starts] = segments(positions, extent[1])?;
-    let mut terms = converted(take(values, &along, along.spread(order), &[along.size()])?, wide);
-    let (mut total, mut count, mut unit) = (converted(target, wide), along.size(), 1_i64);
-    while count > 0 {
-        let sums = graph.empty(wide, extent);
-        match wide {
-            DType::F32 => add_edges::launch::<f32>(extent, terms, starts, unit, sums),
-            DType::F64 => add_edges::launch::<f64>(extent, terms, starts, unit, sums),
-            _ => add_edges::launch::<i64>(extent, terms, starts, unit, sums),
-        }
-        (total, count, unit) = (total + sums, count / BLOCK, unit * BLOCK as i64);
-        terms = terms.slice(1, ..count * BLOCK).reshape(along.replaced(&[count, BLOCK])).sum([2]);
+    let (sums, segments) = (target.cast(wide), segments(positions, target.shape()[1])?);
+    let terms = if dtype == wide && given.layout.is_dense() { values } else { values.cast(wide) };
+    let add = match (wide, given.layout.shape()[2].is_multiple_of(4)) {
+        (DType::F32, true) => add_by_tree::<f32, 4>,
+        (DType::F32, false) => add_by_tree::<f32, 1>,
+        (DType::F64, _) => add_by_tree::<f64, 1>,
+        _ => add_by_tree::<i64, 1>,
+    };
+    if !values.is_empty() {
+        add(sums, terms, segments);
     }
-    Ok(total.cast(dtype))
+    Ok(converted(sums, dtype))
 }
 
 fn scatter_add<'g>(
@@ -202,7 +265,7 @@ fn bincount<'g>(
     let length = size_of(attributes, "length")?;
     let bins = within(operands[0], length)?.flatten();
     let Some(&weights) = operands.get(1) else {
-        let [_, starts] = segments(bins, length)?;
+        let [_, _, starts] = segments(bins, length)?;
         return Ok(vec![starts.slice(0, 1..) - starts.slice(0, ..length)]);
     };
     let dtype = view(weights)?.dtype;

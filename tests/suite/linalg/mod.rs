@@ -147,7 +147,8 @@ fn upper_cholesky_reads_the_upper_triangle(device: &Device) {
 
 fn bad_operands_and_attributes_are_refused(device: &Device) {
     let (none, square): (_, &[usize]) = (Attributes::new, &[3, 3]);
-    let rows: [(&str, &[(DType, &[usize])], Attributes, &str); 10] = [
+    type Operands<'a> = &'a [(DType, &'a [usize])];
+    let rows: [(&str, Operands<'_>, Attributes, &str); 10] = [
         ("cholesky", &[(DType::F32, &[3, 4])], none(), "is not square"),
         ("svd", &[(DType::F32, &[3])], none(), "is no matrix"),
         ("eigh", &[(DType::F16, square)], none(), "it takes f32, f64, c32 and c64, not f16"),

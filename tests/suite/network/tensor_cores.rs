@@ -76,6 +76,8 @@ impl Family {
                 // Each row of taps has its own span: the image is wide, or the window large.
                 usual(F16, [1, 3, 500], [16, 3], same),
                 usual(BF16, [2, 8, 9], [16, 24], square(7, 1, 3)),
+                // The result is larger than the image, so a window can start before an earlier one.
+                usual(F16, [7, 5, 6], [24, 16], square(3, 1, 2)),
             ],
             Self::Gathering => vec![
                 Convolution { groups: 3, ..usual(F16, [2, 9, 10], [96, 24], same) },
@@ -269,6 +271,9 @@ fn a_span_holds_every_tap_of_its_tile(device: &Device) {
         let [down, across] = window.positions(image);
         let pixels: Vec<_> = indices([batch, down, across]).collect();
         let line = |n: usize, [y, x]: [usize; 2]| ((n * image[0] + y) * image[1] + x) as i64;
+        let start = |[n, p, q]: [usize; 3]| line(n, [p * window.stride[0], q * window.stride[1]]);
+        let steps = pixels.windows(2).map(|pair| start(pair[0]) - start(pair[1]));
+        let backward_step = steps.fold(0, i64::max);
         let as_given = |(label, _): &(String, _)| Family::of(label) == Family::Spanning;
         for (_, config) in candidates(device, &problem).1.into_iter().filter(as_given) {
             let config: Value = serde_json::from_slice(&config).unwrap();
@@ -278,9 +283,7 @@ fn a_span_holds_every_tap_of_its_tile(device: &Device) {
             };
             let tap_rows = size("tap_rows").unwrap() as usize;
             for tile in pixels.chunks(rows as usize) {
-                let [n, p, q] = tile[0];
-                let corner =
-                    line(n, [p * window.stride[0], q * window.stride[1]]) - line(0, window.pad);
+                let corner = start(tile[0]) - backward_step - line(0, window.pad);
                 for &[n, p, q] in tile {
                     for [[r, _], at] in window.taps([p, q], image) {
                         let first = corner + line(0, [(r - r % tap_rows) * window.dilation[0], 0]);

@@ -5,7 +5,7 @@ use kernweave_provider::network::Convolution;
 use super::halo::{Halo, WARPS};
 use super::pack::{self, PACK};
 use super::patches::Patches;
-use super::spans::Spans;
+use super::spans::{Spans, backward_step};
 use super::{Convolved, Kernel};
 use crate::fused::FusedGemm;
 use crate::hopper::{Left, Wgmma};
@@ -83,8 +83,10 @@ fn spanning(convolution: &Convolution, gemm: &FusedGemm, spans: Spans, symbol: &
     let sizes = format!(
         "{}constexpr int SPAN_TAP_ROWS = {tap_rows}, SPAN_SUB_TILES = {span_sub_tiles}, SPAN_STAGES = {span_stages};\n\
          constexpr int WEIGHT_STAGES = {weight_stages}, RING_BYTES = {ring_bytes}, WARPS_ON_A_TILE = {CONSUMER_WARPS};\n\
+         constexpr int BACKWARD_STEP = {};\n\
          constexpr bool WEIGHTS_STAY = {weights_stay};\n",
         tile_sizes(gemm, [rows, columns], symbol),
+        backward_step(convolution),
     );
     let scheduler = format!(
         "namespace by_spans {{\nconstexpr int BATCH = 1, N = {}, K_BLOCKS = {};\n{}}}\n",

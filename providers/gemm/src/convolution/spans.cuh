@@ -55,7 +55,8 @@ template <int Start, int Bytes, int Stages, int FirstBarrier> struct Cursor : Pi
 typedef Cursor<0, SPAN_BYTES, SPAN_STAGES, 0> SpanCursor;
 typedef Cursor<WEIGHTS_AT, WEIGHT_BYTES, WEIGHT_STAGES, SPAN_STAGES> WeightCursor;
 
-// The line at which the window of an output pixel would start without padding. It never falls as `row` rises.
+// The line at which the window of an output pixel would start without padding. No later pixel's is more than
+// `BACKWARD_STEP` before it, so a span starts that early.
 KW_INLINE u32 corner(u32 row) {
     const u32 line = row / Across::POSITIONS;
     const u32 y = line / Down::POSITIONS * Down::PIXELS + line % Down::POSITIONS * Down::STRIDE;
@@ -73,7 +74,7 @@ KW_INLINE void produce(const ConvolutionArguments &arguments) {
         #pragma unroll 1
         for (u32 nth = work.first; nth < work.end; nth++, span.advance()) {
             const int channel = nth / WINDOW_SPANS * K_BLOCK, tap_row = first_tap_row(nth);
-            const int first_line = corner(work.tile.row) + (tap_row * Down::DILATION - Down::PAD) * Across::PIXELS - Across::PAD;
+            const int first_line = corner(work.tile.row) - BACKWARD_STEP + (tap_row * Down::DILATION - Down::PAD) * Across::PIXELS - Across::PAD;
             span.claim();
             #pragma unroll 1
             for (int at = 0; at < SPAN_SUB_TILES; at++) {
@@ -100,7 +101,7 @@ struct Window {
     u32 line, rows, columns;
 
     __device__ void open(u32 row, u32 tile_row) {
-        line = corner(row) - corner(tile_row);
+        line = corner(row) + BACKWARD_STEP - corner(tile_row);
         rows = row < M ? taps_in_image<Down>(row / Across::POSITIONS) : 0;
         columns = taps_in_image<Across>(row);
     }

@@ -61,8 +61,7 @@ impl Spans {
             && (gemm.batch == 1 || convolution.weights.shape[1].is_multiple_of(K_BLOCK))
             && convolution.window.size.iter().all(|&taps| taps <= MAX_TAPS)
             && !needs_promotion(gemm)
-            && image_tiling(convolution).is_some()
-            && windows_move_forward(convolution);
+            && image_tiling(convolution).is_some();
         let mut all = Vec::new();
         for &(rows, columns, speed) in TILES {
             if !suits || (columns > SUB_TILE && gemm.n <= columns / 2) {
@@ -226,12 +225,13 @@ fn corner(convolution: &Convolution, pixel: usize) -> usize {
     (image * height + y * step_down) * width + x * step_across
 }
 
-/// Whether no window starts before the one before it, as one can where the output is wider than the input.
-fn windows_move_forward(convolution: &Convolution) -> bool {
+/// How far a window can start before an earlier one, as it can where the output is larger than the input.
+pub(super) fn backward_step(convolution: &Convolution) -> usize {
     let [images, _, down, across] = convolution.output.shape;
-    let mut starts =
+    let starts =
         [across, down * across].into_iter().filter(|&pixel| pixel < images * down * across);
-    starts.all(|pixel| corner(convolution, pixel - 1) <= corner(convolution, pixel))
+    let step = |pixel| corner(convolution, pixel - 1).saturating_sub(corner(convolution, pixel));
+    starts.map(step).max().unwrap_or(0)
 }
 
 /// The most pixels from the first tap of a tile of so many `rows` to the last of so many `tap_rows`.
@@ -239,8 +239,10 @@ fn longest_span(convolution: &Convolution, rows: usize, tap_rows: usize) -> usiz
     let ([images, _, down, across], width) = (convolution.output.shape, convolution.input.shape[3]);
     let (Window { size, dilation, .. }, pixels) = (convolution.window, images * down * across);
     let last_tap = (tap_rows - 1) * dilation[0] * width + (size[1] - 1) * dilation[1];
-    let reach =
-        |first| corner(convolution, pixels.min(first + rows) - 1) - corner(convolution, first);
+    let slack = 2 * backward_step(convolution);
+    let reach = |first| {
+        corner(convolution, pixels.min(first + rows) - 1) + slack - corner(convolution, first)
+    };
     // After this many tiles, each has started at every place in an image that any will.
     (0..pixels).step_by(rows).take(down * across).map(reach).max().unwrap_or(0) + last_tap + 1
 }
