@@ -129,6 +129,7 @@ tested! {
     fusion "docs/fusion.md",
     graphs "docs/graphs.md",
     kernels "docs/kernels.md",
+    linear_algebra "docs/linear-algebra.md",
     networks "docs/networks.md",
     profiler "docs/profiler.md",
     quantization "docs/quantization.md",
