@@ -169,10 +169,13 @@ fn add_by_tree<'g, T: Numeric + Element, const RUN: usize>(
     [sorted, order, starts]: [Tensor<'g>; 3],
 ) {
     let ([outer, inner], graph) = ([sums.shape()[0], sums.shape()[2] / RUN], sums.graph());
-    let in_runs = |it: Tensor<'g>| it.reshape([outer, it.shape()[1], inner, RUN]);
+    // A run of one is a number, which has no axis.
+    let in_runs = |it: Tensor<'g>| {
+        it.reshape(&[outer, it.shape()[1], inner, RUN][..3 + usize::from(RUN > 1)])
+    };
     let lens = std::iter::successors(Some(order.len() / BLOCK), |len| Some(len / BLOCK));
     let lens = Vec::from_iter(lens.take_while(|&len| len > 0));
-    let mut rest = graph.empty(T::DTYPE, [outer, lens.iter().sum::<usize>().max(1), inner, RUN]);
+    let mut rest = graph.empty(T::DTYPE, [outer, lens.iter().sum::<usize>().max(1), inner * RUN]);
     let (tree, mut below) = (rest, None::<Tensor<'g>>);
     for len in lens {
         let level = rest.slice(1, ..len);
@@ -182,10 +185,10 @@ fn add_by_tree<'g, T: Numeric + Element, const RUN: usize>(
                 in_runs(terms),
                 converted(sorted, DType::I64),
                 order,
-                level,
+                in_runs(level),
             ),
             Some(below) => level.assign(
-                below.slice(1, ..len * BLOCK).reshape([outer, len, BLOCK, inner, RUN]).sum([2]),
+                below.slice(1, ..len * BLOCK).reshape([outer, len, BLOCK, inner * RUN]).sum([2]),
             ),
         }
         rest = rest.slice(1, len..);
@@ -195,7 +198,7 @@ fn add_by_tree<'g, T: Numeric + Element, const RUN: usize>(
         in_runs(terms),
         order,
         starts,
-        tree,
+        in_runs(tree),
         in_runs(sums),
     );
 }
@@ -232,10 +235,16 @@ fn scatter_add<'g>(
     let (target, indices) = (operands[0], operands[1]);
     let along = Along::of(target, attributes)?;
     let (found, dtype) = (positions(indices, &along)?, target.dtype());
+    let is_ready = |shape: &[usize]| {
+        view(operands[2]).is_ok_and(|it| it.dtype == dtype && it.layout.shape() == shape)
+    };
+    let values = |shape: Vec<usize>| {
+        if is_ready(&shape) { operands[2] } else { graph.full(dtype, shape, operands[2]) }
+    };
     let sums = if indices.shape().len() <= 1 {
         let (before, after) = (&along.shape[..along.axis], &along.shape[along.axis + 1..]);
         let folded = |size| [before.iter().product(), size, after.iter().product()];
-        let values = graph.full(dtype, along.replaced(&indices.shape()), operands[2]);
+        let values = values(along.replaced(&indices.shape()));
         added(
             target.reshape(folded(along.size())),
             found.flatten(),
@@ -248,10 +257,8 @@ fn scatter_add<'g>(
             (if axis == along.axis { found } else { spread() }) * stride
         };
         let places = Layout::dense(&along.shape).axes().enumerate().map(place).reduce(|a, b| a + b);
-        let (places, values) = (
-            places.expect("it has an axis").broadcast(&shape).flatten(),
-            graph.full(dtype, &shape, operands[2]),
-        );
+        let (places, values) =
+            (places.expect("it has an axis").broadcast(&shape).flatten(), values(shape.clone()));
         added(target.reshape([1, target.len(), 1]), places, values.reshape([1, places.len(), 1]))
     };
     Ok(vec![sums?.reshape(&along.shape)])

@@ -18,7 +18,7 @@ use statistics::*;
 use crate::support::*;
 
 cases! {
-    EVERY: elements_go_where_numpy_puts_them, indices_pick_count_and_add, long_segments_keep_their_precision,
+    EVERY: elements_go_where_numpy_puts_them, indices_pick_count_and_add, long_segments_keep_their_precision, uneven_segments_are_each_added_once,
         statistics_match_their_definitions, statistics_keep_special_values, random_numbers_have_their_distributions,
         convolutions_match_their_definitions, images_are_normalised_and_resized, equations_match_their_sums,
         padding_is_zero_of_any_type_and_a_new_tensor, convolutions_cost_what_their_results_do;

@@ -168,6 +168,25 @@ pub fn indices_pick_count_and_add(device: &Device) {
     });
 }
 
+/// Segments of every length meet each level of the tree of blocks, at every offset.
+pub fn uneven_segments_are_each_added_once(device: &Device) {
+    let (len, places, random) = (5000, 40, &mut crate::support::random(3));
+    let indices = draw(random, F32, &[len], 1.0).into_iter().map(|it| (it.powi(6) * 39.0).floor());
+    let indices = Vec::from_iter(indices);
+    for width in [3, 8] {
+        let terms = draw(random, I8, &[len, width], 100.0);
+        let mut expected = vec![1.0; places * width];
+        for (at, term) in terms.iter().enumerate() {
+            expected[indices[at / width] as usize * width + at % width] += term;
+        }
+        let graph = Graph::new();
+        let given = |dtype, shape: &[usize], values| constant(device, &graph, dtype, shape, values);
+        let (indices, terms) = (given(U8, &[len], &indices), given(F32, &[len, width], &terms));
+        graph.output("y", graph.full(F32, [places, width], 1).scatter_add(indices, terms, 0));
+        assert_eq!(evaluate(device, &graph), expected);
+    }
+}
+
 /// Added one by one in f32, a million tenths are off by one in a hundred. An infinity spoils only its own bin.
 pub fn long_segments_keep_their_precision(device: &Device) {
     let (graph, len) =

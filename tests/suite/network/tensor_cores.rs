@@ -78,10 +78,10 @@ impl Family {
                 usual(BF16, [2, 8, 9], [16, 24], square(7, 1, 3)),
                 // The result is larger than the image, so a window can start before an earlier one.
                 usual(F16, [7, 5, 6], [24, 16], square(3, 1, 2)),
+                usual(BF16, [2, 5, 6], [200, 70], square(2, 1, 1)),
             ],
             Self::Gathering => vec![
                 Convolution { groups: 3, ..usual(F16, [2, 9, 10], [96, 24], same) },
-                usual(BF16, [2, 5, 6], [200, 70], square(2, 1, 1)),
                 // Its pieces run along the pixels.
                 usual(F16, [5, 6, 12], [75, 70], square(1, 1, 0)).planar(),
             ],
@@ -188,7 +188,8 @@ fn every_spanning_kernel_matches_f64(device: &Device) {
 fn every_gathering_kernel_matches_f64(device: &Device) {
     // These go through registers.
     let unaligned = [Family::Halo.problems()[0], Family::Repacked.problems()[0]];
-    let problems = [&Family::Gathering.problems()[..], &unaligned].concat();
+    let deep = Convolution::usual(BF16, [2, 5, 6], [200, 70], Sliding::square(2, 1, 1));
+    let problems = [&Family::Gathering.problems()[..], &unaligned, &[deep]].concat();
     let labels = Family::Gathering.check(device, None, &problems);
     assert!(tiles(&labels) >= 4, "{labels:?}");
 }
