@@ -36,8 +36,8 @@ pub fn main() -> anyhow::Result<()> {
         // Correct, with the gain P Hᵀ (H P Hᵀ + R)⁻¹.
         let hp = h.matmul(p);
         let gain = (hp.matmul(h.t()) + r).solve(hp).t();
-        x = x + gain.matmul(z.index(0, step) - h.matmul(x));
-        p = p - gain.matmul(hp);
+        x += gain.matmul(z.index(0, step) - h.matmul(x));
+        p -= gain.matmul(hp);
     }
     graph.output("estimates", x);
     graph.output("mean covariance", p.mean([0]));
