@@ -48,7 +48,7 @@ mod language;
 mod layouts;
 mod lifetimes;
 mod limits;
-#[cfg(feature = "faer")]
+#[cfg(all(feature = "cuda", feature = "faer"))]
 mod linalg;
 mod loops;
 #[cfg(all(feature = "cublas", feature = "cufft", feature = "cutlass"))]
@@ -157,7 +157,7 @@ const CUDNN: Needs = (&["cuda"], Some("cudnn"));
 const CUFFT: Needs = (&["cuda"], Some("cufft"));
 #[cfg(all(feature = "cublas", feature = "cusparse", feature = "cutlass"))]
 const CUSPARSE: Needs = (&["cuda"], Some("cusparse"));
-#[cfg(feature = "faer")]
+#[cfg(all(feature = "cuda", feature = "faer"))]
 const CUSOLVER: Needs = (&["cuda"], Some("cusolver"));
 #[cfg(feature = "cutlass")]
 const CUTLASS: Needs = (&["cuda"], Some("cutlass"));
@@ -225,9 +225,9 @@ const MODULES: &[&[Case]] = &[
     layouts::CASES,
     lifetimes::CASES,
     limits::CASES,
-    #[cfg(feature = "faer")]
+    #[cfg(all(feature = "cuda", feature = "faer"))]
     linalg::CASES,
-    #[cfg(feature = "faer")]
+    #[cfg(all(feature = "cuda", feature = "faer"))]
     linalg::sweep::CASES,
     loops::CASES,
     #[cfg(all(feature = "cublas", feature = "cufft", feature = "cutlass"))]

@@ -202,7 +202,9 @@ fn a_provider_that_declines_is_a_row(sandbox: &Sandbox) {
     let output = sandbox.output(&["bench", "y = x @ x", "x=i32:4x4"]);
     assert!(output.contains("declined: ") && output.contains("no i32 product"), "{output}");
     let report = sandbox.json(&["bench", "y = -x", "x=f32:4"]);
-    assert_eq!(column(&report["declined"], "name"), ["cpu", "cpu unfused"]);
+    assert!(column(&report["declined"], "name").is_empty(), "{report}");
+    let named = sandbox.json(&["bench", "y = -x", "x=f32:4", "--paths", "cpu"]);
+    assert_eq!(column(&named["declined"], "name"), ["cpu"]);
 }
 
 fn bench_does_not_take_rounding_for_a_wrong_result(sandbox: &Sandbox) {

@@ -109,7 +109,7 @@ fn setup_pins_what_the_driver_supports(sandbox: &Sandbox) {
     sandbox.driver(12_060);
     said(sandbox, 0, &["setup"]);
     let installed = installations(sandbox);
-    assert_eq!(installed.len(), 7);
+    assert_eq!(installed.len(), 8);
     for wheel in installed.iter().flat_map(|line| line.split(' ')) {
         assert!(wheel.contains("-cu12==") || wheel.starts_with("nvidia-cutlass=="), "{wheel}");
     }

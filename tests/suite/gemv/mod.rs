@@ -59,7 +59,9 @@ fn narrow_products_match_f64_in_every_type_and_layout(device: &Device) {
             if dtype.is_integer() && dtype.size() < 8 { DType::I64 } else { dtype.computed_in() };
         graph.output("y", a.0.matmul_to(b.0, to));
         let mut plan = jit(device, &graph);
-        if device.name() != "cpu" && !plan.explain().tasks[0].label.contains("_gemv") {
+        let is_narrow =
+            ["_gemv", "_short"].iter().any(|it| plan.explain().tasks[0].label.contains(it));
+        if device.name() != "cpu" && !is_narrow {
             // Untimed, tensor cores take more than four rows of the types that they multiply.
             assert!(device.name() != "check" && dtype.size() <= 2, "{}", plan.explain());
             continue;

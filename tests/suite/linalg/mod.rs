@@ -17,6 +17,7 @@ cases! {
         factors_follow_their_input_in_a_loop;
     CHECK: bad_operands_and_attributes_are_refused, upper_cholesky_reads_the_upper_triangle;
     CPU: a_late_matrix_of_a_long_batch_is_named;
+    NVRTC: the_kernels_for_small_matrices_compile;
     CUSOLVER: the_jit_takes_small_matrices_and_cusolver_the_rest, a_batch_may_take_several_calls;
 }
 
@@ -174,6 +175,17 @@ fn bad_operands_and_attributes_are_refused(device: &Device) {
         let error = device.compile(&graph).unwrap_err().to_string();
         assert!(error.contains(text) && error.contains(name), "{error}");
     }
+}
+
+fn the_kernels_for_small_matrices_compile(device: &Device) {
+    let graph = Graph::new();
+    for (dtype, n) in [(DType::F32, 8), (DType::C64, 13)] {
+        let a = graph.input(&format!("{dtype}"), dtype, [100, n, n]);
+        graph.output(&format!("{dtype} x"), a.cholesky().solve(a.qr().0).lstsq(a.eigh().1));
+    }
+    let source = compiled(device, &graph, &untimed().provider("jit")).explain().source();
+    assert!(source.contains("gesvd_"), "{source}");
+    crate::support::assert_compiles(&source, "sm_90a", &[]);
 }
 
 fn the_jit_takes_small_matrices_and_cusolver_the_rest(device: &Device) {
