@@ -24,18 +24,12 @@ pub enum Routine {
         /// `a` alone is stored row by row.
         by_rows: bool,
     },
-    /// A matrix with R in its upper triangle, and Q.
-    Geqr {
-        /// Q is square, and not only as wide as R needs.
-        full: bool,
-    },
+    /// A matrix with R in its upper triangle, and the reduced Q.
+    Geqr,
     /// From the lower triangle of `a`: the ascending eigenvalues, the vectors as columns, and `info`.
     Heev,
-    /// For a matrix that is not wide: U, the descending singular values, V, and `info`.
-    Gesvd {
-        /// U is square.
-        full: bool,
-    },
+    /// For a matrix that is not wide: the reduced U, the descending singular values, V, and `info`.
+    Gesvd,
 }
 
 impl Routine {
@@ -49,9 +43,9 @@ impl Routine {
                 let flags = none.with("upper", upper).with("unit_diagonal", unit_diagonal);
                 ("kernweave::trsm", flags.with("by_rows", by_rows))
             }
-            Self::Geqr { full } => ("kernweave::geqr", none.with("full", full)),
+            Self::Geqr => ("kernweave::geqr", none),
             Self::Heev => ("kernweave::heev", none),
-            Self::Gesvd { full } => ("kernweave::gesvd", none.with("full", full)),
+            Self::Gesvd => ("kernweave::gesvd", none),
         }
     }
 
@@ -65,16 +59,16 @@ impl Routine {
                 unit_diagonal: flag("unit_diagonal")?,
                 by_rows: flag("by_rows")?,
             },
-            "geqr" => Self::Geqr { full: flag("full")? },
+            "geqr" => Self::Geqr,
             "heev" => Self::Heev,
-            "gesvd" => Self::Gesvd { full: flag("full")? },
+            "gesvd" => Self::Gesvd,
             _ => return None,
         })
     }
 }
 
 /// One core. Every operand is dense and has the batch as its first axis, and each matrix is stored column
-/// by column. No size is zero. For all but `Potrf`, `Getrf` and `Trsm`, the elements are finite and below 2.
+/// by column. No size is zero. For all but `Potrf`, `Getrf` and `Trsm`, the elements are finite and their parts below 2.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct DenseProblem {
@@ -120,12 +114,10 @@ impl DenseProblem {
         self.rows.min(self.columns)
     }
 
-    /// The columns of Q or of U.
-    pub fn basis(self) -> usize {
-        match self.routine {
-            Routine::Geqr { full: true } | Routine::Gesvd { full: true } => self.rows,
-            _ => self.steps(),
-        }
+    /// Those of each `a`.
+    pub fn elements(self) -> usize {
+        let is_square = matches!(self.routine, Routine::Trsm { .. });
+        self.rows.saturating_mul(if is_square { self.rows } else { self.columns })
     }
 
     /// The types of its results. A matrix's shape has its columns before its rows.
@@ -133,15 +125,15 @@ impl DenseProblem {
         let Self { dtype, batch, rows, columns, .. } = self;
         let matrix = |rows, columns| TensorType::new(dtype, [batch, columns, rows]);
         let list = |dtype| TensorType::new(dtype, [batch, self.steps()]);
-        let (same, basis) = (matrix(rows, columns), matrix(rows, self.basis()));
+        let (same, basis) = (matrix(rows, columns), matrix(rows, self.steps()));
         let info = TensorType::new(DType::I32, [batch]);
         match self.routine {
             Routine::Potrf => vec![same, info],
             Routine::Getrf => vec![same, list(DType::I32)],
             Routine::Trsm { .. } => vec![same],
-            Routine::Geqr { .. } => vec![same, basis],
+            Routine::Geqr => vec![same, basis],
             Routine::Heev => vec![list(dtype.real()), basis, info],
-            Routine::Gesvd { .. } => {
+            Routine::Gesvd => {
                 vec![basis, list(dtype.real()), matrix(columns, columns), info]
             }
         }
@@ -150,10 +142,6 @@ impl DenseProblem {
     /// Whether the JIT has a kernel for it. No core can be tried on random data, so ranks decide: a
     /// library's candidate for such a problem should have one below zero.
     pub fn is_small(self) -> bool {
-        let widest = match self.routine {
-            Routine::Trsm { .. } => self.rows,
-            _ => self.columns.max(self.basis()),
-        };
-        self.rows.saturating_mul(widest) <= Self::SMALL
+        self.elements() <= Self::SMALL
     }
 }

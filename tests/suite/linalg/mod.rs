@@ -15,7 +15,8 @@ use crate::support::{
 cases! {
     EVERY: a_matrix_with_no_answer_fails_the_run_and_is_named, leading_axes_broadcast_in_a_solve,
         factors_follow_their_input_in_a_loop;
-    CHECK: bad_operands_and_attributes_are_refused, upper_cholesky_reads_the_upper_triangle;
+    CHECK: bad_operands_and_attributes_are_refused, upper_cholesky_reads_the_upper_triangle,
+        the_greatest_numbers_are_scaled_first, unused_vectors_are_not_completed;
     CPU: a_late_matrix_of_a_long_batch_is_named;
     NVRTC: the_kernels_for_small_matrices_compile;
     CUSOLVER: the_jit_takes_small_matrices_and_cusolver_the_rest, a_batch_may_take_several_calls;
@@ -108,9 +109,9 @@ fn leading_axes_broadcast_in_a_solve(device: &Device) {
 
 /// Each trip takes the roots of a diagonal, once by each routine that can be captured.
 fn factors_follow_their_input_in_a_loop(device: &Device) {
-    for shape in [[5, 2, 2], [1, 150, 150], [4, 20, 20]]
+    for shape in [[5, 2, 2], [1, 150, 150], [4, 20, 20], [1, 1500, 1500]]
         .into_iter()
-        .take(if device.kind() == DeviceKind::Cuda { 3 } else { 1 })
+        .take(if device.kind() == DeviceKind::Cuda { 4 } else { 1 })
     {
         let (graph, ones) = (
             Graph::new(),
@@ -144,6 +145,22 @@ fn upper_cholesky_reads_the_upper_triangle(device: &Device) {
     for mut plan in plans(device, &graph) {
         assert_eq!(run_for_y(&mut plan), [2.0, 0.0, 1.0, 2.0, 0.0, 0.0, 3.0, 0.0]);
     }
+}
+
+fn the_greatest_numbers_are_scaled_first(device: &Device) {
+    let graph = Graph::new();
+    let x = graph.full(DType::F32, [4, 1], 2e38).lstsq(graph.full(DType::F32, [4], 1e30));
+    let q = constant(device, &graph, DType::C32, &[1, 1], &[3e38, 3e38]).qr().0;
+    graph.output("y", (x * 2e8).concat(&[q.flatten().imag().pow(2) * 2], 0));
+    plans(device, &graph)
+        .for_each(|mut plan| assert_close(&run_for_y(&mut plan), &[1.0; 2], DType::F32, ()));
+}
+
+fn unused_vectors_are_not_completed(device: &Device) {
+    let graph = Graph::new();
+    graph.output("y", graph.input("a", DType::F32, [200_000, 3]).svd().1);
+    let explanation = compiled(device, &graph, &untimed()).explain().clone();
+    assert!(explanation.arena_bytes < 20 << 20, "{explanation}");
 }
 
 fn bad_operands_and_attributes_are_refused(device: &Device) {

@@ -12,7 +12,7 @@ cases! {
     EVERY: cholesky_factors_multiply_back, lu_factors_multiply_back, qr_is_orthonormal_and_triangular,
         eigh_finds_a_known_spectrum, svd_finds_known_values, solutions_leave_a_small_residual,
         least_squares_finds_the_shortest_solution;
-    COMPILED: a_tall_matrix_keeps_its_nearly_dependent_columns;
+    COMPILED: a_tall_matrix_keeps_its_nearly_dependent_columns, graded_and_low_rank_matrices_converge;
 }
 
 /// The singular values of a problem's matrices.
@@ -169,11 +169,7 @@ impl Problem {
             };
             (0..self.count())
                 .for_each(|nth| judge(nth, results.each_ref().map(|it| &it[nth]), &is_small));
-            // The further columns of a full basis are free.
-            let is_unique = self.spectrum == Spectrum::Mild
-                && shapes.iter().all(|it| {
-                    **it != [self.rows.max(self.columns); 2] || self.rows == self.columns
-                });
+            let is_unique = self.spectrum == Spectrum::Mild;
             let earlier = first.get_or_insert_with(|| results.clone()).iter().flatten();
             for (ours, theirs) in results.iter().flatten().zip(earlier).filter(|_| is_unique) {
                 // Vectors move by the error over the gap between their values.
@@ -408,5 +404,76 @@ fn a_tall_matrix_keeps_its_nearly_dependent_columns(device: &Device) {
         };
         let errors = [error("product", &a), error("x", &known)];
         assert!(errors[0] < 1e-4 && errors[1] < 1e-2, "{errors:?}\n{}", plan.explain());
+    }
+}
+
+/// On these, some method has stalled, lost orthogonality or left its values out of order.
+fn graded_and_low_rank_matrices_converge(device: &Device) {
+    let (wide, random) = (at_most(device, DType::F64), &mut random(0));
+    let mut noise = |n| Matrix::random(random, DType::F32, n, n);
+    let whole =
+        |a: Matrix| a.map(|_, j, it| (it.re * if j == 2 { 0.0 } else { 3.0 }).round().into());
+    let dependent =
+        |a: Matrix| a.map(|i, j, it| if j == 2 { (a.at(i, 0) + a.at(i, 1)) / 4.0 } else { it });
+    let rows = [
+        (wide, Vec::from_iter((0..3000).map(|_| dependent(whole(noise(3)))))),
+        (DType::F32, vec![Matrix::from_fn(200, 200, |_, _| c64::ONE)]),
+        (DType::F32, vec![noise(130).map(|i, j, it| it * ((i + j) as f64 * 0.3 - 77.4).exp())]),
+        (
+            DType::F32,
+            vec![noise(200).map(|i, j, it| if i + j == 0 { c64::ONE } else { it * 1e-40 })],
+        ),
+        (
+            DType::F32,
+            (0..3)
+                .map(|rank| Matrix::from_fn(20, 20, |i, j| f64::from(i % 2 + j % 2 < rank).into()))
+                .collect(),
+        ),
+    ];
+    for (dtype, a) in rows {
+        let (n, a) = (a[0].rows, Vec::from_iter(a.iter().map(|it| it.rounded(dtype))));
+        let (storage, spectrum) = (Storage::ByRows, Spectrum::Deficient);
+        let problem = Problem {
+            seed: 0,
+            dtype,
+            batch: vec![a.len()],
+            rows: n,
+            columns: n,
+            storage,
+            spectrum,
+            scale: 1.0,
+        };
+        problem.check(
+            device,
+            &[(&a, n)],
+            |x| x[0].svd().into(),
+            [&[n, n], &[n], &[n, n]],
+            |nth, [u, s, vh], is_small| {
+                assert!((0..n).map(|k| -s.at(k, 0).re).is_sorted());
+                is_small(u.skew().max(vh.skew()), "U or V");
+                is_small(
+                    share(
+                        u.map(|_, k, it| it * s.at(k, 0)).times(vh).distance(&a[nth]),
+                        a[nth].norm(),
+                    ),
+                    "U S Vᴴ",
+                );
+            },
+        );
+        problem.check(
+            device,
+            &[(&a, n)],
+            |x| x[0].eigh().into(),
+            [&[n], &[n, n]],
+            |nth, [w, v], is_small| {
+                let a = a[nth].map(|i, j, it| if i < j { a[nth].at(j, i) } else { it });
+                assert!((0..n).map(|k| w.at(k, 0).re).is_sorted());
+                is_small(v.skew(), "V");
+                is_small(
+                    share(a.times(v).distance(&v.map(|_, k, it| it * w.at(k, 0))), a.norm()),
+                    "A V",
+                );
+            },
+        );
     }
 }

@@ -21,6 +21,10 @@ const BLOCK: usize = 1 << 14;
 const STEP_FUNCTIONS: &[&str] =
     &["floor", "ceil", "trunc", "round", "round_ties_even", "fract", "rem", "signum", "copysign"];
 
+/// These magnify rounding by their matrices' condition, which among many random ones is large.
+const ILL_CONDITIONED: &[&str] =
+    &["cholesky", "eigh", "lstsq", "lu", "qr", "solve", "solve_triangular", "svd"];
+
 pub struct Reference {
     /// In the order of the program's outputs.
     pub outputs: Vec<Expected>,
@@ -159,7 +163,7 @@ pub fn run_unfused(
 #[derive(Default)]
 pub struct Precision {
     computed: Vec<DType>,
-    has_step_function: bool,
+    is_sensitive: bool,
     has_8_bit_float_input: bool,
 }
 
@@ -174,7 +178,8 @@ impl Precision {
         if operation == "matmul" && self.has_8_bit_float_input {
             self.computed.push(DType::F16);
         }
-        self.has_step_function |= STEP_FUNCTIONS.contains(&operation);
+        self.is_sensitive |=
+            STEP_FUNCTIONS.contains(&operation) || ILL_CONDITIONED.contains(&operation);
     }
 
     pub fn allowance(&self, tf32: bool) -> f64 {
@@ -182,7 +187,7 @@ impl Precision {
             self.computed.iter().map(|&dtype| allowance(dtype, tf32)).fold(0.0, f64::max);
         let is_discrete = self.computed.iter().any(|dtype| !dtype.real().is_float());
         // An error of δ carries about that share of the elements over a step: √δ in norm.
-        if self.has_step_function || is_discrete { coarsest.sqrt() } else { coarsest }
+        if self.is_sensitive || is_discrete { coarsest.sqrt() } else { coarsest }
     }
 }
 

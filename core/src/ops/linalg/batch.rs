@@ -66,12 +66,7 @@ pub(super) fn run<'g, const N: usize>(
     let last = inputs[inputs.len() - 1];
     let (graph, problem) = (last.graph(), DenseProblem::new(routine, last.dtype(), sizes(last)?));
     let results = if last.is_empty() {
-        // The only results with elements are a full basis, and `info`.
-        let trivial = |shape: &[usize], dtype| match *shape {
-            [_, m, n] if m == n => graph.eye(dtype, n).broadcast(shape),
-            _ => graph.full(dtype, shape, 0),
-        };
-        problem.results().iter().map(|it| trivial(it.shape(), it.dtype())).collect()
+        problem.results().iter().map(|it| graph.full(it.dtype(), it.shape(), 0)).collect()
     } else {
         let by_columns = |x: &Tensor<'g>| Ok(if is_dense(x.t())? { x.t() } else { x.t().copy() });
         let inputs: Vec<_> = inputs.iter().map(by_columns).collect::<Result<_>>()?;

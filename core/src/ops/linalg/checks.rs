@@ -49,7 +49,7 @@ pub(super) fn unless<'g>(
     Ok(computed(name, &operands, &shape[..1], function)?.ne(0).select(0, x))
 }
 
-/// `a` over a power of two that leaves its greatest element along some `axes` from 1 to 2, and that power.
+/// `a` over a power of two that leaves its greatest part along some `axes` from 1 to 2, and that power.
 /// Squares then neither overflow nor matter where they underflow. What is not finite fails the run, and
 /// never reaches a library.
 pub(super) fn scaled<'g>(a: Tensor<'g>, axes: &[usize]) -> Result<[Tensor<'g>; 2]> {
@@ -58,11 +58,20 @@ pub(super) fn scaled<'g>(a: Tensor<'g>, axes: &[usize]) -> Result<[Tensor<'g>; 2
     if a.is_empty() {
         return Ok([a, a.graph().full(real, kept, 1)]);
     }
-    let (bits, exponent, least) = match real {
-        DType::F32 => (DType::U32, f32::INFINITY.to_bits().into(), f32::MIN_POSITIVE.into()),
-        _ => (DType::U64, f64::INFINITY.to_bits(), f64::MIN_POSITIVE),
+    let (bits, exponent) = match real {
+        DType::F32 => (DType::U32, f32::INFINITY.to_bits().into()),
+        _ => (DType::U64, f64::INFINITY.to_bits()),
     };
-    let greatest = a.abs().max(axes).reshape(kept);
-    let scale = (greatest.bitcast(bits) & exponent).bitcast(real).maximum(least);
-    Ok([unless(scale.is_infinite(), Failure::NotFinite, a / scale)?, scale])
+    let size = |x: Tensor<'g>| {
+        if x.dtype() == real { x.abs() } else { x.real().abs().maximum(x.imag().abs()) }
+    };
+    let greatest = size(a).max(axes).reshape(kept);
+    let scale = (greatest.bitcast(bits) & exponent).bitcast(real).maximum(least_normal(real));
+    // Iterations stall on what is nearly subnormal.
+    let flushed = size(a / scale).lt(least_normal(real) / real.epsilon()).select(0, a / scale);
+    Ok([unless(scale.is_infinite(), Failure::NotFinite, flushed)?, scale])
+}
+
+pub(super) fn least_normal(dtype: DType) -> f64 {
+    if dtype.real() == DType::F32 { f32::MIN_POSITIVE.into() } else { f64::MIN_POSITIVE }
 }

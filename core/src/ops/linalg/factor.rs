@@ -4,7 +4,7 @@ use kernweave_provider::linalg::Routine;
 use kernweave_provider::{Attributes, DType, Result};
 
 use super::batch::{Batch, run, sizes};
-use super::checks::{Failure, scaled, unless};
+use super::checks::{Failure, least_normal, scaled, unless};
 use crate::ops::indexing::within;
 use crate::ops::operands::{converted, one_of};
 use crate::ops::take::counting;
@@ -24,14 +24,14 @@ pub(super) fn cholesky<'g>(
     batch.unfolded(&[mirrored(unless(failed, Failure::Indefinite, factor)?)])
 }
 
-/// The lower triangle, with a real diagonal: what is read of a Hermitian matrix.
-fn lower_half(a: Tensor<'_>) -> Result<Tensor<'_>> {
-    if !a.dtype().is_complex() {
-        return Ok(a.tril(0));
-    }
+fn is_diagonal(a: Tensor<'_>) -> Result<Tensor<'_>> {
     let [_, rows, columns] = sizes(a)?;
-    let is_diagonal = counting(a.graph(), rows).insert_axis(1).eq(counting(a.graph(), columns));
-    Ok(is_diagonal.select(a.real(), a.tril(0)))
+    Ok(counting(a.graph(), rows).insert_axis(1).eq(counting(a.graph(), columns)))
+}
+
+/// What is read of a Hermitian matrix: its lower triangle, with a real diagonal.
+fn lower_half(a: Tensor<'_>) -> Result<Tensor<'_>> {
+    Ok(if a.dtype().is_complex() { is_diagonal(a)?.select(a.real(), a.tril(0)) } else { a.tril(0) })
 }
 
 /// Follows a row back through the swaps, so that no thread waits for another.
@@ -66,7 +66,8 @@ pub(super) fn lu<'g>(
     let ([_, rows, columns], [factors, sources]) = (sizes(a)?, pivoted(a)?);
     let (steps, row) = (rows.min(columns), counting(graph, rows).insert_axis(1));
     let is_zero = factors.diagonal(0, [1, 2]).eq(0);
-    let lower = row.eq(counting(graph, steps)).select(1, factors.slice(2, ..steps).tril(-1));
+    let lower = factors.slice(2, ..steps);
+    let lower = is_diagonal(lower)?.select(1, lower.tril(-1));
     batch.unfolded(&[
         row.eq(sources.insert_axis(1)).cast(a.dtype()),
         unless(is_zero.insert_axis(1), Failure::Singular, lower)?,
@@ -74,13 +75,10 @@ pub(super) fn lu<'g>(
     ])
 }
 
-/// A row of `len` numbers of size one for each matrix: the signs of `x`, and then ones.
-fn signs(x: Tensor<'_>, len: usize) -> Tensor<'_> {
-    let size = x.abs();
+/// A row of numbers of size one for each matrix.
+fn signs(x: Tensor<'_>) -> Tensor<'_> {
     // The size of a subnormal complex number is too rough to divide by.
-    let signs = size.lt(f32::MIN_POSITIVE).select(1, x / size);
-    let more = len.saturating_sub(x.shape().pop().unwrap_or(0));
-    (if more > 0 { signs.pad([[0, 0], [0, more]], 1) } else { signs }).insert_axis(1)
+    x.abs().lt(least_normal(x.dtype())).select(1, x / x.abs()).insert_axis(1)
 }
 
 /// Sums of the columns of `vectors`, whose signs decide theirs. The weights are random, so that no
@@ -97,12 +95,33 @@ pub(super) fn qr<'g>(
 ) -> Result<Vec<Tensor<'g>>> {
     let (batch, a) = Batch::of(operands[0])?;
     let full = one_of(attributes, "mode", &["reduced", "complete"])? == "complete";
+    let [q, r] = reduced_qr(a)?;
+    let [_, rows, steps] = sizes(q)?;
+    match full && steps < rows {
+        true => batch.unfolded(&[completed(q)?, r.pad([[0, 0], [0, rows - steps], [0, 0]], 0)]),
+        false => batch.unfolded(&[q, r]),
+    }
+}
+
+fn reduced_qr(a: Tensor<'_>) -> Result<[Tensor<'_>; 2]> {
     let [a, scales] = scaled(a, &[1])?;
-    let [r, q] = run(Routine::Geqr { full }, &[a])?;
-    let basis = sizes(q)?[2];
-    let signs = signs(r.diagonal(0, [1, 2]), basis);
-    let r = r.slice(1, ..basis) * signs.t().conj() * scales;
-    batch.unfolded(&[q * signs, lower_half(r.t())?.t()])
+    let [r, q] = run(Routine::Geqr, &[a])?;
+    let (r, signs) = (r.slice(1, ..sizes(q)?[2]), signs(r.diagonal(0, [1, 2])));
+    let turned = is_diagonal(r)?.select(r.abs(), r * signs.t().conj());
+    Ok([q * signs, (turned * scales).triu(0)])
+}
+
+/// Orthonormal columns, and as many more as make them square. Those come from fixed random ones, so they
+/// are the same on every provider, and cost nothing unless they are used.
+fn completed(basis: Tensor<'_>) -> Result<Tensor<'_>> {
+    let [batch, rows, columns] = sizes(basis)?;
+    if rows == columns {
+        return Ok(basis);
+    }
+    let more = converted(basis.graph().uniform([rows, rows - columns], 0) - 0.5, basis.dtype());
+    let [square, _] =
+        reduced_qr(basis.concat(&[more.broadcast([batch, rows, rows - columns])], 2))?;
+    Ok(basis.concat(&[square.slice(2, columns..)], 2))
 }
 
 pub(super) fn eigh<'g>(
@@ -113,7 +132,7 @@ pub(super) fn eigh<'g>(
     let (batch, a) = Batch::of_square(operands[0])?;
     let [a, scale] = scaled(lower_half(a)?, &[1, 2])?;
     let [values, vectors, info] = run(Routine::Heev, &[a])?;
-    let vectors = vectors * signs(weighted_sums(vectors)?, 0).conj();
+    let vectors = vectors * signs(weighted_sums(vectors)?).conj();
     batch.unfolded(&converged(info, [values * scale.index(2, 0), vectors])?)
 }
 
@@ -123,20 +142,23 @@ pub(super) fn svd<'g>(
     attributes: &Attributes,
 ) -> Result<Vec<Tensor<'g>>> {
     let (batch, a) = Batch::of(operands[0])?;
-    batch.unfolded(&singular(a, attributes.flag("full_matrices")?)?)
+    let [a, scale] = scaled(a, &[1, 2])?;
+    let [mut u, values, mut vh] = singular(a)?;
+    if attributes.flag("full_matrices")? {
+        (u, vh) = (completed(u)?, completed(vh.t())?.t());
+    }
+    batch.unfolded(&[u, values * scale.index(2, 0), vh])
 }
 
-/// U, the singular values and Vᴴ.
-pub(super) fn singular(a: Tensor<'_>, full: bool) -> Result<[Tensor<'_>; 3]> {
+/// The reduced U, the singular values and Vᴴ of matrices that have been [`scaled`].
+pub(super) fn singular(a: Tensor<'_>) -> Result<[Tensor<'_>; 3]> {
     let [_, rows, columns] = sizes(a)?;
     if rows < columns {
-        return singular(a.t(), full).map(|[u, values, vh]| [vh.t(), values, u.t()]);
+        return singular(a.t()).map(|[u, values, vh]| [vh.t(), values, u.t()]);
     }
-    let [a, scale] = scaled(a, &[1, 2])?;
-    let [u, values, v, info] = run(Routine::Gesvd { full }, &[a])?;
-    let signs = signs(weighted_sums(v)?, sizes(u)?[2]);
-    let vh = (v.conj() * signs.slice(2, ..columns)).t();
-    converged(info, [u * signs.conj(), values * scale.index(2, 0), vh])
+    let [u, values, v, info] = run(Routine::Gesvd, &[a])?;
+    let signs = signs(weighted_sums(v)?);
+    converged(info, [u * signs.conj(), values, (v.conj() * signs).t()])
 }
 
 fn converged<'g, const N: usize>(

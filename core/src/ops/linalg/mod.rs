@@ -5,17 +5,18 @@ mod checks;
 mod factor;
 mod solve;
 
-use super::Definition;
+use super::{Body, Definition};
 
 pub(super) fn definitions() -> Vec<Definition> {
     let off = || Some(false.into());
+    // A call that providers see whole keeps all of its tasks, even those of a result that is not used.
+    let in_parts = |name, body| Definition::new(name, 1, Body::Inlined(body));
     vec![
         Definition::written("cholesky", 1..=1, factor::cholesky).attribute("upper", off()),
-        Definition::written("lu", 1..=1, factor::lu),
-        Definition::written("qr", 1..=1, factor::qr).attribute("mode", Some("reduced".into())),
-        Definition::written("eigh", 1..=1, factor::eigh),
-        Definition::written("svd", 1..=1, factor::svd)
-            .attribute("full_matrices", Some(true.into())),
+        in_parts("lu", factor::lu),
+        in_parts("qr", factor::qr).attribute("mode", Some("reduced".into())),
+        in_parts("eigh", factor::eigh),
+        in_parts("svd", factor::svd).attribute("full_matrices", Some(true.into())),
         Definition::written("solve", 2..=2, solve::general),
         Definition::written("solve_triangular", 2..=2, solve::triangular)
             .attribute("upper", None)

@@ -1,10 +1,10 @@
 //! Systems of equations.
 
 use kernweave_provider::linalg::Routine;
-use kernweave_provider::{Attributes, DType, Error, ErrorKind, Result};
+use kernweave_provider::{Attributes, Error, ErrorKind, Result};
 
 use super::batch::{Batch, is_dense, run, sizes};
-use super::checks::{Failure, unless};
+use super::checks::{Failure, scaled, unless};
 use super::factor::{pivoted, singular};
 use crate::ops::operands::{Along, converted, view};
 use crate::ops::take::take;
@@ -96,8 +96,7 @@ pub(super) fn least_squares<'g>(
 ) -> Result<Vec<Tensor<'g>>> {
     solved(Batch::of(operands[0])?, operands[1], |a, b| {
         let [_, rows, columns] = sizes(a)?;
-        let epsilon =
-            if a.dtype().real() == DType::F32 { f32::EPSILON.into() } else { f64::EPSILON };
+        let epsilon = a.dtype().real().epsilon();
         // NumPy's `max(rows, columns)` would drop real directions of a tall f32 matrix.
         let noise = epsilon * (rows.min(columns) as f64 + (rows.max(columns) as f64).sqrt());
         let rcond = attributes.get("rcond").map_or(Ok(noise), |_| attributes.float("rcond"))?;
@@ -106,9 +105,10 @@ pub(super) fn least_squares<'g>(
                 "give the share of the greatest singular value, from 0 to 1, that is noise",
             ));
         }
-        let [u, values, vh] = singular(a, false)?;
+        let [a, scale] = scaled(a, &[1, 2])?;
+        let [u, values, vh] = singular(a)?;
         let values = values.insert_axis(2);
         let is_kept = values.gt(values.slice(1, ..rows.min(columns).min(1)) * rcond);
-        Ok(vh.conj().t().matmul(is_kept.select(u.conj().t().matmul(b) / values, 0)))
+        Ok(vh.conj().t().matmul(is_kept.select(u.conj().t().matmul(b) / values, 0)) / scale)
     })
 }

@@ -61,13 +61,8 @@ impl SmallMatrices {
 
     fn emit<'b>(&self, arguments: &[Argument<'b>], item: Value<'b>) {
         let DenseProblem { routine, dtype, rows, columns, .. } = self.problem;
-        let len = if let Routine::Trsm { .. } = routine {
-            rows
-        } else {
-            columns.max(self.problem.basis())
-        };
-        let loops =
-            Loops { builder: item.builder(), unrolls: rows * len * dtype.size() <= UNROLLED_BYTES };
+        let unrolls = self.problem.elements() * dtype.size() <= UNROLLED_BYTES;
+        let loops = Loops { builder: item.builder(), unrolls };
         let load = |nth: usize, shape, item| Matrix::load(loops, arguments[nth], shape, item);
         let a = || load(0, [rows, columns], item);
         let results = match routine {
@@ -78,9 +73,9 @@ impl SmallMatrices {
                 let a = if by_rows { a.transposed() } else { a };
                 vec![eliminate::substitute(a, load(1, [rows, 1], item), upper, unit_diagonal)]
             }
-            Routine::Geqr { .. } => orthogonal::qr(a(), self.problem.basis()).into(),
+            Routine::Geqr => orthogonal::qr(a()).into(),
             Routine::Heev => orthogonal::eigh(a()),
-            Routine::Gesvd { .. } => orthogonal::svd(a(), self.problem.basis()),
+            Routine::Gesvd => orthogonal::svd(a()),
         };
         let targets = &arguments[arguments.len() - results.len()..];
         results.into_iter().zip(targets).for_each(|(result, &target)| result.store(target, item));

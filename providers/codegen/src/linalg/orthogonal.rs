@@ -18,8 +18,8 @@ fn limits(ty: Type) -> [f64; 2] {
     [epsilon, least / (epsilon * epsilon)]
 }
 
-/// `a`, with R above the reflections' vectors, and so many columns of Q.
-pub(super) fn qr(a: Matrix<'_>, basis: usize) -> [Matrix<'_>; 2] {
+/// `a`, with R above the reflections' vectors, and the reduced Q.
+pub(super) fn qr(a: Matrix<'_>) -> [Matrix<'_>; 2] {
     let (loops, builder, steps) = (a.loops, a.loops.builder, a.rows.min(a.columns));
     let taus = a.list(a.dtype.real(), steps);
     loops.each(0, steps, |k| {
@@ -36,10 +36,10 @@ pub(super) fn qr(a: Matrix<'_>, basis: usize) -> [Matrix<'_>; 2] {
             loops.each(k + 1, a.columns, |column| reflect([a, taus], k, a, column));
         });
     });
-    let q = a.identity(a.dtype, [a.rows, basis]);
+    let q = a.identity(a.dtype, [a.rows, steps]);
     loops.each(0, steps, |step| {
         let k = loops.index(steps - 1) - step;
-        loops.each(k, basis, |column| reflect([a, taus], k, q, column));
+        loops.each(k, steps, |column| reflect([a, taus], k, q, column));
     });
     [a, q]
 }
@@ -144,16 +144,21 @@ pub(super) fn eigh(a: Matrix<'_>) -> Vec<Matrix<'_>> {
 }
 
 /// Rotations make the columns orthogonal. Their QR then gives a U that is orthonormal at any rank.
-pub(super) fn svd(a: Matrix<'_>, basis: usize) -> Vec<Matrix<'_>> {
+pub(super) fn svd(a: Matrix<'_>) -> Vec<Matrix<'_>> {
     let (loops, n) = (a.loops, a.columns);
     let (values, v) = (a.list(a.dtype.real(), n), a.identity(a.dtype, [n, n]));
     let squares = |column| a.sum_down(0, |row| a.get(row, column).norm_sqr().into()).re;
-    let block =
-        |p, q| ([p, q].map(squares), a.sum_down(0, |row| a.get(row, p).conj() * a.get(row, q)));
+    let [epsilon, least] = limits(a.ty());
+    let block = |p, q| {
+        let [first, second] = [p, q].map(squares);
+        // A column of rounding errors would shrink without end, and never become orthogonal.
+        let matters = first.at_most(second).gt(least.max(epsilon.powi(4))).cast(a.ty());
+        ([first, second], a.sum_down(0, |row| a.get(row, p).conj() * a.get(row, q)) * matters)
+    };
     let failed = sweep(a, block, |rotation| [a, v].into_iter().for_each(|it| rotation.apply(it)));
     loops.each(0, n, |k| values.set(k, 0, squares(k).apply(Function::Sqrt)));
     sort(values, &[a, v], false);
-    let [r, u] = qr(a, basis);
+    let [r, u] = qr(a);
     loops.each(0, n, |k| {
         let sign = r.get(k, k).sign();
         loops.each(0, u.rows, |row| u.set(row, k, u.get(row, k) * sign));

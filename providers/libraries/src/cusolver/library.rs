@@ -8,8 +8,8 @@ use kernweave_provider::{Error, ErrorKind, Library, MissingFunction, Result, Ver
 
 use super::api::{Blas, Pointer, Solver};
 
-/// The last to be added of the functions that are called. It came with CUDA 12.6.2.
-const NEWEST_FUNCTION: &str = "cusolverDnXsyevBatched";
+/// That of CUDA 12.8. Before it, batches of c32 eigenvalues fail at random.
+const OLDEST: Version = Version::new(11, 7, 2);
 
 /// Calls a function of a table, or with `[dtype]` one of a family, and checks its status.
 macro_rules! call {
@@ -49,12 +49,19 @@ fn load() -> Result<Loaded, String> {
     // SAFETY: the libraries' initialisers are sound, and the signatures are their headers'.
     unsafe {
         let find = |library: Library| library.load().map_err(|missing| missing.to_string());
-        let solver = find(Library::new("cusolver", &[12, 11]).symbols(&[NEWEST_FUNCTION]))?;
+        let solver = find(Library::new("cusolver", &[12, 11]))?;
         let blas = find(Library::new("cublas", &[13, 12]))?;
         let versions = [
             Library::nvidia_version("cusolver", &solver)?,
             Library::nvidia_version("cublas", &blas)?,
         ];
+        if versions[0] < OLDEST {
+            return Err(format!(
+                "{} is {}, which is older than {OLDEST}",
+                solver.display(),
+                versions[0]
+            ));
+        }
         Ok(Loaded { solver: Solver::open(&solver)?, blas: Blas::open(&blas)?, versions })
     }
 }

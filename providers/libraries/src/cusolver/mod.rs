@@ -14,6 +14,8 @@ use serde::{Deserialize, Serialize};
 
 /// A batched routine gives a matrix few threads, so it pays from one matrix for each so many rows.
 const ROWS_FOR_EACH_IN_A_BATCH: usize = 64;
+/// A larger matrix fills the device alone.
+const MOST_BATCHED_ROWS: usize = 512;
 
 /// The most rows that cuSOLVER's batched SVD takes.
 const MOST_JACOBI_ROWS: usize = 32;
@@ -31,20 +33,21 @@ struct Job {
 impl Job {
     /// `None` if a matrix is beyond the routines' 32-bit sizes.
     fn of(problem: DenseProblem) -> Option<Self> {
-        let DenseProblem { routine, batch, rows, columns, .. } = problem;
-        let widest = if let Routine::Trsm { .. } = routine { rows } else { problem.basis() };
-        let fitting = i32::MAX as usize / (rows * columns.max(widest));
-        let pays = rows <= batch * ROWS_FOR_EACH_IN_A_BATCH;
+        let DenseProblem { routine, dtype, batch, rows, columns, .. } = problem;
+        let len = problem.elements().max(rows * columns);
+        // Some batched routines count bytes in 32 bits too.
+        let fitting = (i32::MAX as usize / (len * dtype.size())).max(1);
+        let pays = rows <= MOST_BATCHED_ROWS.min(batch * ROWS_FOR_EACH_IN_A_BATCH);
         let most = match routine {
             // A batch is one axis of a grid.
             Routine::Potrf | Routine::Trsm { .. } if pays => 1 << 15,
             Routine::Getrf if pays && rows == columns => 1 << 15,
-            Routine::Gesvd { .. } if rows <= MOST_JACOBI_ROWS => 1 << 15,
+            Routine::Gesvd if rows <= MOST_JACOBI_ROWS => 1 << 15,
             // Its workspace is large for each matrix.
             Routine::Heev => 1 << 9,
             _ => 1,
         };
-        (fitting > 0).then(|| Self { problem, together: batch.min(most).min(fitting) })
+        i32::try_from(len).is_ok().then(|| Self { problem, together: batch.min(most).min(fitting) })
     }
 
     fn is_batched(self) -> bool {
@@ -58,7 +61,7 @@ impl Job {
 
     /// The iterations of these routines are driven from the host.
     fn waits_for_the_device(self) -> bool {
-        matches!(self.problem.routine, Routine::Heev | Routine::Gesvd { .. })
+        matches!(self.problem.routine, Routine::Heev | Routine::Gesvd)
     }
 
     fn label(self) -> String {
@@ -66,10 +69,10 @@ impl Job {
             Routine::Potrf => "potrf",
             Routine::Getrf => "getrf",
             Routine::Trsm { .. } => "trsm",
-            Routine::Geqr { .. } => "geqrf, orgqr",
+            Routine::Geqr => "geqrf, orgqr",
             Routine::Heev => "syev",
-            Routine::Gesvd { .. } if self.is_batched() => "gesvdj",
-            Routine::Gesvd { .. } => "gesvd",
+            Routine::Gesvd if self.is_batched() => "gesvdj",
+            Routine::Gesvd => "gesvd",
         };
         format!("{name}{}", if self.is_batched() { ", batched" } else { "" })
     }

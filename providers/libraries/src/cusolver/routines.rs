@@ -66,17 +66,17 @@ impl Step {
         Ok(step)
     }
 
-    /// The rows, the columns, the fewer of those, and the columns of Q or U.
-    fn sizes(&self) -> [c_int; 4] {
+    /// The rows, the columns, and the fewer of those.
+    fn sizes(&self) -> [c_int; 3] {
         let problem = self.job.problem;
-        [problem.rows, problem.columns, problem.steps(), problem.basis()].map(|size| size as c_int)
+        [problem.rows, problem.columns, problem.steps()].map(|size| size as c_int)
     }
 
     /// Asks for the sizes of the workspaces.
     fn measure(&mut self, setup: &Setup<'_>) -> Result<()> {
         let Job { problem: DenseProblem { routine, dtype, rows, columns, batch, .. }, together } =
             self.job;
-        let ([m, n, k, basis], handle, none) = (self.sizes(), self.handle.raw, null_mut());
+        let ([m, n, k], handle, none) = (self.sizes(), self.handle.raw, null_mut());
         let (size, list, infos) =
             (dtype.size(), together * size_of::<Pointer>(), together * size_of::<i32>());
         let (is_batched, mut lens, mut work) = (self.job.is_batched(), [0; 2], 0);
@@ -94,18 +94,9 @@ impl Step {
                     [0, infos, 0]
                 }
                 Routine::Trsm { .. } => [list, list, 0],
-                Routine::Geqr { .. } => {
+                Routine::Geqr => {
                     call!(solver.geqrf_size[dtype](handle, m, n, none, m, &mut lens[0]))?;
-                    call!(solver.orgqr_size[dtype](
-                        handle,
-                        m,
-                        basis,
-                        k,
-                        none,
-                        m,
-                        none,
-                        &mut lens[1]
-                    ))?;
+                    call!(solver.orgqr_size[dtype](handle, m, k, k, none, m, none, &mut lens[1]))?;
                     [k as usize * size, infos, 0]
                 }
                 Routine::Heev => {
@@ -134,7 +125,7 @@ impl Step {
                     }
                     [0; 3]
                 }
-                Routine::Gesvd { .. } if is_batched => {
+                Routine::Gesvd if is_batched => {
                     call!(solver.gesvdj_batched_size[dtype](
                         handle,
                         WITH_VECTORS,
@@ -153,7 +144,7 @@ impl Step {
                     ))?;
                     [rows * columns, rows * rows, 0].map(|len| together * len * size)
                 }
-                Routine::Gesvd { .. } => {
+                Routine::Gesvd => {
                     call!(solver.gesvd_size[dtype](handle, m, n, &mut lens[0]))?;
                     [rows * columns, columns * columns, 5 * columns].map(|len| len * size)
                 }
@@ -172,7 +163,7 @@ impl Step {
     /// As for `enqueue`.
     unsafe fn run(&mut self, call: &Call<'_>, operands: &[Stack]) -> Result<()> {
         let (DenseProblem { routine, dtype, rows, .. }, stream) = (self.job.problem, call.stream());
-        let ([m, n, k, basis], handle, count) =
+        let ([m, n, k], handle, count) =
             (self.sizes(), self.handle.raw, operands[0].count as c_int);
         let mut next = call.workspace().wrapping_byte_add(self.bytes.blas);
         let [work, first, second, third] =
@@ -229,7 +220,7 @@ impl Step {
                         )),
                     })
                 }
-                (Routine::Geqr { .. }, &[a, r, q]) => {
+                (Routine::Geqr, &[a, r, q]) => {
                     let (taus, info) = (first, second);
                     call!(solver.geqrf[dtype](
                         handle,
@@ -245,7 +236,7 @@ impl Step {
                     call!(solver.orgqr[dtype](
                         handle,
                         m,
-                        basis,
+                        k,
                         k,
                         copied(r, q)?.first,
                         m,
@@ -277,7 +268,7 @@ impl Step {
                         count.into(),
                     ))
                 }
-                (Routine::Gesvd { .. }, &[a, u, values, v, info]) if is_batched => {
+                (Routine::Gesvd, &[a, u, values, v, info]) if is_batched => {
                     let a = copied(a, Stack { first, ..a })?.first;
                     call!(solver.gesvdj_batched[dtype](
                         handle,
@@ -301,14 +292,13 @@ impl Step {
                     Stack { first: second, pitch: rows * rows * dtype.size(), ..u }
                         .copy_to(u, stream)
                 }
-                (Routine::Gesvd { full }, &[a, u, values, Stack { first: v, .. }, info]) => {
+                (Routine::Gesvd, &[a, u, values, Stack { first: v, .. }, info]) => {
                     let (a, vh) = (copied(a, Stack { first, ..a })?.first, second);
-                    let [of_u, of_v] =
-                        [if full { b'A' } else { b'S' }, b'S'].map(|it| it as c_char);
+                    let reduced = b'S' as c_char;
                     call!(solver.gesvd[dtype](
                         handle,
-                        of_u,
-                        of_v,
+                        reduced,
+                        reduced,
                         m,
                         n,
                         a,
@@ -355,7 +345,7 @@ impl Prepared for Step {
     unsafe fn enqueue(&mut self, call: &Call<'_>) -> Result<()> {
         let Job { problem, together } = self.job;
         let DenseProblem { routine, dtype, batch, rows, columns, .. } = problem;
-        let triangle = matches!(routine, Routine::Trsm { .. }).then_some(rows * rows);
+        let triangle = matches!(routine, Routine::Trsm { .. }).then(|| problem.elements());
         let inputs = triangle.into_iter().chain([rows * columns]).map(|len| len * dtype.size());
         let results = problem.results().into_iter();
         let results =

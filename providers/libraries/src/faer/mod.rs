@@ -56,7 +56,7 @@ impl Prepared for Batch {
     unsafe fn enqueue(&mut self, call: &Call<'_>) -> Result<()> {
         let (problem, operands) = (self.0, Operands(call.pointers()));
         let is_alone = problem.batch < rayon::current_num_threads();
-        let is_large = problem.rows * problem.columns.max(problem.basis()) >= WORTH_THREADS;
+        let is_large = problem.rows * problem.columns >= WORTH_THREADS;
         // SAFETY: the caller's promise. Each matrix is taken once, as the operands' own type.
         let one = |nth, par| unsafe {
             match problem.dtype {
@@ -85,7 +85,7 @@ impl Operands<'_> {
     /// The operands are those of the `problem`, `T` is its type, and no other thread has its `nth` matrix.
     unsafe fn run<T: ComplexField + Copy>(&self, problem: DenseProblem, nth: usize, par: Par) {
         let DenseProblem { rows, columns, .. } = problem;
-        let (steps, basis) = (problem.steps(), problem.basis());
+        let steps = problem.steps();
         // SAFETY: the caller's promise, and the shapes are those of `DenseProblem::results`.
         unsafe {
             let input = |operand, rows, columns| {
@@ -118,15 +118,15 @@ impl Operands<'_> {
                     };
                     routines::substitute(a, copy(1, 2), upper, unit_diagonal, par);
                 }
-                Routine::Geqr { .. } => householder::qr(copy(0, 1), result(2, rows, basis), par),
+                Routine::Geqr => householder::qr(copy(0, 1), result(2, rows, steps), par),
                 Routine::Heev => {
                     report(
                         3,
                         routines::eigh(input(0, rows, rows), reals(1), result(2, rows, rows), par),
                     );
                 }
-                Routine::Gesvd { .. } => {
-                    let vectors = [result(1, rows, basis), result(3, columns, columns)];
+                Routine::Gesvd => {
+                    let vectors = [result(1, rows, steps), result(3, columns, columns)];
                     report(4, routines::svd(input(0, rows, columns), reals(2), vectors, par));
                 }
             }

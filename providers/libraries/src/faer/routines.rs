@@ -3,13 +3,15 @@
 use faer::diag::Diag;
 use faer::dyn_stack::{MemBuffer, MemStack, StackReq};
 use faer::linalg::cholesky::llt::factor as llt;
-use faer::linalg::evd::{self, ComputeEigenvectors};
+use faer::linalg::evd::{self, ComputeEigenvectors, SelfAdjointEvdParams};
 use faer::linalg::lu::partial_pivoting::factor as pivoting;
+use faer::linalg::matmul::matmul;
 use faer::linalg::svd::{self, ComputeSvdVectors, SvdParams};
 use faer::linalg::triangular_solve;
+use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::traits::ComplexField;
-use faer::traits::math_utils::real;
-use faer::{MatMut, MatRef, Par, Spec};
+use faer::traits::math_utils::{eps, from_f64, real};
+use faer::{Accum, Mat, MatMut, MatRef, Par, Spec};
 
 pub(super) fn with_scratch<R>(needs: StackReq, work: impl FnOnce(&mut MemStack) -> R) -> R {
     work(MemStack::new(&mut MemBuffer::new(needs)))
@@ -54,39 +56,67 @@ pub(super) fn substitute<T: ComplexField>(
     }
 }
 
+/// Dividing and conquering is quick, but on graded or low-rank matrices faer's can fail, lose orthogonality
+/// or leave its values out of order. So its results are checked, and plain QR iteration is the second try.
+fn recursion_thresholds(usual: usize) -> impl Iterator<Item = usize> {
+    [usual, usize::MAX].into_iter()
+}
+
+fn is_orthonormal<T: ComplexField>(vectors: MatRef<'_, T>, par: Par) -> bool {
+    let (rows, columns) = vectors.shape();
+    let mut skew = Mat::<T>::identity(columns, columns);
+    matmul(skew.as_mut(), Accum::Add, vectors.adjoint(), vectors, from_f64(-1.0), par);
+    skew.is_all_finite() && skew.norm_max() <= eps::<T::Real>() * from_f64::<T::Real>(rows as f64)
+}
+
 pub(super) fn eigh<T: ComplexField>(
     a: MatRef<'_, T>,
     values: &mut [T::Real],
-    vectors: MatMut<'_, T>,
+    mut vectors: MatMut<'_, T>,
     par: Par,
 ) -> bool {
-    let needs = evd::self_adjoint_evd_scratch::<T>(
-        a.nrows(),
-        ComputeEigenvectors::Yes,
-        par,
-        Spec::default(),
-    );
-    with_real_diagonal(values, needs, |diagonal, stack| {
-        evd::self_adjoint_evd(a, diagonal.as_mut(), Some(vectors), par, stack, Spec::default())
+    let mut settings = Spec::<SelfAdjointEvdParams, T>::default();
+    recursion_thresholds(settings.recursion_threshold).any(|threshold| {
+        settings.recursion_threshold = threshold;
+        let needs =
+            evd::self_adjoint_evd_scratch::<T>(a.nrows(), ComputeEigenvectors::Yes, par, settings);
+        let is_done = with_real_diagonal(values, needs, |diagonal, stack| {
+            evd::self_adjoint_evd(
+                a,
+                diagonal.as_mut(),
+                Some(vectors.rb_mut()),
+                par,
+                stack,
+                settings,
+            )
             .is_ok()
+        });
+        is_done
+            && (a.ncols() < threshold || values.is_sorted() && is_orthonormal(vectors.rb(), par))
     })
 }
 
 pub(super) fn svd<T: ComplexField>(
     a: MatRef<'_, T>,
     values: &mut [T::Real],
-    [u, v]: [MatMut<'_, T>; 2],
+    [mut u, mut v]: [MatMut<'_, T>; 2],
     par: Par,
 ) -> bool {
-    let mut settings = Spec::<SvdParams, T>::default();
+    let (mut settings, thin) = (Spec::<SvdParams, T>::default(), ComputeSvdVectors::Thin);
     // A tall matrix would first go through faer's own QR: see `householder`.
     settings.qr_ratio_threshold = f64::INFINITY;
-    let of_u =
-        if u.ncols() == u.nrows() { ComputeSvdVectors::Full } else { ComputeSvdVectors::Thin };
-    let needs =
-        svd::svd_scratch::<T>(a.nrows(), a.ncols(), of_u, ComputeSvdVectors::Full, par, settings);
-    with_real_diagonal(values, needs, |diagonal, stack| {
-        svd::svd(a, diagonal.as_mut(), Some(u), Some(v), par, stack, settings).is_ok()
+    recursion_thresholds(settings.recursion_threshold).any(|threshold| {
+        settings.recursion_threshold = threshold;
+        let needs = svd::svd_scratch::<T>(a.nrows(), a.ncols(), thin, thin, par, settings);
+        let is_done = with_real_diagonal(values, needs, |diagonal, stack| {
+            svd::svd(a, diagonal.as_mut(), Some(u.rb_mut()), Some(v.rb_mut()), par, stack, settings)
+                .is_ok()
+        });
+        let is_sound = || {
+            values.iter().rev().is_sorted()
+                && [u.rb(), v.rb()].into_iter().all(|it| is_orthonormal(it, par))
+        };
+        is_done && (a.ncols() < threshold || is_sound())
     })
 }
 
