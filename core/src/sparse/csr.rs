@@ -6,6 +6,7 @@ use std::ops::Add;
 use kernweave_provider::{Error, ErrorKind, Location, Result, TensorType};
 use num_complex::{Complex32, Complex64};
 
+use super::room::reserved;
 use crate::Element;
 use crate::size::checked_bytes;
 
@@ -72,7 +73,7 @@ impl<T: SparseElement> Csr<T> {
             let offsets = checked_offsets(offsets, shape[0], values.len())?;
             let columns = checked_indices("columns", columns, shape[1])?;
             let entries = columns.into_iter().zip(values.iter().copied()).collect();
-            Ok(Self::from_rows(shape, offsets, entries))
+            Self::from_rows(shape, offsets, entries)
         };
         build().map_err(|error: Error| error.at("from_parts", &location))
     }
@@ -135,12 +136,16 @@ impl<T: SparseElement> Csr<T> {
         check_shape::<T>(shape)?;
         let by_row = entries.map(|([row, column], value)| (row, (column, value)));
         let (offsets, entries) = grouped(shape[0], by_row)?;
-        Ok(Self::from_rows(shape, offsets, entries))
+        Self::from_rows(shape, offsets, entries)
     }
 
-    fn from_rows(shape: [usize; 2], mut offsets: Vec<usize>, mut entries: Vec<(usize, T)>) -> Self {
-        let mut columns = Vec::with_capacity(entries.len());
-        let mut values = Vec::with_capacity(entries.len());
+    fn from_rows(
+        shape: [usize; 2],
+        mut offsets: Vec<usize>,
+        mut entries: Vec<(usize, T)>,
+    ) -> Result<Self> {
+        let mut columns = reserved(entries.len())?;
+        let mut values = reserved(entries.len())?;
         let mut start = 0;
         for end in &mut offsets[1..] {
             let row = &mut entries[start..*end];
@@ -151,7 +156,7 @@ impl<T: SparseElement> Csr<T> {
             }
             start = std::mem::replace(end, columns.len());
         }
-        Self { shape, offsets, columns, values }
+        Ok(Self { shape, offsets, columns, values })
     }
 }
 
@@ -168,8 +173,8 @@ pub(super) fn grouped<V: Copy + Default>(
     // Going straight to a row would miss the cache for each item, so they go to bands of rows first.
     const BAND: usize = 4096;
     let by_band = items.map(|item| (item.0 / BAND, item));
-    let banded = counting_sort(rows.div_ceil(BAND), by_band, &mut offsets);
-    let sorted = counting_sort(rows, banded.iter().copied(), &mut offsets);
+    let banded = counting_sort(rows.div_ceil(BAND), by_band, &mut offsets)?;
+    let sorted = counting_sort(rows, banded.iter().copied(), &mut offsets)?;
     Ok((offsets, sorted))
 }
 
@@ -177,18 +182,20 @@ fn counting_sort<V: Copy + Default>(
     rows: usize,
     items: impl Iterator<Item = (usize, V)> + Clone,
     offsets: &mut Vec<usize>,
-) -> Vec<V> {
+) -> Result<Vec<V>> {
     offsets.clear();
     // Counted two places on, so that placing the items leaves each offset where it belongs.
     offsets.resize(rows + 2, 0);
     items.clone().for_each(|(row, _)| offsets[row + 2] += 1);
     (1..offsets.len()).for_each(|row| offsets[row] += offsets[row - 1]);
-    let mut sorted = vec![V::default(); offsets.pop().unwrap_or(0)];
+    let len = offsets.pop().unwrap_or(0);
+    let mut sorted = reserved(len)?;
+    sorted.resize(len, V::default());
     for (row, item) in items {
         sorted[offsets[row + 1]] = item;
         offsets[row + 1] += 1;
     }
-    sorted
+    Ok(sorted)
 }
 
 /// Each side must fit a vector that the matrix can multiply.

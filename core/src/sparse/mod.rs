@@ -3,6 +3,7 @@
 mod csr;
 mod market;
 mod matrix;
+mod room;
 mod spans;
 
 pub use csr::{Csr, SparseElement};

@@ -95,6 +95,7 @@ fn every_field_and_symmetry_is_read(_: &Device) {
     for (text, expected) in [
         ("real general|2 3 3|2 1 2.5|1 3 -1|2 1 .5", reals(&[0, 0, -1, 3, 0, 0])),
         ("integer symmetric|2 2 2|1 1 4|2 1 -5", reals(&[4, -5, -5, 0])),
+        ("unsigned-integer general|1 2 1|1 2 200", reals(&[0, 200])),
         ("real symmetric|2 2 1|1 2 7", reals(&[0, 7, 7, 0])),
         ("real skew-symmetric|2 2 1|2 1 7", reals(&[0, -7, 7, 0])),
         ("pattern general|1 2 1|1 2", reals(&[0, 1])),
@@ -117,12 +118,20 @@ fn arrays_are_read_by_column(_: &Device) {
         ("integer symmetric|3 3|1|2|3|4|5|6", reals(&[1, 2, 3, 2, 4, 5, 3, 5, 6])),
         ("real skew-symmetric|3 3|1|2|3", reals(&[0, -1, -2, 1, 0, -3, 2, 3, 0])),
         ("complex hermitian|2 2|1 0|2 3|0 0", vec![c64::ONE, z.conj(), z, c64::ZERO]),
+        (
+            "complex general|2 3|1 0|2 3|3 0|4 0|5 0|6 0",
+            [reals(&[1, 3, 5]), vec![z], reals(&[4, 6])].concat(),
+        ),
+        ("real skew-symmetric|1 1", reals(&[0])),
         ("real general|0 5", vec![]),
     ] {
         let file = read(&format!("array {text}")).unwrap();
         assert_eq!(file.to_dense::<c64>().unwrap(), expected, "{text}");
         assert_eq!(elements(&file), expected, "{text}");
         assert!(!file.is_sparse() && !file.to_csr().unwrap().values().contains(&c64::ZERO));
+        let parts = if file.dtype().is_complex() { 2 } else { 1 };
+        let values = expected.iter().flat_map(|z| [z.re, z.im].into_iter().take(parts));
+        assert_eq!(file.into_values().unwrap(), Vec::from_iter(values), "{text}");
     }
 }
 
@@ -132,6 +141,10 @@ fn untidy_files_are_read(_: &Device) {
         2\t2 3\r\n1 1 1.5D+01\r\n\r\n% late\r\n\t2 2\t-2.5d-1 % trailing\r\n+1 2 +4E0";
     let matrix = MatrixMarket::read_from(&text[..], "m.mtx").unwrap().to_csr::<f32>().unwrap();
     assert_eq!(matrix.values(), [15.0, 4.0, -0.25]);
+
+    let banner = |marks| format!("{marks}MatrixMarket matrix coordinate pattern general \n2 3 0");
+    assert_eq!(MatrixMarket::read_from(banner("%").as_bytes(), "m.mtx").unwrap().shape(), [2, 3]);
+    assert!(MatrixMarket::read_from(banner("").as_bytes(), "m.mtx").is_err());
 }
 
 fn a_malformed_file_names_its_line(_: &Device) {

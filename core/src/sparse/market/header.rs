@@ -37,6 +37,7 @@ const FIELDS: &[(&str, Field)] = &[
     ("real", Field::Real),
     ("double", Field::Real),
     ("integer", Field::Integer),
+    ("unsigned-integer", Field::Integer),
     ("complex", Field::Complex),
     ("pattern", Field::Pattern),
 ];
@@ -113,12 +114,14 @@ impl Symmetry {
 
 fn banner(line: &str) -> Result<(bool, Field, Symmetry)> {
     let lower_case = line.to_ascii_lowercase();
-    let words: Vec<_> = lower_case.split_ascii_whitespace().collect();
-    let ["%%matrixmarket", object, format, field, symmetry] = words[..] else {
+    // The Network Repository's files have one `%`.
+    let marked = lower_case.strip_prefix('%').unwrap_or_default().trim_start_matches('%');
+    let words: Vec<_> = marked.split_ascii_whitespace().collect();
+    let ["matrixmarket", object, format, field, symmetry] = words[..] else {
         if line.contains("%\0%") {
             return Err(malformed("the file is in UTF-16", "save it as UTF-8"));
         }
-        if words.first() == Some(&"%%matrixmarket") && line.contains('\r') {
+        if words.first() == Some(&"matrixmarket") && line.contains('\r') {
             let problem = "the file's lines end in a carriage return alone";
             return Err(malformed(problem, "save it with a line feed after each line"));
         }

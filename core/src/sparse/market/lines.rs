@@ -85,5 +85,13 @@ pub(super) fn quoted(text: &str) -> String {
 }
 
 pub(super) fn unreadable(name: &str, error: &io::Error) -> Error {
-    malformed(format!("{name} cannot be read: {error}"), "check the path and its permissions")
+    let help = match error.kind() {
+        // These come from a decoder.
+        io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput | io::ErrorKind::UnexpectedEof => {
+            "it is cut short, damaged or of another format; get it again"
+        }
+        io::ErrorKind::FileTooLarge => "unpack it first, if you trust it",
+        _ => "check the path and its permissions",
+    };
+    malformed(format!("{name} cannot be read: {error}"), help)
 }

@@ -1,5 +1,6 @@
 //! Reads Matrix Market files. Memory grows with what a file holds, and not with what it declares.
 
+mod dense;
 mod header;
 mod lines;
 mod numbers;
@@ -9,11 +10,13 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 
+use dense::Dense;
 use header::{Field, Header, Symmetry};
 use kernweave_provider::{DType, Error, ErrorKind, Location, Result};
 use lines::Lines;
 use num_complex::Complex64;
 
+use super::room::{grow, reserved};
 use super::{Csr, SparseElement};
 
 /// A row costs memory even when it is empty, and so does a column in the transpose. A file may
@@ -34,8 +37,10 @@ pub struct MatrixMarket {
     header: Header,
     /// The line that gives the shape.
     location: Location,
-    /// As the file lists them, without their mirror images.
+    /// Of a `coordinate` file, as it lists them, without their mirror images.
     entries: Vec<Entry>,
+    /// Of an `array` file.
+    dense: Dense,
 }
 
 type Entry = ([usize; 2], Complex64);
@@ -73,7 +78,7 @@ impl MatrixMarket {
     pub fn to_csr<T: SparseElement>(&self) -> Result<Csr<T>> {
         let convert = || {
             self.check_type::<T>()?;
-            let ([rows, columns], entries) = (self.shape(), self.entries.len());
+            let ([rows, columns], entries) = (self.shape(), self.header.entries);
             let (most, lines) = (rows, "rows").max((columns, "columns"));
             if most > FREE_ROWS + ROWS_FOR_AN_ENTRY * entries {
                 let problem =
@@ -81,7 +86,8 @@ impl MatrixMarket {
                 let help = "correct the size; in Rust, `Csr::from_coo` builds so empty a matrix";
                 return Err(malformed(problem, help));
             }
-            let kept = self.mirrored().filter(|it| self.is_sparse() || it.1 != Complex64::ZERO);
+            let kept =
+                self.mirrored().chain(self.dense.entries().filter(|it| it.1 != Complex64::ZERO));
             Csr::from_entries(self.shape(), kept.map(|(place, value)| (place, T::narrow(value))))
         };
         convert().map_err(|error| error.at("to_csr", &self.location))
@@ -91,40 +97,60 @@ impl MatrixMarket {
     pub fn to_dense<T: SparseElement>(&self) -> Result<Vec<T>> {
         let convert = || {
             self.check_type::<T>()?;
-            if self.is_sparse() {
-                return Err(Error::new(ErrorKind::Type, "the file holds a sparse matrix")
-                    .with_help("use `to_csr`"));
-            }
-            let [rows, columns] = self.shape();
-            let mut dense = vec![T::default(); rows * columns];
-            for ([row, column], value) in self.mirrored() {
-                dense[row * columns + column] = T::narrow(value);
+            self.check_dense()?;
+            let mut dense = reserved(self.dense.len())?;
+            dense.resize(self.dense.len(), T::default());
+            for ([row, column], value) in self.dense.entries() {
+                dense[row * self.shape()[1] + column] = T::narrow(value);
             }
             Ok(dense)
         };
-        convert().map_err(|error| error.at("to_dense", &self.location))
+        convert().map_err(|error: Error| error.at("to_dense", &self.location))
+    }
+
+    /// As [`to_dense`](Self::to_dense) without a copy, with two values for a complex element.
+    pub fn into_values(self) -> Result<Vec<f64>> {
+        let values = self.check_dense().and_then(|()| self.dense.into_row_major());
+        values.map_err(|error| error.at("into_values", &self.location))
     }
 
     fn parse(lines: &mut Lines<'_>) -> Result<Self> {
         let header = Header::read(lines)?;
         let (location, declared) = (lines.location(), header.entries);
-        let (mut entries, mut triangle) = (Vec::<Entry>::new(), Ordering::Equal);
+        let (mut entries, mut dense) = (Vec::new(), Dense::new(&header));
+        let (mut count, mut previous, mut triangle) = (0, None, Ordering::Equal);
         while let Some(line) = lines.next_data()? {
-            if entries.len() == declared {
+            if count == declared {
                 let problem = format!("there are more entries than the {declared} declared");
                 let help = format!("correct the size on line {}", location.line());
                 return Err(malformed(problem, &help));
             }
-            let entry = entry(&header, line, entries.last())?;
+            let entry = entry(&header, line, previous.as_ref())?;
             check_symmetry(header.symmetry, entry, &mut triangle)?;
-            entries.push(entry);
+            if header.is_sparse {
+                grow(&mut entries, 1)?;
+                entries.push(entry);
+            } else {
+                dense.add(entry, header.symmetry)?;
+            }
+            (count, previous) = (count + 1, Some(entry));
         }
-        if entries.len() < declared {
-            let problem = format!("the file ends after {} of {declared} entries", entries.len());
+        if count < declared {
+            let problem = format!("the file ends after {count} of {declared} entries");
             let help = format!("get it again, or correct the size on line {}", location.line());
             return Err(malformed(problem, &help));
         }
-        Ok(Self { header, location, entries })
+        if !header.is_sparse {
+            dense.finish(header.symmetry)?;
+        }
+        Ok(Self { header, location, entries, dense })
+    }
+
+    fn check_dense(&self) -> Result<()> {
+        if !self.is_sparse() {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::Type, "the file holds a sparse matrix").with_help("use `to_csr`"))
     }
 
     fn mirrored(&self) -> impl Iterator<Item = Entry> + Clone {
