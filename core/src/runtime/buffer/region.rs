@@ -4,10 +4,10 @@ use std::fmt;
 use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
 
-use kernweave_provider::{DType, Error, ErrorKind, Result};
+use kernweave_provider::{DType, Error, ErrorKind, Result, TensorType};
 
 use super::host::no_room;
-use super::{Buffer, HostBlock, Pinned, check_dtype};
+use super::{Buffer, HostBlock, Pinned, check_data, check_dtype};
 use crate::backend::{Address, Backend, Fence};
 use crate::called;
 use crate::runtime::element::{Element, as_bytes, make_valid};
@@ -72,6 +72,35 @@ impl<'b> Region<'b> {
         called("write", || {
             self.check_data(T::DTYPE, data.len())?;
             self.store(as_bytes(data))
+        })
+    }
+
+    /// As [`read`](Self::read), with the elements in the machine's byte order.
+    ///
+    /// ```
+    /// # let device = kernweave::Device::best()?;
+    /// let buffer = device.upload(&[1_i16, 2, 3], [3])?;
+    /// buffer.region(1..2).write_bytes(&[0xFF; 2])?;
+    /// assert_eq!(buffer.read::<i16>()?, [1, -1, 3]);
+    /// assert_eq!(buffer.region(2..).read_bytes()?, 3_i16.to_ne_bytes());
+    /// assert!(buffer.region(1..2).write_bytes(&[0; 3]).is_err());
+    /// # kernweave::Result::<()>::Ok(())
+    /// ```
+    #[track_caller]
+    pub fn read_bytes(self) -> Result<Vec<u8>> {
+        called("read", || self.download())
+    }
+
+    /// As [`write`](Self::write), from elements in the machine's byte order.
+    #[track_caller]
+    pub fn write_bytes(self, bytes: &[u8]) -> Result<()> {
+        called("write", || {
+            let ty = TensorType::new(
+                self.buffer.dtype(),
+                [self.bytes()?.len() / self.buffer.dtype().size()],
+            );
+            check_data(&ty, None, bytes)?;
+            self.store(bytes)
         })
     }
 
