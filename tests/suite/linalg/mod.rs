@@ -232,7 +232,7 @@ fn a_batch_may_take_several_calls(device: &Device) {
     for (count, operation) in rows {
         let graph = Graph::new();
         let values = (graph.arange(count) + 1).cast(DType::F32).reshape([count, 1, 1]);
-        graph.output("y", operation(graph.eye(DType::F32, 2) * values) / values.index(2, 0));
+        graph.output("y", operation(graph.eye(DType::F32, 17) * values) / values.index(2, 0));
         let mut plan = compiled(device, &graph, &untimed().provider("cusolver"));
         assert!(
             run_for_y(&mut plan).iter().all(|it| (it - 1.0).abs() < 1e-5),

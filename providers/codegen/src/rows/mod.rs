@@ -46,7 +46,15 @@ enum Work {
 }
 
 pub(crate) fn program(region: &Region, kept: &[usize], capabilities: Capabilities) -> Program {
-    let mut shape = Shape::new(region, kept, true, capabilities);
+    // A team that goes across rows shares a partial result for each, of every reduction.
+    let across = program_for(region, Shape::new(region, kept, true, capabilities), capabilities);
+    match across.kernels.iter().all(|it| it.shared_layout().1 <= capabilities.shared_bytes) {
+        true => across,
+        false => program_for(region, Shape::new(region, kept, false, capabilities), capabilities),
+    }
+}
+
+fn program_for(region: &Region, mut shape: Shape<'_>, capabilities: Capabilities) -> Program {
     let rows = shape.matrix.rows;
     let mut team = shape.matrix.team(shape.matrix.pieces().div_ceil(shape.batch), capabilities);
     shape.share_among(team);

@@ -42,7 +42,8 @@ impl Job {
             // A batch is one axis of a grid.
             Routine::Potrf | Routine::Trsm { .. } if pays => 1 << 15,
             Routine::Getrf if pays && rows == columns => 1 << 15,
-            Routine::Gesvd if rows <= MOST_JACOBI_ROWS => 1 << 15,
+            // On the smallest matrices its error is above that of the other providers.
+            Routine::Gesvd if rows <= MOST_JACOBI_ROWS && !problem.is_small() => 1 << 15,
             // Its workspace is large for each matrix.
             Routine::Heev => 1 << 9,
             _ => 1,
