@@ -188,6 +188,12 @@ impl Graph {
         self.draft.borrow().storages.clone()
     }
 
+    /// For `kernweave-tools`, which lets such a graph work in place.
+    #[doc(hidden)]
+    pub fn is_element_wise(&self) -> bool {
+        self.draft.borrow().tasks.iter().all(Task::is_element_wise)
+    }
+
     #[track_caller]
     pub(crate) fn define_all(&self, operations: Result<Vec<Operation>>, owner: Option<&str>) {
         self.record("define", |draft| {
