@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
-use kernweave_provider::{Attributes, Error, ErrorKind, Result};
+use kernweave_provider::{Attributes, Error, ErrorKind, Layout, Result};
 
 use super::Definition;
 use super::operands::{Along, layer_type, size_of, sizes_of, view};
 use super::rearrange::sliding;
 use super::take::{counting, take};
 use super::windows::check_channels;
+use crate::graph::Argument;
 use crate::{Conv2d, Graph, Tensor};
 
 /// Each phase of a transposed convolution has tasks of its own.
@@ -223,6 +224,16 @@ impl Phase {
     fn reads_like(&self, other: &Self) -> bool {
         (self.plain, &self.source) == (other.plain, &other.source)
     }
+
+    /// Whether these keep as many elements each, and lie at even steps forwards in what they keep and in the result.
+    fn are_even(all: &[Self]) -> bool {
+        let step = |pair: &[Self]| {
+            let kept = pair[1].kept.start.checked_sub(pair[0].kept.start)?;
+            (pair[0].kept.len() == pair[1].kept.len())
+                .then_some([kept, pair[1].start - pair[0].start])
+        };
+        all.windows(2).all(|pair| step(pair).is_some() && step(pair) == step(all))
+    }
 }
 
 fn pairs<'a, T>(down: &'a [T], across: &'a [T]) -> impl Iterator<Item = [&'a T; 2]> {
@@ -237,6 +248,53 @@ fn along_both<'g>(
 ) -> Tensor<'g> {
     let down = x.shape().len().saturating_sub(2);
     (0..2).fold(x, |x, side| part(x, down + side, side, both[side]))
+}
+
+/// Copies what the phases keep to their places in the `result`, which is indexed by image, group, channel, row and
+/// column. `plain` has an axis for each of the `phases` down and across before the channel.
+fn interleave<'g>(
+    plain: Tensor<'g>,
+    result: Tensor<'g>,
+    phases: [&[Phase]; 2],
+    strides: [usize; 2],
+) -> Result<()> {
+    let (source, target) = (view(plain)?, view(result)?);
+    // Phases at even steps on both ends are one copy, which can write whole lines.
+    let [down, across] = phases.map(|all| match Phase::are_even(all) {
+        true => Vec::from_iter([(0, all)]),
+        false => Vec::from_iter(all.chunks(1).enumerate()),
+    });
+    for both in pairs(&down, &across) {
+        let (from, to) = (source.layout.strides(), target.layout.strides());
+        let sizes = target.layout.shape();
+        let mut axes = [[0, 1, 4].map(|it| from[it]), [to[0], to[1], to[2]]]
+            .map(|it| Vec::from_iter(sizes.iter().copied().zip(it)));
+        let mut offsets = [source.layout.offset(), target.layout.offset()];
+        for (side, &(nth, run)) in both.into_iter().enumerate() {
+            let place = |step: usize| {
+                let phase = &run[step.min(run.len() - 1)];
+                [
+                    (nth + step) * from[2 + side] + phase.kept.start * from[5 + side],
+                    phase.start * to[3 + side],
+                ]
+            };
+            for (end, line) in
+                [from[5 + side], strides[side] * to[3 + side]].into_iter().enumerate()
+            {
+                axes[end].extend([
+                    (run[0].kept.len(), line),
+                    (run.len(), place(1)[end] - place(0)[end]),
+                ]);
+                offsets[end] += place(0)[end];
+            }
+        }
+        let [from, to] = [(&source, 0), (&target, 1)].map(|(whole, end)| {
+            let layout = Layout::from_axes(axes[end].iter().copied(), offsets[end]);
+            plain.graph().handle(Argument::strong(whole.with_layout(layout)))
+        });
+        to.assign(from);
+    }
+    Ok(())
 }
 
 fn transposed<'g>(
@@ -268,8 +326,11 @@ fn transposed<'g>(
             "use less `pad`, and an `output_pad` below the stride",
         ));
     };
-    let phases = [(slides[0], height), (slides[1], width)]
-        .map(|(it, len)| Vec::from_iter(it.phases(len).take(MAX_PHASES + 1)));
+    let phases = [(slides[0], height), (slides[1], width)].map(|(it, len)| {
+        let mut phases = Vec::from_iter(it.phases(len).take(MAX_PHASES + 1));
+        phases.sort_by_key(|phase| phase.start);
+        phases
+    });
     if phases[0].len() * phases[1].len() > MAX_PHASES {
         return Err(refuse(
             format!("a stride's pixels are over {MAX_PHASES}"),
@@ -286,7 +347,8 @@ fn transposed<'g>(
     let new = |shape| {
         if is_filled { graph.empty(x.dtype(), shape) } else { graph.full(x.dtype(), shape, 0) }
     };
-    let result = match view(x)?.is_channels_last() {
+    let is_channels_last = view(x)?.is_channels_last();
+    let result = match is_channels_last {
         true => new([x.shape()[0], height, width, outputs]).permute([0, 3, 1, 2]),
         false => new([x.shape()[0], outputs, height, width]),
     };
@@ -297,6 +359,8 @@ fn transposed<'g>(
                 .concat(),
         )
     };
+    // Tensor cores read and write pixels faster than planes, above all planes of odd sizes.
+    let x = if is_channels_last { x } else { x.permute([0, 2, 3, 1]).copy().permute([0, 3, 1, 2]) };
     let runs = phases.each_ref().map(|all| Vec::from_iter(all.chunk_by(Phase::reads_like)));
     // Phases that read alike are one convolution, with their filters side by side.
     for [down, across] in pairs(&runs[0], &runs[1]) {
@@ -318,18 +382,14 @@ fn transposed<'g>(
         let source =
             along_both(x, first, |it, axis, _, phase| it.slice(axis, phase.source.clone()));
         let settings = Slide::settings(first.map(|it| it.plain), attributes)?;
-        let plain = by_group(source.conv2d(taps.flip([2, 3]), settings), &[all.len(), shape[1]]);
-        for (nth, both) in all.into_iter().enumerate() {
-            let places =
-                along_both(by_group(result, &[shape[1]]), both, |it, axis, side, phase| {
-                    it.slice(axis, phase.start..)
-                        .step_by(axis, slides[side].stride)
-                        .slice(axis, ..phase.kept.len())
-                });
-            places.assign(along_both(plain.index(2, nth), both, |it, axis, _, phase| {
-                it.slice(axis, phase.kept.clone())
-            }));
-        }
+        let plain = source.conv2d(taps.flip([2, 3]), settings);
+        let plain = by_group(plain, &[down.len(), across.len(), shape[1]]);
+        interleave(
+            plain,
+            by_group(result, &[shape[1]]),
+            [down, across],
+            slides.map(|it| it.stride),
+        )?;
     }
     Ok(vec![result])
 }

@@ -1,6 +1,6 @@
 //! Norms over channels, and resizing. Each keeps an image channels-last.
 
-use kernweave_provider::{Attributes, Error, ErrorKind, Result};
+use kernweave_provider::{Attributes, DType, Error, ErrorKind, Result};
 
 use super::Definition;
 use super::operands::{Along, converted, one_of, size_of, sizes_of, view};
@@ -96,9 +96,14 @@ fn group_norm<'g>(
             &Vec::from_iter((0..shape.len()).map(|it| it != 0 && it != channels.axis)),
             true,
         );
-        let centred = axes.centred(wide_floats(x.reshape(&shape))?)?;
-        let scale = (axes.reduce("mean", centred * centred)? + attributes.float("eps")?).rsqrt();
-        Ok((centred * scale * grouped(given[0]) + grouped(given[1])).reshape(&channels.shape))
+        let wide = wide_floats(x.reshape(&shape))?;
+        // The first mean's rounding error may be greater than the spread. One more sweep finds both.
+        let shifted = wide - axes.reduce("mean", wide)?;
+        let (error, squares) =
+            (axes.reduce("mean", shifted)?, axes.reduce("mean", shifted * shifted)?);
+        let scale = ((squares - error * error).maximum(0) + attributes.float("eps")?).rsqrt();
+        Ok(((shifted - error) * scale * grouped(given[0]) + grouped(given[1]))
+            .reshape(&channels.shape))
     })
 }
 
@@ -158,8 +163,10 @@ fn blended<'g>(
     };
     let (first, rest) = (numerator / denominator, numerator % denominator);
     let share = along.spread(rest.cast(x.dtype()) / denominator);
-    let [near, far] =
-        [first, (first + 1).minimum(size - 1)].map(|it| take(x, along, along.spread(it), &[len]));
+    // Every element reads these positions, and wider ones would take more of the cache's time than its data.
+    let narrow = if size <= 1 << 16 { DType::U16 } else { DType::U32 };
+    let [near, far] = [first, (first + 1).minimum(size - 1)]
+        .map(|it| take(x, along, along.spread(it.cast(narrow)), &[len]));
     let (near, far) = (near?, far?);
     // A neighbour with no share must not count, even if it is infinite.
     Ok(along.spread(rest.eq(0)).select(near, near * (1.0 - share) + far * share))

@@ -12,6 +12,9 @@ use crate::{Element, Graph, Index1, Index3, Numeric, Out, Tensor, View, device, 
 /// The terms that make one term of the next level of a sum.
 const BLOCK: usize = 32;
 
+/// The terms that a thread loads before it adds any.
+const AHEAD: usize = 4;
+
 pub(super) fn definitions() -> Vec<Definition> {
     let scatter_add =
         Definition::written("scatter_add", 3..=3, scatter_add).attribute("axis", Some(0.into()));
@@ -140,13 +143,27 @@ fn add_segments<T: Numeric, const RUN: usize>(
     while start < end {
         let (first_block, end_block) = (start.div_ceil(BLOCK), end / BLOCK);
         let skipped = end_block.saturating_sub(first_block) * BLOCK;
-        for nth in start..end - skipped {
-            let at = if nth < first_block * BLOCK { nth } else { nth + skipped };
-            let term = match len == order.len() {
-                true => terms[[outer, order[at] as usize, inner]],
-                false => tree[[outer, level + at, inner]],
-            };
-            sum = plus(sum, term);
+        let (gap, last) = (first_block * BLOCK, end - skipped);
+        for first in (start..last).step_by(AHEAD) {
+            // With no branch between them, these loads overlap.
+            let mut at = [0_usize; AHEAD];
+            for step in 0..AHEAD {
+                let nth = (first + step).min(last - 1);
+                at[step] = if nth < gap { nth } else { nth + skipped };
+            }
+            let mut loaded = [[T::ZERO; RUN]; AHEAD];
+            if len == order.len() {
+                for step in 0..AHEAD {
+                    loaded[step] = terms[[outer, order[at[step]] as usize, inner]];
+                }
+            } else {
+                for step in 0..AHEAD {
+                    loaded[step] = tree[[outer, level + at[step], inner]];
+                }
+            }
+            for step in 0..AHEAD {
+                sum = if first + step < last { plus(sum, loaded[step]) } else { sum };
+            }
         }
         level += if len == order.len() { 0 } else { len };
         (start, end, len) = (first_block, end_block, len / BLOCK);

@@ -64,7 +64,7 @@ impl Axes {
     }
 
     /// `x` less its mean. It is centred twice, since the first mean's rounding error may be greater than the spread.
-    pub fn centred<'g>(&self, x: Tensor<'g>) -> Result<Tensor<'g>> {
+    fn centred<'g>(&self, x: Tensor<'g>) -> Result<Tensor<'g>> {
         (0..2).try_fold(x, |x, _| Ok(x - self.reduce("mean", x)?))
     }
 

@@ -15,7 +15,7 @@ use crate::{Graph, Tensor};
 pub enum Positional {
     /// Each element's number in row-major order, as `i64`.
     Arange,
-    /// The inputs are a table, and `i64` positions along its axis `axis`. Those have the result's shape,
+    /// The inputs are a table, and integer positions along its axis `axis`. Those have the result's shape,
     /// as the table has on its other axes. A position out of range gives an unspecified element.
     Take,
     /// The inputs are the target, which is also the result, and distinct `i64` positions along its

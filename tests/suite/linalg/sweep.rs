@@ -415,8 +415,13 @@ fn graded_and_low_rank_matrices_converge(device: &Device) {
         |a: Matrix| a.map(|_, j, it| (it.re * if j == 2 { 0.0 } else { 3.0 }).round().into());
     let dependent =
         |a: Matrix| a.map(|i, j, it| if j == 2 { (a.at(i, 0) + a.at(i, 1)) / 4.0 } else { it });
+    let stalling = [
+        [-3.0, -3.0, -1.0, 3.0, -3.0, -1.0, 1.0, 0.0, 0.0],
+        [1.0, 1e-150, 0.0, 3.0, 3e-150, 0.0, 0.0, 0.0, 0.0],
+    ]
+    .map(|it| Matrix::from_fn(3, 3, |i, j| it[3 * i + j].into()));
     let rows = [
-        (wide, Vec::from_iter((0..3000).map(|_| dependent(whole(noise(3)))))),
+        (wide, stalling.into_iter().chain((0..60).map(|_| dependent(whole(noise(3))))).collect()),
         (DType::F32, vec![Matrix::from_fn(200, 200, |_, _| c64::ONE)]),
         (DType::F32, vec![noise(130).map(|i, j, it| it * ((i + j) as f64 * 0.3 - 77.4).exp())]),
         (

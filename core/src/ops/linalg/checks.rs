@@ -50,7 +50,7 @@ pub(super) fn unless<'g>(
 }
 
 /// `a` over a power of two that leaves its greatest part along some `axes` from 1 to 2, and that power.
-/// Squares then neither overflow nor matter where they underflow. What is not finite fails the run, and
+/// Squares then stay in range. What is not finite fails the run, and
 /// never reaches a library.
 pub(super) fn scaled<'g>(a: Tensor<'g>, axes: &[usize]) -> Result<[Tensor<'g>; 2]> {
     let (real, mut kept) = (a.dtype().real(), sizes(a)?);
@@ -67,8 +67,8 @@ pub(super) fn scaled<'g>(a: Tensor<'g>, axes: &[usize]) -> Result<[Tensor<'g>; 2
     };
     let greatest = size(a).max(axes).reshape(kept);
     let scale = (greatest.bitcast(bits) & exponent).bitcast(real).maximum(least_normal(real));
-    // Iterations stall on what is nearly subnormal.
-    let flushed = size(a / scale).lt(least_normal(real) / real.epsilon()).select(0, a / scale);
+    // Iterations stall on what has no square, and reflections lose their length.
+    let flushed = size(a / scale).lt(least_normal(real).sqrt()).select(0, a / scale);
     Ok([unless(scale.is_infinite(), Failure::NotFinite, flushed)?, scale])
 }
 

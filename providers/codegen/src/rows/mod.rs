@@ -13,6 +13,7 @@ use kernweave_core::planner::Program;
 use sweep::Rows;
 
 use crate::emit::{Emitter, kernel};
+use crate::operand::Operand;
 use crate::reduction::{Matrix, RowAxes, Team};
 use crate::region::{Node, Region, Source};
 
@@ -21,6 +22,9 @@ const FEW_ELEMENTS: usize = 1024;
 
 /// What a thread keeps of its row from sweep to sweep, at most.
 const RESIDENT_BYTES: usize = 128;
+
+/// Reading so short a row again, mostly from the caches, takes less time than a cluster's barriers.
+const CACHED_ROW_BYTES: usize = 128 << 10;
 
 /// How a region's rows are shared out.
 struct Shape<'r> {
@@ -160,6 +164,10 @@ impl<'r> Shape<'r> {
         let is_busy = self.matrix.strips() >= capabilities.units;
         let fitting = teams.filter(|team| splits(team) <= capabilities.cluster_groups);
         let team = fitting.min_by_key(|team| is_busy && splits(team) > 1)?;
+        let streamed = self.region.operands.iter().map(Operand::streamed_bytes).max()?;
+        if is_busy && splits(&team) > 1 && streamed / self.matrix.rows <= CACHED_ROW_BYTES {
+            return None;
+        }
         (self.splits, self.passes) = (splits(&team), 1);
         self.batch = pieces.div_ceil(team.size * self.splits);
         Some(team)
