@@ -4,6 +4,8 @@ use std::{fmt, slice};
 
 use kernweave::{Buffer, DType, Device, Element, Error, ErrorKind, Result};
 
+use crate::pieces::{PIECE_BYTES, hand_over};
+
 /// A dense tensor on the host.
 ///
 /// ```
@@ -26,10 +28,8 @@ pub struct Array {
 impl Array {
     /// A copy of `elements`, which are in row-major order.
     pub fn new<T: Element>(elements: &[T], shape: impl AsRef<[usize]>) -> Result<Self> {
-        // SAFETY: `Element` is sealed, and none of its types has padding.
-        let bytes =
-            unsafe { slice::from_raw_parts(elements.as_ptr().cast(), size_of_val(elements)) };
-        let array = Self { dtype: T::DTYPE, shape: shape.as_ref().to_vec(), bytes: bytes.to_vec() };
+        let bytes = as_bytes(elements).to_vec();
+        let array = Self { dtype: T::DTYPE, shape: shape.as_ref().to_vec(), bytes };
         array.check_size().map(|()| array)
     }
 
@@ -39,7 +39,7 @@ impl Array {
         let size = size_in_bytes(dtype, shape).filter(|&size| bytes.try_reserve(size).is_ok());
         let size = size.ok_or_else(|| {
             Error::new(ErrorKind::OutOfMemory, format!("the host has no room for {dtype}{shape:?}"))
-                .with_help("use a smaller shape")
+                .with_help("free some of its memory, or use a smaller shape")
         })?;
         bytes.resize(size, byte);
         Ok(Self { dtype, shape: shape.to_vec(), bytes })
@@ -65,6 +65,25 @@ impl Array {
     #[track_caller]
     pub fn upload(&self, device: &Device) -> Result<Buffer> {
         device.upload_bytes(&self.bytes, self.dtype, &self.shape)
+    }
+
+    /// As [`upload`](Self::upload), and frees the array piece by piece as the buffer fills.
+    pub fn into_buffer(self, device: &Device) -> Result<Buffer> {
+        self.check_size()?;
+        hand_over(self.bytes, self.dtype, &self.shape, device)
+    }
+
+    /// What `buffer` holds in row-major order, as vectors of a few megabytes each.
+    pub fn pieces_of(buffer: &Buffer) -> impl Iterator<Item = Result<Self>> {
+        let (dtype, step) = (buffer.dtype(), PIECE_BYTES / buffer.dtype().size());
+        (0..buffer.len()).step_by(step).map(move |start| {
+            let len = step.min(buffer.len() - start);
+            Ok(Self {
+                dtype,
+                shape: vec![len],
+                bytes: buffer.region(start..start + len).read_bytes()?,
+            })
+        })
     }
 
     /// The number of elements.
@@ -114,6 +133,11 @@ impl fmt::Debug for Array {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{:?}", self.dtype, self.shape)
     }
+}
+
+pub(crate) fn as_bytes<T: Element>(elements: &[T]) -> &[u8] {
+    // SAFETY: `Element` is sealed, and none of its types has padding.
+    unsafe { slice::from_raw_parts(elements.as_ptr().cast(), size_of_val(elements)) }
 }
 
 /// `None` if it overflows.

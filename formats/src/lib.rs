@@ -1,4 +1,4 @@
-//! Reads and writes tensors as NumPy's .npy, safetensors and Matrix Market files.
+//! Reads and writes tensors as NumPy's .npy and .npz, safetensors and Matrix Market files.
 //!
 //! ```
 //! use kernweave::Device;
@@ -25,13 +25,24 @@ mod destinations;
 mod draft;
 #[doc(hidden)]
 pub mod errors;
+mod keys;
 pub mod matrix_market;
 pub mod npy;
+pub mod npz;
+mod pieces;
 pub mod safetensors;
+mod shards;
+mod stored;
 #[cfg(test)]
 mod tests;
+mod unpacking;
 mod whole;
 
 pub use array::Array;
 pub use destinations::{Destinations, Format};
 pub use whole::WholeFile;
+
+/// Whether `path` ends in `extension`, in any letter case.
+fn has_extension(path: &std::path::Path, extension: &str) -> bool {
+    path.extension().is_some_and(|last| last.eq_ignore_ascii_case(extension))
+}

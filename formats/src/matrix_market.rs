@@ -14,20 +14,38 @@
 //! # }
 //! ```
 
-use std::io::{self, BufWriter, Write};
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Write};
 use std::path::Path;
 
-use kernweave::{Csr, DType, Error, ErrorKind, MatrixMarket, Result, SparseElement};
+use kernweave::{
+    Buffer, Csr, DType, Device, Error, ErrorKind, MatrixMarket, Result, SparseElement,
+};
 
 use crate::errors::{from_io, within};
-use crate::{Array, WholeFile};
+use crate::pieces::hand_over;
+use crate::unpacking::Gunzipped;
+use crate::{Array, WholeFile, has_extension};
 
 /// The reader holds every number as an `f64`, and so do most others.
 const LARGEST_EXACT: f64 = ((1_u64 << f64::MANTISSA_DIGITS) - 1) as f64;
 
 /// Reads and checks a whole file. An error names the line at fault.
+///
+/// A path that ends in `.gz` is unpacked, up to 32 MiB or 100 times its size, whichever is more.
 pub fn read(path: impl AsRef<Path>) -> Result<MatrixMarket> {
-    MatrixMarket::read(path)
+    let path = path.as_ref();
+    if !has_extension(path, "gz") {
+        return MatrixMarket::read(path);
+    }
+    let file = File::open(path).map_err(|error| within(path.display(), from_io(error)))?;
+    MatrixMarket::read_from(BufReader::new(Gunzipped::new(file)), &path.display().to_string())
+}
+
+/// The matrix of an `array` file as a buffer of `f64` or `c64`, with no second copy on the host.
+pub fn into_buffer(matrix: MatrixMarket, device: &Device) -> Result<Buffer> {
+    let (dtype, shape) = (matrix.dtype(), matrix.shape());
+    hand_over(matrix.into_values()?, dtype, &shape, device)
 }
 
 /// Writes a `coordinate` file of every stored entry, with the digits to read each back exactly.

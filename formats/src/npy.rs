@@ -1,15 +1,16 @@
 //! NumPy's .npy files, which hold one array of any type but `bf16` and the 8-bit floats.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
-use kernweave::{DType, Error, Result};
+use kernweave::{Buffer, DType, Device, Error, Result};
 
-use crate::array::{Array, size_in_bytes};
-use crate::binary::{read_array, read_header};
+use crate::binary::{end_of_elements, read_header};
 use crate::errors::{damaged, from_io, refused, within};
-use crate::{Destinations, Format};
+use crate::pieces::Source;
+use crate::stored::Stored;
+use crate::{Array, Destinations, Format};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy's own limit.
@@ -42,18 +43,24 @@ pub(crate) fn type_code(dtype: DType) -> Option<String> {
 /// Reads a file of either byte order, in C or Fortran order. Of several arrays it gives the first.
 pub fn read(path: impl AsRef<Path>) -> Result<Array> {
     let path = path.as_ref();
-    read_file(path).map_err(|error| within(path.display(), error))
+    read_with(path, |it| it.into_array()).map_err(|error| within(path.display(), error))
+}
+
+/// As [`read`], in pieces and straight to a `device`.
+pub fn load(path: impl AsRef<Path>, device: &Device) -> Result<Buffer> {
+    let path = path.as_ref();
+    read_with(path, |it| it.into_buffer(device)).map_err(|error| within(path.display(), error))
 }
 
 /// Makes the file, or replaces it whole. One that holds several arrays is refused.
 pub fn write(path: impl AsRef<Path>, array: &Array) -> Result<()> {
-    Destinations::write_to(path.as_ref(), Format::Npy, &[("array", array)])
+    Destinations::new().write_to(path.as_ref(), Format::Npy, &[("array", array)])
 }
 
-pub(crate) fn encode(array: &Array, mut file: impl Write) -> io::Result<()> {
-    let code = type_code(array.dtype).ok_or(io::ErrorKind::Unsupported)?;
-    let order = if array.dtype.size() == 1 { '|' } else { ORDERS[0] };
-    let sizes: String = array.shape.iter().map(|size| format!("{size},")).collect();
+pub(crate) fn encode(array: Source<'_>, mut file: impl Write) -> io::Result<()> {
+    let code = type_code(array.dtype()).ok_or(io::ErrorKind::Unsupported)?;
+    let order = if array.dtype().size() == 1 { '|' } else { ORDERS[0] };
+    let sizes: String = array.shape().iter().map(|size| format!("{size},")).collect();
     let text = format!("{{'descr': '{order}{code}', 'fortran_order': False, 'shape': ({sizes})}}");
 
     // The version and the length follow the magic, and a newline ends the header.
@@ -62,15 +69,17 @@ pub(crate) fn encode(array: &Array, mut file: impl Write) -> io::Result<()> {
     let stated = u16::try_from(length).map_err(io::Error::other)?.to_le_bytes();
     let padded = format!("{text:<0$}\n", length - 1);
     file.write_all(&[MAGIC, &[1, 0], &stated, padded.as_bytes()].concat())?;
-    file.write_all(&array.bytes)
+    array.write_to(&mut file)
 }
 
 /// Fails if `file` holds several arrays, of which a result could stand for only one.
 pub(crate) fn check_replaceable(file: &mut File) -> Result<()> {
     let mut after_first = || {
-        let (Header { dtype, shape, .. }, start) = Header::read(file).ok()?;
-        let end = start.checked_add(size_in_bytes(dtype, &shape)? as u64)?;
-        read_header(file, end, MAGIC.len() as u64).ok()
+        let length = file.metadata().ok()?.len();
+        let (Header { dtype, shape, .. }, start) = Header::read(file, length).ok()?;
+        let end = end_of_elements(length, start, dtype, &shape).ok()?;
+        file.seek(SeekFrom::Start(end)).ok()?;
+        read_header(file, length, end, MAGIC.len() as u64).ok()
     };
     if after_first().is_some_and(|next| next == MAGIC) {
         return Err(refused(
@@ -81,36 +90,46 @@ pub(crate) fn check_replaceable(file: &mut File) -> Result<()> {
     Ok(())
 }
 
-fn read_file(path: &Path) -> Result<Array> {
+fn read_with<T>(path: &Path, take: impl FnOnce(Stored<'_>) -> Result<T>) -> Result<T> {
     let mut file = File::open(path).map_err(from_io)?;
-    let (header, start) = Header::read(&mut file)?;
-    let mut array = read_array(&mut file, start, header.dtype, &header.shape)?;
+    let length = file.metadata().map_err(from_io)?.len();
+    Ok(decode(&mut file, length, take)?.0)
+}
+
+/// Gives `take` the first array in a `file` of that `length`, and says whether the file ends there.
+pub(crate) fn decode<T>(
+    file: &mut dyn Read,
+    length: u64,
+    take: impl FnOnce(Stored<'_>) -> Result<T>,
+) -> Result<(T, bool)> {
+    let (Header { dtype, ref shape, swapped, fortran_order }, start) = Header::read(file, length)?;
+    end_of_elements(length, start, dtype, shape)?;
+    let array = take(Stored { dtype, shape, swapped, fortran_order, elements: file })?;
     // Saving to an open file more than once puts further arrays behind the first.
     let mut next = Vec::new();
     file.take(MAGIC.len() as u64).read_to_end(&mut next).map_err(from_io)?;
     if !next.is_empty() && next != MAGIC {
-        let Header { dtype, shape, .. } = &header;
         return Err(damaged(format!("it holds more than the {dtype}{shape:?} of its header")));
     }
-    if header.swapped {
-        array.bytes.chunks_mut(header.dtype.real().size()).for_each(<[u8]>::reverse);
-    }
-    if header.fortran_order { to_row_major(&array) } else { Ok(array) }
+    Ok((array, next.is_empty()))
 }
 
 impl Header {
-    /// The file's first, and where its elements start.
-    fn read(file: &mut File) -> Result<(Self, u64)> {
-        let (start, length) = match read_header(file, 0, 12)?.strip_prefix(MAGIC) {
-            Some(&[1, _, a, b, _, _]) => (10, u64::from(u16::from_le_bytes([a, b]))),
-            Some(&[2 | 3, _, a, b, c, d]) => (12, u64::from(u32::from_le_bytes([a, b, c, d]))),
+    /// The first in a `file` of that `length`, and where its elements start.
+    fn read(file: &mut dyn Read, length: u64) -> Result<(Self, u64)> {
+        let (start, size) = match read_header(file, length, 0, 10)?.strip_prefix(MAGIC) {
+            Some(&[1, _, a, b]) => (10, u64::from(u16::from_le_bytes([a, b]))),
+            Some(&[2 | 3, _, a, b]) => {
+                let high = read_header(file, length, 10, 2)?;
+                (12, u64::from(u32::from_le_bytes([a, b, high[0], high[1]])))
+            }
             _ => return Err(damaged("it does not start as a .npy file does")),
         };
-        if length > MAX_HEADER_BYTES {
-            return Err(damaged(format!("its header claims to be {length} bytes long")));
+        if size > MAX_HEADER_BYTES {
+            return Err(damaged(format!("its header claims to be {size} bytes long")));
         }
-        let text = read_header(file, start, length)?;
-        Ok((Self::parse(&String::from_utf8_lossy(&text))?, start + length))
+        let text = read_header(file, length, start, size)?;
+        Ok((Self::parse(&String::from_utf8_lossy(&text))?, start + size))
     }
 
     /// Reads `{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }`, with keys in any order.
@@ -149,17 +168,4 @@ fn unsupported(elements: &str) -> Error {
         format!("its elements are {elements}, which no tensor holds"),
         "save it as bool, integers, floats of up to 64 bits, or complex numbers",
     )
-}
-
-/// Reorders an array whose first axis varies fastest.
-fn to_row_major(columns: &Array) -> Result<Array> {
-    let Array { dtype, shape, bytes } = columns;
-    let (mut rows, size) = (Array::filled(*dtype, shape, 0)?, dtype.size());
-    for (position, element) in rows.bytes.chunks_mut(size).enumerate() {
-        let (_, stored) = shape.iter().rev().fold((position, 0), |(rest, stored), length| {
-            (rest / length, stored * length + rest % length)
-        });
-        element.copy_from_slice(&bytes[stored * size..][..size]);
-    }
-    Ok(rows)
 }

@@ -1,16 +1,29 @@
+mod large;
+mod packed;
+mod sharded;
+
 use std::fmt::Debug;
 use std::fs;
 use std::path::Path;
 
-use kernweave::{Csr, DType, ErrorKind, Result, c32};
+use kernweave::{Csr, DType, Device, ErrorKind, Result, c32};
 use tempfile::{NamedTempFile, tempdir};
 
+use crate::pieces::Source;
 use crate::{Array, Destinations, Format, WholeFile, matrix_market, npy, safetensors};
 
 /// Its elements differ, but for a `bool`.
 fn counting(dtype: DType, shape: &[usize]) -> Array {
     let values = shape.iter().product::<usize>() * dtype.size() / dtype.real().size();
     Array::from_values(dtype, shape, (0..values).map(|at| at as f64))
+}
+
+fn with_device(test: impl FnOnce(&Device, &Path)) {
+    let folder = tempdir().unwrap();
+    test(
+        &Device::builder().cache(folder.path().join("cache")).open("check").unwrap(),
+        folder.path(),
+    );
 }
 
 fn with_file<T>(bytes: &[u8], read: impl FnOnce(&Path) -> T) -> T {
@@ -43,8 +56,8 @@ fn assert_refused<T: Debug>(result: Result<T>, words: &str) {
 fn encoded(array: &Array) -> [Option<Vec<u8>>; 2] {
     let (mut first, mut second) = (Vec::new(), Vec::new());
     [
-        npy::encode(array, &mut first).ok().map(|()| first),
-        safetensors::encode(&[("x", array)], None, &mut second).ok().map(|()| second),
+        npy::encode(Source::Host(array), &mut first).ok().map(|()| first),
+        safetensors::encode(&[("x", Source::Host(array))], None, &mut second).ok().map(|()| second),
     ]
 }
 
