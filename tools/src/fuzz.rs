@@ -6,7 +6,7 @@ use std::path::Path;
 use std::{env, fs};
 
 use kernweave::{DType, Device, c64};
-use kernweave_formats::{matrix_market, npy, safetensors};
+use kernweave_formats::{matrix_market, npy, npz, safetensors};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -97,12 +97,14 @@ fn fuzz<T>(name: &str, sound: &[u8], read: impl Fn(&Path) -> Result<T>) {
 fn damaged_arrays() {
     let (array, folder) =
         (random("x", DType::F16, &[2, 3], 1.0).unwrap(), tempfile::tempdir().unwrap());
-    let paths = ["x.npy", "x.safetensors"].map(|name| folder.path().join(name));
+    let paths = ["x.npy", "x.safetensors", "x.npz"].map(|name| folder.path().join(name));
     npy::write(&paths[0], &array).unwrap();
     safetensors::write(&paths[1], &[("x", &array), ("z", &array)]).unwrap();
+    npz::write_compressed(&paths[2], &[("x", &array), ("z", &array)]).unwrap();
     let files = paths.map(|path| fs::read(path).unwrap());
     fuzz("x.npy", &files[0], |path| Ok(npy::read(path)?));
     fuzz("x.safetensors", &files[1], |path| Ok(safetensors::read(path, "x")?));
+    fuzz("x.npz", &files[2], |path| Ok(npz::read(path, "x")?));
 }
 
 #[test]

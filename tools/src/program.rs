@@ -25,6 +25,8 @@ struct Bindings {
     states: Vec<(Buffer, Vec<u8>)>,
     /// Those of them that count as results, after the outputs.
     observed: Vec<Buffer>,
+    /// The input that the only output is written over.
+    overwritten: Option<Buffer>,
 }
 
 /// One result of a [`Program`].
@@ -65,6 +67,14 @@ impl Program {
         let (dtype, shape) = (tensor.dtype(), tensor.shape());
         self.add_output(Output { name: name.to_owned(), dtype, shape, port });
     }
+
+    /// Makes `tensor` the only output, in the memory of an `input` of its type and shape.
+    pub(crate) fn output_over(&self, name: &str, tensor: Tensor<'_>, input: &Buffer) {
+        self.graph.buffer(input).assign(tensor);
+        let (dtype, shape) = (tensor.dtype(), tensor.shape());
+        self.add_output(Output { name: name.to_owned(), dtype, shape, port: String::new() });
+        self.bindings.borrow_mut().overwritten = Some(input.clone());
+    }
 }
 
 impl<G: Borrow<Graph>> Program<G> {
@@ -80,12 +90,24 @@ impl<G: Borrow<Graph>> Program<G> {
 
     /// The results of the last run of one of its plans, in the order of [`outputs`](Self::outputs).
     pub fn read(&self, plan: &Plan) -> Result<Vec<Array>> {
-        let Bindings { outputs, observed, .. } = &*self.bindings.borrow();
+        let Bindings { outputs, observed, overwritten, .. } = &*self.bindings.borrow();
+        if let Some(buffer) = overwritten {
+            return Ok(vec![Array::download(buffer)?]);
+        }
         let outputs = outputs.iter().map(|output| {
             let bytes = plan.read_bytes(&output.port)?;
             Ok(Array { dtype: output.dtype, shape: output.shape.clone(), bytes })
         });
         outputs.chain(observed.iter().map(|buffer| Ok(Array::download(buffer)?))).collect()
+    }
+
+    /// Where the runs of one of its plans leave their results, in the order of [`outputs`](Self::outputs).
+    pub fn buffers(&self, plan: &Plan) -> Result<Vec<Buffer>> {
+        let Bindings { outputs, overwritten, .. } = &*self.bindings.borrow();
+        match overwritten {
+            Some(buffer) => Ok(vec![buffer.clone()]),
+            None => outputs.iter().map(|output| Ok(plan.output(&output.port)?.clone())).collect(),
+        }
     }
 
     /// Nothing of the `graph` is bound yet.

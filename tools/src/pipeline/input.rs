@@ -1,17 +1,17 @@
 //! The INPUT arguments: `name=` and where its data comes from.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use kernweave::{Buffer, DType, Device, MatrixMarket, Number, SparseElement, SparseMatrix, c64};
-use kernweave_formats::{Format, matrix_market, npy, safetensors};
+use kernweave_formats::{Format, matrix_market, npy, npz, safetensors};
 
 use super::lexer::{is_name, parse_number};
 use super::{has_extension, mistake};
 use crate::random::random;
 use crate::{Error, Result};
 
-/// An INPUT argument whose form has been checked: `x=file.npy`, `w=file.safetensors:KEY`,
-/// `A=file.mtx`, `s=2.5`, or `x=bf16:8192x1024` for random data.
+/// An INPUT argument whose form has been checked: `x=file.npy`, `x=file.npz:KEY`,
+/// `w=file.safetensors:KEY`, `A=file.mtx`, `s=2.5`, or `x=bf16:8192x1024` for random data.
 #[derive(Debug)]
 pub struct Input<'a> {
     name: &'a str,
@@ -21,7 +21,19 @@ pub struct Input<'a> {
 #[derive(Debug, PartialEq)]
 enum Origin<'a> {
     Npy(&'a Path),
-    Safetensors { path: &'a Path, key: &'a str },
+    Npz {
+        path: &'a Path,
+        key: Option<&'a str>,
+    },
+    Safetensors {
+        path: &'a Path,
+        key: Option<&'a str>,
+    },
+    /// The index of sharded .safetensors files.
+    Shards {
+        path: &'a Path,
+        key: Option<&'a str>,
+    },
     MatrixMarket(&'a Path),
     Number(Number),
     Random(DType, Vec<usize>),
@@ -57,9 +69,7 @@ impl<'a> Input<'a> {
 
     /// Reads or draws its data, and puts that on the `device`.
     pub fn load(&self, device: &Device) -> Result<Data> {
-        self.origin
-            .load(self.name, device)
-            .map_err(|error| error.within(format!("input `{}`", self.name)))
+        self.origin.load(self.name, device).map_err(|error| self.blame(error))
     }
 
     /// The file that it comes from, with its format if results can have that too.
@@ -67,9 +77,24 @@ impl<'a> Input<'a> {
         match self.origin {
             Origin::Npy(path) => Some((path, Some(Format::Npy))),
             Origin::Safetensors { path, .. } => Some((path, Some(Format::Safetensors))),
-            Origin::MatrixMarket(path) => Some((path, None)),
+            Origin::Npz { path, .. } => Some((path, Some(Format::Npz))),
+            Origin::MatrixMarket(path) | Origin::Shards { path, .. } => Some((path, None)),
             Origin::Number(_) | Origin::Random(..) => None,
         }
+    }
+
+    /// The .safetensors files that its [`file`](Self::file) lists, if that is an index.
+    pub fn shards(&self) -> Result<Vec<PathBuf>> {
+        match self.origin {
+            Origin::Shards { path, .. } => {
+                safetensors::shards(path).map_err(|error| self.blame(error.into()))
+            }
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    fn blame(&self, error: Error) -> Error {
+        error.within(format!("input `{}`", self.name))
     }
 
     fn parse(argument: &'a str, earlier: &[Self]) -> Result<Self> {
@@ -88,52 +113,66 @@ impl<'a> Input<'a> {
 
 impl<'a> Origin<'a> {
     fn load(&self, name: &str, device: &Device) -> Result<Data> {
-        let array = match self {
+        Ok(Data::Buffer(match self {
             Self::Number(number) => return Ok(Data::Number(*number)),
             Self::MatrixMarket(path) => return load_matrix(path, device),
-            Self::Npy(path) => npy::read(path)?,
-            Self::Safetensors { path, key } => safetensors::read(path, key)?,
+            Self::Npy(path) => npy::load(path, device)?,
+            Self::Npz { path, key } => npz::load(path, *key, device)?,
+            Self::Safetensors { path, key } | Self::Shards { path, key } => {
+                safetensors::load(path, *key, device)?
+            }
             // An absent GPU keeps no data, and its tensors may be larger than the host.
             Self::Random(dtype, shape) if kernweave_devices::open(device.name())?.is_offline() => {
-                return Ok(Data::Buffer(device.zeros(*dtype, shape)?));
+                device.zeros(*dtype, shape)?
             }
-            Self::Random(dtype, shape) => random(name, *dtype, shape, 1.0)?,
-        };
-        Ok(Data::Buffer(array.upload(device)?))
+            Self::Random(dtype, shape) => random(name, *dtype, shape, 1.0)?.into_buffer(device)?,
+        }))
     }
 
     fn parse(text: &'a str) -> Result<Self> {
-        let mut cuts = text.match_indices(':').map(|(at, _)| (&text[..at], &text[at + 1..]));
-        if let Some((path, key)) = cuts.find(|(path, _)| has_extension(path, "safetensors")) {
-            Ok(Self::Safetensors { path: Path::new(path), key })
-        } else if has_extension(text, "safetensors") {
-            Err(mistake("no tensor of the file is named")
-                .with_help(format!("add its key, as in {text}:KEY")))
+        let cuts = text.match_indices(':').map(|(at, _)| (&text[..at], Some(&text[at + 1..])));
+        let is_matrix = |path| has_extension(path, "mtx");
+        if let Some(origin) =
+            cuts.chain([(text, None)]).find_map(|(path, key)| Self::keyed(path, key))
+        {
+            Ok(origin)
         } else if has_extension(text, "npy") {
             Ok(Self::Npy(Path::new(text)))
-        } else if has_extension(text, "mtx") {
+        } else if is_matrix(text) || has_extension(text, "gz") && is_matrix(&text[..text.len() - 3])
+        {
             Ok(Self::MatrixMarket(Path::new(text)))
         } else if let Some((dtype, shape)) = text.split_once(':')
-            && !shape.contains(['/', '\\'])
+            && !text.contains(['/', '\\'])
+            && !dtype.contains('.')
         {
             Ok(Self::Random(dtype.parse()?, parse_shape(shape)?))
         } else {
             parse_number(text).map(Self::Number).ok_or_else(no_form)
         }
     }
+
+    /// If `file` is of a format that holds tensors by name.
+    fn keyed(file: &'a str, key: Option<&'a str>) -> Option<Self> {
+        let path = Path::new(file);
+        match Format::of(path) {
+            Some(Format::Npz) => Some(Self::Npz { path, key }),
+            Some(Format::Safetensors) => Some(Self::Safetensors { path, key }),
+            _ => has_extension(file, "json").then_some(Self::Shards { path, key }),
+        }
+    }
 }
 
 fn load_matrix(path: &Path, device: &Device) -> Result<Data> {
-    fn upload<T: SparseElement>(file: &MatrixMarket, device: &Device) -> Result<Data> {
-        Ok(match file.is_sparse() {
-            true => Data::Sparse(device.upload_sparse(&file.to_csr::<T>()?)?),
-            false => Data::Buffer(device.upload(&file.to_dense::<T>()?, file.shape())?),
-        })
+    fn upload<T: SparseElement>(file: MatrixMarket, device: &Device) -> Result<Data> {
+        let matrix = file.to_csr::<T>()?;
+        drop(file);
+        Ok(Data::Sparse(device.upload_sparse(&matrix)?))
     }
     let file = matrix_market::read(path)?;
     match file.dtype() {
-        DType::C64 => upload::<c64>(&file, device),
-        _ => upload::<f64>(&file, device),
+        _ if !file.is_sparse() => Ok(Data::Buffer(matrix_market::into_buffer(file, device)?)),
+        DType::C64 => upload::<c64>(file, device),
+        _ => upload::<f64>(file, device),
     }
 }
 
@@ -149,7 +188,8 @@ fn parse_shape(text: &str) -> Result<Vec<usize>> {
 
 fn no_form() -> Error {
     mistake("this is no form of input").with_help(
-        "write name=file.npy, name=file.safetensors:KEY, name=file.mtx, name=2.5 or name=bf16:8192x1024",
+        "write name=file.npy, name=file.npz:KEY, name=file.safetensors:KEY, name=file.mtx, \
+        name=file.mtx.gz, name=2.5 or name=bf16:8192x1024",
     )
 }
 
@@ -162,7 +202,14 @@ mod tests {
         let path = Path::new("a=b/m.safetensors");
         for (argument, origin) in [
             ("x=f32:2.npy", Origin::Npy(Path::new("f32:2.npy"))),
-            ("x=a=b/m.safetensors:w:0.npy", Origin::Safetensors { path, key: "w:0.npy" }),
+            ("x=a=b/m.safetensors:w:0.npy", Origin::Safetensors { path, key: Some("w:0.npy") }),
+            ("x=a=b/m.safetensors", Origin::Safetensors { path, key: None }),
+            ("x=C:\\z.NPZ:w", Origin::Npz { path: Path::new("C:\\z.NPZ"), key: Some("w") }),
+            (
+                "x=m.index.json:w",
+                Origin::Shards { path: Path::new("m.index.json"), key: Some("w") },
+            ),
+            ("x=m.mtx.gz", Origin::MatrixMarket(Path::new("m.mtx.gz"))),
             ("x=f64:2.mtx", Origin::MatrixMarket(Path::new("f64:2.mtx"))),
             ("x=C:\\é 1.MTX", Origin::MatrixMarket(Path::new("C:\\é 1.MTX"))),
             ("x=-2.5e1", Origin::Number(Number::Float(-25.0))),
@@ -177,7 +224,7 @@ mod tests {
     #[test]
     fn malformed_inputs_say_what_to_do() {
         for argument in
-            ["x", "x=", "=1", "2x=1", "inf=1", "x=f31:2", "x=f32:2,3", "x=m.safetensors"]
+            ["x", "x=", "=1", "2x=1", "inf=1", "x=f31:2", "x=f32:2,3", "x=m.pt:w", "x=m.tar.gz"]
         {
             let error = Input::parse(argument, &[]).expect_err(argument);
             assert!(error.to_string().contains("\nhelp: "), "{error}");

@@ -6,6 +6,9 @@ use super::{AsWritten, Data, Evaluator, Input, Pipeline, Semantics, Value};
 use crate::Result;
 use crate::program::Program;
 
+/// Below this an output of its own costs little, and the plan is the one that `explain` shows.
+const IN_PLACE_BYTES: usize = 64 << 20;
+
 /// A pipeline, with its inputs on a device.
 #[derive(Debug)]
 pub struct Job {
@@ -42,6 +45,34 @@ impl Job {
         self.program_with(outputs, &mut AsWritten)
     }
 
+    /// As [`program`](Self::program), for a single run after which the inputs are not needed. The
+    /// one result of an element-wise pipeline is written over an input of its type and shape, if
+    /// that has 64 MiB or more. No other input may share that one's memory.
+    pub fn program_in_place(&self, outputs: &[&str]) -> Result<Program> {
+        let apart = self.program(outputs)?;
+        let [output] = &apart.outputs()[..] else { return Ok(apart) };
+        let spare = self.inputs.iter().find_map(|(name, data)| match data {
+            Data::Buffer(buffer)
+                if (buffer.dtype(), buffer.shape()) == (output.dtype, &output.shape)
+                    && buffer.len() * buffer.dtype().size() >= IN_PLACE_BYTES
+                    && !buffer.is_read_only() =>
+            {
+                Some((name, buffer))
+            }
+            _ => None,
+        });
+        let Some((spare, buffer)) = spare.filter(|_| apart.graph.is_element_wise()) else {
+            return Ok(apart);
+        };
+        let program = Program::new(&self.device);
+        let place = |name: &str, data: &Buffer| {
+            Ok(if name == spare { program.graph.buffer(data) } else { program.input(name, data) })
+        };
+        let result = self.evaluate(&program, &mut AsWritten, place)?.result(&output.name)?;
+        program.output_over(&output.name, result, buffer);
+        Ok(program)
+    }
+
     pub(crate) fn program_with(
         &self,
         outputs: &[&str],
@@ -60,9 +91,22 @@ impl Job {
         program: &'g Program,
         outputs: &[&str],
         semantics: &mut dyn Semantics,
-        mut place: impl FnMut(&str, &Buffer) -> Result<Tensor<'g>>,
+        place: impl FnMut(&str, &Buffer) -> Result<Tensor<'g>>,
         mut deliver: impl FnMut(Tensor<'g>) -> Tensor<'g>,
     ) -> Result<()> {
+        let mut evaluator = self.evaluate(program, semantics, place)?;
+        for name in outputs {
+            program.output(name, deliver(evaluator.result(name)?));
+        }
+        Ok(())
+    }
+
+    fn evaluate<'a, 'g>(
+        &'a self,
+        program: &'g Program,
+        semantics: &'a mut dyn Semantics,
+        mut place: impl FnMut(&str, &Buffer) -> Result<Tensor<'g>>,
+    ) -> Result<Evaluator<'a, 'g>> {
         let inputs = self.inputs.iter().map(|(name, data)| {
             let value = match *data {
                 Data::Buffer(ref data) => Value::Tensor(semantics.input(place(name, data)?)),
@@ -76,9 +120,6 @@ impl Job {
         let inputs = inputs.collect::<Result<_>>()?;
         let mut evaluator = Evaluator::new(&self.pipeline, &program.graph, inputs, semantics);
         evaluator.evaluate()?;
-        for name in outputs {
-            program.output(name, deliver(evaluator.result(name)?));
-        }
-        Ok(())
+        Ok(evaluator)
     }
 }
