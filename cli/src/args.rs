@@ -11,8 +11,9 @@ A PIPELINE is text such as 'h = x @ w.T + b; y = relu(h)', or a path ending in .
 
 An INPUT is one of:
   name=file.npy
-  name=file.mtx
-  name=file.safetensors:KEY
+  name=file.npz:KEY          a file of one tensor needs no :KEY
+  name=file.safetensors:KEY  or model.safetensors.index.json:KEY
+  name=file.mtx              or file.mtx.gz
   name=2.5                   a number
   name=bf16:8192x1024        random data, the same on every run";
 
@@ -44,6 +45,11 @@ pub enum Command {
     Profile(Profiling),
     /// Test a provider plugin: its results, the memory that it touches, capture and release
     CheckProvider(CheckProvider),
+    /// Print a script that completes commands and flags in a shell
+    Completions {
+        /// The shell that is to read it
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Args)]
@@ -54,9 +60,12 @@ pub struct Run {
     /// The data for each name that the pipeline reads
     #[arg(value_name = "INPUT")]
     pub inputs: Vec<String>,
-    /// Write a result to a .npy or .safetensors file [default: summarise the last name]
+    /// Write a result to a .npy, .npz or .safetensors file [default: summarise the last name]
     #[arg(long, value_name = "NAME=FILE")]
     pub out: Vec<String>,
+    /// Compress the results that go to .npz files
+    #[arg(long)]
+    pub compress: bool,
     #[command(flatten)]
     pub flags: Flags,
 }

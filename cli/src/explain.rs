@@ -5,14 +5,15 @@ use kernweave_tools::Result;
 use crate::args::Explain;
 use crate::jobs::with_job;
 use crate::sources::Sources;
-use crate::terminal::print;
+use crate::terminal::{compiling, print};
 use crate::trace::TraceFile;
 
 pub fn explain(args: &Explain) -> Result<()> {
     let sources = Sources::of(&args.pipeline, &args.inputs, &args.flags)?;
     let trace = TraceFile::claim(&args.flags, &sources)?;
     with_job(&args.pipeline, &args.inputs, &args.flags, |job| {
-        let mut plan = job.program(&job.pipeline().last_names())?.compile(&args.flags.options())?;
+        let program = job.program(&job.pipeline().last_names())?;
+        let mut plan = compiling(|| program.compile(&args.flags.options()))?;
         let explanation = plan.explain();
         let text = match args {
             Explain { json: true, .. } => explanation.to_json(),

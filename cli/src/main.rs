@@ -3,9 +3,12 @@
 mod args;
 mod bench;
 mod check;
+mod completions;
 mod doctor;
 mod explain;
 mod jobs;
+#[cfg(unix)]
+mod memory;
 mod profile;
 mod run;
 mod setup;
@@ -22,6 +25,8 @@ use args::Command;
 use clap::Parser;
 
 fn main() -> ExitCode {
+    #[cfg(unix)]
+    memory::fail_cleanly();
     // Without it, the next command clears up.
     #[cfg(unix)]
     let _ = signals::clear_up_on_signals();
@@ -33,6 +38,7 @@ fn main() -> ExitCode {
         Command::Bench(args) => bench::bench(&args),
         Command::Profile(args) => profile::profile(&args),
         Command::CheckProvider(args) => check::check_provider(&args),
+        Command::Completions { shell } => completions::completions(shell),
     };
     outcome.map_or_else(terminal::report, |()| ExitCode::SUCCESS)
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::args::Profiling;
 use crate::jobs::each_workload;
 use crate::sources::Sources;
-use crate::terminal::{print, print_json};
+use crate::terminal::{compiling, print, print_json};
 use crate::trace::TraceFile;
 
 #[derive(Serialize)]
@@ -23,7 +23,7 @@ pub fn profile(args: &Profiling) -> Result<()> {
     let (mut trace, mut gap) = (TraceFile::claim(&args.flags, &sources)?, "");
     each_workload(&args.workloads, &args.flags, |workload| {
         let name = workload.name();
-        let profile = measure(&mut workload.compile(&args.flags.options())?)?;
+        let profile = measure(&mut compiling(|| workload.compile(&args.flags.options()))?)?;
         match args.json {
             true => print_json(&Line { workload: name, profile: &profile })?,
             false => print(format_args!("{gap}{name}\n{profile}"))?,

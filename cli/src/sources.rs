@@ -23,14 +23,17 @@ impl Sources {
     pub fn of(pipeline: &str, inputs: &[String], flags: &Flags) -> Result<Self> {
         let source = |path: &Path, role, format| Source { path: path.to_owned(), role, format };
         let inputs = Input::parse_all(inputs)?;
-        let inputs = inputs.iter().filter_map(|input| {
-            let (path, format) = input.file()?;
-            Some(source(path, format!("the input `{}`", input.name()), format))
-        });
+        let mut files = Vec::new();
+        for input in &inputs {
+            let role = || format!("the input `{}`", input.name());
+            files.extend(input.file().map(|(path, format)| source(path, role(), format)));
+            let shards = input.shards()?;
+            files.extend(shards.iter().map(|path| source(path, role(), Some(Format::Safetensors))));
+        }
         let plugins = flags.plugins.files.iter().map(|file| source(file, "a plugin".into(), None));
         let pipeline =
             Pipeline::file(pipeline).map(|file| source(file, "the pipeline".into(), None));
-        Ok(Self(inputs.chain(plugins).chain(pipeline).collect()))
+        Ok(Self(files.into_iter().chain(plugins).chain(pipeline).collect()))
     }
 
     pub fn of_workloads(workloads: &Workloads, flags: &Flags) -> Result<Self> {

@@ -1,38 +1,52 @@
 //! A result in a few lines.
 
-use kernweave::DType;
+use kernweave::{Buffer, DType, Result};
 use kernweave_formats::Array;
 
 const SHOWN: usize = 8;
+/// Elements are widened this many at a time, which stay in the cache.
+const BLOCK: usize = 1 << 12;
 
 /// The type, the shape, the range and mean, and the first values.
-pub fn summary(name: &str, array: &Array) -> String {
-    let mut text = format!("{name}: {}{:?}", array.dtype, array.shape);
-    if array.len() > 1 {
-        text += &format!("\n  {}", statistics(array));
+pub fn summary(name: &str, buffer: &Buffer) -> Result<String> {
+    let (dtype, len) = (buffer.dtype(), buffer.len());
+    let mut text = format!("{name}: {dtype}{:?}", buffer.shape());
+    if len > 1 {
+        text += &format!("\n  {}", statistics(buffer)?);
     }
-    if !array.is_empty() {
-        let elements = array.bytes.chunks(array.dtype.size()).take(SHOWN);
-        let first: Vec<_> = elements.map(|bytes| element(array.dtype, bytes)).collect();
-        let rest = if array.len() > SHOWN { ", …" } else { "" };
+    if len > 0 {
+        let bytes = buffer.region(..len.min(SHOWN)).read_bytes()?;
+        let first: Vec<_> = bytes.chunks(dtype.size()).map(|bytes| element(dtype, bytes)).collect();
+        let rest = if len > SHOWN { ", …" } else { "" };
         text += &format!("\n  values {}{rest}", first.join(", "));
     }
-    text
+    Ok(text)
 }
 
-fn statistics(array: &Array) -> String {
-    let (mut values, mut of) = (array.values(), "");
-    if array.dtype.is_complex() {
-        values = values.chunks(2).map(|parts| parts[0].hypot(parts[1])).collect();
-        of = " (of the magnitudes)";
+fn statistics(buffer: &Buffer) -> Result<String> {
+    let dtype = buffer.dtype();
+    let (mut min, mut max, mut sum, mut nans) = (f64::INFINITY, f64::NEG_INFINITY, 0.0, 0);
+    for piece in Array::pieces_of(buffer) {
+        for block in piece?.bytes.chunks(BLOCK * dtype.size()) {
+            let mut values = dtype.decode(block);
+            if dtype.is_complex() {
+                values = values.chunks(2).map(|parts| parts[0].hypot(parts[1])).collect();
+            }
+            for value in values {
+                if value.is_nan() {
+                    nans += 1;
+                } else {
+                    (min, max, sum) = (min.min(value), max.max(value), sum + value);
+                }
+            }
+        }
     }
-    values.retain(|value| !value.is_nan());
-    let nans = array.len() - values.len();
-    let extreme = |pick| number(values.iter().copied().fold(f64::NAN, pick));
-    let [min, max] = [f64::min, f64::max].map(extreme);
-    let mean = number(values.iter().sum::<f64>() / values.len() as f64);
+    let count = buffer.len() - nans;
+    let [min, max, mean] =
+        if count > 0 { [min, max, sum / count as f64] } else { [f64::NAN; 3] }.map(number);
+    let of = if dtype.is_complex() { " (of the magnitudes)" } else { "" };
     let apart = if nans > 0 { format!(", apart from {nans} NaN") } else { String::new() };
-    format!("min {min}, max {max}, mean {mean}{of}{apart}")
+    Ok(format!("min {min}, max {max}, mean {mean}{of}{apart}"))
 }
 
 fn element(dtype: DType, bytes: &[u8]) -> String {
@@ -64,7 +78,10 @@ mod tests {
     use super::*;
 
     fn of(dtype: DType, shape: &[usize], values: &[f64]) -> String {
-        summary("y", &Array { dtype, shape: shape.into(), bytes: dtype.encode(values.to_vec()) })
+        let cache = tempfile::tempdir().unwrap();
+        let device = kernweave::Device::builder().cache(cache.path()).open("check").unwrap();
+        let array = Array::from_values(dtype, shape, values.to_vec());
+        summary("y", &array.upload(&device).unwrap()).unwrap()
     }
 
     #[test]

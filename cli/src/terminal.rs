@@ -3,7 +3,11 @@
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
 
+use indicatif::ProgressBar;
 use kernweave_tools::{Error, Result};
 use serde::Serialize;
 
@@ -34,4 +38,25 @@ pub fn tell_progress(step: impl Display) {
     if io::stderr().is_terminal() {
         _ = writeln!(io::stderr(), "kernweave: {step}");
     }
+}
+
+/// Counts the seconds that `compile` takes, if a person is watching, and then clears the line.
+pub fn compiling<T>(compile: impl FnOnce() -> T) -> T {
+    let line = ProgressBar::new_spinner();
+    if line.is_hidden() {
+        return compile();
+    }
+    let (running, ended) = mpsc::channel::<()>();
+    let count = move || {
+        while ended.recv_timeout(Duration::from_secs(1)) == Err(RecvTimeoutError::Timeout) {
+            line.set_message(format!("compiling and tuning, {} s", line.elapsed().as_secs()));
+        }
+        line.finish_and_clear();
+    };
+    thread::scope(|scope| {
+        let _running = running;
+        // Without a thread, the compile is silent.
+        _ = thread::Builder::new().spawn_scoped(scope, count);
+        compile()
+    })
 }

@@ -11,10 +11,15 @@ mod check_provider;
 mod commands;
 #[path = "cli/conformance.rs"]
 mod conformance;
+#[path = "cli/files.rs"]
+mod files;
 #[path = "cli/interruptions.rs"]
 mod interruptions;
 #[path = "cli/libraries.rs"]
 mod libraries;
+#[cfg(target_os = "linux")]
+#[path = "cli/memory.rs"]
+mod memory;
 #[path = "cli/outputs.rs"]
 mod outputs;
 #[path = "cli/plugins.rs"]
@@ -39,8 +44,11 @@ fn main() {
     trials.extend(cache::trials());
     trials.extend(check_provider::trials());
     trials.extend(conformance::trials());
+    trials.extend(files::trials());
     trials.extend(interruptions::trials());
     trials.extend(libraries::trials());
+    #[cfg(target_os = "linux")]
+    trials.extend(memory::trials());
     trials.extend(outputs::trials());
     trials.extend(plugins::trials());
     trials.extend(reports::trials());
