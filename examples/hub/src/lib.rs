@@ -1,18 +1,17 @@
 //! Finds a model's files for the examples: in a folder, or on Hugging Face or the mirror in
-//! `HF_ENDPOINT`.
+//! `HF_ENDPOINT`. `HF_TOKEN` opens private and gated models.
 
-use std::fs::File;
+mod download;
+
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
-use std::sync::Arc;
-use std::time::Duration;
-use std::{env, fs, io};
 
 use anyhow::{Context, Error, Result, ensure};
-use indicatif::{ProgressBar, ProgressStyle};
-use kernweave_ffi::Scratch;
-use ureq::Agent;
-use ureq::tls::{RootCerts, TlsConfig};
+use kernweave_formats::safetensors;
+
+const WEIGHTS: &str = "model.safetensors";
+const INDEX: &str = "model.safetensors.index.json";
 
 /// Where a model's files are. It is parsed from the path of a folder, or else from a name.
 #[derive(Clone)]
@@ -44,9 +43,48 @@ impl Model {
 
     /// The path of one of its files, which is downloaded to the user's cache if need be.
     pub fn file(&self, file: &str) -> Result<PathBuf> {
+        let folder = self.folder()?;
+        let path = folder.join(file);
+        let Source::Hub(name) = &self.0 else { return Ok(path) };
+        if path.exists() {
+            return Ok(path);
+        }
+        fs::create_dir_all(path.parent().unwrap_or(&folder))?;
+        let lock = File::create(folder.join("lock"))?;
+        lock.lock()?;
+        // Another process may have held the lock.
+        if !path.exists() {
+            download::fetch(name, file, &path)
+                .with_context(|| format!("cannot download {file}; name a folder that holds it"))?;
+        }
+        Ok(path)
+    }
+
+    /// The path that [`safetensors::read`] takes for its weights: their one file, or else the index
+    /// of their shards, all of which are then at hand.
+    pub fn weights(&self) -> Result<PathBuf> {
+        let folder = self.folder()?;
+        if folder.join(WEIGHTS).exists() || !folder.join(INDEX).exists() {
+            let absent = match self.file(WEIGHTS) {
+                Err(error) if download::is_absent(&error) => error,
+                whole => return whole,
+            };
+            self.file(INDEX).map_err(|it| if download::is_absent(&it) { absent } else { it })?;
+        }
+        for shard in safetensors::shards(folder.join(INDEX))? {
+            self.file(&shard.strip_prefix(&folder)?.to_string_lossy())?;
+        }
+        Ok(folder.join(INDEX))
+    }
+
+    fn folder(&self) -> Result<PathBuf> {
         match &self.0 {
-            Source::Folder(folder) => Ok(folder.join(file)),
-            Source::Hub(name) => fetch(name, file),
+            Source::Folder(folder) => Ok(folder.clone()),
+            Source::Hub(name) => {
+                let cache = dirs::cache_dir()
+                    .context("there is no cache folder; name the model's folder")?;
+                Ok(cache.join("kernweave/models").join(name))
+            }
         }
     }
 }
@@ -60,55 +98,4 @@ impl FromStr for Model {
             false => Self::named(text),
         }
     }
-}
-
-fn fetch(model: &str, file: &str) -> Result<PathBuf> {
-    let cache = dirs::cache_dir().context("there is no cache folder; name the model's folder")?;
-    let models = cache.join("kernweave/models");
-    let folder = models.join(model);
-    let path = folder.join(file);
-    if path.exists() {
-        return Ok(path);
-    }
-    fs::create_dir_all(&folder)?;
-    let lock = File::create(folder.join("lock"))?;
-    lock.lock()?;
-    // Another process may have held the lock.
-    if !path.exists() {
-        let mirror = env::var("HF_ENDPOINT").ok().filter(|mirror| !mirror.is_empty());
-        let endpoint = mirror.as_deref().unwrap_or("https://huggingface.co").trim_end_matches('/');
-        let url = format!("{endpoint}/{model}/resolve/main/{file}");
-        eprintln!("Downloading {url} to {}", folder.display());
-        // It is named only once whole. Opening a device also sweeps this folder of what is abandoned.
-        let scratch = Scratch::new_in(&models)?;
-        let draft = scratch.path().join("draft");
-        download(&url, &mut File::create(&draft)?)
-            .with_context(|| format!("cannot download {file}; name a folder that holds it"))?;
-        fs::rename(draft, &path)?;
-    }
-    Ok(path)
-}
-
-fn download(url: &str, draft: &mut File) -> Result<()> {
-    let body = agent().get(url).call()?.into_body();
-
-    let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes}, {eta} left")?;
-    let progress = body.content_length().map_or_else(ProgressBar::no_length, ProgressBar::new);
-    io::copy(&mut progress.with_style(style).wrap_read(body.into_reader()), draft)?;
-    Ok(draft.sync_all()?)
-}
-
-fn agent() -> Agent {
-    #[expect(deprecated, reason = "ring has no post-quantum exchange, and the file is public")]
-    let cryptography = rustls::crypto::ring::default_provider();
-    // The system's certificates include those of a company's proxy.
-    let tls = TlsConfig::builder()
-        .root_certs(RootCerts::PlatformVerifier)
-        .unversioned_rustls_crypto_provider(Arc::new(cryptography));
-    Agent::config_builder()
-        .tls_config(tls.build())
-        .timeout_connect(Some(Duration::from_secs(30)))
-        .timeout_global(Some(Duration::from_secs(30 * 60)))
-        .build()
-        .into()
 }

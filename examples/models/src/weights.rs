@@ -1,13 +1,11 @@
-//! Takes tensors from a safetensors file to a device, in the type that the model runs in.
+//! Takes tensors from safetensors files to a device, in the type that the model runs in.
 
-use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 use kernweave::prelude::*;
+use kernweave_formats::{Array, safetensors};
 use rayon::prelude::*;
-use safetensors::tensor::Metadata;
-use safetensors::{Dtype, SafeTensors};
 
 use crate::{Model, Target};
 
@@ -17,26 +15,21 @@ const BLOCK: usize = 1 << 14;
 pub struct Weights<'t> {
     pub target: &'t Target,
     path: PathBuf,
-    metadata: Metadata,
-    file: Vec<u8>,
+    keys: Vec<String>,
 }
 
 impl<'t> Weights<'t> {
     pub fn read(model: &Model, target: &'t Target) -> Result<Self> {
-        let path = model.file("model.safetensors")?;
-        let problem = || format!("cannot read {}", path.display());
-        let file = fs::read(&path).with_context(problem)?;
-        let (_, metadata) = SafeTensors::read_metadata(&file).with_context(problem)?;
-        Ok(Self { target, path, metadata, file })
+        let path = model.weights()?;
+        Ok(Self { target, keys: safetensors::keys(&path)?, path })
     }
 
     pub fn contains(&self, name: &str) -> bool {
-        self.metadata.info(name).is_some()
+        self.keys.iter().any(|key| key == name)
     }
 
     pub fn values(&self, name: &str, shape: &[usize]) -> Result<Vec<f64>> {
-        let (dtype, bytes) = self.stored(name, shape)?;
-        Ok(dtype.decode(bytes))
+        Ok(self.stored(name, shape)?.values())
     }
 
     pub fn upload(&self, name: &str, shape: &[usize]) -> Result<Buffer> {
@@ -49,9 +42,10 @@ impl<'t> Weights<'t> {
         let Target { device, dtype, .. } = self.target;
         let (mut joined, mut all_rows) = (Vec::new(), 0);
         for (name, rows) in parts {
-            let (stored, bytes) = self.stored(name, &[&[*rows], row].concat())?;
+            let Array { dtype: stored, bytes, .. } =
+                self.stored(name, &[&[*rows], row].concat())?;
             if stored == *dtype {
-                joined.extend_from_slice(bytes);
+                joined.extend(bytes);
             } else {
                 let blocks = bytes.par_chunks(BLOCK * stored.size());
                 let blocks: Vec<_> =
@@ -63,17 +57,13 @@ impl<'t> Weights<'t> {
         Ok(device.upload_bytes(&joined, *dtype, [&[all_rows], row].concat())?)
     }
 
-    fn stored(&self, name: &str, shape: &[usize]) -> Result<(DType, &[u8])> {
+    fn stored(&self, name: &str, shape: &[usize]) -> Result<Array> {
         let path = self.path.display();
-        let info = self.metadata.info(name).with_context(|| format!("{path} has no `{name}`"))?;
-        ensure!(info.shape == shape, "`{name}` in {path} is {:?}, not {shape:?}", info.shape);
-        let dtype = match info.dtype {
-            Dtype::F32 => DType::F32,
-            Dtype::F16 => DType::F16,
-            Dtype::BF16 => DType::BF16,
-            other => bail!("`{name}` in {path} is {other}, not F32, F16 or BF16"),
-        };
-        let data = &self.file[self.file.len() - self.metadata.data_len()..];
-        Ok((dtype, &data[info.data_offsets.0..info.data_offsets.1]))
+        ensure!(self.contains(name), "{path} has no `{name}`");
+        let array = safetensors::read(&self.path, name)?;
+        ensure!(array.shape == shape, "`{name}` in {path} is {:?}, not {shape:?}", array.shape);
+        let is_taken = matches!(array.dtype, DType::F32 | DType::F16 | DType::BF16);
+        ensure!(is_taken, "`{name}` in {path} is {}, not f32, f16 or bf16", array.dtype);
+        Ok(array)
     }
 }

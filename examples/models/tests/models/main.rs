@@ -130,7 +130,7 @@ fn a_broken_or_foreign_model_is_refused() {
     ] {
         assert_refused(load(&tiny_llama(DType::F32, changes)), problem);
     }
-    assert_refused(load(&tiny_llama(DType::F64, json!({}))), "is F64");
+    assert_refused(load(&tiny_llama(DType::F64, json!({}))), "is f64");
 
     let folder = tiny_llama(DType::F32, json!({}));
     let file = folder.path().join("model.safetensors");
@@ -141,6 +141,16 @@ fn a_broken_or_foreign_model_is_refused() {
     }
     fs::remove_file(&file).unwrap();
     assert_refused(load(&folder), "model.safetensors");
+
+    let shard = folder.path().join("shard.safetensors");
+    fs::write(&shard, whole).unwrap();
+    let keys = kernweave_formats::safetensors::keys(&shard).unwrap().into_iter();
+    let map = serde_json::Map::from_iter(keys.map(|key| (key, "shard.safetensors".into())));
+    fs::write(file.with_added_extension("index.json"), json!({ "weight_map": map }).to_string())
+        .unwrap();
+    assert!(load(&folder).is_ok());
+    fs::remove_file(shard).unwrap();
+    assert_refused(load(&folder), "shard.safetensors, which is missing");
     for missing in ["./absent", "/absent/model", "../absent", "absent"] {
         assert_refused(missing.parse::<Model>(), "neither a folder nor");
     }
