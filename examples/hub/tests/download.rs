@@ -3,7 +3,7 @@
 #![cfg(target_os = "linux")]
 
 use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
@@ -21,18 +21,17 @@ const REST: &str = "206 Partial Content\nETag: \"1\"\nContent-Range: bytes 1-3/4
 const ABSENT: &str = "404 Not Found\n\n";
 
 struct Mirror {
-    port: u16,
+    address: SocketAddr,
     /// In lower case.
     requests: Receiver<String>,
 }
 
 impl Mirror {
-    /// Gives the `replies` in turn. `PORT` in one stands for its own.
-    fn new(replies: &[&str]) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let (port, (heard, requests)) = (listener.local_addr().unwrap().port(), mpsc::channel());
-        let replies =
-            Vec::from_iter(replies.iter().map(|it| it.replace("PORT", &port.to_string())));
+    /// Gives the `replies` in turn.
+    fn new(host: &str, replies: &[&str]) -> Self {
+        let listener = TcpListener::bind((host, 0)).unwrap();
+        let (address, (heard, requests)) = (listener.local_addr().unwrap(), mpsc::channel());
+        let replies = Vec::from_iter(replies.iter().map(|it| it.to_string()));
         thread::spawn(move || {
             for reply in replies {
                 let (mut connection, _) = listener.accept().unwrap();
@@ -44,7 +43,7 @@ impl Mirror {
                 _ = write!(connection, "HTTP/1.1 {head}\r\nConnection: close\r\n\r\n{body}");
             }
         });
-        Self { port, requests }
+        Self { address, requests }
     }
 
     fn requests(&self) -> Vec<String> {
@@ -53,11 +52,11 @@ impl Mirror {
 }
 
 /// Runs the calling test again, where `is_child` downloads `file`.
-fn start(port: u16, cache: &TempDir, file: &str) -> Child {
+fn start(hub: SocketAddr, cache: &TempDir, file: &str) -> Child {
     let mut command = Command::new(env::current_exe().unwrap());
     command.args([thread::current().name().unwrap(), "--exact", "--nocapture"]).env_clear();
     command.env(FILE, file).env("XDG_CACHE_HOME", cache.path()).env("HF_TOKEN", "sesame\n");
-    command.env("HF_ENDPOINT", format!("http://127.0.0.1:{port}"));
+    command.env("HF_ENDPOINT", format!("http://{hub}"));
     command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap()
 }
 
@@ -70,8 +69,8 @@ fn is_child() -> bool {
 
 /// The requests of a download, or what it said as it failed.
 fn download(cache: &TempDir, file: &str, replies: &[&str]) -> Result<Vec<String>, String> {
-    let mirror = Mirror::new(replies);
-    let output = start(mirror.port, cache, file).wait_with_output().unwrap();
+    let mirror = Mirror::new("127.0.0.1", replies);
+    let output = start(mirror.address, cache, file).wait_with_output().unwrap();
     if output.status.success() {
         Ok(mirror.requests())
     } else {
@@ -99,7 +98,7 @@ fn a_killed_download_resumes() {
         return;
     }
     let (cache, stalling) = (tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
-    let mut killed = start(stalling.local_addr().unwrap().port(), &cache, "a");
+    let mut killed = start(stalling.local_addr().unwrap(), &cache, "a");
     let (mut connection, _) = stalling.accept().unwrap();
     BufReader::new(&connection).lines().map(Result::unwrap).find(String::is_empty);
     write!(connection, "HTTP/1.1 {}", CUT.replace('\n', "\r\n")).unwrap();
@@ -141,12 +140,12 @@ fn the_token_goes_only_to_the_hubs_host() {
     if is_child() {
         return;
     }
-    let to = |place| format!("302 Found\nContent-Length: 0\nLocation: {place}\n\n");
-    let replies = [to("/own"), to("http://localhost:PORT/other"), to("/further")];
-    let requests =
-        download(&tempdir().unwrap(), "a", &[&replies[0], &replies[1], &replies[2], FULL]);
-    let has_token =
-        requests.unwrap().into_iter().map(|it| it.contains("authorization: bearer sesame"));
+    let to = |place: &str| format!("302 Found\nContent-Length: 0\nLocation: {place}\n\n");
+    let other = Mirror::new("127.0.0.2", &[&to("/further"), FULL]);
+    let away = to(&format!("http://{}/other", other.address));
+    let at_hub = download(&tempdir().unwrap(), "a", &[&to("/own"), &away]).unwrap();
+    let requests = at_hub.into_iter().chain(other.requests());
+    let has_token = requests.map(|it| it.contains("authorization: bearer sesame"));
     assert_eq!(Vec::from_iter(has_token), [true, true, false, false]);
 
     let refusal = download(&tempdir().unwrap(), "a", &["401 Unauthorized\n\n"]).unwrap_err();
