@@ -83,16 +83,33 @@ fn is_capped() -> bool {
 }
 
 extern "C" fn on_abort(signal: libc::c_int) {
+    end_if_short_of_memory();
+    // SAFETY: a signal handler may make both calls, which end the process as if it had none.
+    unsafe {
+        libc::signal(signal, libc::SIG_DFL);
+        libc::raise(signal);
+    }
+}
+
+/// Takes the place of glibc's. LLVM, which OpenCL drivers load, replaces the signal's handler.
+#[cfg(all(target_os = "linux", target_env = "gnu", not(target_feature = "crt-static")))]
+// SAFETY: it has the signature of C's `abort`, and ends the process as that does.
+#[unsafe(no_mangle)]
+extern "C" fn abort() -> ! {
+    end_if_short_of_memory();
+    // SAFETY: the next definition is glibc's, which has this type and is always loaded.
+    unsafe {
+        let own = libc::dlsym(libc::RTLD_NEXT, c"abort".as_ptr());
+        std::mem::transmute::<*mut libc::c_void, extern "C" fn() -> !>(own)()
+    }
+}
+
+fn end_if_short_of_memory() {
     if WAS_REFUSED.load(Ordering::Relaxed) {
         end(NO_ROOM);
     }
     if IS_CAPPED.load(Ordering::Relaxed) {
         end(ABORTED);
-    }
-    // SAFETY: a signal handler may make both calls, which end the process as if it had none.
-    unsafe {
-        libc::signal(signal, libc::SIG_DFL);
-        libc::raise(signal);
     }
 }
 

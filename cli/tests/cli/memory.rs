@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Output;
 
 use libtest_mimic::Trial;
@@ -15,6 +15,7 @@ pub fn trials() -> Vec<Trial> {
     on_linux![
         a_large_tensor_is_held_once_in_every_format,
         every_cap_on_memory_gives_a_result_or_an_error,
+        a_library_that_aborts_under_a_cap_gives_an_error,
         a_result_that_replaces_its_input_is_right,
     ]
 }
@@ -81,6 +82,18 @@ fn every_cap_on_memory_gives_a_result_or_an_error(sandbox: &Sandbox) {
     let least = (8..600).step_by(4).find(loads).unwrap();
     assert!(!status(least));
     assert!((least..600).step_by(4).any(status));
+}
+
+fn a_library_that_aborts_under_a_cap_gives_an_error(sandbox: &Sandbox) {
+    let source = "#include <signal.h>\n#include <stdlib.h>
+        __attribute__((constructor)) void start(void) { signal(SIGABRT, SIG_DFL); abort(); }";
+    sandbox.stand_in("libaborts.so", source);
+    let arguments = ["y = 1", "--plugin=./libaborts.so"];
+    let output = capped(sandbox, libc::RLIMIT_AS as _, 4096 * MIB, &arguments);
+    assert_eq!(output.status.code(), Some(1), "{output:?}");
+    assert!(String::from_utf8_lossy(&output.stderr).contains("raise `ulimit -v`"));
+    let uncapped = capped(sandbox, libc::RLIMIT_CORE as _, 0, &arguments);
+    assert_eq!(uncapped.status.signal(), Some(libc::SIGABRT));
 }
 
 fn a_result_that_replaces_its_input_is_right(sandbox: &Sandbox) {
