@@ -37,6 +37,22 @@ mod tests;
 
 pub use error::{Error, Result};
 
+/// Makes a test of each example in these pages of the manual, and names it after its page.
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/tools.md")]
-struct Manual;
+macro_rules! tested {
+    ($($name:ident $file:literal,)*) => {$(
+        #[doc = include_str!(concat!("../../docs/", $file))]
+        mod $name {}
+    )*};
+}
+
+#[cfg(doctest)]
+tested! {
+    manual_bench "bench.md",
+    manual_conformance "conformance.md",
+    manual_files "files.md",
+    manual_guide "guide.md",
+    manual_operations "operations.md",
+    manual_pipelines "pipelines.md",
+    manual_providers "providers.md",
+}
