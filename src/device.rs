@@ -316,7 +316,8 @@ impl Device {
     /// A buffer over dense, row-major memory that other code allocated, without a copy.
     ///
     /// The `owner` is dropped once the buffer is no longer used and its work has ended, or at once
-    /// after an error. The address must be a multiple of 256, as the start of a CUDA allocation is.
+    /// after an error. The address must be a multiple of an element's size. If it is none of 256,
+    /// as the start of a CUDA allocation is, an input for it needs [`Graph::input_strided`].
     ///
     /// # Safety
     /// `start` is valid for the elements on this device until the `owner` is dropped. On CUDA it is

@@ -73,8 +73,8 @@ pub use kernweave_core::{
 pub use kernweave_core::{
     Attention, Axes, Axis, Buffer, Conv, Conv2d, Csr, Element, Explanation, Graph, Interpolation,
     MatrixMarket, NewShape, Operand, Options, Padding, Plan, Plugin, Pool2d, Profile, Quantization,
-    Rival, SparseElement, SparseMatrix, SparseTensor, Submission, TaskExplanation, Tensor,
-    Triangle, Tune,
+    Rival, Signature, SparseElement, SparseMatrix, SparseTensor, Submission, TaskExplanation,
+    Tensor, Triangle, Tune,
 };
 
 pub use kernweave_core::{

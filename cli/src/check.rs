@@ -1,6 +1,6 @@
 //! `kernweave check-provider`.
 
-use std::env;
+use std::ffi::OsString;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -12,7 +12,11 @@ use kernweave_tools::{Error, Result};
 use crate::args::CheckProvider;
 use crate::terminal::print;
 
-pub fn check_provider(args: &CheckProvider) -> Result<()> {
+pub fn check_provider(
+    args: &CheckProvider,
+    launcher: &[OsString],
+    arguments: &[OsString],
+) -> Result<()> {
     let mut conformance = Conformance::new().timeout(Duration::from_secs(args.timeout));
     if let Some(device) = &args.device {
         conformance = conformance.device(device);
@@ -27,15 +31,14 @@ pub fn check_provider(args: &CheckProvider) -> Result<()> {
         // SAFETY: by naming the file, the user vouches for it.
         return unsafe { conformance.check_plugin(&args.file, journal) };
     }
-    let report = conformance.supervise(this_command_again)?;
+    let report = conformance.supervise(|journal| {
+        let mut command = Command::new(&launcher[0]);
+        command.args(&launcher[1..]).arg(&arguments[0]).arg("--journal").arg(journal);
+        command.args(&arguments[1..]);
+        Ok(command)
+    })?;
     if args.json { print(report.to_json()) } else { print(&report) }?;
     verdict(&report, &args.file)
-}
-
-fn this_command_again(journal: &Path) -> Result<Command> {
-    let (mut command, mut arguments) = (Command::new(env::current_exe()?), env::args_os().skip(1));
-    command.args(arguments.next()).arg("--journal").arg(journal).args(arguments);
-    Ok(command)
 }
 
 fn verdict(report: &Report, file: &Path) -> Result<()> {

@@ -2,7 +2,6 @@
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
-use std::process::ExitCode;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
@@ -26,11 +25,11 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
 }
 
 /// Tells the user, and returns the status to end with.
-pub fn report(error: Error) -> ExitCode {
+pub fn report(error: Error) -> u8 {
     let status = if error.is_bad_usage() { 2 } else { 1 };
     // If standard error is closed too, the status is all that is left to say it with.
     _ = writeln!(io::stderr(), "error: {}", error.without_rust_location());
-    ExitCode::from(status)
+    status
 }
 
 /// Says what a long command is at, if a person is watching.

@@ -36,6 +36,7 @@ pub use kernweave_jit::lang::{
 };
 pub use kernweave_macros::{Data, device, kernel};
 pub use kernweave_provider as provider;
+pub use ops::Signature;
 pub use plan::{Plan, Submission};
 pub use planner::{Options, Planner, Profile, Rival, Tune};
 pub use plugin::Plugin;

@@ -23,4 +23,5 @@ pub use library::{Library, MissingLibrary};
 pub use loader::Opened;
 pub use private::create_private;
 pub use scratch::Scratch;
+pub use search::set_python_sites;
 pub use version::Version;

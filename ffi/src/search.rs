@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::env;
 use std::ffi::OsString;
 use std::path::{self, Path, PathBuf};
+use std::sync::OnceLock;
 
 use crate::os::Os;
 use crate::{private, store, wheels};
@@ -26,12 +27,22 @@ pub(crate) struct Search {
     /// What `/` stands for.
     root: PathBuf,
     stores: Vec<PathBuf>,
+    own_sites: Vec<PathBuf>,
+}
+
+static OWN_SITES: OnceLock<Vec<PathBuf>> = OnceLock::new();
+
+/// For a Python that has loaded Kernweave: its folders of packages, whose wheels then come before
+/// those of any other. Only the first call counts.
+pub fn set_python_sites(sites: Vec<PathBuf>) {
+    OWN_SITES.get_or_init(|| sites);
 }
 
 impl Search {
     pub fn here() -> Self {
-        let variables = env::vars_os().collect();
-        Self { os: Os::HOST, variables, root: "/".into(), stores: store::folders() }
+        let (variables, stores) = (env::vars_os().collect(), store::folders());
+        let own_sites = OWN_SITES.get().cloned().unwrap_or_default();
+        Self { os: Os::HOST, variables, root: "/".into(), stores, own_sites }
     }
 
     pub fn libraries(&self) -> Vec<Place> {
@@ -119,7 +130,8 @@ impl Search {
         };
         prefixes.extend(self.named(&[home]).iter().map(|home| home.join(user)));
         prefixes.extend(self.on_linux(&["usr/local", "usr"]));
-        let listed = self.list("PYTHONPATH").filter(|site| site.is_absolute());
+        let listed = self.own_sites.iter().cloned().chain(self.list("PYTHONPATH"));
+        let listed = listed.filter(|site| site.is_absolute());
         distinct(listed.chain(within(distinct(prefixes), self.os.package_folders())))
     }
 

@@ -94,6 +94,7 @@ fn wrong_names_and_attributes_are_refused(device: &Device) {
         refused(device, kind, text, |g, x| _ = g.call(name, &vec![x.into(); operands], attributes));
     };
     call(Name, "the nearest names are: gelu", "gleu", 1, Attributes::new());
+    call(Name, "no operation has a name like it", "frobenius", 1, Attributes::new());
     call(Argument, "takes 2 operands, not 1", "add", 1, Attributes::new());
     call(Argument, "`to` is missing", "cast", 1, Attributes::new());
     call(Argument, "`to` cannot be 3", "cast", 1, Attributes::new().with("to", 3));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kernweave_provider::{Attributes, DType, Error, ErrorKind, Operation, Result, TensorType};
 
 use super::{Argument, Draft, Input, Role, Task, View};
-use crate::ops::{self, Body, Definition, Map, typing};
+use crate::ops::{self, Body, Definition, Map, Signature, typing};
 use crate::unknown_name;
 
 impl Draft {
@@ -195,6 +195,13 @@ impl Draft {
         self.push(operation.clone(), attributes, inputs.collect(), vec![written], operand_type);
         let weak = !map.fixes_type() && arguments.iter().all(Argument::is_weak);
         Ok(Argument::Tensor { view, weak })
+    }
+
+    pub fn signatures(&self) -> Vec<Signature> {
+        let all = ops::standard().values().chain(self.defined.values());
+        let mut signatures = Vec::from_iter(all.map(|operation| operation.signature()));
+        signatures.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        signatures
     }
 
     fn lookup(&self, name: &str) -> Result<Arc<Definition>> {

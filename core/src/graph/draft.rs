@@ -3,10 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use kernweave_provider::{Error, ErrorKind, Layout, Location, Number, Result, TensorType};
+use kernweave_provider::{Error, ErrorKind, Location, Number, Result, TensorType};
 
 use super::reshaped::Copies;
 use super::{Composite, Role, Storage, StorageId, Task, View};
+use crate::backend::ALIGNMENT;
 use crate::backend::Origin;
 use crate::cache::Digest;
 use crate::ops::Definition;
@@ -115,8 +116,12 @@ impl Draft {
 
     /// Adds a storage and returns the whole of it.
     pub fn storage(&mut self, role: Role, ty: TensorType) -> Result<View> {
-        let bytes = checked_bytes(&ty)?;
-        self.storages.push(Storage { role, ty, bytes, origin: self.origin.clone() });
+        let (bytes, origin) = (checked_bytes(&ty)?, self.origin.clone());
+        let alignment = match &role {
+            Role::Buffer { buffer, .. } => buffer.alignment(),
+            _ => ALIGNMENT,
+        };
+        self.storages.push(Storage { role, ty, bytes, alignment, origin });
         Ok(self.whole(self.storages.len() - 1))
     }
 
@@ -211,7 +216,7 @@ impl Draft {
     }
 
     pub fn whole(&self, storage: StorageId) -> View {
-        let ty = &self.storages[storage].ty;
-        View { storage, dtype: ty.dtype(), layout: Layout::dense(ty.shape()) }
+        let Storage { ty, alignment, .. } = &self.storages[storage];
+        View { storage, storage_alignment: *alignment, ..View::of_type(ty) }
     }
 }

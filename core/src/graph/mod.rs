@@ -5,6 +5,7 @@ mod channels;
 mod collective;
 mod decompose;
 mod draft;
+mod inputs;
 mod nested;
 mod ranges;
 mod reshaped;
@@ -20,6 +21,8 @@ pub(crate) use nested::Nested;
 pub(crate) use ranges::{FIRST_ROW, MISSING_ROWS};
 pub use task::{Composite, Input, Role, Storage, StorageId, Task, TaskId, View};
 
+use crate::backend::ALIGNMENT;
+use crate::ops::Signature;
 use crate::runtime::element::{Element, as_bytes};
 use crate::{Buffer, Operand, SparseMatrix, Tensor};
 
@@ -56,8 +59,26 @@ impl Graph {
     #[track_caller]
     pub fn input(&self, name: &str, dtype: DType, shape: impl AsRef<[usize]>) -> Tensor<'_> {
         let ty = TensorType::new(dtype, shape);
+        self.tensor("input", None, |draft| draft.input(name, ty, ALIGNMENT).map(Argument::strong))
+    }
+
+    /// An [`input`](Self::input) for other code's tensor, as it lies: with `strides` in elements,
+    /// at an address that is a multiple of `alignment` bytes. Below 16, a GPU's loads are slower.
+    ///
+    /// Its buffer has one axis, from the first element to the last. Elements may repeat along a
+    /// stride of 0, and in no other way.
+    #[track_caller]
+    pub fn input_strided(
+        &self,
+        name: &str,
+        dtype: DType,
+        shape: &[usize],
+        strides: &[usize],
+        alignment: usize,
+    ) -> Tensor<'_> {
         self.tensor("input", None, |draft| {
-            Ok(Argument::strong(draft.named(name, Role::Input(name.to_owned()), ty)?))
+            let ty = TensorType::new(dtype, shape);
+            draft.strided_input(name, &ty, strides, alignment).map(Argument::strong)
         })
     }
 
@@ -169,6 +190,11 @@ impl Graph {
     #[track_caller]
     pub fn define(&self, operation: Operation) {
         self.define_all(Ok(vec![operation]), None);
+    }
+
+    /// Every operation that [`call`](Self::call) knows, in order of name.
+    pub fn operations(&self) -> Vec<Signature> {
+        self.draft.borrow().signatures()
     }
 
     /// The first mistake made in building, if there was one.

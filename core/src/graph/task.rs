@@ -19,6 +19,8 @@ pub struct Storage {
     pub role: Role,
     pub ty: TensorType,
     pub bytes: usize,
+    /// What its address is sure to be a multiple of. Only other code's memory has less than [`ALIGNMENT`].
+    pub alignment: usize,
     /// The call that made it.
     pub origin: Origin,
 }
@@ -67,9 +69,16 @@ pub struct View {
     pub storage: StorageId,
     pub dtype: DType,
     pub layout: Layout,
+    pub storage_alignment: usize,
 }
 
 impl View {
+    /// All of a tensor that is in no graph, for the rules that look only at types and shapes.
+    pub(crate) fn of_type(ty: &TensorType) -> Self {
+        let (dtype, layout) = (ty.dtype(), Layout::dense(ty.shape()));
+        Self { storage: 0, dtype, layout, storage_alignment: ALIGNMENT }
+    }
+
     pub fn tensor_type(&self) -> TensorType {
         TensorType::new(self.dtype, self.layout.shape())
     }
@@ -84,7 +93,7 @@ impl View {
 
     /// The largest power of two that is sure to divide the first element's address.
     pub fn alignment(&self) -> usize {
-        1 << (self.byte_offset() | ALIGNMENT).trailing_zeros()
+        1 << (self.byte_offset() | self.storage_alignment).trailing_zeros()
     }
 
     pub fn may_overlap(&self, other: &Self) -> bool {

@@ -7,7 +7,7 @@ use kernweave_jit::build::Builder;
 use kernweave_jit::ir::{Space, Statement};
 use kernweave_jit::lang::Data;
 use kernweave_jit::lang::trace::{self, Body};
-use kernweave_provider::{Attributes, DType, Error, ErrorKind, Layout, Result};
+use kernweave_provider::{Attributes, DType, Error, ErrorKind, Result, TensorType};
 
 use super::sensitivity::sensitivity_of;
 use super::{element_of, traced_error};
@@ -42,11 +42,8 @@ impl UserFunction {
             if dtype == DType::F32 && given.computed_in() == dtype { given } else { dtype }
         };
         for (argument, &parameter) in pairs() {
-            let expected = Argument::strong(View {
-                storage: 0,
-                dtype: adapted(parameter),
-                layout: Layout::dense(&[]),
-            });
+            let expected =
+                Argument::strong(View::of_type(&TensorType::new(adapted(parameter), [])));
             let common = typing::common_type(&[expected, argument.clone()])?;
             if common != adapted(parameter) {
                 return Err(typing::mismatch(parameter, common));

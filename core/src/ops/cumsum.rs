@@ -11,7 +11,7 @@ use crate::graph::Task;
 
 pub(super) fn definitions() -> Vec<Definition> {
     let op =
-        |name, body| Definition::written(name, 1..=1, body).attribute("to", None).along_axis(-1);
+        |name, body| Definition::written(name, 1..=1, body).along_axis(-1).attribute("to", None);
     vec![
         op("cumsum", |_, x, it| {
             scan(

@@ -13,7 +13,7 @@ pub(super) fn definitions() -> Vec<Definition> {
     let eps = |norm: Definition| norm.attribute("eps", Some(1e-5.into()));
     [
         eps(Definition::written("batch_norm", 5..=5, batch_norm)),
-        eps(Definition::written("group_norm", 3..=3, group_norm)).attribute("groups", None),
+        eps(Definition::written("group_norm", 3..=3, group_norm).attribute("groups", None)),
         Definition::written("interpolate", 1..=1, interpolate)
             .attribute("size", None)
             .attribute("mode", Some("nearest".into()))

@@ -67,7 +67,7 @@ use crate::{Graph, Tensor, unknown_name};
 pub struct Definition {
     pub name: Arc<str>,
     operands: RangeInclusive<usize>,
-    /// Each attribute's name and default.
+    /// Each attribute's name and default, in the order in which Python takes them by position.
     attributes: Vec<(String, Option<Attribute>)>,
     pub(crate) body: Body,
     /// The provider that described it, if one did.
@@ -84,6 +84,18 @@ pub struct Definition {
     /// `None` if nothing tells which elements make each result.
     pub(crate) mixes: Option<Mixes>,
     pub(crate) collective: Option<Collective>,
+}
+
+/// How an operation is called by name.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Signature {
+    /// The name that calls it.
+    pub name: String,
+    /// How many operands it may have.
+    pub operands: RangeInclusive<usize>,
+    /// Each attribute's name, and its default if it has one.
+    pub attributes: Vec<(String, Option<Attribute>)>,
 }
 
 /// Whether what a task gives for one place along an axis of its `nth` tensor depends on where that
@@ -310,6 +322,11 @@ impl Definition {
             (parts.name.clone(), parts.operands.clone(), parts.attributes.clone());
         let owner = owner.map(Arc::from);
         Ok(Self { operands, attributes, owner, ..Self::new(&name, 0, Body::Custom(parts)) })
+    }
+
+    pub(crate) fn signature(&self) -> Signature {
+        let (operands, attributes) = (self.operands.clone(), self.attributes.clone());
+        Signature { name: self.name.to_string(), operands, attributes }
     }
 
     /// `None` for a task that only a provider can run.

@@ -2,7 +2,7 @@
 //! `f32`, which the JIT fuses into one kernel.
 
 use kernweave_provider::{
-    Attributes, Decomposer, Error, ErrorKind, Layout, Operation, Result, TensorType, Term,
+    Attributes, Decomposer, Error, ErrorKind, Operation, Result, TensorType, Term,
 };
 
 use super::Definition;
@@ -29,8 +29,7 @@ pub(super) fn definitions() -> Vec<Definition> {
 // The shape rules check the attributes, since an empty tensor never reaches a formula.
 
 fn softmax_type(x: &[TensorType], attributes: &Attributes) -> Result<Vec<TensorType>> {
-    let view = View { storage: 0, dtype: x[0].dtype(), layout: Layout::dense(x[0].shape()) };
-    reduced_axes(&view, attributes)?;
+    reduced_axes(&View::of_type(&x[0]), attributes)?;
     same_as_first(x)
 }
 

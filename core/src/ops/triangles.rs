@@ -9,13 +9,13 @@ use crate::{Graph, Tensor};
 
 pub(super) fn definitions() -> Vec<Definition> {
     let eye = Definition::written("eye", 0..=0, eye).attribute("n", None).attribute("m", None);
-    [
+    let [tril, triu, eye] = [
         Definition::written("tril", 1..=1, |_, x, it| triangle(x[0], it, |above, k| above.le(k))),
         Definition::written("triu", 1..=1, |_, x, it| triangle(x[0], it, |above, k| above.ge(k))),
-        eye.attribute("to", Some(DType::F32.into())),
+        eye,
     ]
-    .map(|definition| definition.attribute("k", Some(0.into())))
-    .into()
+    .map(|definition| definition.attribute("k", Some(0.into())));
+    vec![tril, triu, eye.attribute("to", Some(DType::F32.into()))]
 }
 
 /// How far above the main diagonal each element lies.

@@ -14,17 +14,21 @@ const MAX_STEP: i64 = 1 << 29;
 const IMAGE_AXES: &str = "batch, channels, height, width";
 
 pub(super) fn definitions() -> Vec<Definition> {
-    let op = |name, operands, build| {
+    let layer = |name, operands, build| {
         Definition { flops_per_result, ..Definition::new(name, operands, Body::Layer(build)) }
             .mixing(mixes)
+    };
+    let sliding = |layer: Definition| {
+        layer
             .attribute("stride", Some([1, 1].into()))
             .attribute("pad", Some([0, 0].into()))
             .attribute("dilation", Some([1, 1].into()))
     };
+    let pooling = |name| sliding(layer(name, 1, pool).attribute("window", None));
     vec![
-        op("conv2d", 2, convolve).attribute("groups", Some(1.into())).summing(taps),
-        op("max_pool2d", 1, pool).attribute("window", None).with_sensitivity(Sensitivity::Selects),
-        op("avg_pool2d", 1, pool).attribute("window", None).summing(taps),
+        sliding(layer("conv2d", 2, convolve)).attribute("groups", Some(1.into())).summing(taps),
+        pooling("max_pool2d").with_sensitivity(Sensitivity::Selects),
+        pooling("avg_pool2d").summing(taps),
     ]
 }
 

@@ -307,16 +307,18 @@ impl Plan {
         self.recordings.first().map_or(0, |(_, recording)| recording.graphs())
     }
 
+    /// Whether a run can fail on its data, as on an index that is out of range. If not, a
+    /// [`Submission`] has no fault to report.
+    pub fn can_fault(&self) -> bool {
+        self.executable.faults.is_some()
+    }
+
     pub(crate) fn inputs(&self) -> impl Iterator<Item = (&str, &Buffer)> {
         self.ports.inputs()
     }
 
     pub(crate) fn arena(&self) -> &Arena {
         &self.executable.arena
-    }
-
-    pub(crate) fn can_fault(&self) -> bool {
-        self.executable.faults.is_some()
     }
 
     /// Keeps the runs that nothing will wait for from failing a later one.

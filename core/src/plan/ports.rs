@@ -23,6 +23,7 @@ struct Port {
     direction: Direction,
     storage: StorageId,
     ty: TensorType,
+    alignment: usize,
     /// The plan's own buffer. An input has none until it is first written.
     own: Option<Buffer>,
 }
@@ -67,6 +68,7 @@ impl Ports {
                 direction,
                 storage: id,
                 ty: storage.ty.clone(),
+                alignment: storage.alignment,
                 own,
             });
         }
@@ -118,6 +120,16 @@ impl Ports {
             );
         }
         let is_output = port.direction == Direction::Out;
+        if let (given, needed) = (buffer.alignment(), port.alignment)
+            && given < needed
+        {
+            let problem =
+                format!("`{name}` is aligned to {needed} bytes, and the buffer to {given}");
+            return Err(Error::new(ErrorKind::Access, problem).with_help(match is_output {
+                true => "`assign` the result to `graph.buffer(&buffer)` instead",
+                false => "declare the input with `graph.input_strided`",
+            }));
+        }
         Ok(self.attach(index, buffer.clone()) && is_output)
     }
 

@@ -1,6 +1,8 @@
 use std::str::FromStr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use kernweave_provider::{Error, Target};
+use kernweave_provider::{Error, ErrorKind, Target};
 
 use crate::backend::{Codegen, Replay};
 use crate::{Arena, unknown_name};
@@ -59,6 +61,7 @@ pub struct Options {
     pub(crate) arena: Option<Arena>,
     pub(crate) checks_drift: bool,
     compiler_flags: Vec<String>,
+    is_cancelled: Arc<AtomicBool>,
 }
 
 impl Default for Options {
@@ -74,6 +77,7 @@ impl Default for Options {
             arena: None,
             checks_drift: true,
             compiler_flags: Vec::new(),
+            is_cancelled: Arc::default(),
         }
     }
 }
@@ -125,6 +129,11 @@ impl Options {
         Self { arena: Some(arena.clone()), ..self }
     }
 
+    /// Once another thread sets `flag`, compiling fails before it tries its next offer.
+    pub fn cancel_on(self, flag: &Arc<AtomicBool>) -> Self {
+        Self { is_cancelled: flag.clone(), ..self }
+    }
+
     /// Passes one more flag to the device's compiler. Metal's takes only `-D` flags.
     ///
     /// # Safety
@@ -144,6 +153,13 @@ impl Options {
     #[doc(hidden)]
     pub fn without_trials(self) -> Self {
         Self { tune: Tune::Off, checks_drift: false, ..self }
+    }
+
+    pub(crate) fn check_cancelled(&self) -> Result<(), Error> {
+        match self.is_cancelled.load(Ordering::Relaxed) {
+            true => Err(Error::new(ErrorKind::Compile, "compiling was cancelled")),
+            false => Ok(()),
+        }
     }
 
     pub(crate) fn timed(&self) -> bool {

@@ -2,8 +2,8 @@
 
 use kernweave_provider::{Error, ErrorKind, Location, Result};
 
-/// The error for a `name` that is no known `kind` of thing. It lists the known ones, or the most
-/// alike where there are many.
+/// The error for a `name` that is no known `kind` of thing. It lists the known ones, or those
+/// that are near it where there are many.
 pub fn unknown_name<'a>(kind: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Error {
     const LISTED: usize = 8;
     let mut known: Vec<_> = known.into_iter().collect();
@@ -12,11 +12,23 @@ pub fn unknown_name<'a>(kind: &str, name: &str, known: impl IntoIterator<Item = 
         0 => format!("there are no {kind}s to choose from"),
         1..=LISTED => format!("use one of: {}", known.join(", ")),
         _ => {
+            known.retain(|other| is_near(name, other));
             known.sort_by_cached_key(|other| strsim::damerau_levenshtein(name, other));
-            format!("the nearest names are: {}", known[..3].join(", "))
+            match known.len().min(3) {
+                0 => format!("check the spelling: no {kind} has a name like it"),
+                near => format!("the nearest names are: {}", known[..near].join(", ")),
+            }
         }
     };
     Error::new(ErrorKind::Name, format!("there is no {kind} `{name}`")).with_help(help)
+}
+
+/// Whether one could be a slip for the other, or a longer form of it.
+fn is_near(name: &str, other: &str) -> bool {
+    let has_word = |whole: &str, word| whole.split('_').any(|part| part == word);
+    strsim::normalized_damerau_levenshtein(name, other) >= 0.6
+        || has_word(name, other)
+        || has_word(other, name)
 }
 
 /// Runs the body of the public method `call`, and lays its error to the caller's line.

@@ -16,7 +16,16 @@ fn machine(os: Os, files: &[&str], variables: &[(&str, &str)]) -> (TempDir, Sear
         env::join_paths(entries).unwrap()
     };
     let variables = variables.iter().map(|(name, list)| (name.into(), value(list))).collect();
-    (folder, Search { os, variables, stores: vec![root.join("store")], root })
+    (
+        folder,
+        Search {
+            os,
+            variables,
+            stores: vec![root.join("store")],
+            own_sites: vec![root.join("site")],
+            root,
+        },
+    )
 }
 
 /// Each of the `folders` holds a library, and they are searched in just that order.
@@ -49,6 +58,7 @@ fn linux_is_searched_from_the_most_deliberate_place_to_the_least() {
         "usr/local/cuda/lib64",
         "usr/local/cuda-12.10/lib64",
         "usr/local/cuda-12.9/lib64",
+        "site/nvidia/cu13/lib",
         "venv/lib/python3.12/site-packages/nvidia/cu13/lib",
         "venv/lib/python3.12/site-packages/nvidia/cublas/lib",
         "conda/lib/python3.11/site-packages/nvidia/cufft/lib",

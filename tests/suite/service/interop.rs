@@ -14,7 +14,8 @@ use crate::support::*;
 
 cases! {
     POINTERS: imported_memory_is_shared_and_outlives_its_work, a_pointer_that_cannot_serve_is_refused,
-        a_dlpack_tensor_goes_out_and_comes_back, a_dlpack_tensor_that_cannot_serve_is_deleted;
+        a_dlpack_tensor_goes_out_and_comes_back, a_dlpack_tensor_that_cannot_serve_is_deleted,
+        memory_of_any_alignment_and_pitch_is_used_where_it_lies;
     CUDA: a_run_takes_its_place_in_the_callers_stream, the_hosts_memory_is_not_taken_for_the_devices;
 }
 
@@ -56,11 +57,59 @@ fn imported_memory_is_shared_and_outlives_its_work(device: &Device) {
 
 fn a_pointer_that_cannot_serve_is_refused(device: &Device) {
     let (whole, token) = (device.zeros(DType::I32, [256]).unwrap(), Arc::new(()));
-    assert_error(alias(device, &whole, 4, 8, &token), Access, "aligned to 256 bytes");
+    assert_error(alias(device, &whole, 2, 8, &token), Access, "not aligned to an element");
+    for (name, help) in [("x", "input_strided"), ("y", "assign")] {
+        let shifted = alias(device, &whole, 4, 8, &token).unwrap();
+        assert_error(doubling(device, 8).bind(name, &shifted), Access, help);
+    }
+    let layouts: [(&[usize], usize, &str); 5] = [
+        (&[4, 1], 2, "a power of two, from 4 up"),
+        (&[4, 1], 12, "a power of two, from 4 up"),
+        (&[1], 4, "one for each axis"),
+        (&[3, 1], 4, "overlap"),
+        (&[usize::MAX, 1], 4, "too large"),
+    ];
+    for (strides, alignment, text) in layouts {
+        let graph = Graph::new();
+        graph.output("y", graph.input_strided("x", DType::I32, &[3, 4], strides, alignment));
+        assert_error(device.compile(&graph), Argument, text);
+    }
     // SAFETY: a null pointer is refused.
     let null = unsafe { device.import(null_mut(), DType::I32, [8], token.clone()) };
     assert_error(null, Argument, "cannot point to i32[8]");
     assert_eq!(Arc::strong_count(&token), 1);
+}
+
+fn memory_of_any_alignment_and_pitch_is_used_where_it_lies(device: &Device) {
+    const SIDE: usize = 64;
+    let token = Arc::new(());
+    for (dtype, skipped, pitch) in [(DType::F32, 1, 67), (DType::F16, 1, 64), (DType::F16, 8, 72)] {
+        let span = (SIDE - 1) * pitch + SIDE;
+        let all = draw(&mut random(1), dtype, &[skipped + span], 1.0);
+        let [source, target] = [(); 2].map(|()| upload(device, dtype, &[skipped + span], &all));
+        let shifted = |whole, len| alias(device, whole, skipped * dtype.size(), len, &token);
+        let input = shifted(&source, span).unwrap();
+        let written = shifted(&target, SIDE * SIDE).unwrap();
+        assert_eq!(input.alignment(), skipped * dtype.size());
+
+        let graph = Graph::new();
+        let x = graph.input_strided("x", dtype, &[SIDE; 2], &[pitch, 1], input.alignment());
+        graph.output("y", x.matmul(x));
+        graph.output("sums", x.sum(-1));
+        graph.buffer(&written).reshape([SIDE; 2]).assign(-x);
+
+        let rows = || all[skipped..].chunks(pitch).map(|row| &row[..SIDE]);
+        let x = Vec::from_iter(rows().flatten().copied());
+        let sums = Vec::from_iter(rows().map(|row| row.iter().sum()));
+        for options in [Options::new(), untimed().provider("jit")] {
+            let mut plan = compiled(device, &graph, &options);
+            plan.bind("x", &input).unwrap();
+            poison(&written);
+            assert_close(&run_for_y(&mut plan), &product(&x, &x, [SIDE; 3]), dtype, dtype);
+            assert_close(&output_values(&plan, "sums"), &sums, dtype, dtype);
+            assert_same(&values(&written), &Vec::from_iter(x.iter().map(|x| -x)), dtype);
+        }
+    }
 }
 
 fn the_hosts_memory_is_not_taken_for_the_devices(device: &Device) {
@@ -161,7 +210,7 @@ fn a_dlpack_tensor_that_cannot_serve_is_deleted(device: &Device) {
         (|it| it.dl_tensor.dtype.lanes = 4, Type, "4 lanes"),
         (|it| it.dl_tensor.ndim = -1, Shape, "negative"),
         (|it| it.dl_tensor.strides = it.dl_tensor.shape, Shape, "strides [2, 3]"),
-        (|it| it.dl_tensor.byte_offset = 4, Access, "aligned"),
+        (|it| it.dl_tensor.byte_offset = 2, Access, "aligned"),
     ];
     for (change, kind, text) in changes {
         assert_error(

@@ -111,6 +111,7 @@ impl Selector<'_> {
         log: &mut DecisionLog,
     ) -> Result<()> {
         let Context { kernels, options, .. } = self.context;
+        options.check_cancelled()?;
         let displaced = cover.steps_holding(&offer.tasks);
         let left = leftovers(&displaced, offer);
         let from_library =

@@ -72,7 +72,7 @@ impl GraphAccess for Ordered {
     fn value_facts(&self, value: ValueId) -> ValueFacts<'_> {
         static NO_AXES: LazyLock<Layout> = LazyLock::new(|| Layout::dense(&[]));
         if let Some(view) = self.view(value) {
-            let View { dtype, ref layout, storage } = *view;
+            let View { dtype, ref layout, storage, .. } = *view;
             let constant = self.storages[storage].constant().is_some();
             return ValueFacts {
                 dtype,

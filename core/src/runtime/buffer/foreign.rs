@@ -58,15 +58,19 @@ impl Buffer {
             return Err(Error::new(ErrorKind::Argument, format!("{start:p} cannot point to {ty}"))
                 .with_help("give the address of the first element"));
         }
-        if !start.addr().is_multiple_of(ALIGNMENT) {
-            let problem =
-                format!("{start:p} is not aligned to {ALIGNMENT} bytes, as kernels assume");
-            return Err(Error::new(ErrorKind::Access, problem).with_help(
-                "import from an aligned start and slice in the graph, or `upload` a copy",
-            ));
+        if !start.addr().is_multiple_of(ty.dtype().size()) {
+            let problem = format!("{start:p} is not aligned to an element of {}", ty.dtype());
+            return Err(Error::new(ErrorKind::Access, problem).with_help("`upload` a copy"));
         }
         let memory = Box::new(Imported { memory: interop.adopt(start, bytes)?, _owner });
         Ok(Self::over(&heap.backend, memory, ty, bytes, Source::Imported { is_read_only }))
+    }
+
+    /// The largest power of two, up to 256, that its address is a multiple of. Only imported memory
+    /// has less than 256, and needs [`Graph::input_strided`](crate::Graph::input_strided).
+    pub fn alignment(&self) -> usize {
+        let start = if self.is_imported() { self.address().pointer().addr() } else { 0 };
+        1 << (start | ALIGNMENT).trailing_zeros()
     }
 
     pub(crate) fn is_imported(&self) -> bool {
