@@ -1,0 +1,101 @@
+//! A device, with its providers.
+
+use std::ffi::c_void;
+use std::path::PathBuf;
+use std::ptr::with_exposed_provenance_mut;
+
+use kernweave::{Buffer, DType, DeviceKind, Plugin};
+use pyo3::prelude::*;
+
+use crate::convert::Type;
+use crate::detached::Detached;
+use crate::errors::Result;
+use crate::provider::PythonProvider;
+
+#[pyclass(frozen)]
+#[derive(Clone)]
+pub struct Device(pub kernweave::Device);
+
+/// Memory of a device's that Python owns.
+#[pyclass(frozen)]
+pub struct Allocation(#[expect(dead_code, reason = "it is only kept alive")] Detached<Buffer>);
+
+#[pymethods]
+impl Device {
+    #[new]
+    fn new(
+        py: Python<'_>,
+        name: Option<&str>,
+        target: Option<&str>,
+        plugins: Vec<PathBuf>,
+        providers: Vec<PythonProvider>,
+    ) -> Result<Self> {
+        py.detach(|| {
+            let mut builder = kernweave::Device::builder();
+            for file in plugins {
+                // SAFETY: by naming the file, the user vouches for it.
+                builder = builder.plugin(unsafe { Plugin::load(file) }?);
+            }
+            builder = providers.into_iter().fold(builder, |builder, it| builder.provider(it));
+            builder = target.into_iter().fold(builder, |builder, target| builder.target(target));
+            Ok(Self(match name {
+                Some(name) => builder.open(name),
+                None => builder.best(),
+            }?))
+        })
+    }
+
+    #[getter]
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn allocate(&self, py: Python<'_>, dtype: Type, len: usize) -> Result<(usize, Allocation)> {
+        py.detach(|| {
+            let buffer = self.0.zeros(dtype.get(), [len])?;
+            Ok((buffer.as_ptr()?.expose_provenance(), Allocation(buffer.into())))
+        })
+    }
+}
+
+impl Device {
+    pub fn is_host(&self) -> bool {
+        matches!(self.0.kind(), DeviceKind::Cpu | DeviceKind::Check)
+    }
+
+    /// A buffer with the elements at `address`. It shares them, unless they are `on_host` and this
+    /// device is not.
+    ///
+    /// # Safety
+    /// The elements are valid whenever the buffer is used.
+    pub unsafe fn buffer_at(
+        &self,
+        (address, on_host): Place,
+        dtype: DType,
+        shape: &[usize],
+        owner: impl Send + Sync + 'static,
+    ) -> kernweave::Result<Buffer> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if on_host && !self.is_host() {
+                let bytes = shape.iter().product::<usize>() * dtype.size();
+                return self.0.upload_bytes(host_bytes(address, bytes), dtype, shape);
+            }
+            self.0.import(pointer(address), dtype, shape, owner)
+        }
+    }
+}
+
+/// An array's address, and whether that is the host's.
+pub type Place = (usize, bool);
+
+pub fn pointer(address: usize) -> *mut c_void {
+    with_exposed_provenance_mut(address)
+}
+
+/// # Safety
+/// So many bytes at `address` are valid for `'a`. An empty array may have any address.
+pub unsafe fn host_bytes<'a>(address: usize, len: usize) -> &'a [u8] {
+    // SAFETY: the caller's promise.
+    if len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(pointer(address).cast(), len) } }
+}

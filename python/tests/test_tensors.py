@@ -1,0 +1,155 @@
+"""Operators and subscripts against NumPy's, on the checking device, which compiles nothing."""
+
+import itertools
+import operator
+
+import numpy as np
+import pytest
+
+import kernweave as kw
+
+TYPES = ["bool", "uint8", "int16", "int64", "float16", "float32", "float64"]
+OPERATORS = ["add", "mul", "truediv", "floordiv", "mod", "lt", "eq", "and_", "lshift"]
+
+
+def checked(function):
+    return kw.jit(function, device="check")
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_an_operator_gives_numpys_type_and_values(name, random):
+    apply = getattr(operator, name)
+
+    def draw(dtype):
+        if dtype in (int, float, bool):
+            return dtype(3)
+        signs = 1 if dtype == "uint8" or name == "lshift" else random.choice([-1, 1], 16)
+        return (random.integers(1, 7, 16) * signs * (1.25 if "float" in dtype else 1)).astype(dtype)
+
+    for types in itertools.product([*TYPES, int, float, bool], repeat=2):
+        a, b = map(draw, types)
+        if np.isscalar(a) and np.isscalar(b):
+            continue
+        try:
+            expected = apply(a, b)
+        except TypeError:
+            with pytest.raises(kw.DTypeError):
+                checked(apply)(a, b)
+            continue
+        np.testing.assert_array_equal(checked(apply)(a, b), expected, str(types), strict=True)
+
+
+def test_quotients_round_as_in_numpy():
+    a, b = np.array([1, -1, 1, 0, 7.5, -3]), np.array([0.1, 0.1, 0, 0, -2, np.inf])
+    with np.errstate(all="ignore"):
+        for apply in [operator.floordiv, operator.mod]:
+            np.testing.assert_array_equal(checked(apply)(a, b), apply(a, b))
+
+
+def test_a_complex_number_keeps_the_tensors_precision():
+    x = np.ones(2, np.float32)
+    np.testing.assert_array_equal(checked(lambda x: x * 2j)(x), x * 2j, strict=True)
+
+
+def random_subscript(random, shape):
+    def part(size):
+        end = lambda: random.choice([None, *range(-size - 1, size + 2)])  # noqa: E731
+        return [
+            int(random.integers(-size, size)),
+            slice(end(), end(), random.choice([None, 2, -1, -2])),
+            slice(None),
+            random.permutation(size)[:2] - size * random.integers(2),
+            random.permutation(size)[:1].reshape(1, 1).tolist(),
+        ][random.integers(5)]
+
+    parts = [part(size) for size in shape]
+    start = random.integers(len(parts) + 1)
+    if random.integers(2):
+        parts[start : start + random.integers(3)] = [...]
+    if random.integers(2):
+        parts.insert(random.integers(len(parts) + 1), None)
+    return tuple(parts)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_subscript_reads_and_writes_what_numpys_does(seed):
+    random = np.random.default_rng(seed)
+    for _ in range(40):
+        x = random.standard_normal((3, 4, 2, 5))
+        subscript = random_subscript(random, x.shape)
+        read = checked(lambda x: x[subscript])(x)  # noqa: B023
+        np.testing.assert_array_equal(read, x[subscript], str(subscript), strict=True)
+
+        value, expected = random.standard_normal(read.shape[random.integers(2) :]), x.copy()
+        expected[subscript] = value
+        checked(lambda x, value: operator.setitem(x, subscript, value))(x, value)  # noqa: B023
+        np.testing.assert_array_equal(x, expected, str(subscript))
+
+
+def test_a_mask_takes_one_value():
+    def clipped(x):
+        y = x.copy()
+        y[y < 0] = 0
+        y[x[:, 0] > 0] = x[0]
+        return y
+
+    x = np.array([[-1.0, 2], [3, -4]])
+    np.testing.assert_array_equal(checked(clipped)(x), clipped(x))
+
+
+def test_an_update_writes_through_views_and_leaves_numbers_alone():
+    def updated(x, gain):
+        y, same = x * 1, gain
+        row = y[0]
+        row *= gain
+        gain += 1
+        return y * same
+
+    x = np.ones((2, 2), np.float32)
+    np.testing.assert_array_equal(checked(updated)(x, 3.0), updated(x, 3.0), strict=True)
+
+
+def branches(x):
+    return x if x.sum() > 0 else -x
+
+
+def writes_backwards(x):
+    y = x[::-1]
+    y += 1
+
+
+MISTAKES = [
+    (lambda x: x @ x, kw.ShapeError, "matmul at .*test_tensors.py:.*inner sizes differ"),
+    (branches, kw.TracingError, "kw.where"),
+    (lambda x: float(x[0, 0]), kw.TracingError, "not known while tracing"),
+    (lambda x: np.asarray(x), kw.TracingError, "not known while tracing"),
+    (lambda x: x[x > 0], kw.IndexingError, "mask"),
+    (lambda x: x[2], kw.IndexingError, "outside an axis of 2"),
+    (lambda x: x[0, 0, 0], kw.IndexingError, "too few axes"),
+    (lambda x: x[0.5], kw.IndexingError, "integer"),
+    (lambda x: x[[0, 1], [0, 3]], kw.Fault, "test_tensors.py"),
+    (writes_backwards, kw.ArgumentError, "negative step"),
+    (lambda x: x + "1", kw.ArgumentError, "a str cannot be an operand"),
+    (lambda x: x.astype("u8") + 256, kw.DTypeError, "cannot hold the literal 256"),
+    (lambda x: x.sum(axs=0), kw.ArgumentError, "no attribute `axs`"),
+    (lambda x: x.sum(0.5j), kw.ArgumentError, "`axis` cannot be"),
+    (lambda x: x.relu(1), kw.ArgumentError, "write relu"),
+    (lambda x: x.astype("f31"), kw.DTypeError, "no type"),
+    (lambda x: kw.softmx(x), AttributeError, "nearest: softmax"),
+    (lambda x: kw.zeros((2**40, 2**40)), kw.Error, "TiB"),
+    (lambda x: kw.zeros(-1), kw.Error, "-1"),
+]
+
+
+@pytest.mark.parametrize(("function", "kind", "text"), MISTAKES)
+def test_a_mistake_says_what_is_wrong(function, kind, text):
+    with pytest.raises(kind, match=text):
+        checked(function)(np.ones((2, 3)))
+
+
+def test_a_tensor_that_escapes_its_trace_is_refused():
+    kept = []
+    checked(kept.append)(np.ones(2))
+    for use in [lambda: kept[0] + 1, lambda: kw.exp(kept[0]), checked(lambda: kept[0] + 1)]:
+        with pytest.raises(kw.TracingError):
+            use()
