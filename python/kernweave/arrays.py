@@ -39,6 +39,10 @@ def dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+def dense_layout(dtype: DType, shape: tuple[int, ...], gpu: int = HOST) -> Layout:
+    return Layout(dtype, shape, dense_strides(shape), gpu, 256)
+
+
 @functools.lru_cache(maxsize=4096)
 def _layout(
     dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...] | None, gpu: int, low_bits: int
@@ -162,7 +166,7 @@ class NumPy(Library):
 
 
 class PyTorch(Library):
-    """Its own accessors take a fifth of the time of its `__dlpack__`, which also refuses parameters."""
+    """Its own accessors are quicker than its `__dlpack__`, which also refuses parameters."""
 
     has_streams = True
 

@@ -1,6 +1,7 @@
 """The names that a traced function may have read, so that rebinding one traces it again."""
 
 import collections
+import operator
 import os
 import sysconfig
 import types
@@ -18,13 +19,13 @@ _UNBOUND = object()
 
 
 class Bindings:
-    """Globals, closures, attributes and items that can be reached from some roots, nearest first."""
+    """The globals, closures, attributes and items that are nearest to some roots."""
 
     def __init__(self, roots: Iterable[object]) -> None:
         self._items: list[tuple[Mapping[Any, object], object, object]] = []
         self._cells: list[tuple[types.CellType, object]] = []
         self._lists: list[tuple[list[object], list[object]]] = []
-        pending, seen = collections.deque(roots), set()
+        pending, seen = collections.deque(roots), set[int]()
         while pending and len(seen) < MOST_WATCHED:
             value = pending.popleft()
             if id(value) not in seen:
@@ -38,7 +39,10 @@ class Bindings:
         for cell, value in self._cells:
             if _contents(cell) is not value:
                 return False
-        return all(list(map(id, now)) == list(map(id, then)) for now, then in self._lists)
+        for now, then in self._lists:
+            if len(now) != len(then) or not all(map(operator.is_, now, then)):
+                return False
+        return True
 
     def _watch(self, value: Any) -> Iterator[object]:
         """Yields what `value` refers to."""

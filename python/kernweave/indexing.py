@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import registry
-from .dtypes import bool_
+from .dtypes import bool_, i64
 from .errors import IndexingError
 from .registry import apply
 
@@ -104,7 +104,7 @@ class _Selection:
         before, after = table.shape[: self.axis], table.shape[self.axis + len(sizes) :]
         positions, *more = self.picks.values()
         if more:
-            positions = 0
+            positions = apply("cast", 0, to=i64)
             for size, pick in zip(sizes, self.picks.values(), strict=True):
                 # A gather checks each index against its own axis, and counts from the end.
                 positions = positions * size + apply("gather", apply("arange", len=size), pick)

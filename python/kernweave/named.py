@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from . import _native, tracing
-from .arrays import HOST, Layout, dense_strides
+from .arrays import dense_layout
 from .errors import ArgumentError
 from .functions import jit
 from .tensor import Number, Tensor
@@ -57,9 +57,7 @@ class Operation:
         settings = {name: self._setting(name, it) for name, it in settings.items()}
         recording = _Recording(trace.device)
         with recording.entered():
-            layouts = [
-                Layout(it.dtype, it.shape, dense_strides(it.shape), HOST, 256) for it in tensors
-            ]
+            layouts = [dense_layout(it.dtype, it.shape) for it in tensors]
             returned = self.function(*[recording.input(it) for it in layouts], **settings)
             is_several = isinstance(returned, tuple | list)
             results = list(map(recording.tensor, returned if is_several else [returned]))

@@ -51,7 +51,7 @@ class Signature:
             named["equation"] = rest.pop(0)
         if self.most_operands > len(_OPERAND_NAMES) and rest and isinstance(rest[0], list | tuple):
             rest[:1] = rest[0]
-        operands = []
+        operands: list[Any] = []
         while rest and len(operands) < self.most_operands:
             if len(operands) >= self.least_operands and not hasattr(rest[0], "shape"):
                 break

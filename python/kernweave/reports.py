@@ -1,4 +1,4 @@
-"""What `explain`, `profile` and `bench` give. Each prints as a table, and draws itself in a notebook."""
+"""What `explain`, `profile` and `bench` give. Each prints, and draws itself in a notebook."""
 
 import html
 import json
@@ -39,10 +39,10 @@ class Explanation(_Report):
             is_rival = line.lstrip().startswith("not ")
             style = "opacity:.65" if is_rival else "font-weight:600"
             rows.append(f'<div style="white-space:pre-wrap;{style}">{line}</div>')
-        source = (
+        rows.append(
             f"<details><summary>Source</summary><pre>{html.escape(self.source)}</pre></details>"
         )
-        return f'<div style="font-family:monospace">{html.escape(heading)}{"".join(rows)}{source}</div>'
+        return f'<div style="font-family:monospace">{html.escape(heading)}{"".join(rows)}</div>'
 
 
 @dataclass(frozen=True, repr=False)

@@ -134,19 +134,21 @@ class Tensor:
     def __iter__(self) -> Iterator[Tensor]:
         return (self[at] for at in range(len(self)))
 
-    def _has_no_value(self, help: str) -> NoReturn:
+    def _has_no_value(self, help: str) -> BaseException:
         if self.is_number:
-            raise NeedsNumber
-        raise TracingError(f"the values of {self!r} are not known while tracing", help)
+            return NeedsNumber()
+        return TracingError(f"the values of {self!r} are not known while tracing", help)
 
     def __bool__(self) -> bool:
-        self._has_no_value(
+        raise self._has_no_value(
             "write `kw.where(condition, a, b)` to choose values, `kw.when` for a branch, or "
             "`kw.repeat_while` for a loop; and `&` and `|` in place of `and` and `or`"
         )
 
     def _to_number(self, *_: object, **__: object) -> NoReturn:
-        self._has_no_value("compute with Kernweave's operations, or return it to get an array")
+        raise self._has_no_value(
+            "compute with Kernweave's operations, or return it to get an array"
+        )
 
     __float__ = __int__ = __index__ = __complex__ = __round__ = __array__ = _to_number
     item = tolist = _to_number

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from . import _native
-from .arrays import HOST, Layout, library_of
+from .arrays import HOST, Layout, Library, library_of
 from .dtypes import BY_NAME
 from .errors import ArgumentError, TracingError
 from .tensor import Constant, Number, Tensor
@@ -26,7 +26,7 @@ _current: ContextVar[Trace | None] = ContextVar("kernweave_trace", default=None)
 
 
 class WritesInput(BaseException):
-    """The function must be traced again, with a copy of this input. No `except Exception` stops it."""
+    """Asks for another trace, with a copy of this input. No `except Exception` stops it."""
 
     def __init__(self, number: int) -> None:
         self.number = number
@@ -65,8 +65,7 @@ class Trace:
     def __init__(self, device: _native.Device, written: frozenset[int] = frozenset()) -> None:
         self.device = device
         self.graph = _native.Graph(device)
-        self.layouts: list[Layout] = []
-        self.captured: list[Any] = []
+        self.captured: list[tuple[Library, Any, Layout]] = []
         """The arrays that are inputs and no arguments. They follow those that are."""
         self.written: dict[int, Tensor] = {}
         """By input: the copy that takes the function's writes."""
@@ -74,17 +73,17 @@ class Trace:
         """The line to blame, in place of the caller's."""
         self._to_copy = written
         self._known: dict[int, tuple[object, Tensor]] = {}
-        self._scalars = 0
+        self._inputs = self._scalars = 0
 
     def entered(self) -> contextlib.AbstractContextManager[None]:
         return _within(self)
 
     def input(self, layout: Layout) -> Tensor:
-        number, (dtype, shape, strides, gpu, alignment) = len(self.layouts), layout
+        number, (dtype, shape, strides, gpu, alignment) = self._inputs, layout
         if gpu != HOST and self.device.name.partition("@")[0] != f"cuda:{gpu}":
             problem = f"an array is on cuda:{gpu}, and the function runs on {self.device.name}"
             raise ArgumentError(problem, "move the array, or give `jit` that `device`")
-        self.layouts.append(layout)
+        self._inputs += 1
         tensor = self._tensor(self.graph.input(f"input {number}", dtype, shape, strides, alignment))
         if number in self._to_copy:
             return self.written.setdefault(number, self.call("copy", [tensor], {})[0])
@@ -122,8 +121,9 @@ class Trace:
         if (library := library_of(value)) is None:
             problem = f"a {type(value).__name__} cannot be an operand"
             raise ArgumentError(problem, "pass a tensor, an array or a number")
-        self.captured.append(value)
-        return self.input(library.locate(value)[0])
+        layout = library.locate(value)[0]
+        self.captured.append((library, value, layout))
+        return self.input(layout)
 
     def call(self, name: str, values: Sequence[Any], attributes: Mapping[str, Any]) -> list[Tensor]:
         self.locate()

@@ -5,7 +5,7 @@ import pytest
 
 import kernweave as kw
 
-NUMPY_TYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128"
+NUMPY_TYPES = "?bhilBHILefdFD"
 
 LAYOUTS = {
     "transposed": lambda x: x.T,
@@ -22,7 +22,7 @@ LAYOUTS = {
 }
 
 
-@pytest.mark.parametrize("dtype", NUMPY_TYPES.split())
+@pytest.mark.parametrize("dtype", NUMPY_TYPES)
 def test_each_type_comes_back_as_it_went(dtype, random):
     x = random.integers(0, 100, (2, 3)).astype(dtype)
     np.testing.assert_array_equal(kw.jit(lambda x: x.T, device="check")(x), x.T, strict=True)

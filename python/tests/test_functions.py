@@ -187,9 +187,11 @@ def test_a_benchmark_and_a_profile_cover_the_function(random):
 
 
 def test_a_files_name_stays_text_in_a_notebook():
-    scope = {}
-    exec(compile("def f(x): return x + 1", "<b>.py", "exec"), scope)
-    assert "&lt;b&gt;.py" in kw.jit(scope["f"]).explain(np.ones(1))._repr_html_()
+    def plus_one(x):
+        return x + 1
+
+    plus_one.__code__ = plus_one.__code__.replace(co_filename="<b>.py")
+    assert "&lt;b&gt;.py" in kw.jit(plus_one).explain(np.ones(1))._repr_html_()
 
 
 def test_threads_share_one_function():
@@ -244,7 +246,10 @@ def test_importing_needs_no_other_array_library():
 def test_the_package_has_the_command():
     def command(*arguments):
         return subprocess.run(
-            [sys.executable, "-m", "kernweave", *arguments], capture_output=True, text=True
+            [sys.executable, "-m", "kernweave", *arguments],
+            capture_output=True,
+            text=True,
+            check=False,
         )
 
     assert "24" in command("run", "--device=cpu", "y = sum(0 * x + 2)", "x=f32:3x4").stdout

@@ -1,0 +1,121 @@
+"""The arguments of one call, sorted into what a plan depends on and what a run is given."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from . import _native, tracing, trees
+from .arrays import HOST, Layout, Library, Located, dense_layout, library_named, library_of
+from .dtypes import dtype_of
+from .errors import ArgumentError
+from .tensor import Constant, Tensor
+
+
+class Spec:
+    """Stands for a dense array in `explain`, which needs no data."""
+
+    def __init__(self, dtype: object, shape: Sequence[int]) -> None:
+        self.layout = dense_layout(dtype_of(dtype), tuple(shape))
+
+
+@dataclass(frozen=True, eq=False)
+class _Identity:
+    """A tensor's own `==` is element-wise."""
+
+    constant: Constant
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and self.constant is other.constant
+
+    def __hash__(self) -> int:
+        return id(self.constant)
+
+
+class Call:
+    __slots__ = (
+        "arrays", "floats", "gpu", "has_data", "is_mixed", "kinds", "leader", "leaves", "located",
+        "places", "structure",
+    )  # fmt: skip
+
+    def __init__(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> None:
+        self.arrays: list[Any] = []
+        self.located: list[Located] = []
+        self.places: list[_native.Place] = []
+        self.floats: list[float] = []
+        self.has_data = True
+        self.leader: Library | None = None
+        """That of the first array on a GPU, or else of the first array."""
+        self.gpu = HOST
+        self.is_mixed = False
+        """Its arrays are of several libraries."""
+        self.leaves: list[Any] = []
+        by_position = trees.flatten(arguments, self.leaves)
+        self.structure = by_position, trees.flatten(named, self.leaves) if named else None
+        self.kinds = tuple([self._sort(leaf) for leaf in self.leaves])
+
+    @property
+    def library(self) -> Library:
+        """That of the results."""
+        return self.leader or library_named("numpy")
+
+    def _sort(self, leaf: Any) -> Hashable:
+        if isinstance(leaf, float):
+            self.floats.append(leaf)
+            return float
+        if library := library_of(leaf):
+            return self.add(library, leaf)
+        if isinstance(leaf, Spec):
+            self.has_data = False
+            return leaf.layout
+        if isinstance(leaf, Constant):
+            self._follow(leaf.library, leaf.located[0].gpu)
+            return _Identity(leaf)
+        if isinstance(leaf, Tensor):
+            tracing.current()
+        if not isinstance(leaf, Hashable):
+            problem = f"a {type(leaf).__name__} cannot be an argument"
+            help = "pass arrays, numbers and hashable values, in tuples, lists and dicts"
+            raise ArgumentError(problem, help)
+        # With its type, since 1 == True.
+        return id(type(leaf)), leaf
+
+    def add(self, library: Library, array: Any) -> Layout:
+        """Makes `array` the run's next input."""
+        layout, address, _ = located = library.locate(array)
+        self.arrays.append(array)
+        self.located.append(located)
+        self.places.append((address, layout.gpu == HOST))
+        if library is not self.leader or layout.gpu != self.gpu:
+            self._follow(library, layout.gpu)
+        return layout
+
+    def _follow(self, library: Library, gpu: int) -> None:
+        self.is_mixed |= self.leader not in (None, library)
+        if self.leader is None or (self.gpu == HOST and gpu != HOST):
+            self.leader, self.gpu = library, gpu
+
+    def rebuilt(self, leaves: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The arguments, with these in place of its leaves."""
+        rest, (by_position, by_name) = iter(leaves), self.structure
+        return trees.unflatten(by_position, rest), trees.unflatten(by_name, rest) if by_name else {}
+
+    def check_data(self) -> "Call":
+        if not self.has_data:
+            raise ArgumentError(
+                "a `Spec` has no data to run on", "pass an array, or call `explain`"
+            )
+        return self
+
+    def check_alone(self, number: int) -> None:
+        """Refuses to write an array that another input overlaps."""
+        start, end = _extent(self.located[number])
+        others = (_extent(it) for at, it in enumerate(self.located) if at != number)
+        if any(max(start, first) < min(end, last) for first, last in others):
+            problem = "the function writes an array that shares memory with another"
+            raise ArgumentError(problem, "pass a copy of one, or take both views inside it")
+
+
+def _extent(located: Located) -> tuple[int, int]:
+    (dtype, shape, strides, _, _), address, _ = located
+    span = 0 if 0 in shape else 1 + sum((n - 1) * it for n, it in zip(shape, strides, strict=True))
+    return address, address + span * dtype.itemsize

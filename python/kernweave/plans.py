@@ -1,0 +1,123 @@
+"""A function's graph and its plan, for one kind of call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+from . import _native, tracing, trees
+from .arrays import HOST, Layout, Library, dense_layout, library_of
+from .bindings import Bindings
+from .calls import Call
+from .errors import ArgumentError
+from .tensor import NeedsNumber, Tensor
+
+
+class Interface(NamedTuple):
+    """What a traced function takes besides its arguments, and what it gives."""
+
+    captured: list[tuple[Library, Any, Layout]]
+    fixes_floats: bool
+    """Python looked at a float argument, so their values are part of the graph."""
+    outputs: list[Layout]
+    """The returned tensors, and then the new contents of the inputs that are written."""
+    written: list[int]
+    structure: trees.Structure
+    leaves: list[Any]
+    """Of what it returns, with the class `Tensor` in place of each output."""
+
+    def add_captured(self, call: Call) -> None:
+        for library, array, _ in self.captured:
+            call.add(library, array)
+
+
+def traced(
+    function: Callable[..., Any], device: _native.Device, call: Call
+) -> tuple[_native.Graph, Interface]:
+    """Traces again whenever the function turns out to write an input or to look at a float."""
+    written: frozenset[int] = frozenset()
+    fixes_floats = False
+    while True:
+        trace = tracing.Trace(device, written)
+        try:
+            with trace.entered():
+                return trace.graph, _trace(function, trace, call, fixes_floats)
+        except tracing.WritesInput as write:
+            written |= {write.number}
+        except NeedsNumber:
+            if fixes_floats:
+                problem = "Python needs the value of an operation on numbers"
+                raise ArgumentError(problem, "compute it with `math`") from None
+            fixes_floats = True
+
+
+def _trace(
+    function: Callable[..., Any], trace: tracing.Trace, call: Call, fixes_floats: bool
+) -> Interface:
+    def stand_in(leaf: Any, kind: Hashable) -> Any:
+        if kind is float and not fixes_floats:
+            return trace.scalar(float(leaf), is_argument=True)
+        return trace.input(kind) if isinstance(kind, Layout) else leaf
+
+    def is_output(leaf: Any) -> bool:
+        return isinstance(leaf, Tensor) or library_of(leaf) is not None
+
+    trace.locate()
+    arguments, named = call.rebuilt(list(map(stand_in, call.leaves, call.kinds)))
+    leaves: list[Any] = []
+    structure = trees.flatten(function(*arguments, **named), leaves)
+    outputs = [*map(trace.tensor, filter(is_output, leaves)), *trace.written.values()]
+    for number, output in enumerate(outputs):
+        trace.graph.output(f"output {number}", output.handle)
+    return Interface(
+        captured=trace.captured,
+        fixes_floats=fixes_floats,
+        outputs=[dense_layout(it.dtype, it.shape, call.gpu) for it in outputs],
+        written=list(trace.written),
+        structure=structure,
+        leaves=[Tensor if is_output(leaf) else leaf for leaf in leaves],
+    )
+
+
+class Compiled:
+    """A plan, and how to give it a call's arguments."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        device: _native.Device,
+        options: _native.Options,
+        call: Call,
+    ) -> None:
+        graph, self.interface = traced(function, device, call)
+        self._bindings = Bindings([function, *call.leaves])
+        self.plan = graph.compile(options)
+
+    def is_current(self) -> bool:
+        """Whether tracing again would give the same graph, as far as can be told."""
+        for library, array, layout in self.interface.captured:
+            if library.locate(array)[0] != layout:
+                return False
+        return self._bindings.are_unchanged()
+
+    def arguments(self, call: Call) -> tuple[_native.Arguments, list[tuple[int, Any]]]:
+        """What a run is given, and the memory for its results."""
+        interface, library, on_host = self.interface, call.library, call.gpu == HOST
+        interface.add_captured(call)
+        allocated = [library.allocate(layout) for layout in interface.outputs]
+        outputs = [(address, on_host) for address, _ in allocated]
+        return (call.places, [] if interface.fixes_floats else call.floats, outputs), allocated
+
+    def run(self, call: Call) -> Any:
+        interface, library, gpu = self.interface, call.library, call.gpu
+        arguments, allocated = self.arguments(call)
+        for number in interface.written:
+            call.check_alone(number)
+        # Another library could free or change its array while the run is queued.
+        wait = call.is_mixed or not library.has_streams
+        self.plan.run(arguments, 0 if gpu == HOST else library.stream(gpu), wait)
+        results = iter([library.finish(memory) for _, memory in allocated])
+        returned = [next(results) if leaf is Tensor else leaf for leaf in interface.leaves]
+        for number in interface.written:
+            call.arrays[number][...] = next(results)
+        return trees.unflatten(interface.structure, iter(returned))
