@@ -7,23 +7,29 @@ from . import registry, tracing
 from .arrays import library_of
 from .dtypes import f32
 from .errors import ArgumentError
+from .functions import jit
 from .tensor import Constant, Tensor
 
 Shape = int | Sequence[int]
 
 
-def full(shape: Shape, value: Any, dtype: object = f32) -> Tensor:
-    """A new tensor, with `value` in every element."""
-    filled = registry.apply("broadcast", registry.apply("cast", value, to=dtype), shape=[shape])
+@jit
+def _full(shape: Shape, value: Any, dtype: object) -> Tensor:
+    filled = registry.apply("broadcast", registry.apply("cast", value, to=dtype), shape=shape)
     return registry.apply("copy", filled)
 
 
-def zeros(shape: Shape, dtype: object = f32) -> Tensor:
+def full(shape: Shape, value: Any, dtype: object = f32) -> Any:
+    """A new tensor, with `value` in every element."""
+    return _full(shape, value, dtype)
+
+
+def zeros(shape: Shape, dtype: object = f32) -> Any:
     """A new tensor of zeros."""
     return full(shape, 0, dtype)
 
 
-def ones(shape: Shape, dtype: object = f32) -> Tensor:
+def ones(shape: Shape, dtype: object = f32) -> Any:
     """A new tensor of ones."""
     return full(shape, 1, dtype)
 

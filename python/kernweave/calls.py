@@ -4,6 +4,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from . import _native, tracing, trees
 from .arrays import HOST, Layout, Library, Located, dense_layout, library_named, library_of
 from .dtypes import dtype_of
@@ -62,7 +64,7 @@ class Call:
         if isinstance(leaf, float):
             self.floats.append(leaf)
             return float
-        if library := library_of(leaf):
+        if not isinstance(leaf, np.integer) and (library := library_of(leaf)):
             return self.add(library, leaf)
         if isinstance(leaf, Spec):
             self.has_data = False
@@ -74,7 +76,9 @@ class Call:
             tracing.current()
         if not isinstance(leaf, Hashable):
             problem = f"a {type(leaf).__name__} cannot be an argument"
-            help = "pass arrays, numbers and hashable values, in tuples, lists and dicts"
+            help = (
+                "pass arrays, numbers and hashable values, in tuples, lists, dicts and dataclasses"
+            )
             raise ArgumentError(problem, help)
         # With its type, since 1 == True.
         return id(type(leaf)), leaf

@@ -5,11 +5,32 @@ import os
 from typing import TYPE_CHECKING
 
 from . import _native
+from .errors import Error
 
 if TYPE_CHECKING:
     from .providers import Provider
 
 Plugin = str | os.PathLike[str]
+
+is_forked = False
+"""This process has a copy of its parent's devices, and none of the threads that they need."""
+
+
+def _note_fork() -> None:
+    global is_forked
+    is_forked |= open_device.cache_info().currsize > 0
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
+
+
+def check_process() -> None:
+    if is_forked:
+        raise Error(
+            "this process was forked after its parent had used Kernweave",
+            'start it with `multiprocessing.get_context("spawn")`',
+        )
 
 
 @functools.lru_cache(maxsize=64)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import os
+import sys
 import threading
 import types
 from collections.abc import Callable, Hashable, Sequence
@@ -11,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 from . import _native, reports, tracing
 from .arrays import HOST
 from .calls import Call
-from .devices import Plugin, open_device
+from .devices import Plugin, check_process, open_device
 from .errors import ArgumentError
 from .plans import Compiled, traced
 
@@ -56,6 +58,10 @@ class Function:
         if unknown := options.keys() - {*_DEVICE_OPTIONS, *_PLAN_DEFAULTS}:
             known = ", ".join([*_DEVICE_OPTIONS, *_PLAN_DEFAULTS])
             raise ArgumentError(f"there is no option `{min(unknown)}`", f"use one of: {known}")
+        providers = options.get("providers", ())
+        if not isinstance(providers, list | tuple) or not all(map(_is_provider, providers)):
+            help = "give a list of plugins' paths, and of functions under `@provider`"
+            raise ArgumentError(f"`providers` cannot be {providers!r}", help)
         functools.update_wrapper(self, function, updated=())
         self.function, self.options = function, options
         self._plans: dict[Hashable, Compiled] = {}
@@ -70,6 +76,13 @@ class Function:
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        # As a decorator, it has taken the name by which its function would be pickled.
+        name = getattr(self, "__qualname__", "")
+        if getattr(sys.modules.get(self.__module__), name, None) is self:
+            return name
+        return Function, (self.function, self.options)
 
     def with_options(self, **options: Unpack[Options]) -> Function:
         """The same function with some options changed, and plans of its own."""
@@ -98,6 +111,7 @@ class Function:
         return reports.Benchmark(*graph.bench(name, options, call.places, call.located))
 
     def _device(self, call: Call) -> _native.Device:
+        check_process()
         name, target = self.options.get("device"), self.options.get("target")
         if name is None and call.gpu != HOST:
             name = f"cuda:{call.gpu}"
@@ -113,6 +127,7 @@ class Function:
         return _native.Options(device, **given)
 
     def _compiled(self, call: Call) -> Compiled:
+        check_process()
         key = call.structure, call.kinds
         return self._find(key, call) or self._compile(key, call)
 
@@ -137,6 +152,10 @@ class Function:
             if len(self._plans) > KEPT_PLANS:
                 del self._plans[next(iter(self._plans))]
             return compiled
+
+
+def _is_provider(value: object) -> bool:
+    return isinstance(value, str | os.PathLike) or hasattr(value, "consider")
 
 
 def _with_floats(key: Hashable, call: Call) -> Hashable:

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from enum import Enum
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from . import _native, tracing, trees
 from .arrays import HOST, Layout, Library, dense_layout, library_of
 from .bindings import Bindings
 from .calls import Call
+from .dtypes import DType
 from .errors import ArgumentError
 from .tensor import NeedsNumber, Tensor
 
@@ -57,6 +61,8 @@ def _trace(
     def stand_in(leaf: Any, kind: Hashable) -> Any:
         if kind is float and not fixes_floats:
             return trace.scalar(float(leaf), is_argument=True)
+        if isinstance(leaf, np.integer):
+            return int(leaf)
         return trace.input(kind) if isinstance(kind, Layout) else leaf
 
     def is_output(leaf: Any) -> bool:
@@ -66,6 +72,11 @@ def _trace(
     arguments, named = call.rebuilt(list(map(stand_in, call.leaves, call.kinds)))
     leaves: list[Any] = []
     structure = trees.flatten(function(*arguments, **named), leaves)
+    for leaf in leaves:
+        # It may hold tensors, which would never become arrays.
+        if not is_output(leaf) and hasattr(leaf, "__dict__") and not isinstance(leaf, DType | Enum):
+            problem = f"the function returns a {type(leaf).__name__}"
+            raise ArgumentError(problem, "return tensors, in tuples, lists, dicts and dataclasses")
     outputs = [*map(trace.tensor, filter(is_output, leaves)), *trace.written.values()]
     for number, output in enumerate(outputs):
         trace.graph.output(f"output {number}", output.handle)

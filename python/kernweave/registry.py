@@ -99,6 +99,8 @@ def _integers(value: Any) -> Iterator[int]:
 def _setting(name: str, value: Any) -> Any:
     if name == "to" or isinstance(value, DType):
         return dtype_of(value)
+    if name in ("shape", "axes"):
+        value = [value]
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, bool | int | float | str):

@@ -1,12 +1,15 @@
 """Calls of `jit` functions: arguments, results, and when they are traced again."""
 
 import collections
+import dataclasses
 import gc
 import os
+import pickle
 import signal
 import subprocess
 import sys
 import threading
+import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -61,6 +64,42 @@ def test_arguments_and_results_may_be_nested():
     result = bounds({"parts": [x, x]}, axis=1)
     assert (result["pair"].low.tolist(), result["pair"].high.tolist()) == ([0, 6], [4, 10])
     assert (result["shape"], result["none"]) == ((2, 3), None)
+
+
+def test_a_dataclass_goes_in_and_comes_out():
+    @dataclasses.dataclass(frozen=True)
+    class State:
+        x: np.ndarray
+        rows: int
+
+    state = kw.jit(lambda it: State(it.x[: it.rows] + 1, 0))(State(np.arange(3), np.int64(2)))
+    assert (state.x.tolist(), state.rows) == ([1, 2], 0)
+    with pytest.raises(kw.ArgumentError, match="returns a SimpleNamespace"):
+        kw.jit(lambda x: types.SimpleNamespace(x=x))(np.ones(1))
+
+
+@kw.jit
+def halved(x):
+    return x / 2
+
+
+def test_a_function_is_pickled_without_its_plans():
+    for function in [halved, kw.jit(abs, tune="off")]:
+        assert pickle.loads(pickle.dumps(function))(-np.ones(1)) == function(-np.ones(1))
+
+
+def test_a_forked_process_is_refused_and_does_not_hang():
+    script = """if True:
+        import os, numpy as np, kernweave as kw
+        kw.exp(np.ones(1))
+        if os.fork() == 0:
+            kw.exp(np.ones(1))
+        os.wait()
+    """
+    ended = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
+    assert "spawn" in ended.stderr
 
 
 def test_a_float_changes_without_a_trace_and_an_integer_with_one():
