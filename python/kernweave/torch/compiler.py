@@ -1,0 +1,76 @@
+"""From Dynamo's graph to ATen's, forward and backward, and to a program for each set of sizes."""
+
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from torch import fx
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+
+from ..errors import ArgumentError
+from ..functions import KEPT_PLANS, Options, jit
+from . import reports, rewrites, sizes
+from .decompositions import decompositions
+from .partition import Program, partition
+
+
+def backend(
+    module: fx.GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    options: Options | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    """What `torch.compile(backend="kernweave")` calls. `options` are those of `kernweave.jit`."""
+    if mode is not None:
+        help = 'pass those of `jit`, such as `options={"tune": "thorough"}`'
+        raise ArgumentError(f"the mode `{mode}` is an option of Inductor's", help)
+    given = options or Options()
+    # Names a wrong option now, also if no operation is taken.
+    jit(lambda: None, **given)
+    return aot_autograd(**aot_settings(given))(module, example_inputs)
+
+
+def aot_settings(options: Options) -> dict[str, Any]:
+    """What AOTAutograd is given."""
+    return {
+        "fw_compiler": lambda graph, _: Compiled(graph, options, is_guarded=True).boxed(),
+        "bw_compiler": lambda graph, _: Compiled(graph, options, is_guarded=False).boxed(),
+        "decompositions": decompositions(),
+        "partition_fn": min_cut_rematerialization_partition,
+        "keep_inference_input_mutations": True,
+    }
+
+
+class Compiled:
+    """An ATen graph. `is_guarded` says that Dynamo checks the strides of its inputs."""
+
+    def __init__(self, module: fx.GraphModule, options: Options, *, is_guarded: bool) -> None:
+        self._module, self._options, self._is_guarded = module, options, is_guarded
+        self._symbolic = sizes.symbolic_inputs(module.graph)
+        self._programs: dict[Hashable, Program] = {}
+        self._building = threading.Lock()
+
+    def boxed(self) -> Callable[[list[Any]], Any]:
+        """In AOTAutograd's convention, where the callee empties the list to free memory early."""
+
+        def run(arguments: list[Any]) -> Any:
+            key = sizes.key(self._symbolic, arguments)
+            program = self._programs.get(key) or self._build(key, arguments)
+            reports.note(program)
+            return program.run(arguments)
+
+        run._boxed_call = True  # type: ignore[attr-defined]
+        return run
+
+    def _build(self, key: Hashable, arguments: list[Any]) -> Program:
+        with self._building:
+            if key not in self._programs:
+                graph = sizes.specialised(self._module, arguments)
+                rewrites.simplify(graph)
+                program = partition(self._module, graph, self._options, self._is_guarded)
+                if len(self._programs) == KEPT_PLANS:
+                    del self._programs[next(iter(self._programs))]
+                self._programs[key] = program
+            return self._programs[key]

@@ -1,0 +1,33 @@
+"""The operations that PyTorch breaks into simpler ones before Kernweave sees them."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._decomp import core_aten_decompositions, get_decompositions
+
+from .lowerings import lowering_of
+
+# Those in PyTorch's core set that have no lowering, and whose parts do.
+_ALSO = ["_adaptive_avg_pool2d", "_addmm_activation", "_batch_norm_no_update", "_batch_norm_with_update", "_batch_norm_with_update_functional", "_native_batch_norm_legit", "_native_batch_norm_legit_functional", "addmv", "batch_norm_backward", "diagonal_scatter", "dist", "elu", "fmax", "fmin", "grid_sampler_2d", "hardtanh", "leaky_relu", "linalg_vector_norm", "narrow_copy", "native_batch_norm", "permute_copy", "unbind_copy", "view_copy"]
+
+# PyTorch's own kernel is better than these parts: they lose accuracy, or would not be taken.
+_WHOLE = ["_upsample_bicubic2d_aa", "_upsample_bilinear2d_aa", "mvlgamma", "special_log_ndtr"]
+
+
+@functools.cache
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    aten = torch.ops.aten
+    table = dict(core_aten_decompositions().items())
+    table |= get_decompositions([getattr(aten, name) for name in _ALSO if hasattr(aten, name)])
+    return {operation: it for operation, it in table.items() if not _stays_whole(operation)}
+
+
+def _stays_whole(operation: Any) -> bool:
+    if not isinstance(operation, torch._ops.OpOverload):
+        return False
+    name = operation.overloadpacket.__name__
+    # Decomposed, a random operation would draw other numbers than in eager mode.
+    is_random = torch.Tag.nondeterministic_seeded in operation.tags
+    return is_random or name in _WHOLE or name.startswith("fft_") or bool(lowering_of(operation))

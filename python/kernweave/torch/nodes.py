@@ -1,0 +1,142 @@
+"""Lowers one node of an ATen graph, or says why it cannot be."""
+
+import operator
+import re
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import fx
+
+from .. import tracing
+from ..arrays import HOST, Layout, dense_strides
+from ..devices import open_device
+from ..errors import Error
+from ..tensor import Tensor
+from .lowerings import lowering_of
+from .lowerings.table import DTYPES, Result, Unsupported, cast, filled
+from .sizes import Meta, Opaque, meta_of
+
+Place = tuple[str, int]
+
+_FRAME = re.compile(r'File "(.*)", line (\d+)')
+_TORCH = torch.__path__[0]
+
+
+def place_of(node: fx.Node) -> Place | None:
+    """The model's innermost line outside PyTorch."""
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    outside = [frame for frame in frames if not frame[0].startswith(_TORCH)] or frames
+    return (outside[-1][0], int(outside[-1][1])) if outside else None
+
+
+def is_item(node: fx.Node) -> bool:
+    """Whether it picks one of an operation's results."""
+    return node.target is operator.getitem
+
+
+def source_of(node: fx.Node) -> fx.Node:
+    source = node.args[0]
+    assert isinstance(source, fx.Node)
+    return source
+
+
+def is_view(node: fx.Node) -> bool:
+    if is_item(node):
+        return is_view(source_of(node))
+    return bool(getattr(node.target, "is_view", False))
+
+
+def is_write(node: fx.Node) -> bool:
+    """In a functional graph, only its inputs are written, and only so."""
+    return node.target is torch.ops.aten.copy_.default
+
+
+def _operands(node: fx.Node) -> tuple[Any, Any]:
+    operands: tuple[Any, Any] = node.meta.get("operands") or (node.args, node.kwargs)
+    return operands
+
+
+def reads(node: fx.Node) -> list[fx.Node]:
+    """The nodes that its lowering is given."""
+    found: list[fx.Node] = []
+    fx.map_arg(_operands(node), found.append)
+    return found
+
+
+def lower(node: Any, value_of: Callable[[fx.Node], Any]) -> Any:
+    """Adds the node to the current trace. A result that is not used may be None."""
+    arguments, named = fx.map_arg(_operands(node), value_of)
+    if is_item(node):
+        return arguments[0][arguments[1]]
+    tracing.current().place = place_of(node)
+    meta = meta_of(node)
+    if isinstance(meta, Meta) and 0 in meta.shape:
+        return filled(_result(meta), 0)
+    rest = node.target._schema.arguments[len(arguments) :]
+    arguments = [*arguments, *(named.get(it.name, it.default_value) for it in rest)]
+    lowering = lowering_of(node.target)
+    assert lowering
+    if isinstance(meta, Meta):
+        return _checked(lowering(_result(meta), *arguments), meta)
+    results, used = lowering(_result(meta[0]), *arguments), _used(node)
+    if max(used, default=0) >= len(results):
+        raise Unsupported("a result is used that only its gradient needs")
+    return [_checked(results[at], it) if at in used else None for at, it in enumerate(meta)]
+
+
+def _used(node: fx.Node) -> set[Any]:
+    return {user.args[1] for user in node.users if user.users}
+
+
+def _result(meta: Meta) -> Result:
+    return Result(DTYPES[meta.dtype], meta.shape)
+
+
+def _checked(result: Tensor | Callable[[], Tensor], meta: Meta) -> Tensor:
+    if 0 in meta.shape:
+        return filled(_result(meta), 0)
+    tensor = result if isinstance(result, Tensor) else result()
+    if tensor.shape != meta.shape:
+        raise Unsupported(f"its lowering gives {tensor!r}, and PyTorch {list(meta.shape)}")
+    return cast(tensor, DTYPES[meta.dtype])
+
+
+def refusal(node: fx.Node, device: torch.device) -> str | None:
+    """Why PyTorch has to run the node, in a graph that Kernweave runs on `device`."""
+    if lowering_of(node.target) is None:
+        is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+        return "it draws from PyTorch's generator" if is_random else "it has no lowering"
+    results = meta_of(node)
+    results = [results[at] for at in {0, *_used(node)}] if type(results) is tuple else [results]
+    reasons = (_unfit(it, device) for it in [*map(meta_of, reads(node)), *results])
+    if is_write(node) and source_of(node).op != "placeholder":
+        return "it writes a tensor that is no input"
+    return next(filter(None, reasons), None) or _tried(node)
+
+
+def _unfit(meta: Any, device: torch.device) -> str | None:
+    if not isinstance(meta, Meta):
+        return meta.reason if isinstance(meta, Opaque) else "it has a value that is no tensor"
+    if meta.dtype not in DTYPES:
+        return f"it has a tensor of {meta.dtype}"
+    # PyTorch lets a number on the host meet tensors anywhere.
+    if meta.device != device and (meta.shape or meta.device.type != "cpu"):
+        return f"it has a tensor on {meta.device}"
+    return None
+
+
+def _tried(node: fx.Node) -> str | None:
+    """Lowers it on stand-ins, so that the lowerings alone say what they take."""
+    trace = tracing.Trace(open_device("cpu"))
+
+    def stand_in(operand: fx.Node) -> Tensor:
+        dtype, shape = _result(meta_of(operand))
+        return trace.input(Layout(dtype, shape, dense_strides(shape), HOST, 256))
+
+    try:
+        with trace.entered():
+            lower(node, stand_in)
+    except (Unsupported, Error) as error:
+        return str(error).splitlines()[0]
+    return None
