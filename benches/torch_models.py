@@ -50,7 +50,7 @@ class Case:
         positions = torch.arange(self.cached + 1, device=tokens.device)
 
         def placed(at: torch.Tensor) -> dict[str, Any]:
-            # Some versions of transformers read `cache_position`, and later ones count in the cache.
+            # Some versions of transformers read `cache_position`. Later ones count in the cache.
             given = {"position_ids": at[None].clone(), "cache_position": at.clone()}
             return {"input_ids": tokens[:, at], "past_key_values": cache, **given}
 
@@ -262,7 +262,12 @@ def _in_new_process(name: str, side: str, timeout: float) -> dict[str, Any]:
         command = [sys.executable, *sys.argv, "--only", name, side]
         try:
             done = subprocess.run(
-                command, env=environment, capture_output=True, text=True, timeout=timeout
+                command,
+                env=environment,
+                capture_output=True,
+                text=True,
+                check=False,
+                timeout=timeout,
             )
         except subprocess.TimeoutExpired:
             return {"failure": f"it took over {timeout} s"}

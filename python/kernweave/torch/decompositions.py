@@ -7,13 +7,22 @@ from typing import Any
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 
+from . import encoders
 from .lowerings import lowering_of
 
 # Those in PyTorch's core set that have no lowering, and whose parts do.
-_ALSO = ["_adaptive_avg_pool2d", "_addmm_activation", "_batch_norm_no_update", "_batch_norm_with_update", "_batch_norm_with_update_functional", "_native_batch_norm_legit", "_native_batch_norm_legit_functional", "addmv", "batch_norm_backward", "diagonal_scatter", "dist", "elu", "fmax", "fmin", "grid_sampler_2d", "hardtanh", "leaky_relu", "linalg_vector_norm", "narrow_copy", "native_batch_norm", "permute_copy", "unbind_copy", "view_copy"]
+_ALSO = [
+    "_adaptive_avg_pool2d", "_addmm_activation", "_batch_norm_no_update", "_batch_norm_with_update",
+    "_batch_norm_with_update_functional", "_native_batch_norm_legit",
+    "_native_batch_norm_legit_functional", "addmv", "batch_norm_backward", "diagonal_scatter",
+    "dist", "elu", "grid_sampler_2d", "hardtanh", "leaky_relu", "linalg_vector_norm", "narrow_copy",
+    "native_batch_norm", "permute_copy", "unbind_copy", "view_copy",
+]  # fmt: skip
 
 # PyTorch's own kernel is better than these parts: they lose accuracy, or would not be taken.
-_WHOLE = ["_upsample_bicubic2d_aa", "_upsample_bilinear2d_aa", "mvlgamma", "special_log_ndtr"]
+_WHOLE = [
+    "_upsample_bicubic2d_aa", "_upsample_bilinear2d_aa", "logspace", "mvlgamma", "special_log_ndtr",
+]  # fmt: skip
 
 
 @functools.cache
@@ -21,7 +30,21 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     aten = torch.ops.aten
     table = dict(core_aten_decompositions().items())
     table |= get_decompositions([getattr(aten, name) for name in _ALSO if hasattr(aten, name)])
+    table |= encoders.DECOMPOSITIONS
+    for packet in (aten.linspace, aten.upsample_bilinear2d, aten.upsample_bicubic2d):
+        overloads = {getattr(packet, name) for name in packet.overloads()} & table.keys()
+        table |= {it: _unless_integers(table[it]) for it in overloads}
     return {operation: it for operation, it in table.items() if not _stays_whole(operation)}
+
+
+def _unless_integers(decomposition: Callable[..., Any]) -> Callable[..., Any]:
+    """For one that rounds them otherwise than PyTorch's kernel does."""
+
+    def decompose(*arguments: Any, **named: Any) -> Any:
+        dtype = named.get("dtype") or getattr(arguments[0], "dtype", torch.float32)
+        return decomposition(*arguments, **named) if dtype.is_floating_point else NotImplemented
+
+    return decompose
 
 
 def _stays_whole(operation: Any) -> bool:

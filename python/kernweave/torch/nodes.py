@@ -3,7 +3,7 @@
 import operator
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
@@ -21,6 +21,26 @@ Place = tuple[str, int]
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _TORCH = torch.__path__[0]
+
+
+class Substitute(NamedTuple):
+    """What is lowered in a node's place. The node stays as it is, in case PyTorch has to run it."""
+
+    lowering: Callable[..., Any]
+    arguments: tuple[Any, ...]
+
+
+def name_of(value: Any) -> str:
+    """That of a node's ATen operation, without the overload. Anything else has none."""
+    target = getattr(value, "target", None)
+    is_aten = isinstance(target, torch._ops.OpOverload) and target.namespace == "aten"
+    return str(target).split(".")[1] if is_aten else ""
+
+
+def arguments_of(node: Any) -> tuple[Any, ...]:
+    """All those of its schema, by position."""
+    rest = node.target._schema.arguments[len(node.args) :]
+    return *node.args, *(node.kwargs.get(it.name, it.default_value) for it in rest)
 
 
 def place_of(node: fx.Node) -> Place | None:
@@ -52,34 +72,31 @@ def is_write(node: fx.Node) -> bool:
     return node.target is torch.ops.aten.copy_.default
 
 
-def _operands(node: fx.Node) -> tuple[Any, Any]:
-    operands: tuple[Any, Any] = node.meta.get("operands") or (node.args, node.kwargs)
-    return operands
+def _lowered_as(node: fx.Node) -> Substitute | None:
+    substitute: Substitute | None = node.meta.get("substitute")
+    lowering = lowering_of(node.target)
+    return substitute or (Substitute(lowering, arguments_of(node)) if lowering else None)
 
 
 def reads(node: fx.Node) -> list[fx.Node]:
     """The nodes that its lowering is given."""
     found: list[fx.Node] = []
-    fx.map_arg(_operands(node), found.append)
+    substitute = node.meta.get("substitute")
+    fx.map_arg(substitute.arguments if substitute else (node.args, node.kwargs), found.append)
     return found
 
 
-def lower(node: Any, value_of: Callable[[fx.Node], Any]) -> Any:
+def lower(node: fx.Node, value_of: Callable[[fx.Node], Any]) -> Any:
     """Adds the node to the current trace. A result that is not used may be None."""
-    arguments, named = fx.map_arg(_operands(node), value_of)
     if is_item(node):
-        return arguments[0][arguments[1]]
+        return value_of(source_of(node))[node.args[1]]
     tracing.current().place = place_of(node)
-    meta = meta_of(node)
-    if isinstance(meta, Meta) and 0 in meta.shape:
-        return filled(_result(meta), 0)
-    rest = node.target._schema.arguments[len(arguments) :]
-    arguments = [*arguments, *(named.get(it.name, it.default_value) for it in rest)]
-    lowering = lowering_of(node.target)
-    assert lowering
+    meta, call = meta_of(node), _lowered_as(node)
+    assert call
+    arguments = fx.map_arg(call.arguments, value_of)
     if isinstance(meta, Meta):
-        return _checked(lowering(_result(meta), *arguments), meta)
-    results, used = lowering(_result(meta[0]), *arguments), _used(node)
+        return _checked(lambda: call.lowering(_result(meta), *arguments), meta)
+    results, used = call.lowering(_result(meta[0]), *arguments), _used(node)
     if max(used, default=0) >= len(results):
         raise Unsupported("a result is used that only its gradient needs")
     return [_checked(results[at], it) if at in used else None for at, it in enumerate(meta)]
@@ -104,7 +121,7 @@ def _checked(result: Tensor | Callable[[], Tensor], meta: Meta) -> Tensor:
 
 def refusal(node: fx.Node, device: torch.device) -> str | None:
     """Why PyTorch has to run the node, in a graph that Kernweave runs on `device`."""
-    if lowering_of(node.target) is None:
+    if _lowered_as(node) is None:
         is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
         return "it draws from PyTorch's generator" if is_random else "it has no lowering"
     results = meta_of(node)

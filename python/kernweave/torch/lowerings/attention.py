@@ -10,23 +10,28 @@ from ...registry import apply
 from ...tensor import Tensor
 from .table import Result, Results, Unsupported, cast, lowers
 
-# Where each has its mask: at a position, under a keyword, or nowhere.
-MASKS: dict[str, int | str | None] = {
-    "_scaled_dot_product_flash_attention_for_cpu": "attn_mask",
-    "_scaled_dot_product_flash_attention": None,
-    "_scaled_dot_product_efficient_attention": 3,
-    "_scaled_dot_product_cudnn_attention": 3,
-}
+SPELLINGS = [
+    "_scaled_dot_product_flash_attention_for_cpu",
+    "_scaled_dot_product_flash_attention",
+    "_scaled_dot_product_efficient_attention",
+    "_scaled_dot_product_cudnn_attention",
+]
 
 
-def _attention(
-    qkv: list[Tensor], mask: Any, dropout: float, is_causal: bool, scale: float | None
+def attention(
+    out: Result,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Any,
+    dropout: float,
+    is_causal: bool,
+    scale: Any,
 ) -> Results:
     if dropout:
         raise Unsupported("its dropout draws from PyTorch's generator")
-    if mask is not None:
-        qkv = [*qkv, mask if mask.dtype is bool_ else cast(mask, qkv[0].dtype)]
-    return [apply("attention", *qkv, causal=bool(is_causal), scale=scale)]
+    masks = [] if mask is None else [mask if mask.dtype is bool_ else cast(mask, q.dtype)]
+    return [apply("attention", q, k, v, *masks, causal=bool(is_causal), scale=scale)]
 
 
 @lowers("_scaled_dot_product_flash_attention_for_cpu")
@@ -40,7 +45,7 @@ def on_cpu(
     mask: Any,
     scale: Any,
 ) -> Results:
-    return _attention([q, k, v], mask, dropout, is_causal, scale)
+    return attention(out, q, k, v, mask, dropout, is_causal, scale)
 
 
 @lowers("_scaled_dot_product_flash_attention.default")
@@ -56,7 +61,7 @@ def flash(
 ) -> Results:
     if is_causal and q.shape[2] != k.shape[2]:
         raise Unsupported("its causal mask is aligned to the last key")
-    return _attention([q, k, v], None, dropout, is_causal, scale)
+    return attention(out, q, k, v, None, dropout, is_causal, scale)
 
 
 @lowers("_scaled_dot_product_efficient_attention")
@@ -71,7 +76,7 @@ def efficient(
     is_causal: bool,
     scale: Any,
 ) -> Results:
-    return _attention([q, k, v], mask, dropout, is_causal, scale)
+    return attention(out, q, k, v, mask, dropout, is_causal, scale)
 
 
 @lowers("_scaled_dot_product_cudnn_attention")
@@ -87,4 +92,4 @@ def cudnn(
     __: bool,
     scale: Any,
 ) -> Results:
-    return _attention([q, k, v], mask, dropout, is_causal, scale)
+    return attention(out, q, k, v, mask, dropout, is_causal, scale)

@@ -10,10 +10,12 @@ from ...tensor import Number, Tensor
 from .table import Operand, Result, Unsupported, cast, literal, lowers, operands, opmath, promoted
 
 # By ATen's name: Kernweave's, which takes operands of the result's type.
-_DIRECT = {
-    **{name: name for name in ["acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "copysign", "cos", "cosh"]},
-    **{name: name for name in ["erf", "exp", "exp2", "hardswish", "hypot", "log", "log10", "log2", "neg", "relu"]},
-    **{name: name for name in ["rsqrt", "sigmoid", "silu", "sin", "sinh", "sqrt", "tan", "tanh"]},
+_SAME_NAMES = [
+    "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "copysign", "cos", "cosh", "erf",
+    "exp", "exp2", "hardswish", "hypot", "log", "log10", "log2", "maximum", "minimum", "mul",
+    "neg", "relu", "rsqrt", "sigmoid", "silu", "sin", "sinh", "sqrt", "tan", "tanh",
+]  # fmt: skip
+_DIRECT = {name: name for name in _SAME_NAMES} | {
     "expm1": "exp_m1",
     "log1p": "ln_1p",
     "reciprocal": "recip",
@@ -62,7 +64,7 @@ def _test(name: str, out: Result, x: Tensor) -> Tensor:
 
 
 for _lowering, _names in [
-    (direct, _DIRECT | {name: name for name in ("mul", "maximum", "minimum")}),
+    (direct, _DIRECT),
     (_rounding, _ROUNDINGS),
     (_comparison, {name: name for name in ["eq", "ne", "lt", "le", "gt", "ge"]}),
     (_logical, {f"logical_{name}": name for name in ["and", "or", "xor", "not"]}),
@@ -125,6 +127,19 @@ def power(out: Result, base: Operand, exponent: Operand) -> Tensor:
     if not is_float:
         raise Unsupported("an integer's exponent is a tensor, or negative")
     return direct("powf", out, base, exponent)
+
+
+@lowers("fmax")
+def fmax(out: Result, a: Tensor, b: Tensor, name: str = "maximum") -> Tensor:
+    a, b = cast(a, out.dtype), cast(b, out.dtype)
+    return where(
+        out, apply("ne", a, a), b, where(out, apply("ne", b, b), a, direct(name, out, a, b))
+    )
+
+
+@lowers("fmin")
+def fmin(out: Result, a: Tensor, b: Tensor) -> Tensor:
+    return fmax(out, a, b, "minimum")
 
 
 @lowers("abs")

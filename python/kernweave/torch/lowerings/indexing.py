@@ -68,6 +68,15 @@ def _put(x: Tensor, axis: int, index: Tensor, values: Tensor, adds: bool) -> Ten
     values, index = values.reshape(*before, index.size, *after), index.reshape(index.size)
     if adds and x.dtype is bool_:
         return _put(cast(x, i64), axis, index, values, adds)
+    if index.size == 1 and not adds:
+        # As for a step of decoding. No index can repeat, so nothing has to choose among values.
+        result, start = apply("copy", x), index.reshape(())
+        start = (
+            start
+            if start.dtype is u64
+            else apply("gather", apply("arange", len=x.shape[axis]), start)
+        )
+        return apply("assign_at", result, start, values, axis=axis)
     return apply("scatter_add" if adds else "scatter", x, index, values, axis=axis)
 
 
