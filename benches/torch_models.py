@@ -56,8 +56,8 @@ class Case:
 
         self.model(**placed(positions[:-1]), use_cache=True)
         step = placed(positions[-1:])
-        counts = [getattr(layer, "cumulative_length", None) for layer in cache.layers]
-        counts = [it for it in counts if isinstance(it, torch.Tensor)]
+        lengths = [getattr(layer, "cumulative_length", None) for layer in cache.layers]
+        counts = [it for it in lengths if isinstance(it, torch.Tensor)]
         starts = [it.clone() for it in counts]
 
         def decode() -> torch.Tensor:
@@ -234,7 +234,7 @@ def measure(name: str, side: str, flags: argparse.Namespace) -> dict[str, Any]:
             # Inductor records its CUDA graph in the second call.
             error = max(error_of(run(), exact) for _ in range(3))
             compile_seconds = time.perf_counter() - start
-        result = {
+        result: dict[str, Any] = {
             "ms": round(_milliseconds(run, flags.device, flags.seconds), 4),
             "compile_s": round(compile_seconds, 1),
             "error": error,

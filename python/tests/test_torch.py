@@ -201,6 +201,30 @@ def test_options_are_those_of_jit(torch, agrees, randn):
             torch.compile(lambda x: x + 1, backend="kernweave", **wrong)(randn(4))
 
 
+def test_attention_that_pytorch_writes_out_is_taken(torch, agrees, randn):
+    def function(q, k, v):
+        with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+            attention = torch.nn.functional.scaled_dot_product_attention
+            return attention(q, k, v, is_causal=True, enable_gqa=True)
+
+    agrees(function, randn(2, 4, 6, 8), *randn(2, 2, 2, 6, 8))
+
+
+def test_a_weight_that_is_replaced_is_read_as_it_lies_or_refused(
+    torch, backend, randn, torch_device
+):
+    layer = torch.nn.Linear(8, 4, bias=False, device=torch_device)
+    compiled, x = torch.compile(layer, backend="kernweave"), randn(2, 8)
+    with torch.no_grad():
+        for weight in (randn(4, 8), randn(8, 4).T, randn(4, 8), randn(2, 8), randn(4, 8).double()):
+            layer.weight.data, x = weight, x.to(weight)
+            try:
+                torch.testing.assert_close(compiled(x), layer(x))
+            except kw.ArgumentError as error:
+                # Some versions of Dynamo do not notice.
+                assert len(weight) == 2 and "torch.compiler.reset" in str(error)
+
+
 def test_autocast_is_followed(torch, backend, randn, torch_device):
     layer, x = torch.nn.Linear(8, 8, device=torch_device), randn(4, 8)
     with torch.no_grad(), torch.autocast(torch_device, torch.bfloat16):

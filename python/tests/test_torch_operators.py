@@ -14,6 +14,7 @@ import os
 import random
 import sys
 import types
+import unittest
 
 import pytest
 from conftest import optional
@@ -36,12 +37,17 @@ TYPES = [
     "bool",
 ]
 
-SKIPPED = {
-    "its result is uninitialised": """
-        empty empty_like empty_permuted empty_strided new_empty new_empty_strided
-    """,
-}
-REASONS = {name: reason for reason, names in SKIPPED.items() for name in names.split()}
+
+def reason_to_skip(name, dtype):
+    if "empty" in name:
+        return "its result is uninitialised"
+    if (
+        str(dtype) == "torch.uint8"
+        and name.endswith(("bilinear", "bicubic"))
+        and name != "nn.functional.bilinear"
+    ):
+        return "PyTorch decomposes it for every backend, and rounds otherwise than its kernel"
+    return None
 
 
 class Skip(Exception):
@@ -54,8 +60,6 @@ def op_db(torch):
         import expecttest  # noqa: F401
     except ImportError:
         # PyTorch's test case derives from this, and the samples need nothing of it.
-        import unittest
-
         sys.modules["expecttest"] = types.SimpleNamespace(TestCase=unittest.TestCase)
     optional("torch.testing._internal.common_methods_invocations")
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
@@ -137,13 +141,15 @@ def check(torch, op, sample, is_backward):
         exact = run(function, widens=True)
     except Exception:  # noqa: BLE001
         exact = eager
-    with kernweave.torch.report() as report:
-        try:
+    try:
+        with kernweave.torch.report() as report:
             results = run(aot_function(function, **aot_settings(OPTIONS)))
-        except Exception as error:
-            if report.graphs > is_backward or is_ours(error):
-                raise
+    except Exception:
+        try:
+            run(aot_function(function, lambda graph, _: graph))
+        except Exception as error:  # noqa: BLE001
             raise Skip(f"AOTAutograd cannot trace it ({type(error).__name__})") from None
+        raise
     if report.fallbacks:
         first = report.fallbacks[0]
         raise Skip(f"PyTorch runs {first.operation}: {first.reason}")
@@ -168,13 +174,6 @@ WRITING = {
 }
 
 
-def is_ours(error):
-    import traceback
-
-    frames = traceback.extract_tb(error.__traceback__)
-    return any(f"kernweave{os.sep}torch" in frame.filename for frame in frames)
-
-
 def chosen(torch, op_db, device, is_backward):
     """Pairs of an operator and a type, in a seeded order."""
     types = ["float32"] if is_backward else TYPES
@@ -196,7 +195,7 @@ def outcomes(torch, op, dtype, device, is_backward):
     """Each sample's number, with None if it passes, or else with the exception."""
     samples = list(enumerate(op.sample_inputs(device, dtype, requires_grad=is_backward)))
     random.Random(f"{name_of(op)} {dtype}").shuffle(samples)
-    skip = Skip(REASONS[name_of(op)]) if name_of(op) in REASONS else None
+    skip = (reason := reason_to_skip(name_of(op), dtype)) and Skip(reason)
     refused = 0
     for tried, (number, sample) in enumerate(samples[: int(WANTED.get("samples", len(samples)))]):
         outcome = skip

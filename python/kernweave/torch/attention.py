@@ -3,13 +3,15 @@
 import math
 from typing import Any
 
-import torch
 from torch import fx
 
 from .lowerings import lowering_of
 from .lowerings.attention import SPELLINGS, attention
 from .nodes import Substitute, arguments_of, is_item, name_of
 from .sizes import Meta, meta_of
+
+# For cuDNN, PyTorch may hide a key with this in place of minus infinity.
+_LEAST_F16 = -65504
 
 
 class Attentions:
@@ -28,7 +30,8 @@ class Attentions:
             return None
         if _shape(_unrepeated(k))[1] == _shape(_unrepeated(v))[1]:
             k, v = _unrepeated(k), _unrepeated(v)
-        mask = _plain_mask(given.get("attn_mask") or given.get("attn_bias"))
+        hiding = [-math.inf, *([_LEAST_F16] if "cudnn" in name_of(node) else [])]
+        mask = _plain_mask(given.get("attn_mask") or given.get("attn_bias"), hiding)
         if mask is None:
             # Flash attention aligns its causal mask otherwise, which its own lowering knows.
             if is_causal and _shape(q)[2] != _shape(k)[2]:
@@ -41,7 +44,9 @@ class Attentions:
         """While it is compiled, transformers spells out even a mask that depends only on sizes."""
         if (mask, queries, keys) not in self._kinds:
             seen, kind = _constant(mask), None
-            if seen is not None and seen.dtype is torch.bool:
+            if seen is not None and seen.is_floating_point():
+                seen = seen == 0 if ((seen == 0) | (seen <= _LEAST_F16)).all() else None
+            if seen is not None:
                 causal = seen.new_ones(queries, keys).tril()
                 kind = "full" if seen.all() else "causal" if (seen == causal).all() else None
             self._kinds[mask, queries, keys] = kind
@@ -96,17 +101,17 @@ def _unsliced(node: Any) -> Any:
     return node
 
 
-def _plain_mask(mask: Any) -> Any:
+def _plain_mask(mask: Any, hiding: list[float]) -> Any:
     """Before PyTorch turned its flags into numbers, aligned its rows and broadcast it."""
     if name_of(mask) == "expand":
-        return _plain_mask(mask.args[0])
+        return _plain_mask(mask.args[0], hiding)
     if name_of(mask) == "slice" and name_of(padded := mask.args[0]) == "constant_pad_nd":
         source, widths = padded.args[:2]
         _, _, start, _, step = arguments_of(mask)
         is_of_start = not start and step == 1 and _shape(source) == _shape(mask)
         if is_of_start and len(widths) == 2 and widths[0] == 0:
-            return _plain_mask(source)
-    if name_of(mask) == "where" and [_number(it) for it in mask.args[1:]] == [0, -math.inf]:
+            return _plain_mask(source, hiding)
+    if name_of(mask) == "where" and _number(mask.args[1]) == 0 and _number(mask.args[2]) in hiding:
         return mask.args[0]
     return mask
 

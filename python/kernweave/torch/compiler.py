@@ -1,18 +1,21 @@
 """From Dynamo's graph to ATen's, forward and backward, and to a program for each set of sizes."""
 
+import functools
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from ..errors import ArgumentError
-from ..functions import KEPT_PLANS, Options, jit
+from ..functions import KEPT_PLANS, Function, Options
 from . import reports, rewrites, sizes
 from .decompositions import decompositions
 from .partition import Program, partition
+from .regions import function_on
 
 
 def backend(
@@ -26,17 +29,16 @@ def backend(
     if mode is not None:
         help = 'pass those of `jit`, such as `options={"tune": "thorough"}`'
         raise ArgumentError(f"the mode `{mode}` is an option of Inductor's", help)
-    given = options or Options()
-    # Names a wrong option now, also if no operation is taken.
-    jit(lambda: None, **given)
-    return aot_autograd(**aot_settings(given))(module, example_inputs)
+    return aot_autograd(**aot_settings(options or {}))(module, example_inputs)
 
 
 def aot_settings(options: Options) -> dict[str, Any]:
     """What AOTAutograd is given."""
+    functions = functools.cache(functools.partial(function_on, options=options))
+    # Names a wrong option now, also if no operation is taken.
+    functions(torch.device("cpu"))
     return {
-        "fw_compiler": lambda graph, _: Compiled(graph, options, is_guarded=True).boxed(),
-        "bw_compiler": lambda graph, _: Compiled(graph, options, is_guarded=False).boxed(),
+        "fw_compiler": lambda graph, _: Compiled(graph, functions).boxed(),
         "decompositions": decompositions(),
         "partition_fn": min_cut_rematerialization_partition,
         "keep_inference_input_mutations": True,
@@ -44,10 +46,12 @@ def aot_settings(options: Options) -> dict[str, Any]:
 
 
 class Compiled:
-    """An ATen graph. `is_guarded` says that Dynamo checks the strides of its inputs."""
+    """An ATen graph, of the forward or of the backward pass."""
 
-    def __init__(self, module: fx.GraphModule, options: Options, *, is_guarded: bool) -> None:
-        self._module, self._options, self._is_guarded = module, options, is_guarded
+    def __init__(
+        self, module: fx.GraphModule, functions: Callable[[torch.device], Function]
+    ) -> None:
+        self._module, self._functions = module, functions
         self._symbolic = sizes.symbolic_inputs(module.graph)
         self._programs: dict[Hashable, Program] = {}
         self._building = threading.Lock()
@@ -69,7 +73,7 @@ class Compiled:
             if key not in self._programs:
                 graph = sizes.specialised(self._module, arguments)
                 rewrites.simplify(graph)
-                program = partition(self._module, graph, self._options, self._is_guarded)
+                program = partition(self._module, graph, self._functions)
                 if len(self._programs) == KEPT_PLANS:
                     del self._programs[next(iter(self._programs))]
                 self._programs[key] = program

@@ -14,7 +14,7 @@ from .lowerings import lowering_of
 _ALSO = [
     "_adaptive_avg_pool2d", "_addmm_activation", "_batch_norm_no_update", "_batch_norm_with_update",
     "_batch_norm_with_update_functional", "_native_batch_norm_legit",
-    "_native_batch_norm_legit_functional", "addmv", "batch_norm_backward", "diagonal_scatter",
+    "_native_batch_norm_legit_functional", "addmv", "batch_norm_backward",
     "dist", "elu", "grid_sampler_2d", "hardtanh", "leaky_relu", "linalg_vector_norm", "narrow_copy",
     "native_batch_norm", "permute_copy", "unbind_copy", "view_copy",
 ]  # fmt: skip
@@ -28,21 +28,19 @@ _WHOLE = [
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     aten = torch.ops.aten
-    table = dict(core_aten_decompositions().items())
+    table = dict(core_aten_decompositions().items())  # type: ignore[no-untyped-call]
     table |= get_decompositions([getattr(aten, name) for name in _ALSO if hasattr(aten, name)])
     table |= encoders.DECOMPOSITIONS
-    for packet in (aten.linspace, aten.upsample_bilinear2d, aten.upsample_bicubic2d):
-        overloads = {getattr(packet, name) for name in packet.overloads()} & table.keys()
-        table |= {it: _unless_integers(table[it]) for it in overloads}
+    table |= {key: _if_wide(it) for key, it in get_decompositions([aten.linspace]).items()}
     return {operation: it for operation, it in table.items() if not _stays_whole(operation)}
 
 
-def _unless_integers(decomposition: Callable[..., Any]) -> Callable[..., Any]:
-    """For one that rounds them otherwise than PyTorch's kernel does."""
+def _if_wide(linspace: Callable[..., Any]) -> Callable[..., Any]:
+    """In integers and in 16 bits it rounds otherwise than PyTorch's kernel does."""
 
     def decompose(*arguments: Any, **named: Any) -> Any:
-        dtype = named.get("dtype") or getattr(arguments[0], "dtype", torch.float32)
-        return decomposition(*arguments, **named) if dtype.is_floating_point else NotImplemented
+        is_wide = named.get("dtype") in (None, torch.float32, torch.float64)
+        return linspace(*arguments, **named) if is_wide else NotImplemented
 
     return decompose
 

@@ -20,6 +20,7 @@ from .sizes import Meta, Opaque, meta_of
 Place = tuple[str, int]
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
+_PLACE_IN_ERROR = re.compile(r"^\w+ at .*?:\d+: ")
 _TORCH = torch.__path__[0]
 
 
@@ -155,5 +156,5 @@ def _tried(node: fx.Node) -> str | None:
         with trace.entered():
             lower(node, stand_in)
     except (Unsupported, Error) as error:
-        return str(error).splitlines()[0]
+        return _PLACE_IN_ERROR.sub("", str(error).splitlines()[0])
     return None

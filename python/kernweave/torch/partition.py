@@ -1,5 +1,6 @@
 """Splits a graph into regions that Kernweave runs, and the operations between them."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from ..functions import Options
+from ..functions import Function
 from .nodes import is_item, is_view, is_write, place_of, reads, refusal, source_of
 from .regions import Region
 from .reports import Fallback
@@ -24,7 +25,9 @@ class Program:
 
 
 def partition(
-    module: fx.GraphModule, graph: fx.Graph, options: Options, is_guarded: bool
+    module: fx.GraphModule,
+    graph: fx.Graph,
+    functions: Callable[[torch.device], Function],
 ) -> Program:
     """Keeps the graph's order, and so that of its random numbers and its side effects."""
     split = _Split(graph)
@@ -45,9 +48,11 @@ def partition(
         nodes, inputs = split.closure(step)
         outputs = [node for node in step if node in split.stored or is_write(node)]
         if outputs:
-            regions.append(Region(nodes, inputs, outputs, split.device, options, is_guarded))
-            results = fx.Proxy(outer.call_function(regions[-1].run, tuple(map(value_of, inputs))))
-            values |= {node: results[at].node for at, node in enumerate(outputs)}
+            function = functions(split.device)
+            regions.append(Region(nodes, inputs, outputs, split.device, function))
+            results = outer.call_function(regions[-1].run, tuple(map(value_of, inputs)))
+            for at, node in enumerate(outputs):
+                values[node] = outer.call_function(operator.getitem, (results, at))
     return Program(fx.GraphModule(module, outer).forward, regions, split.fallbacks)
 
 

@@ -1,6 +1,6 @@
 """Part of a graph, as one plan."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,18 +10,19 @@ from .. import _native
 from ..arrays import HOST, Layout, library_named
 from ..calls import Call
 from ..devices import check_process
-from ..functions import KEPT_PLANS, Options, jit
+from ..errors import ArgumentError
+from ..functions import KEPT_PLANS, Function, Options, jit
 from ..reports import Explanation
 from ..tensor import Tensor
 from .lowerings.table import DTYPES
 from .nodes import is_write, lower, source_of
 from .sizes import Meta, meta_of
 
-_address, _strides = torch.Tensor.data_ptr, torch.Tensor.stride
+_address = torch.Tensor.data_ptr
 
 
 class Region:
-    """`jit` compiles it. A run goes straight to the plan, as Dynamo has checked the arguments."""
+    """`jit` compiles it. A run goes straight to the plan, since it has hundreds of arguments."""
 
     def __init__(
         self,
@@ -29,18 +30,14 @@ class Region:
         inputs: list[fx.Node],
         outputs: list[fx.Node],
         device: torch.device,
-        options: Options,
-        is_guarded: bool,
+        function: Function,
     ) -> None:
         self.nodes, self._inputs, self._outputs = nodes, inputs, outputs
         self._gpu = HOST if device.type == "cpu" else device.index
-        if self._gpu != HOST and options.get("device") is None:
-            options = options | {"device": str(device)}
-        self._function = jit(self._traced, **options)
-        self._plans: dict[Hashable, _native.Plan] = {}
+        self._function = function
+        self._plans: dict[bytes, tuple[Callable[..., bool], _native.Plan]] = {}
+        """By the inputs' alignments: a check of their layouts, and the plan for those."""
         self._on_host = [meta_of(node).device.type == "cpu" for node in inputs]
-        trusted = {node for node in inputs if is_guarded and node.op == "placeholder"}
-        self._unchecked = [at for at, node in enumerate(inputs) if node not in trusted]
         # The bits of an address that a plan can depend on.
         self._low_bits = 15 if self._gpu == HOST else 255
         self._allocators = [_allocator(meta_of(node), device) for node in outputs]
@@ -53,7 +50,7 @@ class Region:
             elif not meta_of(node).is_dense() or meta_of(node).device != device:
                 self._misplaced.append((at, meta_of(node)))
 
-    def _traced(self, *tensors: Tensor) -> list[Tensor]:
+    def traced(self, *tensors: Tensor) -> list[Tensor]:
         values: dict[fx.Node, Any] = dict(zip(self._inputs, tensors, strict=True))
         for node in self.nodes:
             values[node] = lower(node, values.__getitem__)
@@ -73,21 +70,20 @@ class Region:
     def _computed(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         check_process()
         addresses, low_bits = list(map(_address, tensors)), self._low_bits
-        strides = [_strides(tensors[at]) for at in self._unchecked]
-        key = bytes([it & low_bits for it in addresses]), *strides
-        plan = self._plans.get(key)
-        if plan is None:
+        key = bytes([it & low_bits for it in addresses])
+        fits, plan = self._plans.get(key, (None, None))
+        if not (fits and plan and fits(*tensors)):
+            self._check(tensors)
             with torch.no_grad():
-                call = Call(tuple(tensors), {})
+                call = Call((self, *tensors), {})
             read: list[Any] = [owner for _, _, owner in call.located]
             if list(map(_address, read)) != addresses:
                 # A plan cannot read a tensor that overlaps itself, so these are dense copies.
-                self._unchecked = list(range(len(tensors)))
                 return self._computed(read)
             plan = self._function._compiled(call).plan
             if len(self._plans) >= KEPT_PLANS:
                 self._plans.clear()
-            self._plans[key] = plan
+            self._plans[key] = _same_layouts(tensors), plan
         results = [allocate() for allocate in self._allocators]
         on_host = self._gpu == HOST
         inputs = list(zip(addresses, self._on_host, strict=True))
@@ -96,9 +92,35 @@ class Region:
         plan.run((inputs, [], outputs), stream, on_host)
         return results
 
+    def _check(self, tensors: Sequence[torch.Tensor]) -> None:
+        """Dynamo does not notice when a parameter's `data` is replaced."""
+        for node, tensor in zip(self._inputs, tensors, strict=True):
+            meta = meta_of(node)
+            found, traced = (f"{it.dtype}{list(it.shape)} on {it.device}" for it in (tensor, meta))
+            if found != traced:
+                problem = f"a tensor is {found}, and was {traced} when the graph was traced"
+                raise ArgumentError(problem, "call `torch.compiler.reset()` after such a change")
+
     def explain(self) -> list[Explanation]:
         """One for each plan. Inputs that are aligned otherwise have a plan of their own."""
-        return [Explanation(*plan.explain()) for plan in dict.fromkeys(self._plans.values())]
+        plans = dict.fromkeys(plan for _, plan in self._plans.values())
+        return [Explanation(*plan.explain()) for plan in plans]
+
+
+def function_on(device: torch.device, options: Options) -> Function:
+    """It compiles any region. The plans of one function share an arena."""
+    if device.type != "cpu" and options.get("device") is None:
+        options = options | {"device": str(device)}
+    return jit(Region.traced, **options)
+
+
+def _same_layouts(tensors: Sequence[torch.Tensor]) -> Callable[..., bool]:
+    """Dynamo's own check of types, devices, sizes and strides, which is native code."""
+    guards: Any = torch._C._dynamo.guards.TensorGuards
+    check: Callable[..., bool] = guards(
+        *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
+    ).check
+    return check
 
 
 def _allocator(meta: Meta, device: torch.device) -> Callable[[], torch.Tensor]:

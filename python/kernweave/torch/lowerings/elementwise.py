@@ -1,15 +1,25 @@
 """Arithmetic, comparisons and functions of single elements."""
 
-import functools
 from typing import Any
 
 from ... import operators
 from ...dtypes import BY_NAME, bool_
 from ...registry import apply
 from ...tensor import Number, Tensor
-from .table import Operand, Result, Unsupported, cast, literal, lowers, operands, opmath, promoted
+from .table import (
+    Operand,
+    Result,
+    Unsupported,
+    cast,
+    literal,
+    lowers,
+    lowers_each,
+    operands,
+    opmath,
+    promoted,
+)
 
-# By ATen's name: Kernweave's, which takes operands of the result's type.
+# These take operands of the result's type.
 _SAME_NAMES = [
     "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "copysign", "cos", "cosh", "erf",
     "exp", "exp2", "hardswish", "hypot", "log", "log10", "log2", "maximum", "minimum", "mul",
@@ -63,15 +73,11 @@ def _test(name: str, out: Result, x: Tensor) -> Tensor:
     return apply(name, x) if x.dtype.kind == "float" else apply("ne", x, x)
 
 
-for _lowering, _names in [
-    (direct, _DIRECT),
-    (_rounding, _ROUNDINGS),
-    (_comparison, {name: name for name in ["eq", "ne", "lt", "le", "gt", "ge"]}),
-    (_logical, {f"logical_{name}": name for name in ["and", "or", "xor", "not"]}),
-    (_test, {"isnan": "is_nan", "isinf": "is_infinite"}),
-]:
-    for _theirs, _ours in _names.items():
-        lowers(_theirs)(functools.partial(_lowering, _ours))
+lowers_each(direct, _DIRECT)
+lowers_each(_rounding, _ROUNDINGS)
+lowers_each(_comparison, {name: name for name in ["eq", "ne", "lt", "le", "gt", "ge"]})
+lowers_each(_logical, {f"logical_{name}": name for name in ["and", "or", "xor", "not"]})
+lowers_each(_test, {"isnan": "is_nan", "isinf": "is_infinite"})
 
 
 def scaled(out: Result, x: Operand, factor: Number) -> Operand:

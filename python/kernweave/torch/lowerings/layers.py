@@ -81,6 +81,16 @@ def _pooled(
 def max_pool(
     out: Result, x: Tensor, window: Sizes, stride: Sizes, pad: Sizes, dilation: Sizes, _: bool
 ) -> Results:
+    # The window that `ceil_mode` adds reaches past the padding.
+    settings = (_each(it, 2) for it in (window, stride or window, pad, dilation))
+    axes = zip(x.shape[-2:], out.shape[-2:], *settings, strict=True)
+    beyond = [
+        (count - 1) * step + gap * (taps - 1) + 1 - size - 2 * edge
+        for size, count, taps, step, edge, gap in axes
+    ]
+    if max(beyond) > 0 and x.dtype.kind == "float":
+        widths = [(0, 0)] * (x.ndim - 2) + [(0, max(it, 0)) for it in beyond]
+        x = apply("pad", x, pad_width=widths, constant_values=-math.inf)
     return [_pooled("max_pool2d", out, x, window, stride, pad, dilation)]
 
 

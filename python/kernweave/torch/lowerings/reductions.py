@@ -1,6 +1,5 @@
 """Reductions, scans and sorts."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from ...dtypes import bool_, i64
 from ...registry import apply, call
 from ...tensor import Tensor
-from .table import Result, Results, cast, lowers, narrow, widened, with_axis
+from .table import Result, Results, cast, lowers, lowers_each, narrow, widened, with_axis
 
 Axes = Sequence[int] | int | None
 
@@ -53,17 +52,13 @@ def _normalised(name: str, out: Result, x: Tensor, axis: int, _: Any) -> Tensor:
     return apply(name, with_axis(cast(x, out.dtype)), axis=axis).reshape(out.shape)
 
 
-for _lowering, _names in [
-    (_plain, {"amax": "max", "amin": "min", "max.default": "max", "min.default": "min"}),
-    (_plain, {"argmax": "argmax", "argmin": "argmin"}),
-    (_typed, {name: name for name in ("sum", "prod", "mean", "logsumexp")}),
-    (_of_flags, {"any": "any", "all": "all"}),
-    (_with_position, {"max.dim": "max", "min.dim": "min"}),
-    (_scan, {"cumsum": "cumsum", "cumprod": "cumprod"}),
-    (_normalised, {"_softmax": "softmax", "_log_softmax": "log_softmax"}),
-]:
-    for _theirs, _ours in _names.items():
-        lowers(_theirs)(functools.partial(_lowering, _ours))
+lowers_each(_plain, {"amax": "max", "amin": "min", "max.default": "max", "min.default": "min"})
+lowers_each(_plain, {"argmax": "argmax", "argmin": "argmin"})
+lowers_each(_typed, {name: name for name in ("sum", "prod", "mean", "logsumexp")})
+lowers_each(_of_flags, {"any": "any", "all": "all"})
+lowers_each(_with_position, {"max.dim": "max", "min.dim": "min"})
+lowers_each(_scan, {"cumsum": "cumsum", "cumprod": "cumprod"})
+lowers_each(_normalised, {"_softmax": "softmax", "_log_softmax": "log_softmax"})
 
 
 @lowers("var.correction")

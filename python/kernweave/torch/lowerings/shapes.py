@@ -120,6 +120,15 @@ def select_scatter(out: Result, x: Tensor, part: Tensor, axis: int, at: int) -> 
     return result
 
 
+@lowers("diagonal_scatter")
+def diagonal_scatter(
+    out: Result, x: Tensor, part: Tensor, offset: int, first: int, second: int
+) -> Tensor:
+    result = apply("copy", x)
+    diagonal(out, result, offset, first, second).assign(cast(part, x.dtype))
+    return result
+
+
 @lowers("cat")
 def cat(out: Result, parts: Sequence[Tensor], axis: int) -> Tensor:
     parts = [cast(it, out.dtype) for it in parts if it.size]

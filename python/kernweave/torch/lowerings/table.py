@@ -6,8 +6,9 @@ several results, it may give functions for those that are seldom used, and leave
 It refuses by raising `Unsupported`, or by any error of Kernweave's. An empty result needs none.
 """
 
+import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -49,6 +50,12 @@ def lowers(*names: str) -> Callable[[Lowering], Lowering]:
         return lowering
 
     return register
+
+
+def lowers_each(lowering: Callable[..., Any], names: Mapping[str, str]) -> None:
+    """By ATen's name: Kernweave's, which the lowering is given before its other arguments."""
+    for theirs, ours in names.items():
+        lowers(theirs)(functools.partial(lowering, ours))
 
 
 def lowering_of(operation: object) -> Callable[..., Any] | None:
