@@ -39,6 +39,7 @@ mod operand;
 mod probes;
 mod proxy_plan;
 mod raw_memory;
+mod related;
 mod report;
 mod stand_in;
 mod subject;

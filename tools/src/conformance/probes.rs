@@ -7,6 +7,7 @@ use kernweave::provider::host::OperationParts;
 use kernweave::{Attribute, Attributes, Number};
 
 use super::computation::Computation;
+use super::related;
 
 /// Of the first operand. The last two have more elements than one group of threads takes.
 const SHAPES: &[&[usize]] = &[
@@ -29,9 +30,9 @@ const DTYPES: &[DType] =
 const MOST_GUESSES: usize = 2000;
 
 #[derive(Clone)]
-struct Guess {
-    operands: Vec<TensorType>,
-    attributes: Attributes,
+pub struct Guess {
+    pub operands: Vec<TensorType>,
+    pub attributes: Attributes,
 }
 
 pub fn computations(operation: &OperationParts) -> Vec<Computation> {
@@ -40,7 +41,10 @@ pub fn computations(operation: &OperationParts) -> Vec<Computation> {
     for &dtype in DTYPES {
         for count in least..=most.min(least + 1) {
             let search = |shape| search(operation, &TensorType::new(dtype, shape), count);
-            let accepted: Vec<_> = SHAPES.iter().filter_map(search).collect();
+            let mut accepted: Vec<_> = SHAPES.iter().filter_map(search).collect();
+            if count > 0 && accepted.iter().all(Guess::may_fit_by_chance) {
+                accepted.splice(..0, related::guesses(operation, dtype, count));
+            }
             guesses.extend(accepted.first().into_iter().flat_map(variations));
             guesses.extend(accepted);
         }
@@ -56,25 +60,39 @@ pub fn computations(operation: &OperationParts) -> Vec<Computation> {
 /// The plainest call with `count` operands, from `first` on, that the shape rule accepts.
 fn search(operation: &OperationParts, first: &TensorType, count: usize) -> Option<Guess> {
     let companions = companions(first);
-    let values: [Attribute; 6] =
-        [2.into(), 0.into(), 0.5.into(), true.into(), [2, 2].into(), first.dtype().into()];
-    let guess = |mut number: usize| {
-        let mut digit = |base: usize| {
-            let digit = number % base;
-            number /= base;
-            digit
-        };
-        let mut attributes = Attributes::new();
-        for (name, default) in &operation.attributes {
-            let value = default.clone().unwrap_or_else(|| values[digit(values.len())].clone());
-            attributes = attributes.with(name, value);
-        }
-        let operand = |at| if at == 0 { first } else { &companions[digit(companions.len())] };
+    let guess = |number| {
+        let mut choices = Choices(number);
+        let attributes = choices.attributes(operation, first.dtype());
+        let operand = |at| if at == 0 { first } else { choices.among(&companions) };
         let operands = (0..count).map(operand).cloned().collect();
-        // What is left over means that every combination has been tried.
-        (number == 0).then_some(Guess { operands, attributes })
+        choices.is_new().then_some(Guess { operands, attributes })
     };
     (0..MOST_GUESSES).map_while(guess).find(|guess| guess.results(operation).is_some())
+}
+
+/// A number whose digits each make one choice, so that counting tries every combination.
+pub struct Choices(pub usize);
+
+impl Choices {
+    pub fn among<'o, T>(&mut self, options: &'o [T]) -> &'o T {
+        let digit = self.0 % options.len();
+        self.0 /= options.len();
+        &options[digit]
+    }
+
+    /// The defaults, and a value for each attribute that has none.
+    pub fn attributes(&mut self, operation: &OperationParts, dtype: DType) -> Attributes {
+        let values: [Attribute; 6] =
+            [2.into(), 0.into(), 0.5.into(), true.into(), [2, 2].into(), dtype.into()];
+        operation.attributes.iter().fold(Attributes::new(), |all, (name, default)| {
+            all.with(name, default.as_ref().unwrap_or_else(|| self.among(&values)).clone())
+        })
+    }
+
+    /// Digits that are left over mean that a smaller number has made the same choices.
+    pub fn is_new(&self) -> bool {
+        self.0 == 0
+    }
 }
 
 /// What often goes with an operand: its like, a vector along an axis, a factor, a scalar.
@@ -100,8 +118,13 @@ fn variations(guess: &Guess) -> impl Iterator<Item = Guess> {
 }
 
 impl Guess {
+    /// Whether the first operand has too few different sizes to show a confusion of axes.
+    fn may_fit_by_chance(&self) -> bool {
+        matches!(self.operands[0].shape(), [1] | [17, 17] | [3, 0])
+    }
+
     /// The number of results, if the shape rule accepts the call.
-    fn results(&self, operation: &OperationParts) -> Option<usize> {
+    pub fn results(&self, operation: &OperationParts) -> Option<usize> {
         let rule = || (operation.shape_rule)(&self.operands, &self.attributes);
         guarded(&operation.name, rule).ok().map(|types| types.len()).filter(|&count| count > 0)
     }
