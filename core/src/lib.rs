@@ -42,7 +42,7 @@ pub use planner::{Options, Planner, Profile, Rival, Tune};
 pub use plugin::Plugin;
 pub use profile::{Ceiling, RunProfile, TaskProfile, Transfer, scaled};
 pub use runtime::{Arena, Buffer, Element, Heap, MemoryUsage, Pinned, Region, Runtime};
-pub use runtime::{backend, cache, called, registered, size, unknown_name};
+pub use runtime::{backend, cache, called, is_near, registered, size, unknown_name};
 pub use sparse::{Csr, MatrixMarket, SparseElement, SparseMatrix};
 pub use stream::{Stream, StreamData, Streaming};
 pub use tensor::{
@@ -55,6 +55,7 @@ pub use world::World;
 #[doc(hidden)]
 pub mod __private {
     pub use kernweave_jit::lang::trace::*;
+    pub use kernweave_macros::a_called_function_needs_the_device_attribute;
 
     pub use crate::kernel::{KernelCall, MapCall};
 }

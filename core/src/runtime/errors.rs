@@ -24,7 +24,7 @@ pub fn unknown_name<'a>(kind: &str, name: &str, known: impl IntoIterator<Item = 
 }
 
 /// Whether one could be a slip for the other, or a longer form of it.
-fn is_near(name: &str, other: &str) -> bool {
+pub fn is_near(name: &str, other: &str) -> bool {
     let has_word = |whole: &str, word| whole.split('_').any(|part| part == word);
     strsim::normalized_damerau_levenshtein(name, other) >= 0.6
         || has_word(name, other)

@@ -25,7 +25,7 @@ pub use buffer::{Buffer, Pinned, Region};
 use cache::Cache;
 pub use element::Element;
 use element::as_bytes;
-pub use errors::{called, unknown_name};
+pub use errors::{called, is_near, unknown_name};
 pub use heap::{Heap, MemoryUsage};
 use kernweave_provider::{DType, Result, TensorType};
 use registered::Registered;

@@ -150,6 +150,7 @@ impl Translator {
                 quote_spanned!(span=> __kw::field(#whole, |whole| &whole.#member))
             }
             Expr::Index(indexed) => {
+                self.check_index(indexed)?;
                 let (whole, index) = (self.place(&indexed.expr)?, self.value(&indexed.index)?);
                 quote_spanned!(span=> __kw::index(#whole, #index))
             }
@@ -289,7 +290,8 @@ impl Translator {
             .last()
             .is_some_and(|owner| is_capitalised(&owner.ident) || is_number_type(&owner.ident));
         if !on_type && callee.qself.is_none() {
-            return Ok(quote_spanned!(span=> #path #name::__trace #generics (#(#arguments),*)));
+            let twin = quote!(__kw::a_called_function_needs_the_device_attribute!(#path #name));
+            return Ok(quote_spanned!(span=> <#twin>::__trace #generics (#(#arguments),*)));
         }
         check_method(name)?;
         path.segments.pop_punct();

@@ -8,6 +8,7 @@ use syn::{FnArg, GenericParam, Ident, ItemFn, Pat, PatType, Result, ReturnType, 
 
 use crate::statement::{Translator, traced_type};
 use crate::unsupported;
+use crate::views::KnownView;
 
 pub(crate) fn kernel(function: ItemFn) -> Result<TokenStream> {
     let Parts { parameters, names, generics, turbofish, bounds, twin } = Parts::of(&function)?;
@@ -227,7 +228,9 @@ impl<'f> Parts<'f> {
 
         let mut translator = Translator::new();
         let bind = |(parameter, name): (&&PatType, &Ident)| {
-            translator.bind(&parameter.pat, &quote!(#name))
+            let bindings = translator.bind(&parameter.pat, &quote!(#name));
+            translator.note_view(&parameter.pat, KnownView::of_type(&parameter.ty));
+            bindings
         };
         let bindings: Vec<_> = parameters.iter().zip(&names).map(bind).collect::<Result<_>>()?;
         let types: Vec<_> =

@@ -13,6 +13,7 @@ mod methods;
 mod pattern;
 mod statement;
 mod std_macros;
+mod views;
 
 use proc_macro::TokenStream;
 use syn::{DeriveInput, ItemFn, parse_macro_input};
@@ -41,8 +42,13 @@ pub fn kernel(arguments: TokenStream, item: TokenStream) -> TokenStream {
 #[proc_macro_attribute]
 pub fn device(arguments: TokenStream, item: TokenStream) -> TokenStream {
     parse_macro_input!(arguments as syn::parse::Nothing);
-    let function = parse_macro_input!(item as ItemFn);
-    let traced = items::device(&function).unwrap_or_else(syn::Error::into_compile_error);
+    let mut function = parse_macro_input!(item as ItemFn);
+    let traced = items::device(&function).unwrap_or_else(|error| {
+        // rustc would otherwise report the same mistake in its own words.
+        function.attrs.push(syn::parse_quote!(#[allow(unused_variables, unused_mut)]));
+        function.block = syn::parse_quote!({ ::core::unreachable!() });
+        error.into_compile_error()
+    });
     // It may be used only by kernels, which call its traced twin, and they have no iterators.
     quote::quote!(#[allow(dead_code, clippy::needless_range_loop)] #function #traced).into()
 }
@@ -55,6 +61,20 @@ pub fn derive_data(item: TokenStream) -> TokenStream {
     data::derive(parse_macro_input!(item as DeriveInput))
         .unwrap_or_else(syn::Error::into_compile_error)
         .into()
+}
+
+/// Gives back the path of a function that a kernel calls, as the type that `#[device]` declares.
+///
+/// Without that attribute the path does not resolve, and no macro can word that error. rustc does
+/// name the macro that the path came from, so this one's name says what to do.
+#[doc(hidden)]
+#[proc_macro]
+pub fn a_called_function_needs_the_device_attribute(path: TokenStream) -> TokenStream {
+    let mut tokens = Vec::from_iter(path);
+    if let Some(name) = tokens.last_mut() {
+        name.set_span(name.span().resolved_at(proc_macro::Span::call_site()));
+    }
+    tokens.into_iter().collect()
 }
 
 /// The error for something outside the subset.

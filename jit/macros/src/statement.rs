@@ -6,10 +6,13 @@ use syn::spanned::Spanned;
 use syn::{Block, Expr, Ident, Item, Lifetime, Local, Pat, Result, Stmt, Type};
 
 use crate::unsupported;
+use crate::views::KnownView;
 
 pub(crate) struct Translator {
     /// The variables in scope. Any other path is a constant.
     pub variables: Vec<Ident>,
+    /// Those of the variables that are spelt out as views, each with its place among them.
+    pub views: Vec<(usize, KnownView)>,
     /// What `break` and `continue` can leave, innermost last.
     pub targets: Vec<Target>,
     pub function_exit: Ident,
@@ -44,7 +47,8 @@ pub(crate) fn traced_type(ty: &Type) -> Result<TokenStream> {
 impl Translator {
     pub fn new() -> Self {
         let function_exit = Ident::new("exit", Span::mixed_site());
-        Self { variables: Vec::new(), targets: Vec::new(), function_exit, temporaries: 0 }
+        let (variables, views, targets) = Default::default();
+        Self { variables, views, targets, function_exit, temporaries: 0 }
     }
 
     /// A name that the user's code cannot see.
@@ -56,7 +60,10 @@ impl Translator {
     /// Forgets afterwards the variables that `translate` declares.
     pub fn scoped<T>(&mut self, translate: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let outer = self.variables.len();
-        translate(self).inspect(|_| self.variables.truncate(outer))
+        translate(self).inspect(|_| {
+            self.variables.truncate(outer);
+            self.views.retain(|view| view.0 < outer);
+        })
     }
 
     pub fn block(&mut self, block: &Block) -> Result<TokenStream> {
@@ -154,6 +161,7 @@ impl Translator {
         };
         let whole = self.temporary();
         let bindings = self.bind(pattern, &quote!(#whole))?;
+        self.note_view(pattern, KnownView::of_local(local));
         Ok(quote!(let #whole: #ty = #value; #bindings))
     }
 }
