@@ -5,9 +5,10 @@ use std::fs::{File, TryLockError};
 use std::path::Path;
 
 use kernweave::{Buffer, DType, Error, ErrorKind, Result};
+use kernweave_core::unknown_name;
 
 use crate::draft::Draft;
-use crate::errors::{from_io, unknown, within};
+use crate::errors::{from_io, within};
 use crate::pieces::Source;
 use crate::{Array, WholeFile, npy, npz, safetensors};
 
@@ -219,7 +220,7 @@ fn only<'a>(name: &str, results: &[(&str, Source<'a>)]) -> Result<Source<'a>> {
     let mut found = results.iter().filter(|(other, _)| *other == name);
     match (found.next(), found.next()) {
         (Some(&(_, array)), None) => Ok(array),
-        (None, _) => Err(unknown("result", name, results.iter().map(|(name, _)| *name))),
+        (None, _) => Err(unknown_name("result", name, results.iter().map(|(name, _)| *name))),
         _ => Err(Error::new(ErrorKind::Name, format!("two arrays are called `{name}`"))
             .with_help("give each a name of its own")),
     }

@@ -1,4 +1,4 @@
-//! Errors about files and names. `kernweave-tools` words its own with these too.
+//! Errors about files. `kernweave-tools` words its own with these too.
 
 use std::fmt::Display;
 use std::io;
@@ -34,24 +34,4 @@ pub fn from_io(error: io::Error) -> Error {
         }
         _ => Error::new(ErrorKind::File, problem),
     }
-}
-
-/// There is no `kind` of thing called `name`. The help lists the `known` ones that are nearest.
-pub fn unknown<'a>(kind: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Error {
-    const LISTED: usize = 8;
-    let mut known: Vec<_> = known.into_iter().collect();
-    nearest_first(name, &mut known);
-    let help = match known.len() {
-        0 => format!("there are no {kind}s to choose from"),
-        1..=LISTED => format!("use one of: {}", known.join(", ")),
-        _ => format!("the nearest are: {}", known[..LISTED / 2].join(", ")),
-    };
-    Error::new(ErrorKind::Name, format!("there is no {kind} `{name}`")).with_help(help)
-}
-
-/// Those that contain `name` lead, since a model's keys are long and users give their ends.
-pub(crate) fn nearest_first(name: &str, known: &mut [&str]) {
-    known.sort_by_cached_key(|&other| {
-        (!other.contains(name), strsim::damerau_levenshtein(name, other), other)
-    });
 }

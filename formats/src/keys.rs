@@ -2,8 +2,6 @@
 
 use kernweave::{Error, ErrorKind, Result};
 
-use crate::errors::nearest_first;
-
 /// A large model has thousands.
 const LISTED: usize = 32;
 
@@ -31,4 +29,11 @@ pub(crate) fn choose<'k>(wanted: Option<&str>, keys: &'k [String]) -> Result<&'k
         Vec::from_iter(listed.iter().take(LISTED).map(|key| key.escape_debug().to_string()));
     Err(Error::new(ErrorKind::Name, problem)
         .with_help(format!("the keys are: {}{rest}", listed.join(", "))))
+}
+
+/// Those that contain `name` lead, since a model's keys are long and users give their ends.
+fn nearest_first(name: &str, known: &mut [&str]) {
+    known.sort_by_cached_key(|&other| {
+        (!other.contains(name), strsim::damerau_levenshtein(name, other), other)
+    });
 }

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::{fmt, io};
 
 use kernweave::{ErrorKind, Location};
+use kernweave_core::unknown_name;
 use kernweave_formats::errors;
 
 /// The result of anything here that can fail.
@@ -38,9 +39,9 @@ impl Error {
         Self { kind, rust_origin, problem: problem.into(), line, excerpt, help, is_bad_usage }
     }
 
-    /// There is no `kind` of thing called `name`. The help lists the `known` ones that are nearest.
+    /// There is no `kind` of thing called `name`. The help lists the `known` ones, or the near ones of many.
     pub fn unknown<'a>(kind: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
-        errors::unknown(kind, name, known).into()
+        unknown_name(kind, name, known).into()
     }
 
     /// Adds what to do about it.

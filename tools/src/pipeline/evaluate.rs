@@ -117,8 +117,7 @@ impl<'a, 'g> Evaluator<'a, 'g> {
 
     fn load(&self, name: &str) -> Result<Value<'g>> {
         self.lookup("name", name).map_err(|error| {
-            let is_near = |known: &&str| strsim::normalized_damerau_levenshtein(known, name) >= 0.6;
-            match self.values.keys().any(is_near) {
+            match self.values.keys().any(|known| kernweave_core::is_near(name, known)) {
                 true => error,
                 false => error.with_help(format!(
                     "set it earlier, or give it as an input, such as {name}=f32:64x64"

@@ -190,6 +190,13 @@ fn each_mistake_is_named() {
 }
 
 #[test]
+fn only_near_names_are_suggested() {
+    let lines = String::from_iter((0..9).map(|nth| format!("layer{nth} = x; ")));
+    assert!(message(&lines).contains("no result has a name like it"), "{}", message(&lines));
+    assert!(message(&(lines + "y = lyaer3")).contains("the nearest names are: layer3"));
+}
+
+#[test]
 fn no_prefix_of_a_pipeline_panics() {
     let text = "\u{feff}é, b = f(-x.T @ (1e-3 + x), k=-2, s=[1, -2], to=f16) # c\r\ny = é <= b;";
     for (end, _) in text.char_indices() {
