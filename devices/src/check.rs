@@ -19,5 +19,5 @@ pub(crate) fn open() -> Result<Host> {
         dialect: &CUDA,
         note: None,
     };
-    Host::new(info, Box::new(Interpreter { watchful: true }))
+    Host::new(info, Box::new(Interpreter))
 }

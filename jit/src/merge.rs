@@ -1,8 +1,8 @@
 //! Runs several small kernels in one group of threads, with barriers in place of launches.
 
 use crate::ir::{
-    Array, ArrayId, BinaryOp, Comparison, Expression, Fault, Kernel, Label, Operand, Register,
-    RegisterId, Scalar, Space, Statement, Type, WARP, walk,
+    Array, ArrayId, BinaryOp, Comparison, Expression, Fault, Kernel, Label, MergedPart, Operand,
+    Register, RegisterId, Scalar, Space, Statement, Type, WARP, walk,
 };
 
 /// The threads to merge into, where a group can have so many.
@@ -147,12 +147,25 @@ impl Merger {
         };
         merged.arrays.extend_from_slice(private);
         merged.registers.extend_from_slice(registers);
-        let renumber = |fault: &Fault| Fault {
-            origin: part.origins[fault.origin],
-            codes: first_fault + fault.codes.start..first_fault + fault.codes.end,
-            ..fault.clone()
-        };
-        merged.faults.extend(faults.iter().map(renumber));
+        for mut fault in faults.iter().cloned() {
+            fault.origin = part.origins[fault.origin];
+            fault.codes = first_fault + fault.codes.start..first_fault + fault.codes.end;
+            for operand in fault.bounds.iter_mut().flat_map(|bound| &mut bound.index) {
+                if let Operand::Register(id) = operand {
+                    *id += names.first_register;
+                }
+            }
+            merged.faults.push(fault);
+        }
+        merged.parts.push(MergedPart {
+            // The `condition`.
+            entry: names.first_register - 1,
+            group,
+            thread,
+            origins: part.origins.clone(),
+            fault_register: part.kernel.fault_register.map(|id| id + names.first_register),
+            first_fault,
+        });
         let label_count = |statement: &Statement| match statement {
             Statement::Block { label, .. } => label + 1,
             _ => 0,

@@ -155,7 +155,7 @@ fn an_index_out_of_range_fails_the_run(device: &Device) {
 fn assert_blames(run: kernweave::Result<()>, call: &str, problem: &str) {
     let error = assert_error(run, Fault, problem);
     assert!(error.to_string().starts_with(&format!("{call} at {}:", file!())), "{error}");
-    assert_eq!(error.problem(), problem);
+    assert!(error.problem().starts_with(problem), "{error}");
 }
 
 #[kernel]

@@ -219,6 +219,7 @@ const MODULES: &[&[Case]] = &[
     gemv::prologues::CASES,
     indexing::CASES,
     kernels::CASES,
+    kernels::findings::CASES,
     kernels::groups::CASES,
     kernels::panics::CASES,
     language::CASES,

@@ -164,6 +164,11 @@ impl Task {
         matches!(self.operation.primitive(), Some(Primitive::Empty))
     }
 
+    /// Whether it is an `empty` that is no part of a standard operation.
+    pub(crate) fn is_users_empty(&self) -> bool {
+        self.only_allocates() && self.standard_call.is_none()
+    }
+
     pub(crate) fn views(&self) -> impl Iterator<Item = &View> {
         self.reads().chain(&self.results)
     }

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use kernweave_jit::ir::Type;
+use kernweave_jit::build::Value;
+use kernweave_jit::ir::{Bound, Type};
 use kernweave_provider::{Attributes, DType, Error, ErrorKind, Number, Result};
 
 use super::map::{Domain, RealFn};
@@ -88,13 +89,11 @@ fn checked(indices: Tensor<'_>, size: usize, wraps_by: usize) -> Result<Tensor<'
             Error::new(ErrorKind::Shape, problem).with_help("index an axis that has elements")
         );
     }
-    computed("check_index", &[wide], &[size, wraps_by], |x| {
-        let position = x[0].lt(0).select(x[0] + x[2], x[0]);
-        // A negative one is huge without its sign.
-        let fits = position.cast(Type::U64).lt(x[1].cast(Type::U64));
-        x[0].builder().fault_if(!fits, "an index is out of range");
-        fits.select(position, 0).within((0, x[1].range().1 - 1))
-    })
+    let check: RealFn = match indices.dtype() {
+        DType::U64 => |x| check_index(x, true),
+        _ => |x| check_index(x, false),
+    };
+    computed("check_index", &[wide], &[size, wraps_by], check)
 }
 
 /// The `len` positions from `start` on. If they do not all fit, each is out of range.
@@ -102,7 +101,8 @@ pub(super) fn window<'g>(start: Tensor<'g>, len: usize, along: &Along) -> Result
     let steps = counting(start.graph(), len);
     computed("check_slice", &[steps, start], &[along.size() - len, along.size()], |x| {
         let fits = x[1].ge(0) & x[1].le(x[2]);
-        x[0].builder().fault_if(!fits, "the slice is out of range");
+        let bound = Bound::new(&x[1..2], format!("the last start that fits is {}", x[2].range().1));
+        x[0].builder().index_fault_if(!fits, "the slice is out of range", vec![bound]);
         fits.select(x[1] + x[0], x[3])
     })
 }
@@ -199,4 +199,15 @@ fn slice_at<'g>(
     let along = Along::of(x, attributes)?;
     let len = along.count(attributes, "len")?;
     Ok(vec![take(x, &along, along.spread(window(start, len, &along)?), &[len])?])
+}
+
+/// Takes an index, the axis's size, and what to add to a negative index.
+fn check_index<'b>(x: &[Value<'b>], is_unsigned: bool) -> Value<'b> {
+    let position = x[0].lt(0).select(x[0] + x[2], x[0]);
+    // A negative one is huge without its sign.
+    let fits = position.cast(Type::U64).lt(x[1].cast(Type::U64));
+    let size = x[1].range().1;
+    let bound = Bound { is_unsigned, ..Bound::new(&x[..1], format!("the size is {size}")) };
+    x[0].builder().index_fault_if(!fits, "an index is out of range", vec![bound]);
+    fits.select(position, 0).within((0, size - 1))
 }

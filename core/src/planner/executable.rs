@@ -4,11 +4,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use kernweave_jit::ir::Fault;
-use kernweave_provider::{Error, ErrorKind, Location, Result};
+use kernweave_provider::{DeviceKind, Error, ErrorKind, Location, Result};
 
-use crate::backend::{Action, Address, Command, Function, KernelLaunch, Origin, Repeat};
+use crate::backend::{
+    Action, Address, CheckedStep, CheckedTensor, Checker, Command, Function, KernelLaunch, Origin,
+    Repeat,
+};
 use crate::graph::{Nested, StorageId};
-use crate::planner::{Ordered, Schedule, Slot, Step, Work};
+use crate::planner::{Ordered, Schedule, Slot, Step, Work, checked};
 use crate::registered::{Invocation, LibraryCall};
 use crate::runtime::faults::{Faults, Meaning};
 use crate::{Arena, Heap};
@@ -28,6 +31,7 @@ struct ReadyStep {
     after: Vec<usize>,
     name: Arc<str>,
     origin: Origin,
+    checked: Option<Arc<CheckedStep>>,
 }
 
 enum Code {
@@ -50,6 +54,8 @@ struct Preparer<'a> {
     heap: &'a Arc<Heap>,
     fault_words: Vec<Meaning>,
     collectives: Vec<Arc<LibraryCall>>,
+    /// Those that have been numbered for the checking device.
+    tensor_count: usize,
 }
 
 impl Executable {
@@ -60,8 +66,10 @@ impl Executable {
         schedule: &Schedule,
     ) -> Result<Self> {
         arena.reserve(schedule.arena.bytes)?;
-        let mut preparer = Preparer { heap, fault_words: Vec::new(), collectives: Vec::new() };
-        let (steps, fault_words) = (preparer.steps(graph, schedule)?, preparer.fault_words);
+        let mut preparer =
+            Preparer { heap, fault_words: Vec::new(), collectives: Vec::new(), tensor_count: 0 };
+        let (steps, fault_words) =
+            (preparer.steps(graph, schedule, Vec::new())?, preparer.fault_words);
         let faults =
             (!fault_words.is_empty()).then(|| Faults::new(&heap.backend, fault_words.into()));
         Ok(Self { steps: steps.into(), arena, faults: faults.transpose()?.map(Arc::new) })
@@ -125,25 +133,43 @@ impl Executable {
             }
         };
         let (after, name) = (step.after.clone(), step.name.clone());
-        Command { action, after, name, origin: step.origin.clone() }
+        let checker =
+            step.checked.clone().map(|step| Checker { step, faults: self.faults.clone() });
+        Command { action, after, name, origin: step.origin.clone(), checker }
     }
 }
 
 impl Preparer<'_> {
-    fn steps(&mut self, graph: &Ordered, schedule: &Schedule) -> Result<Vec<ReadyStep>> {
+    fn steps(
+        &mut self,
+        graph: &Ordered,
+        schedule: &Schedule,
+        carried: Vec<CheckedTensor>,
+    ) -> Result<Vec<ReadyStep>> {
+        let is_checked = self.heap.backend.info().target.kind() == DeviceKind::Check;
+        let tensors = is_checked.then(|| checked::tensors(graph, carried, &mut self.tensor_count));
         let mut steps = Vec::new();
         for (entry, workspace) in schedule.entries.iter().zip(&schedule.arena.workspaces) {
             let origin = graph.task(entry.step.tasks[0]).origin();
-            let code = self.code(graph, &entry.step).map_err(|error| origin.blame(error))?;
+            let checked =
+                tensors.as_ref().map(|it| Arc::new(checked::step(graph, &entry.step, it)));
+            let code = self
+                .code(graph, &entry.step, checked.as_deref())
+                .map_err(|error| origin.blame(error))?;
             let (operands, after) = (entry.operands.clone(), entry.after.clone());
             let (workspace, ops) = (workspace.clone(), graph.operation_names(&entry.step.tasks));
             let name = task_name(entry.step.work.provider(), &ops).into();
-            steps.push(ReadyStep { code, operands, workspace, after, name, origin });
+            steps.push(ReadyStep { code, operands, workspace, after, name, origin, checked });
         }
         Ok(steps)
     }
 
-    fn code(&mut self, graph: &Ordered, step: &Step) -> Result<Code> {
+    fn code(
+        &mut self,
+        graph: &Ordered,
+        step: &Step,
+        checked: Option<&CheckedStep>,
+    ) -> Result<Code> {
         Ok(match &step.work {
             Work::Generated(generated) => {
                 let functions = generated.functions.get().expect("chosen steps are loaded");
@@ -184,7 +210,9 @@ impl Preparer<'_> {
             Work::Repeat(body) => {
                 let (first_word, first_collective) =
                     (self.fault_words.len(), self.collectives.len());
-                let steps = self.steps(&body.graph, &body.schedule)?;
+                let operands = checked.iter().flat_map(|step| &step.operands);
+                let carried = operands.map(|(tensor, _)| tensor.clone()).collect();
+                let steps = self.steps(&body.graph, &body.schedule, carried)?;
                 Code::Repeat {
                     body: steps,
                     fault_words: first_word..self.fault_words.len(),

@@ -2,6 +2,7 @@
 //! matches an operation's name, and takes near-linear time.
 
 mod body;
+mod checked;
 mod choose;
 mod executable;
 mod generator;

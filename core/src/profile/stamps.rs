@@ -83,7 +83,8 @@ impl Stamps {
         let arguments = vec![self.clocks.address().plus(clock * size_of::<Clock>())];
         let action =
             Action::Kernels(vec![KernelLaunch { function: self.stamp.clone(), arguments }]);
-        Command { action, after, name: "the profiler's clock".into(), origin: of.origin.clone() }
+        let (name, origin) = ("the profiler's clock".into(), of.origin.clone());
+        Command { action, after, name, origin, checker: None }
     }
 
     /// Waits for a run, gives the span of each watched command, and clears the clocks for the next.

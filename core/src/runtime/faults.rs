@@ -5,6 +5,7 @@
 //! wrote them. A fault therefore fails every run that was submitted and not yet found clean: too
 //! many, perhaps, but never too few.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -30,11 +31,17 @@ pub(crate) enum Meaning {
 }
 
 impl Meaning {
-    fn explain(&self, value: u32) -> Error {
+    fn explain(&self, value: u32, indices: &[String]) -> Error {
         match self {
             Self::Kernel(faults) => {
                 let described = |(fault, origin): &(Fault, Origin)| {
-                    Some(origin.blame(Error::in_data(&fault.describe(value - 1)?)))
+                    let mut error = Error::in_data(&fault.describe(value - 1, indices)?);
+                    if indices.len() < fault.bounds.len() {
+                        let usual = error.help().unwrap_or_default();
+                        let help = format!("{usual}; the `check` device gives the index");
+                        error = error.with_help(help);
+                    }
+                    Some(origin.blame(error))
                 };
                 faults.iter().find_map(described).expect("a kernel reports only its own codes")
             }
@@ -48,12 +55,15 @@ pub(crate) struct Faults {
     words: Box<dyn Memory>,
     meanings: Arc<[Meaning]>,
     current: Mutex<Epoch>,
+    /// On the checking device, by word: the indices behind what it holds.
+    indices: Mutex<HashMap<usize, Vec<String>>>,
 }
 
 impl Faults {
     pub fn new(backend: &Arc<dyn Backend>, meanings: Arc<[Meaning]>) -> Result<Self> {
         let words = backend.allocate_visible(meanings.len() * size_of::<u32>())?;
-        Ok(Self { backend: backend.clone(), words, meanings, current: Mutex::default() })
+        let (current, indices) = Default::default();
+        Ok(Self { backend: backend.clone(), words, meanings, current, indices })
     }
 
     /// New words with the same meanings.
@@ -63,6 +73,12 @@ impl Faults {
 
     pub fn address(&self, word: usize) -> Address {
         self.words.address().plus(word * size_of::<u32>())
+    }
+
+    /// Keeps the indices behind the fault that a kernel has just reported at `word`.
+    pub fn note_indices(&self, word: Address, indices: Vec<String>) {
+        let word = (word.offset - self.address(0).offset) / size_of::<u32>();
+        self.indices.lock().insert(word, indices);
     }
 
     pub fn words_for(&self, own: usize) -> FaultWords {
@@ -96,7 +112,9 @@ impl Faults {
             // Later runs must end before their reports are wiped.
             self.backend.synchronize()?;
             self.wipe()?;
-            std::mem::take(&mut *current).get_or_init(|| self.meanings[word].explain(value));
+            let indices = std::mem::take(&mut *self.indices.lock()).remove(&word);
+            let explain = || self.meanings[word].explain(value, &indices.unwrap_or_default());
+            std::mem::take(&mut *current).get_or_init(explain);
         }
         epoch.get().cloned().map_or(Ok(()), Err)
     }

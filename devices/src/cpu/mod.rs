@@ -25,7 +25,7 @@ pub(crate) fn open() -> Result<Host> {
             let note = format!(
                 "kernels are interpreted, which is slow: {why}; install a C compiler, or name one in CC"
             );
-            (note.clone(), String::new(), Some(note), Box::new(Interpreter { watchful: false }))
+            (note.clone(), String::new(), Some(note), Box::new(Interpreter))
         }
     };
     let description = format!("{units} {} threads; {kernels}", std::env::consts::ARCH);

@@ -44,21 +44,20 @@ pub(crate) trait HostKernel: Send + Sync {
     unsafe fn run(&self, arguments: &[Address]) -> Result<()>;
 
     fn needs_pool(&self) -> bool;
+
+    /// What a command's checker is to run in its place.
+    fn interpreted(&self) -> Option<&Kernel> {
+        None
+    }
 }
 
-pub(crate) struct Interpreter {
-    /// Also report races and reads of unwritten memory.
-    pub watchful: bool,
-}
+pub(crate) struct Interpreter;
 
-struct Interpreted {
-    kernel: Arc<Kernel>,
-    watchful: bool,
-}
+struct Interpreted(Arc<Kernel>);
 
 impl Loader for Interpreter {
     fn load(&self, kernel: &Arc<Kernel>, _: &Codegen, _: &Cache) -> Result<Box<dyn HostKernel>> {
-        Ok(Box::new(Interpreted { kernel: kernel.clone(), watchful: self.watchful }))
+        Ok(Box::new(Interpreted(kernel.clone())))
     }
 }
 
@@ -66,12 +65,16 @@ impl HostKernel for Interpreted {
     unsafe fn run(&self, arguments: &[Address]) -> Result<()> {
         let arguments: Vec<_> = arguments.iter().map(|address| address.pointer().cast()).collect();
         // SAFETY: the caller's promise.
-        unsafe { interpret::run(&self.kernel, &arguments, self.watchful) }
+        unsafe { interpret::run(&self.0, &arguments) }
             .map_err(|defect| Error::new(ErrorKind::Fault, defect.to_string()))
     }
 
     fn needs_pool(&self) -> bool {
         false
+    }
+
+    fn interpreted(&self) -> Option<&Kernel> {
+        Some(&self.0)
     }
 }
 

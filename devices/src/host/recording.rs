@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use kernweave_core::backend::{Action, Command, KernelLaunch, Recording, wait_on};
 use kernweave_core::provider::Result;
+use kernweave_jit::interpret::Blanks;
 
 use super::{HostKernel, Queue};
 use crate::mark::Mark;
@@ -32,21 +33,26 @@ fn uses_one_core(command: &Command) -> bool {
 
 /// # Safety
 /// The commands' addresses are valid.
-unsafe fn run(commands: &[Command]) -> Result<()> {
+unsafe fn run(commands: &[Command], blanks: &mut Blanks) -> Result<()> {
     commands.iter().try_for_each(|command| {
         let _mark = Mark::new(command);
+        command.checker.iter().for_each(|checker| checker.start(blanks));
         // SAFETY: the caller's promise.
         let done = unsafe {
             match &command.action {
-                Action::Kernels(launches) => {
-                    launches.iter().try_for_each(|launch| kernel_of(launch).run(&launch.arguments))
-                }
+                Action::Kernels(launches) => launches.iter().try_for_each(|launch| {
+                    let (kernel, arguments) = (kernel_of(launch), &launch.arguments);
+                    match command.checker.as_ref().zip(kernel.interpreted()) {
+                        Some((checker, kernel)) => checker.run(kernel, arguments, blanks),
+                        None => kernel.run(arguments),
+                    }
+                }),
                 Action::Library { call, operands, workspace } => {
                     call.enqueue(operands, *workspace, std::ptr::null_mut())
                 }
                 Action::Repeat(repeat) => {
                     let holds = || Ok(repeat.condition.pointer().cast::<u8>().read() != 0);
-                    let trips = repeat.drive(holds, || run(&repeat.body));
+                    let trips = repeat.drive(holds, || run(&repeat.body, blanks));
                     trips.map(|trips| repeat.trips.pointer().cast::<u32>().write(trips))
                 }
             }
@@ -59,7 +65,7 @@ impl Recording for CommandList {
     unsafe fn submit(&self) -> Result<()> {
         let span = tracing::Span::current();
         // SAFETY: the caller's promise.
-        let run = || span.in_scope(|| unsafe { run(&self.commands) });
+        let run = || span.in_scope(|| unsafe { run(&self.commands, &mut Blanks::default()) });
         let _turn = self.queue.turn.lock();
         if self.inline { run() } else { wait_on(&self.queue.pool, run) }
     }

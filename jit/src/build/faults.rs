@@ -2,10 +2,24 @@
 //! might not end, still reaches its barriers, and reports at the end.
 
 use super::{Builder, Value, Variable};
-use crate::ir::{Expression, Fault, Label, Statement, Type, walk};
+use crate::ir::{Bound, Expression, Fault, Label, Statement, Type, walk};
 
 /// What the fault register holds while there is none.
 const NO_FAULT: usize = u32::MAX as usize;
+
+impl Bound {
+    pub fn new(index: &[Value<'_>], limit: String) -> Self {
+        Self { index: index.iter().map(|at| at.operand()).collect(), is_unsigned: false, limit }
+    }
+
+    /// For an index into a view or an array. `whose` is "the", or more where there are two.
+    pub(crate) fn of_shape(index: &[Value<'_>], whose: &str, shape: &[usize]) -> Self {
+        match shape {
+            [len] => Self::new(index, format!("{whose} length is {len}")),
+            _ => Self::new(index, format!("{whose} shape is {shape:?}")),
+        }
+    }
+}
 
 impl Builder {
     /// Sets the [`Fault::origin`] of the faults that follow.
@@ -14,8 +28,13 @@ impl Builder {
     }
 
     pub fn fault_if(&self, condition: Value<'_>, message: &'static str) {
+        self.index_fault_if(condition, message, Vec::new());
+    }
+
+    /// A fault for an index that is not within one of these `bounds`.
+    pub fn index_fault_if(&self, condition: Value<'_>, message: &'static str, bounds: Vec<Bound>) {
         if condition.known() != Some(0) {
-            self.note_fault(condition, self.add_fault(message, None));
+            self.note_fault(condition, self.add_fault(message, None, bounds));
         }
     }
 
@@ -29,11 +48,16 @@ impl Builder {
     ) {
         let count = count.clamp(1, Fault::MOST_NUMBERS);
         let number = number.cast(Type::U64).at_most(count as usize - 1).cast(Type::U32);
-        self.note_fault(condition, self.add_fault(message, Some(count)) + number);
+        self.note_fault(condition, self.add_fault(message, Some(count), Vec::new()) + number);
     }
 
     /// Gives the fault's first code.
-    fn add_fault(&self, message: &'static str, numbers: Option<u32>) -> Value<'_> {
+    fn add_fault(
+        &self,
+        message: &'static str,
+        numbers: Option<u32>,
+        bounds: Vec<Bound>,
+    ) -> Value<'_> {
         let first = {
             let mut state = self.state();
             let (origin, site, faults) = (state.origin, state.site, &mut state.kernel.faults);
@@ -47,7 +71,7 @@ impl Builder {
                     let first = Fault::next_code(faults);
                     let (codes, is_numbered) =
                         (first..first + numbers.unwrap_or(1), numbers.is_some());
-                    faults.push(Fault { message, is_numbered, codes, origin, site });
+                    faults.push(Fault { message, is_numbered, codes, origin, site, bounds });
                     first
                 })
         };

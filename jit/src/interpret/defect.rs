@@ -8,11 +8,23 @@ pub struct Culprit {
     pub group: u32,
     pub thread: u32,
     pub site: Option<Site>,
+    pub part: Option<InPart>,
+}
+
+/// A thread of a merged kernel, as the part that it is running numbers it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct InPart {
+    /// In [`Kernel::parts`](crate::ir::Kernel::parts).
+    pub nth: u16,
+    pub group: u16,
+    pub thread: u16,
 }
 
 impl fmt::Display for Culprit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "thread {} of group {}", self.thread, self.group)?;
+        let in_part = self.part.map(|part| (part.thread.into(), part.group.into()));
+        let (thread, group) = in_part.unwrap_or((self.thread, self.group));
+        write!(f, "thread {thread} of group {group}")?;
         self.site.iter().try_for_each(|site| write!(f, " at {}:{}", site.file(), site.line()))
     }
 }
@@ -42,7 +54,10 @@ pub enum Defect {
     #[error("{by} makes an unchecked division that is undefined")]
     Division { by: Culprit },
     #[error("{by} panics: {message}")]
-    Panic { by: Culprit, message: &'static str },
+    Panic { by: Culprit, message: String, origin: usize },
+    /// It is at this `byte` of one of the tensors in [`Blanks`](super::Blanks).
+    #[error("{by} uses an element that nothing has written")]
+    Blank { by: Culprit, tensor: usize, byte: usize },
     #[error("{by} reads element {index} of shared memory that nothing has written")]
     Unwritten { by: Culprit, index: usize },
     #[error("a data race on element {index} of {memory} memory: {} {} it, and {} {} it with no barrier between", .first.0, .first.1, .second.0, .second.1)]
@@ -55,4 +70,23 @@ pub enum Defect {
     Disagreement { first: Culprit, second: Culprit },
     #[error("a divergent {what}: {waiting} waits for {absent}, which {}", if *.ended { "has ended" } else { "waits elsewhere" })]
     Divergent { what: &'static str, waiting: Culprit, absent: Culprit, ended: bool },
+}
+
+impl Defect {
+    /// The thread that met it.
+    pub fn culprit(&self) -> Culprit {
+        match *self {
+            Self::OutOfBounds { by, .. }
+            | Self::Misaligned { by, .. }
+            | Self::ReadOnly { by, .. }
+            | Self::Division { by }
+            | Self::Panic { by, .. }
+            | Self::Blank { by, .. }
+            | Self::Unwritten { by, .. }
+            | Self::Race { second: (by, _), .. }
+            | Self::InFlight { by, .. }
+            | Self::Disagreement { second: by, .. }
+            | Self::Divergent { waiting: by, .. } => by,
+        }
+    }
 }

@@ -1,5 +1,6 @@
 //! Runs kernels one thread at a time. What happens here is what the IR means.
 
+mod blanks;
 mod defect;
 mod flatten;
 mod flights;
@@ -8,7 +9,8 @@ mod thread;
 mod warp;
 mod watch;
 
-pub use defect::{Culprit, Defect, Touch};
+pub use blanks::Blanks;
+pub use defect::{Culprit, Defect, InPart, Touch};
 use flatten::{Instruction, flatten};
 use memory::OwnedArrays;
 use thread::Thread;
@@ -16,20 +18,39 @@ use watch::Watch;
 
 use crate::ir::{Expression, Kernel, Scalar, Space, Statement, Type, WARP};
 
-/// Runs a whole launch. With `watchful`, races, reads of unwritten shared memory and the faults of
-/// kernels written in Rust are defects too.
+/// Runs a whole launch, as a compiled kernel would.
 ///
 /// # Safety
 /// There is one pointer for each of the kernel's arguments, valid for its length, and one more to a
 /// `u32` if the kernel has faults. No other thread uses what the kernel writes, or writes what it reads.
-pub unsafe fn run(
+pub unsafe fn run(kernel: &Kernel, arguments: &[*mut u8]) -> Result<(), Box<Defect>> {
+    launch(kernel, arguments, &mut None)
+}
+
+/// As [`run`], where races, uses of unwritten memory and the faults of kernels written in Rust are
+/// defects too. Returns the indices behind any other fault that the kernel has reported.
+///
+/// # Safety
+/// As for [`run`].
+pub unsafe fn check(
     kernel: &Kernel,
     arguments: &[*mut u8],
-    watchful: bool,
+    blanks: &mut Blanks,
+) -> Result<Vec<String>, Box<Defect>> {
+    let mut watch = Some(Watch::new(kernel, std::mem::take(blanks)));
+    let outcome = launch(kernel, arguments, &mut watch);
+    let watch = watch.expect("a launch keeps its watch");
+    *blanks = watch.blanks;
+    outcome.map(|()| watch.indices)
+}
+
+fn launch(
+    kernel: &Kernel,
+    arguments: &[*mut u8],
+    watch: &mut Option<Watch>,
 ) -> Result<(), Box<Defect>> {
     let mut code = Vec::new();
     flatten(&kernel.body, &mut code);
-    let mut watch = watchful.then(|| Watch::new(kernel));
     let group = |_| {
         let threads = (0..kernel.group_size).map(|index| Thread::new(kernel, index, arguments));
         (Vec::from_iter(threads), OwnedArrays::new(kernel, Space::Shared))
@@ -43,7 +64,7 @@ pub unsafe fn run(
         }
         loop {
             for (threads, _) in &mut cluster {
-                run_group(threads, &code, &mut watch).map_err(|defect| cause(defect, threads))?;
+                run_group(threads, &code, watch).map_err(|defect| cause(defect, threads))?;
             }
             let leaders = cluster.iter().map(|(threads, _)| &threads[0]);
             if meeting_point(leaders, "cluster barrier", Statement::is_barrier)?.is_none() {
@@ -73,9 +94,9 @@ fn run_group<'k>(
 
 /// After a panic, writes are skipped and reads go elsewhere. What the watch then finds would mislead.
 fn cause(defect: Box<Defect>, threads: &[Thread<'_>]) -> Box<Defect> {
-    use Defect::{Disagreement, InFlight, Race, Unwritten};
+    use Defect::{Blank, Disagreement, InFlight, Race, Unwritten};
     match *defect {
-        Unwritten { .. } | Race { .. } | InFlight { .. } | Disagreement { .. } => {
+        Blank { .. } | Unwritten { .. } | Race { .. } | InFlight { .. } | Disagreement { .. } => {
             threads.iter().find_map(Thread::panic).map_or(defect, Box::new)
         }
         _ => defect,
@@ -165,8 +186,8 @@ mod tests {
         body(&builder, builder.array(Space::Argument { writable: true }, Type::U32, 8));
         let mut data = Aligned([1, 2, 3, 4, 5, 6, 7, 8]);
         // SAFETY: the one argument has the declared length.
-        unsafe { run(&builder.finish(), &[data.0.as_mut_ptr().cast()], true) }
-            .map(|()| data.0)
+        unsafe { check(&builder.finish(), &[data.0.as_mut_ptr().cast()], &mut Blanks::default()) }
+            .map(|_| data.0)
             .map_err(|defect| defect.to_string())
     }
 
@@ -192,7 +213,10 @@ mod tests {
             data.store(group + 4, &[data.load(group ^ partner)]);
             let mut words = [0_u32; 8];
             // SAFETY: the one argument has the declared length.
-            unsafe { run(&builder.finish(), &[words.as_mut_ptr().cast()], true) }.map(|()| words)
+            unsafe {
+                check(&builder.finish(), &[words.as_mut_ptr().cast()], &mut Blanks::default())
+            }
+            .map(|_| words)
         };
         assert_eq!(swap(2, 1).unwrap()[4..], [10, 0, 30, 20]);
         assert_eq!(swap(4, 2).unwrap()[4..], [20, 30, 0, 10]);

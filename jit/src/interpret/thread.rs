@@ -1,14 +1,17 @@
 //! One thread: its registers, and what each statement does to them and to memory.
 
+use std::collections::HashMap;
 use std::io::Write;
 
-use super::defect::{Culprit, Defect, Touch};
+use super::blanks::Blank;
+use super::defect::{Culprit, Defect, InPart, Touch};
 use super::flatten::Instruction;
 use super::memory::{OwnedArrays, read, write};
 use super::watch::Watch;
 use crate::ir::fragment::ROW_BYTES;
 use crate::ir::{
-    ArrayId, Expression, Kernel, Operand, Piece, RegisterId, Scalar, Site, Space, Statement, Type,
+    ArrayId, Bound, Expression, Fault, Kernel, Operand, Piece, RegisterId, Scalar, Site, Space,
+    Statement, Type,
 };
 
 type Result<T> = std::result::Result<T, Box<Defect>>;
@@ -17,14 +20,19 @@ pub(super) struct Thread<'k> {
     pub registers: Vec<Scalar>,
     /// The barrier or warp operation that it has paused at, or `None` at the end.
     pub waiting: Option<&'k Statement>,
-    kernel: &'k Kernel,
+    /// The registers whose values come from unwritten elements.
+    pub blanks: HashMap<RegisterId, Blank>,
+    pub kernel: &'k Kernel,
     index: u32,
     group: u32,
     site: Option<Site>,
+    part: Option<InPart>,
+    /// The fault that it is yet to report, its code, and the indices behind it.
+    fault: Option<(&'k Fault, u32, Vec<String>)>,
     next: usize,
     private: OwnedArrays,
     /// The start of each array.
-    pointers: Vec<*mut u8>,
+    pub pointers: Vec<*mut u8>,
     fault_word: Option<*mut u8>,
 }
 
@@ -38,10 +46,13 @@ impl<'k> Thread<'k> {
         Self {
             registers,
             waiting: None,
+            blanks: HashMap::new(),
             kernel,
             index,
             group: 0,
             site: None,
+            part: None,
+            fault: None,
             next: 0,
             private,
             pointers,
@@ -51,13 +62,15 @@ impl<'k> Thread<'k> {
 
     pub fn start(&mut self, group: u32, shared: &mut OwnedArrays) {
         (self.group, self.next, self.site) = (group, 0, None);
+        self.fault = None;
+        self.blanks.clear();
         self.private.poison();
         self.private.lend(&mut self.pointers);
         shared.lend(&mut self.pointers);
     }
 
     pub fn culprit(&self) -> Culprit {
-        Culprit { group: self.group, thread: self.index, site: self.site }
+        Culprit { group: self.group, thread: self.index, site: self.site, part: self.part }
     }
 
     pub fn get(&self, operand: Operand) -> Scalar {
@@ -69,12 +82,44 @@ impl<'k> Thread<'k> {
 
     /// The panic in a kernel written in Rust that the thread has run past, and is yet to report.
     pub fn panic(&self) -> Option<Defect> {
-        // The first statement declares the register.
-        let register = self.kernel.fault_register.filter(|_| self.next > 0)?;
-        let code = Some(self.registers[register].bits() as u32).filter(|&code| code != u32::MAX)?;
-        let fault = self.kernel.faults.iter().find(|fault| fault.codes.contains(&code))?;
+        let (fault, code, indices) = self.fault.as_ref()?;
         let by = Culprit { site: Some(fault.site?), ..self.culprit() };
-        Some(Defect::Panic { by, message: fault.message })
+        Some(Defect::Panic { by, message: fault.describe(*code, indices)?, origin: fault.origin })
+    }
+
+    /// Notes the part of a merged kernel that starts with this register, if one does.
+    fn enter(&mut self, id: RegisterId) {
+        let Some(nth) = self.kernel.parts.iter().position(|part| part.entry == id) else { return };
+        let part = &self.kernel.parts[nth];
+        let [group, thread] = [part.group, part.thread].map(|it| self.get(it).bits() as u16);
+        self.part = Some(InPart { nth: nth as u16, group, thread });
+        (self.site, self.fault) = (None, None);
+    }
+
+    /// Notes the fault that setting a register stands for, while its indices are still at hand.
+    fn note_fault(&mut self, id: RegisterId, value: Scalar) {
+        let kernel = self.kernel;
+        let part = self.part.map(|part| &kernel.parts[usize::from(part.nth)]);
+        let (register, first) =
+            part.map_or((kernel.fault_register, 0), |it| (it.fault_register, it.first_fault));
+        if register != Some(id) || value.bits() >= self.registers[id].bits() {
+            return;
+        }
+        let code = first + value.bits() as u32;
+        let fault = kernel.faults.iter().find(|fault| fault.codes.contains(&code));
+        let indices = |fault: &Fault| fault.bounds.iter().map(|it| self.show_index(it)).collect();
+        self.fault = fault.map(|fault| (fault, code, indices(fault)));
+    }
+
+    fn show_index(&self, bound: &Bound) -> String {
+        let number = |&operand| match self.get(operand) {
+            value if bound.is_unsigned => value.bits().into(),
+            value => value.integer(),
+        };
+        match Vec::<i128>::from_iter(bound.index.iter().map(number))[..] {
+            [index] => index.to_string(),
+            ref index => format!("{index:?}"),
+        }
     }
 
     pub fn load_row(
@@ -85,6 +130,10 @@ impl<'k> Thread<'k> {
     ) -> Result<[u16; ROW_BYTES / 2]> {
         let count = ROW_BYTES / self.kernel.arrays[array].ty.bytes();
         let (start, _) = self.locate(array, index, count, Touch::Read, watch)?;
+        if let Some(Watch { blanks, .. }) = watch {
+            let first = start.addr() - self.pointers[array].addr();
+            self.blank_at((array, first..first + ROW_BYTES), blanks).map_or(Ok(()), Err)?;
+        }
         // SAFETY: `locate` checked that these bytes are aligned and inside the array.
         Ok(unsafe { start.cast::<[u16; ROW_BYTES / 2]>().read() })
     }
@@ -94,6 +143,15 @@ impl<'k> Thread<'k> {
         self.waiting = None;
         while let Some(instruction) = code.get(self.next) {
             self.next += 1;
+            if let Some(Watch { blanks, .. }) = watch.as_mut().filter(|it| !it.blanks.is_empty()) {
+                match *instruction {
+                    Instruction::Plain(statement) => self.follow(statement, blanks)?,
+                    Instruction::JumpUnless(operand, _) | Instruction::ExitAt(_, operand, _) => {
+                        self.demand([operand])?
+                    }
+                    _ => {}
+                }
+            }
             match *instruction {
                 Instruction::Plain(statement) if statement.waits() => {
                     self.waiting = Some(statement);
@@ -125,9 +183,13 @@ impl<'k> Thread<'k> {
     fn execute(&mut self, statement: &Statement, watch: &mut Option<Watch>) -> Result<()> {
         match *statement {
             Statement::Let(id, ref expression) => {
-                self.registers[id] = self.evaluate(expression, self.registers[id].ty(), watch)?
+                self.registers[id] = self.evaluate(expression, self.registers[id].ty(), watch)?;
+                self.enter(id);
             }
-            Statement::Set(id, value) => self.registers[id] = self.get(value),
+            Statement::Set(id, value) => {
+                self.note_fault(id, self.get(value));
+                self.registers[id] = self.get(value);
+            }
             Statement::LoadLanes { ref lanes, array, index } => {
                 let ty = self.registers[lanes[0]].ty();
                 let count = lanes.len() * ty.bytes() / self.kernel.arrays[array].ty.bytes();
@@ -170,8 +232,9 @@ impl<'k> Thread<'k> {
             }
             Statement::Fault(index) => {
                 let index = self.get(index).bits();
-                if let Some(panic) = self.panic().filter(|_| watch.is_some()) {
-                    return Err(Box::new(panic));
+                if let Some(watch) = watch {
+                    self.panic().map_or(Ok(()), Err)?;
+                    watch.indices = self.fault.take().map(|fault| fault.2).unwrap_or_default();
                 }
                 let word = self.fault_word.expect("a kernel with faults is given a word for them");
                 // SAFETY: the caller of `run` gave a valid word.

@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 
+use super::Blanks;
 use super::defect::{Culprit, Defect, Touch};
 use super::flights::Flights;
 use crate::ir::{ArrayId, Kernel, Space};
@@ -12,6 +13,9 @@ use crate::ir::{ArrayId, Kernel, Space};
 #[derive(Default)]
 pub(super) struct Watch {
     pub flights: Flights,
+    pub blanks: Blanks,
+    /// The indices behind the fault that was last reported.
+    pub indices: Vec<String>,
     /// By the group whose memory it is, the array and the element.
     global: HashMap<(u32, ArrayId, usize), History>,
     shared: HashMap<(u32, ArrayId, usize), History>,
@@ -27,12 +31,13 @@ pub(super) struct Watch {
 struct History([[Option<(Culprit, usize)>; 3]; 3]);
 
 impl Watch {
-    pub fn new(kernel: &Kernel) -> Self {
-        Self { cluster_size: kernel.cluster_size, ..Self::default() }
+    pub fn new(kernel: &Kernel, blanks: Blanks) -> Self {
+        Self { cluster_size: kernel.cluster_size, blanks, ..Self::default() }
     }
 
     pub fn start_cluster(&mut self) {
         self.shared.clear();
+        self.blanks.staged.clear();
         self.flights = Flights::default();
     }
 

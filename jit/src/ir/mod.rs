@@ -44,6 +44,23 @@ pub struct Kernel {
     pub prefetch: Option<ArrayId>,
     /// The groups that should fit a multiprocessor at once. A compiler may then use all their registers.
     pub resident_groups: Option<u32>,
+    /// The kernels that were merged into this one. Only the interpreter reads them.
+    pub parts: Vec<MergedPart>,
+}
+
+/// What lets a defect in a merged kernel be told in the terms of the part that has it.
+#[derive(Clone, Debug)]
+pub struct MergedPart {
+    /// Every thread declares this register just before the part's statements.
+    pub entry: RegisterId,
+    /// The numbers that a thread would have had in a launch of the part alone.
+    pub group: Operand,
+    pub thread: Operand,
+    /// As [`Fault::origin`], for all that the part computes.
+    pub origins: Vec<usize>,
+    pub fault_register: Option<RegisterId>,
+    /// What is added to that register to give a code of the merged kernel.
+    pub first_fault: u32,
 }
 
 impl Kernel {
@@ -64,6 +81,7 @@ impl Kernel {
             most_trips,
             prefetch,
             resident_groups: None,
+            parts: Vec::new(),
         }
     }
 
@@ -136,6 +154,19 @@ pub struct Fault {
     /// Says where it came from, in the terms of whoever built the kernel.
     pub origin: usize,
     pub site: Option<Site>,
+    /// Where an index is to blame: each that may be.
+    pub bounds: Vec<Bound>,
+}
+
+/// An index, and what it must keep within. Only the interpreter can tell the index's value.
+#[derive(Clone, Debug)]
+pub struct Bound {
+    /// One for each axis.
+    pub index: Vec<Operand>,
+    /// The user gave it without a sign, whatever its type here.
+    pub is_unsigned: bool,
+    /// A clause such as "the length is 4".
+    pub limit: String,
 }
 
 impl Fault {
@@ -147,13 +178,19 @@ impl Fault {
         faults.last().map_or(0, |fault| fault.codes.end)
     }
 
-    /// Its message, if the `code` is one of its own.
-    pub fn describe(&self, code: u32) -> Option<String> {
+    /// Its message, if the `code` is one of its own. `indices` has one for each bound, or none.
+    pub fn describe(&self, code: u32, indices: &[String]) -> Option<String> {
         let number = self.codes.contains(&code).then(|| code - self.codes.start)?;
         let more = if number == Self::MOST_NUMBERS - 1 { " or more" } else { "" };
+        let clause = |(nth, Bound { limit, .. }): (usize, &Bound)| match indices.get(nth) {
+            Some(index) => format!("the index is {index}, and {limit}"),
+            None => limit.clone(),
+        };
+        let clauses = Vec::from_iter(self.bounds.iter().enumerate().map(clause));
         Some(match self.is_numbered {
             true => self.message.replace("{}", &format!("{number}{more}")),
-            false => self.message.to_owned(),
+            false if clauses.is_empty() => self.message.to_owned(),
+            false => format!("{}: {}", self.message, clauses.join("; ")),
         })
     }
 }

@@ -1,5 +1,6 @@
 //! Launches and device functions in a graph.
 
+pub mod findings;
 pub mod groups;
 pub mod panics;
 

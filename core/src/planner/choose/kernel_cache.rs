@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use kernweave_jit::ir::Kernel;
 use kernweave_jit::print::print;
-use kernweave_provider::Result;
+use kernweave_provider::{DeviceKind, Result};
 use rayon::prelude::*;
 
 use crate::backend::Codegen;
@@ -48,10 +48,15 @@ impl<'a> KernelCache<'a> {
     /// The steps for those of the sorted `tasks` that are primitive, by last task.
     pub fn cover(&self, tasks: impl IntoIterator<Item = TaskId>, fuse: bool) -> Vec<Step> {
         let primitive = |&task: &TaskId| self.graph.task(task).operation.primitive().is_some();
-        let tasks: Vec<_> = tasks.into_iter().filter(primitive).collect();
+        // Fused with its readers, an `empty` has no memory in which to see what was never written.
+        let is_checked = self.runtime.backend.info().target.kind() == DeviceKind::Check;
+        let is_apart = |&task: &TaskId| is_checked && self.graph.task(task).is_users_empty();
+        let (apart, tasks): (Vec<_>, Vec<_>) =
+            tasks.into_iter().filter(primitive).partition(is_apart);
         let device = self.runtime.backend.info().capabilities;
         let cover = |tasks: &[TaskId]| self.generator.cover(self.graph, tasks, fuse, device);
         let (mut groups, mut steps) = (cover(&tasks), Vec::new());
+        groups.extend(apart.chunks(1).flat_map(cover));
         while let Some(Lowered { tasks: group, operands, problem }) = groups.pop() {
             if operands.len() > device.operands && group.len() > 1 {
                 groups.extend(group.chunks(group.len().div_ceil(2)).flat_map(cover));

@@ -1,5 +1,6 @@
 //! What a device must provide. Each has one queue, on which all work takes effect in order.
 
+mod checker;
 mod optional;
 mod threads;
 
@@ -9,6 +10,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
+pub use checker::Checker;
+pub(crate) use checker::{CheckedStep, CheckedTensor};
 use kernweave_jit::ir::Kernel;
 use kernweave_jit::print::Dialect;
 use kernweave_provider::host::{CompilerAccess, ModuleAccess};
@@ -257,6 +260,8 @@ pub struct Command {
     /// For profilers.
     pub name: Arc<str>,
     pub origin: Origin,
+    /// Only on the checking device.
+    pub checker: Option<Checker>,
 }
 
 impl Command {

@@ -3,7 +3,7 @@
 use super::views::Axes;
 use super::{Expr, constant, here, known, mistake};
 use crate::build::Value;
-use crate::ir::Space;
+use crate::ir::{Bound, Space};
 use crate::lang::handles::Position;
 use crate::lang::{Group, Numeric, View};
 
@@ -109,7 +109,9 @@ fn copy((shared, to): End<'_, '_>, (tensor, from): End<'_, '_>, count: Expr<usiz
     } else {
         tensor.holds(&builder, &from, &[count])
     };
-    builder.fault_if(!(fits & found), "an asynchronous copy is out of bounds");
+    let mut bounds = vec![Bound::of_shape(&to, "the target's", &shared.shape())];
+    bounds.extend((!padded).then(|| Bound::of_shape(&from, "the source's", &tensor.shape())));
+    builder.index_fault_if(!(fits & found), "an asynchronous copy is out of bounds", bounds);
 
     let (to, first) = (shared.steps(&builder, &to), tensor.steps(&builder, &from));
     let column = from[from.len() - 1];

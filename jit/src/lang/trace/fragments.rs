@@ -3,6 +3,7 @@
 use super::views::{Axes, Container, IndexOf};
 use super::{Expr, constant, here, mistake, parts_of, zeroed};
 use crate::build::{Builder, Patch, Value, packed};
+use crate::ir::Bound;
 use crate::ir::Type;
 use crate::ir::fragment::{RUNS, factor_run};
 use crate::lang::fragments::{Fragment, Role, SUMS};
@@ -107,7 +108,8 @@ impl<const N: usize> Expr<Group<N>> {
     pub fn accumulator_at(self, nth: Expr<usize>) -> Expr<[usize; 2]> {
         let builder = self.whole_warps();
         let nth = nth.value(&builder);
-        builder.fault_if(nth.ge(SUMS), "index out of bounds");
+        let bound = Bound::of_shape(&[nth], "the", &[SUMS]);
+        builder.index_fault_if(nth.ge(SUMS), "index out of bounds", vec![bound]);
         Expr::of_values(builder.sum_place(nth.at_most(SUMS - 1)))
     }
 
@@ -168,7 +170,8 @@ fn locate<'b, F: Fragment<T>, T>(
     }
     builder.agree(at);
     let inside = view.holds(builder, at, &shape);
-    builder.fault_if(!inside, "a fragment is out of bounds");
+    let bound = Bound::of_shape(at, "the view's", &view.shape());
+    builder.index_fault_if(!inside, "a fragment is out of bounds", vec![bound]);
     (inside.known() != Some(0)).then(|| {
         let (memory, start) = (view.memory(builder), inside.select(view.steps(builder, at), 0));
         (Patch { memory, alignment: view.alignment, start, strides }, inside)

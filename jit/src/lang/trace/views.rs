@@ -3,7 +3,7 @@
 use super::places::{Place, narrowed};
 use super::{Expr, Node, assign, constant, here, parts_of, read};
 use crate::build::{Builder, Memory, Value};
-use crate::ir::{AtomicOp, Type};
+use crate::ir::{AtomicOp, Bound, Type};
 use crate::lang::handles::Position;
 use crate::lang::{Atomic, Data, Integer, Out, View};
 
@@ -23,6 +23,10 @@ impl Axes {
     /// The array of a view of numbers.
     pub fn memory<'b>(&self, builder: &'b Builder) -> Memory<'b> {
         builder.memory(self.first.cells[0].array)
+    }
+
+    pub fn shape(&self) -> Vec<usize> {
+        self.axes.iter().map(|axis| axis.0).collect()
     }
 
     /// The strides from the first element to the one `at`.
@@ -94,12 +98,13 @@ fn element<C: Container, I>(container: Expr<C>, at: Expr<I>, checked: bool) -> E
         }
         let all = builder.constant(true.into());
         let inside = at.iter().zip(sizes).fold(all, |all, (at, &size)| all & at.lt(size));
-        builder.fault_if(!inside, "index out of bounds");
+        let bound = Bound::of_shape(&at, "the", sizes);
+        builder.index_fault_if(!inside, "index out of bounds", vec![bound]);
         inside
     };
     if let Node::View(view) = container.target() {
-        let Axes { first, axes, in_elements, .. } = &view;
-        let inside = inside(&axes.iter().map(|axis| axis.0).collect::<Vec<_>>());
+        let Axes { first, in_elements, .. } = &view;
+        let inside = inside(&view.shape());
         let steps = view.steps(&builder, &at);
         return Expr::of(Node::Place(first.advanced(steps, inside, |cell| {
             if *in_elements { first.dense_step(cell) } else { 1 }
@@ -126,7 +131,7 @@ fn element<C: Container, I>(container: Expr<C>, at: Expr<I>, checked: bool) -> E
 }
 
 fn sizes<C: Tensor>(view: Expr<C>) -> Vec<usize> {
-    view.axes().axes.iter().map(|axis| axis.0).collect()
+    view.axes().shape()
 }
 
 impl<T: Data, const N: usize> Expr<[T; N]> {

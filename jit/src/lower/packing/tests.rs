@@ -81,7 +81,7 @@ fn results(kernel: &Kernel, mut random: Random, ty: Type) -> Vec<Option<u64>> {
     });
     let pointers = arguments.each_mut().map(|argument| argument.as_mut_ptr().cast());
     // SAFETY: each argument has 16 aligned bytes for each thread, which is the most that it takes.
-    unsafe { interpret::run(kernel, &pointers, true) }.unwrap();
+    unsafe { interpret::check(kernel, &pointers, &mut interpret::Blanks::default()) }.unwrap();
     let halves = arguments[3][..THREADS / 2]
         .iter()
         .flat_map(|all| (0..8).map(move |nth| (all >> (16 * nth)) as u64));
