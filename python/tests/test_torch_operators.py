@@ -39,6 +39,8 @@ TYPES = [
 
 
 def reason_to_skip(name, dtype):
+    if name.startswith("jiterator"):
+        return "it runs a kernel of its own on the tensors, and cannot be traced"
     if "empty" in name:
         return "its result is uninitialised"
     if (

@@ -41,12 +41,14 @@ class Region:
         # The bits of an address that a plan can depend on.
         self._low_bits = 15 if self._gpu == HOST else 255
         self._allocators = [_allocator(meta_of(node), device) for node in outputs]
-        self._writes: list[tuple[int, int]] = []
-        """An output, and the input that it is the new contents of. A plan cannot write those."""
+        self._writes: dict[torch.dtype, list[tuple[int, int]]] = {}
+        """An output, and the input that it replaces, as a plan cannot write one. Those of one type
+        are copied in one launch."""
         self._misplaced: list[tuple[int, Meta]] = []
         for at, node in enumerate(outputs):
             if is_write(node):
-                self._writes.append((at, inputs.index(source_of(node))))
+                number = inputs.index(source_of(node))
+                self._writes.setdefault(meta_of(node).dtype, []).append((at, number))
             elif not meta_of(node).is_dense() or meta_of(node).device != device:
                 self._misplaced.append((at, meta_of(node)))
 
@@ -60,10 +62,10 @@ class Region:
         results = self._computed(tensors)
         for at, meta in self._misplaced:
             results[at] = _as_promised(results[at], meta)
-        if self._writes:
-            targets = [tensors[number] for _, number in self._writes]
-            torch._foreach_copy_(targets, [results[at] for at, _ in self._writes])
-            for at, number in self._writes:
+        for writes in self._writes.values():
+            targets = [tensors[number] for _, number in writes]
+            torch._foreach_copy_(targets, [results[at] for at, _ in writes])
+            for at, number in writes:
                 results[at] = tensors[number]
         return results
 

@@ -35,6 +35,11 @@ def index_select(out: Result, x: Tensor, axis: int, index: Tensor) -> Tensor:
     return apply("gather", with_axis(x), _from_start(index), axis=axis).reshape(out.shape)
 
 
+@lowers("take")
+def take(out: Result, x: Tensor, index: Tensor) -> Tensor:
+    return apply("gather", x.reshape(x.size), index)
+
+
 def _cropped(x: Tensor, shape: Sequence[int], but: int | None = None) -> Tensor:
     for axis, size in enumerate(shape):
         x = x if axis == but else narrow(x, axis, 0, size)
