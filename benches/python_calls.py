@@ -60,7 +60,8 @@ def main() -> None:
         return layer(x, w, b)
 
     torch.testing.assert_close(ours(), eager(), rtol=1e-4, atol=1e-5)
-    print(json.dumps({"call_us": host_us(ours, wait), "eager_us": host_us(eager, wait)}), flush=True)
+    times = {"call_us": host_us(ours, wait), "eager_us": host_us(eager, wait)}
+    print(json.dumps(times), flush=True)
     for calls in [CALLS // 10, CALLS]:
         print(json.dumps({"calls": calls, "mb": megabytes_after(ours, calls, is_cuda)}), flush=True)
 
