@@ -19,9 +19,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import kernweave.torch
 import torch
 import transformers
+
+import kernweave.torch
 
 SIDES = ["kernweave", "eager", "reduce-overhead", "max-autotune"]
 

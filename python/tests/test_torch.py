@@ -2,8 +2,9 @@
 
 import inspect
 
-import kernweave as kw
 import pytest
+
+import kernweave as kw
 
 
 @pytest.fixture

@@ -119,9 +119,10 @@ def assert_agrees(torch, result, eager, exact):
 
 def check(torch, op, sample, is_backward):
     """Raises `Skip` unless Kernweave ran all of it."""
+    from torch._functorch.aot_autograd import aot_function
+
     import kernweave.torch
     from kernweave.torch.compiler import aot_settings
-    from torch._functorch.aot_autograd import aot_function
 
     function, tensors = as_function(torch, op, sample)
 
