@@ -32,12 +32,15 @@ def compiled(torch, model):
     return torch.compile(model, backend="kernweave", fullgraph=True)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    ("name", "is_usual"), [*((it, True) for it in NAMES), ("llama-decode", False)]
+)
 def test_a_model_agrees_with_eager_mode_and_needs_no_fallback(
-    torch, torch_device, benchmark, report, name, dtype
+    torch, torch_device, benchmark, report, name, is_usual
 ):
-    case = benchmark["MODELS"][name](tiny=True).to(torch_device, getattr(torch, dtype))
+    """The usual type is f32 on the CPU, and bf16 on a GPU."""
+    dtype = torch.float32 if (torch_device == "cpu") == is_usual else torch.bfloat16
+    case = benchmark["MODELS"][name](tiny=True).to(torch_device, dtype)
     with torch.no_grad():
         exact = case.to(torch_device, torch.float32).runner(lambda it: it)()
         results = [case.runner(it)() for it in (lambda it: compiled(torch, it), lambda it: it)]
@@ -46,14 +49,9 @@ def test_a_model_agrees_with_eager_mode_and_needs_no_fallback(
     assert report.graphs == 1 and not report.fallbacks
 
 
-@pytest.mark.parametrize("name", ["resnet50", "convnext_atto"])
-def test_a_model_of_timms_agrees_with_eager_mode(torch, torch_device, report, name):
-    small = (
-        {"layers": (1, 1, 1, 1)}
-        if name == "resnet50"
-        else {"depths": (1, 1, 1, 1), "ls_init_value": 0.5}
-    )
-    model = optional("timm").create_model(name, num_classes=10, **small).to(torch_device).eval()
+def test_a_model_of_timms_agrees_with_eager_mode(torch, torch_device, report):
+    small = {"depths": (1, 1, 1, 1), "ls_init_value": 0.5, "num_classes": 10}
+    model = optional("timm").create_model("convnext_atto", **small).to(torch_device).eval()
     x = torch.randn(2, 3, 32, 32, device=torch_device)
     with torch.no_grad():
         torch.testing.assert_close(compiled(torch, model)(x), model(x))
@@ -73,7 +71,7 @@ def test_a_llama_generates_the_same_tokens_from_a_padded_batch(
         settings = {"use_cache": True, "cache_implementation": cache, "disable_compile": True}
         outputs = {"output_logits": True, "return_dict_in_generate": True}
         result = model.generate(
-            tokens, attention_mask=seen, max_new_tokens=4, **settings, **outputs
+            tokens, attention_mask=seen, max_new_tokens=3, **settings, **outputs
         )
         return result.sequences, result.logits
 

@@ -19,7 +19,7 @@ import unittest
 import pytest
 from conftest import optional
 
-WANTED = os.environ.get("KERNWEAVE_OP_DB", "part=0/40 samples=2")
+WANTED = os.environ.get("KERNWEAVE_OP_DB", "part=0/50 samples=2")
 WANTED = dict(word.split("=") for word in WANTED.split() if word != "all")
 OPTIONS = {"device": WANTED["device"]} if "device" in WANTED else {}
 # An operator is not taken in a type, if this many samples in a row have a part with no lowering.

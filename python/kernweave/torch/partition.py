@@ -32,7 +32,8 @@ def partition(
     """Keeps the graph's order, and so that of its random numbers and its side effects."""
     split = _Split(graph)
     outer = fx.Graph()
-    outer.set_codegen(fx.graph._BoxedCodeGen())  # type: ignore[no-untyped-call]
+    takes_a_list: Any = fx.graph._BoxedCodeGen
+    outer.set_codegen(takes_a_list())
     values: dict[fx.Node, fx.Node] = {}
     regions = []
 

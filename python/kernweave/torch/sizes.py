@@ -40,6 +40,9 @@ class Opaque:
     reason: str
 
 
+_DATA_DEPENDENT = Opaque("a size depends on the values of a tensor")
+
+
 def meta_of(node: fx.Node) -> Any:
     """A `Meta`, an `Opaque`, None, or a tuple of those."""
     return node.meta["kernweave"]
@@ -98,7 +101,7 @@ class _Sizes:
             return Opaque("it has a sparse or nested tensor")
         shape, strides = (tuple(map(self.number, it)) for it in (value.shape, value.stride()))
         if None in shape or None in strides:
-            return Opaque("a size depends on the values of a tensor")
+            return _DATA_DEPENDENT
         return Meta(value.dtype, shape, strides, value.device)
 
 
@@ -106,14 +109,20 @@ def specialised(module: fx.GraphModule, arguments: list[Any]) -> fx.Graph:
     """A copy with numbers in place of the arithmetic on sizes, and a `meta_of` for each node."""
     sizes, graph = _Sizes(module.graph, arguments), fx.Graph()
     copies: dict[fx.Node, Any] = {}
+    unreliable: set[fx.Node] = set()
     for node in module.graph.nodes:
+        # PyTorch finds the size of this one's result by running it on zeros.
+        if node.target is torch.ops.aten._unique.default or unreliable & set(node.all_input_nodes):
+            unreliable.add(node)
         value = node.meta.get("val")
         if node.op == "get_attr":
             value = getattr(module, node.target, None)
         number = sizes.number(value) if isinstance(value, (*_SYMBOLIC, int, float)) else None
         if number is None or node.op == "placeholder":
             copies[node] = graph.node_copy(node, copies.__getitem__)
-            copies[node].meta["kernweave"] = sizes.meta(value)
+            copies[node].meta["kernweave"] = (
+                _DATA_DEPENDENT if node in unreliable else sizes.meta(value)
+            )
             if node.op == "get_attr":
                 copies[node].meta["constant"] = value
         if number is not None:
