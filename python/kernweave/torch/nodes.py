@@ -1,7 +1,9 @@
 """Lowers one node of an ATen graph, or says why it cannot be."""
 
 import operator
+import os
 import re
+import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -21,7 +23,8 @@ Place = tuple[str, int]
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _PLACE_IN_ERROR = re.compile(r"^\w+ at .*?:\d+: ")
-_TORCH = torch.__path__[0]
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_NOT_THE_USERS = (_TORCH, os.path.dirname(tracing.__file__) + os.sep, "<eval_with_key>")
 
 
 class Substitute(NamedTuple):
@@ -45,10 +48,13 @@ def arguments_of(node: Any) -> tuple[Any, ...]:
 
 
 def place_of(node: fx.Node) -> Place | None:
-    """The model's innermost line outside PyTorch."""
+    """The model's innermost line outside PyTorch. For a bare layer of `torch.nn`, its caller's."""
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    outside = [frame for frame in frames if not frame[0].startswith(_TORCH)] or frames
-    return (outside[-1][0], int(outside[-1][1])) if outside else None
+    places = [(file, int(line)) for file, line in frames if not file.startswith(_TORCH)]
+    if places:
+        return places[-1]
+    callers = ((frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(None))
+    return next((it for it in callers if not it[0].startswith(_NOT_THE_USERS)), None)
 
 
 def is_item(node: fx.Node) -> bool:
