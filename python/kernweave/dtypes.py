@@ -24,6 +24,14 @@ class DType:
     def __repr__(self) -> str:
         return self.name
 
+    def __eq__(self, other: object) -> bool:
+        try:
+            return self is dtype_of(other)
+        except DTypeError:
+            return False
+
+    __hash__ = object.__hash__
+
     def __reduce__(self) -> tuple[Any, ...]:
         return dtype_of, (self.name,)
 

@@ -116,6 +116,11 @@ def read(x: Tensor, subscript: Any) -> Tensor:
     if selection.picks:
         return apply("gather", *selection.table(), axis=selection.axis)
     result = selection.forwards(selection.view)
+    parts = subscript if isinstance(subscript, tuple) else [subscript]
+    if not result.shape and not any(part is ... for part in parts):
+        # NumPy gives one element by value, which `x[0], x[1] = x[1], x[0]` relies on.
+        result = apply("copy", result)
+        result.is_copy = True
     result.is_copy |= bool(selection.reversed)
     return result
 
@@ -125,7 +130,9 @@ def write(x: Tensor, subscript: Any, value: Any) -> None:
     value = trace.operand(value)
     if _is_tensor(value) and value.dtype is not x.dtype:
         value = apply("cast", value, to=x.dtype)
-    if _is_tensor(subscript) and (mask := trace.tensor(subscript)).dtype is bool_:
+    first, *others = subscript if isinstance(subscript, tuple) and subscript else [subscript]
+    is_array = _is_tensor(first) or isinstance(first, list)
+    if is_array and not others and (mask := trace.tensor(first)).dtype is bool_:
         return _write_masked(x, mask, value)
     selection = _Selection(x, subscript)
     target = selection.view

@@ -34,8 +34,8 @@ def _reflected(operator: Callable[[Any, Any], Tensor]) -> Operator:
 def _in_place(operator: Callable[[Any, Any], Tensor]) -> Operator:
     def update(self: Tensor, other: Any) -> Tensor:
         result = operator(self, other)
-        # Python's numbers cannot change.
-        if self.is_number:
+        # Python's numbers cannot change, nor can an element that NumPy gives by value.
+        if self.is_number or (self.is_copy and not self.shape):
             return result
         self.assign(operators.narrowed(result, self.dtype))
         return self
@@ -67,7 +67,7 @@ class Tensor:
         self.is_number = False
         """It stands for a Python number, and takes the type of the tensor that it meets."""
         self.is_copy = False
-        """NumPy would have given a view."""
+        """It looks like a view, and a write to it would be lost."""
 
     def __repr__(self) -> str:
         return f"{self.dtype}{list(self.shape)}"
@@ -95,11 +95,16 @@ class Tensor:
 
     @property
     def real(self) -> Tensor:
-        return registry.apply("real", self)
+        return self._part("real") if self.dtype.kind == "complex" else self
 
     @property
     def imag(self) -> Tensor:
-        return registry.apply("imag", self)
+        return self._part("imag")
+
+    def _part(self, name: str) -> Tensor:
+        part = registry.apply(name, self)
+        part.is_copy = True
+        return part
 
     def t(self) -> Tensor:
         return self.mT

@@ -15,7 +15,7 @@ from . import _native
 from .arrays import HOST, Layout, Library, library_of
 from .dtypes import BY_NAME
 from .errors import ArgumentError, TracingError
-from .tensor import Constant, Number, Tensor
+from .tensor import Constant, NeedsNumber, Number, Tensor
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
 
@@ -59,6 +59,28 @@ def current() -> Trace:
     return trace
 
 
+class _FloatArgument(Tensor):
+    """Notices the ways of looking at a float that would otherwise quietly see a tensor."""
+
+    def _look(self) -> None:
+        if active() is self.trace and not sys._getframe(2).f_code.co_filename.startswith(_PACKAGE):
+            raise NeedsNumber
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """What `isinstance` asks for."""
+        self._look()
+        return Tensor
+
+    def __hash__(self) -> int:
+        self._look()
+        return id(self)
+
+    def __repr__(self) -> str:
+        self._look()
+        return super().__repr__()
+
+
 class Trace:
     """One run of a user's function on tensors."""
 
@@ -93,7 +115,8 @@ class Trace:
     def scalar(self, value: Number | complex, *, is_argument: bool = False) -> Tensor:
         self._scalars += 1
         given = (value.real, value.imag) if isinstance(value, complex) else value
-        tensor = self._tensor(self.graph.scalar(f"number {self._scalars}", given, is_argument))
+        described = self.graph.scalar(f"number {self._scalars}", given, is_argument)
+        tensor = self._tensor(described, _FloatArgument if is_argument else Tensor)
         tensor.is_number = True
         return tensor
 
@@ -182,17 +205,18 @@ class Trace:
             frame = frame.f_back
         self.graph.locate(*(self.place or (frame.f_code.co_filename, frame.f_lineno or 0)))
 
-    def _tensor(self, described: _native.Described) -> Tensor:
+    def _tensor(self, described: _native.Described, kind: type[Tensor] = Tensor) -> Tensor:
         handle, dtype, shape = described
-        return Tensor(self, handle, BY_NAME[dtype], tuple(shape))
+        return kind(self, handle, BY_NAME[dtype], tuple(shape))
 
     @staticmethod
     def _check_writable(target: Tensor) -> None:
         if target.is_copy:
-            problem = (
-                "a slice with a negative step is a copy, so a write would not reach its source"
+            raise ArgumentError(
+                "one element, a complex number's part and a slice with a negative step are copies, "
+                "so a write would not reach their source",
+                "write `x[…] = …`, or work on a `.copy()`",
             )
-            raise ArgumentError(problem, "write `x[::-1] = …`, or work on a `.copy()`")
         if target.input_number is not None:
             raise WritesInput(target.input_number)
 

@@ -109,6 +109,27 @@ def test_an_update_writes_through_views_and_leaves_numbers_alone():
     np.testing.assert_array_equal(checked(updated)(x, 3.0), updated(x, 3.0), strict=True)
 
 
+def test_one_element_is_read_by_value():
+    def shuffled(x):
+        x[0], x[1] = x[1], x[0]
+        last = x[2]
+        last += 10
+        x[1] += last
+        view = x[2, ...]
+        view *= 2
+        x.real[[True, False, False]] = 7
+        return last
+
+    x, expected = np.arange(3.0), np.arange(3.0)
+    assert checked(shuffled)(x) == shuffled(expected)
+    np.testing.assert_array_equal(x, expected)
+
+
+def test_a_type_equals_its_names():
+    assert all(kw.f32 == it for it in [np.float32, np.dtype("f4"), "float32", "f32"])
+    assert all(kw.f32 != it for it in [kw.f64, np.float64, float, None, "f31"])
+
+
 def branches(x):
     return x if x.sum() > 0 else -x
 
@@ -129,6 +150,8 @@ MISTAKES = [
     (lambda x: x[0.5], kw.IndexingError, "integer"),
     (lambda x: x[[0, 1], [0, 3]], kw.Fault, "test_tensors.py"),
     (writes_backwards, kw.ArgumentError, "negative step"),
+    (lambda x: x[0, 0].assign(1), kw.ArgumentError, "are copies"),
+    (lambda x: (x * 1j).imag.assign(1), kw.ArgumentError, "are copies"),
     (lambda x: x + "1", kw.ArgumentError, "a str cannot be an operand"),
     (lambda x: x.astype("u8") + 256, kw.DTypeError, "cannot hold the literal 256"),
     (lambda x: x.sum(axs=0), kw.ArgumentError, "no attribute `axs`"),
