@@ -4,7 +4,7 @@ import contextlib
 import functools
 import importlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,6 +69,17 @@ def _layout(
     return Layout(dtype, shape, strides, gpu, alignment)
 
 
+def _extent(
+    address: int, itemsize: int, shape: Sequence[int], strides: Sequence[int]
+) -> tuple[int, int]:
+    """Strides count bytes."""
+    if 0 in shape:
+        return address, address
+    reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+    back = sum(it for it in reaches if it < 0)
+    return address + back, address + sum(reaches) - back + itemsize
+
+
 def exported(
     address: int, layout: Layout, owner: object = None, *, is_read_only: bool = False
 ) -> _native.Exported:
@@ -114,6 +125,19 @@ class Library:
     def _dense_copy(self, array: Any) -> Any:
         return self.module.asarray(array, copy=True)
 
+    def extent(self, array: Any) -> tuple[int, int]:
+        """The bounds of the array's own bytes, where `locate` may give a copy's."""
+        (dtype, shape, strides, _, _), address, _ = self.locate(array)
+        return _extent(address, dtype.itemsize, shape, [it * dtype.itemsize for it in strides])
+
+    def is_writable(self, array: Any) -> bool:
+        return bool(self.module.__name__ != "jax.numpy")
+
+    def wait(self, array: Any, gpu: int) -> None:
+        """Waits for the work that makes an array."""
+        if hasattr(array, "block_until_ready"):
+            array.block_until_ready()
+
     def stream(self, gpu: int) -> int:
         """The `CUstream` that the library is putting its work on."""
         return 0
@@ -153,6 +177,13 @@ class NumPy(Library):
 
     def _dense_copy(self, array: Any) -> Any:
         return np.array(array, dtype=array.dtype.newbyteorder("="), order="C")
+
+    def extent(self, array: Any) -> tuple[int, int]:
+        array = np.asarray(array)
+        return _extent(array.ctypes.data, array.itemsize, array.shape, array.strides)
+
+    def is_writable(self, array: Any) -> bool:
+        return isinstance(array, np.ndarray) and array.flags.writeable
 
     def allocate(self, layout: Layout) -> tuple[int, Any]:
         self._check(layout.dtype)
@@ -203,6 +234,14 @@ class PyTorch(Library):
     def _dense_copy(self, array: Any) -> Any:
         return self.module.empty(array.shape, dtype=array.dtype, device=array.device).copy_(array)
 
+    def extent(self, array: Any) -> tuple[int, int]:
+        size = array.element_size()
+        return _extent(array.data_ptr(), size, array.shape, [it * size for it in array.stride()])
+
+    def wait(self, array: Any, gpu: int) -> None:
+        if gpu != HOST:
+            self.module.cuda.current_stream(gpu).synchronize()
+
     def stream(self, gpu: int) -> int:
         stream: int = self.module._C._cuda_getCurrentRawStream(gpu)
         return stream
@@ -237,6 +276,13 @@ class CuPy(Library):
 
     def _dense_copy(self, array: Any) -> Any:
         return array.copy(order="C")
+
+    def extent(self, array: Any) -> tuple[int, int]:
+        return _extent(array.data.ptr, array.itemsize, array.shape, array.strides)
+
+    def wait(self, array: Any, gpu: int) -> None:
+        with self.module.cuda.Device(gpu):
+            self.module.cuda.get_current_stream().synchronize()
 
     def stream(self, gpu: int) -> int:
         return int(self.module.cuda.get_current_stream(gpu).ptr)

@@ -1,11 +1,13 @@
 """The names that a traced function may have read, so that rebinding one traces it again."""
 
 import collections
+import functools
 import operator
 import os
+import sys
 import sysconfig
 import types
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sized
 from typing import Any
 
 from .arrays import library_of
@@ -16,6 +18,8 @@ MOST_WATCHED = 1000
 # Installed code is taken not to change its own names.
 _INSTALLED = (os.path.dirname(__file__), *map(sysconfig.get_path, ["stdlib", "purelib", "platlib"]))
 _UNBOUND = object()
+_COLLECTIONS = (list, tuple, set, collections.deque)
+_METHODS = (types.FunctionType, property, staticmethod, classmethod)
 
 
 class Bindings:
@@ -23,8 +27,10 @@ class Bindings:
 
     def __init__(self, roots: Iterable[object]) -> None:
         self._items: list[tuple[Mapping[Any, object], object, object]] = []
+        self._sizes: list[tuple[Sized, int]] = []
+        self._slots: list[tuple[object, str, object]] = []
         self._cells: list[tuple[types.CellType, object]] = []
-        self._lists: list[tuple[list[object], list[object]]] = []
+        self._lists: list[tuple[Collection[object], list[object]]] = []
         pending, seen = collections.deque(roots), set[int]()
         while pending and len(seen) < MOST_WATCHED:
             value = pending.popleft()
@@ -35,6 +41,12 @@ class Bindings:
     def are_unchanged(self) -> bool:
         for mapping, key, value in self._items:
             if mapping.get(key, _UNBOUND) is not value:
+                return False
+        for sized, size in self._sizes:
+            if len(sized) != size:
+                return False
+        for owner, name, value in self._slots:
+            if getattr(owner, name, _UNBOUND) is not value:
                 return False
         for cell, value in self._cells:
             if _contents(cell) is not value:
@@ -50,25 +62,44 @@ class Bindings:
             yield from self._watch_function(value)
         elif isinstance(value, types.MethodType):
             yield from (value.__func__, value.__self__)
+        elif isinstance(value, functools.partial):
+            yield from (value.func, value.args, value.keywords)
+        elif isinstance(value, property):
+            yield value.fget
+        elif isinstance(value, staticmethod | classmethod):
+            yield value.__func__
         elif isinstance(value, dict) and len(value) <= MOST_WATCHED:
+            self._sizes.append((value, len(value)))
             yield from self._watch_keys(value, value)
-        elif isinstance(value, list | tuple) and len(value) <= MOST_WATCHED:
-            if isinstance(value, list):
-                self._lists.append((value, value.copy()))
+        elif isinstance(value, _COLLECTIONS) and len(value) <= MOST_WATCHED:
+            if not isinstance(value, tuple):
+                self._lists.append((value, list(value)))
             yield from value
         elif isinstance(value, type | types.ModuleType | Tensor) or library_of(value):
             pass
         elif _is_ours(value):
             yield getattr(value, "function", None)
-        elif hasattr(value, "__dict__"):
-            yield vars(value)
-            yield from (
-                it for it in vars(type(value)).values() if isinstance(it, types.FunctionType)
-            )
+        elif hasattr(value, "__dict__") or hasattr(value, "__slots__"):
+            yield from self._watch_instance(value)
+
+    def _watch_instance(self, instance: object) -> Iterator[object]:
+        yield getattr(instance, "__dict__", None)
+        for base in type(instance).__mro__[:-1]:
+            if _is_installed(getattr(sys.modules.get(base.__module__), "__file__", None) or ""):
+                continue
+            for name, member in vars(base).items():
+                if isinstance(member, types.MemberDescriptorType) and "__slots__" in vars(base):
+                    self._slots.append((instance, name, value := getattr(instance, name, _UNBOUND)))
+                    yield value
+                elif isinstance(member, _METHODS) or _is_ours(member):
+                    yield member
 
     def _watch_function(self, function: types.FunctionType) -> Iterator[object]:
-        if function.__code__.co_filename.startswith(_INSTALLED):
+        # An installed decorator may wrap the user's code.
+        yield getattr(function, "__wrapped__", None)
+        if _is_installed(function.__code__.co_filename):
             return
+        yield from (function.__defaults__, function.__kwdefaults__)
         names = set(_names(function.__code__)) & function.__globals__.keys()
         yield from self._watch_keys(function.__globals__, names)
         for cell in function.__closure__ or ():
@@ -79,6 +110,10 @@ class Bindings:
         for key in keys:
             self._items.append((mapping, key, mapping[key]))
             yield mapping[key]
+
+
+def _is_installed(file: str) -> bool:
+    return file.startswith(_INSTALLED)
 
 
 def _is_ours(value: object) -> bool:

@@ -35,12 +35,13 @@ class _Identity:
 
 class Call:
     __slots__ = (
-        "arrays", "floats", "gpu", "has_data", "is_mixed", "kinds", "leader", "leaves", "located",
-        "places", "structure",
+        "arrays", "floats", "gpu", "has_data", "is_mixed", "kinds", "leader", "leaves",
+        "libraries", "located", "places", "structure",
     )  # fmt: skip
 
     def __init__(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> None:
         self.arrays: list[Any] = []
+        self.libraries: list[Library] = []
         self.located: list[Located] = []
         self.places: list[_native.Place] = []
         self.floats: list[float] = []
@@ -87,6 +88,7 @@ class Call:
         """Makes `array` the run's next input."""
         layout, address, _ = located = library.locate(array)
         self.arrays.append(array)
+        self.libraries.append(library)
         self.located.append(located)
         self.places.append((address, layout.gpu == HOST))
         if library is not self.leader or layout.gpu != self.gpu:
@@ -110,16 +112,18 @@ class Call:
             )
         return self
 
-    def check_alone(self, number: int) -> None:
-        """Refuses to write an array that another input overlaps."""
-        start, end = _extent(self.located[number])
-        others = (_extent(it) for at, it in enumerate(self.located) if at != number)
-        if any(max(start, first) < min(end, last) for first, last in others):
+    def wait(self) -> None:
+        """Waits for the work that makes its arrays."""
+        for library, array, located in zip(self.libraries, self.arrays, self.located, strict=True):
+            library.wait(array, located[0].gpu)
+
+    def check_writable(self, number: int) -> None:
+        """Refuses to write an array that cannot change, or that another input overlaps."""
+        if not self.libraries[number].is_writable(self.arrays[number]):
+            problem = "the function writes an array that is read-only"
+            raise ArgumentError(problem, "write to a `.copy()` inside it, and return that")
+        extents = [it.extent(array) for it, array in zip(self.libraries, self.arrays, strict=True)]
+        start, end = extents.pop(number)
+        if any(max(start, first) < min(end, last) for first, last in extents):
             problem = "the function writes an array that shares memory with another"
             raise ArgumentError(problem, "pass a copy of one, or take both views inside it")
-
-
-def _extent(located: Located) -> tuple[int, int]:
-    (dtype, shape, strides, _, _), address, _ = located
-    span = 0 if 0 in shape else 1 + sum((n - 1) * it for n, it in zip(shape, strides, strict=True))
-    return address, address + span * dtype.itemsize

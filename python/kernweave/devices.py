@@ -1,7 +1,10 @@
 """Devices, each opened once for a set of providers."""
 
+import contextlib
 import functools
 import os
+import threading
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from . import _native
@@ -25,7 +28,26 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_note_fork)
 
 
+_in_providers: set[int] = set()
+"""The threads that hold a device while they run a provider's function."""
+
+
+@contextlib.contextmanager
+def in_provider() -> Iterator[None]:
+    _in_providers.add(threading.get_ident())
+    try:
+        yield
+    finally:
+        _in_providers.discard(threading.get_ident())
+
+
 def check_process() -> None:
+    """Refuses a call that would wait for ever."""
+    if _in_providers and threading.get_ident() in _in_providers:
+        raise Error(
+            "a provider calls Kernweave, whose device is waiting for that provider",
+            "compute with the arrays' own library",
+        )
     if is_forked:
         raise Error(
             "this process was forked after its parent had used Kernweave",

@@ -97,7 +97,7 @@ class Function:
         call = Call(arguments, named).check_data()
         compiled = self._compiled(call)
         given, _results = compiled.arguments(call)
-        _follow_their_stream(call.arrays)
+        call.wait()
         return reports.Profile(*compiled.plan.profile(given, PROFILED_RUNS))
 
     def bench(self, *arguments: Any, **named: Any) -> reports.Benchmark:
@@ -106,7 +106,7 @@ class Function:
         device = self._device(call)
         graph, interface = traced(self.function, device, call)
         interface.add_captured(call)
-        _follow_their_stream(call.arrays)
+        call.wait()
         name, options = getattr(self.function, "__name__", "function"), self._options(device)
         return reports.Benchmark(*graph.bench(name, options, call.places, call.located))
 
@@ -161,10 +161,6 @@ def _is_provider(value: object) -> bool:
 def _with_floats(key: Hashable, call: Call) -> Hashable:
     # As text, since -0.0 == 0.0 and NaN equals nothing.
     return key, repr(call.floats)
-
-
-# A run of nothing, after which the device's queue is behind the work that makes these arrays.
-_follow_their_stream = Function(lambda arrays: None, {})
 
 
 @overload

@@ -13,7 +13,7 @@ from .arrays import HOST, Layout, Library, dense_layout, library_of
 from .bindings import Bindings
 from .calls import Call
 from .dtypes import DType
-from .errors import ArgumentError
+from .errors import ArgumentError, Error
 from .tensor import NeedsNumber, Tensor
 
 
@@ -24,8 +24,8 @@ class Interface(NamedTuple):
     fixes_floats: bool
     """Python looked at a float argument, so their values are part of the graph."""
     outputs: list[Layout]
-    """The returned tensors, and then the new contents of the inputs that are written."""
-    written: list[int]
+    written: dict[int, tuple[DType, tuple[int, ...]]]
+    """By input. Their new contents follow the outputs."""
     structure: trees.Structure
     leaves: list[Any]
     """Of what it returns, with the class `Tensor` in place of each output."""
@@ -53,6 +53,11 @@ def traced(
                 problem = "Python needs the value of an operation on numbers"
                 raise ArgumentError(problem, "compute it with `math`") from None
             fixes_floats = True
+        except Exception as error:
+            # Code such as `np.sqrt(p)` or `p.is_integer()` fails on anything but a real float.
+            if fixes_floats or not call.floats or isinstance(error, Error):
+                raise
+            fixes_floats = True
 
 
 def _trace(
@@ -77,14 +82,14 @@ def _trace(
         if not is_output(leaf) and hasattr(leaf, "__dict__") and not isinstance(leaf, DType | Enum):
             problem = f"the function returns a {type(leaf).__name__}"
             raise ArgumentError(problem, "return tensors, in tuples, lists, dicts and dataclasses")
-    outputs = [*map(trace.tensor, filter(is_output, leaves)), *trace.written.values()]
-    for number, output in enumerate(outputs):
+    outputs = list(map(trace.tensor, filter(is_output, leaves)))
+    for number, output in enumerate([*outputs, *trace.written.values()]):
         trace.graph.output(f"output {number}", output.handle)
     return Interface(
         captured=trace.captured,
         fixes_floats=fixes_floats,
         outputs=[dense_layout(it.dtype, it.shape, call.gpu) for it in outputs],
-        written=list(trace.written),
+        written={number: (it.dtype, it.shape) for number, it in trace.written.items()},
         structure=structure,
         leaves=[Tensor if is_output(leaf) else leaf for leaf in leaves],
     )
@@ -111,23 +116,33 @@ class Compiled:
                 return False
         return self._bindings.are_unchanged()
 
-    def arguments(self, call: Call) -> tuple[_native.Arguments, list[tuple[int, Any]]]:
+    def arguments(self, call: Call) -> tuple[_native.Arguments, list[tuple[Library, Any]]]:
         """What a run is given, and the memory for its results."""
-        interface, library, on_host = self.interface, call.library, call.gpu == HOST
+        interface = self.interface
+        wanted = [(call.library, layout) for layout in interface.outputs]
         interface.add_captured(call)
-        allocated = [library.allocate(layout) for layout in interface.outputs]
-        outputs = [(address, on_host) for address, _ in allocated]
+        for number, (dtype, shape) in interface.written.items():
+            # Of the input's own library and device, since it is copied there.
+            gpu = call.located[number][0].gpu
+            wanted.append((call.libraries[number], dense_layout(dtype, shape, gpu)))
+        outputs, allocated = [], []
+        for library, layout in wanted:
+            address, memory = library.allocate(layout)
+            outputs.append((address, layout.gpu == HOST))
+            allocated.append((library, memory))
         return (call.places, [] if interface.fixes_floats else call.floats, outputs), allocated
 
     def run(self, call: Call) -> Any:
         interface, library, gpu = self.interface, call.library, call.gpu
         arguments, allocated = self.arguments(call)
         for number in interface.written:
-            call.check_alone(number)
-        # Another library could free or change its array while the run is queued.
-        wait = call.is_mixed or not library.has_streams
+            call.check_writable(number)
+        # Only one stream orders the run, and work on another could make, change or free an array.
+        if has_other_streams := call.is_mixed or call.gpu != gpu:
+            call.wait()
+        wait = has_other_streams or not library.has_streams
         self.plan.run(arguments, 0 if gpu == HOST else library.stream(gpu), wait)
-        results = iter([library.finish(memory) for _, memory in allocated])
+        results = iter([maker.finish(memory) for maker, memory in allocated])
         returned = [next(results) if leaf is Tensor else leaf for leaf in interface.leaves]
         for number in interface.written:
             call.arrays[number][...] = next(results)

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from . import tracing
 from .arrays import HOST, Layout, dense_strides, exported, library_named
+from .devices import in_provider
 from .dtypes import DType
 from .errors import ArgumentError
 from .named import Operation
@@ -94,7 +95,7 @@ class Provider:
                 memory = exported(next(rest), Layout(*it, gpu, 0), is_read_only=is_read_only)
                 return library.module.from_dlpack(memory)
 
-            with tracing.suspended(), contextlib.ExitStack() as stack:
+            with in_provider(), tracing.suspended(), contextlib.ExitStack() as stack:
                 if self.on_cuda:
                     stack.enter_context(
                         library.working_on(stream, gpu, may_allocate=not self.capture)

@@ -1,8 +1,11 @@
 """Calls of `jit` functions: arguments, results, and when they are traced again."""
 
 import collections
+import contextlib
 import dataclasses
+import functools
 import gc
+import math
 import os
 import pickle
 import signal
@@ -124,6 +127,31 @@ def test_a_float_that_python_looks_at_gets_a_plan_for_each_value():
     ]
 
 
+LOOKS = [
+    lambda p: isinstance(p, float),
+    lambda p: p in {0.5},
+    lambda p: {0.5: 2, 4.0: 3}[p],
+    lambda p: len(f"{p}") + len(f"{p:.2f}"),
+    lambda p: p.is_integer(),
+    np.sqrt,
+    np.isscalar,
+    math.trunc,
+]
+
+
+@pytest.mark.parametrize("look", LOOKS)
+def test_a_float_is_a_float_however_python_looks_at_it(look):
+    scaled = kw.jit(lambda x, p: x * look(p), device="check")
+    assert [scaled(np.ones(1), p)[0] for p in [0.5, 4.0]] == [look(0.5), look(4.0)]
+
+
+def test_a_float_that_meets_an_array_is_not_looked_at():
+    w = np.ones(2)
+    scaled, traces = counting(lambda x, p: w * p + kw.maximum(x, p))
+    assert [scaled(w, p)[0] for p in [2.0, 3.0]] == [4, 6]
+    assert len(traces) == 1
+
+
 def test_operations_on_numbers_keep_f64_precision():
     assert kw.jit(lambda x: x / kw.sqrt(2))(np.ones(1))[0] == 1 / np.sqrt(2)
     assert kw.jit(lambda x: x / kw.sqrt(2))(np.ones(1, np.float16)).dtype == np.float16
@@ -156,6 +184,39 @@ def test_what_a_function_reads_from_outside_is_never_stale(monkeypatch):
     assert model(x)[0] == 11
 
 
+def test_a_change_is_seen_through_wrappers_bases_slots_and_defaults():
+    @contextlib.contextmanager
+    def installed():
+        yield
+
+    class Base:
+        __slots__ = ("gain",)
+
+        @property
+        def shift(self):
+            return shift
+
+    class Model(Base):
+        __slots__ = ()
+
+    @installed()
+    def function(model, x, flags=set()):  # noqa: B006
+        return x * model.gain + model.shift + table.get("bias", 0) + len(flags)
+
+    model, table, shift, x = Model(), {}, 0, np.ones(1)
+    model.gain = 1
+    compiled = kw.jit(functools.partial(function, model), device="check")
+    assert compiled(x) == 1
+    model.gain = 2
+    assert compiled(x) == 2
+    shift = 1
+    assert compiled(x) == 3
+    table["bias"] = 1
+    assert compiled(x) == 4
+    function.__wrapped__.__defaults__[0].add("flag")
+    assert compiled(x) == 5
+
+
 def test_a_constant_keeps_the_values_that_it_was_made_with():
     source = np.eye(3, dtype=np.float32)[::-1]
     w, x = kw.constant(source), np.arange(3, dtype=np.float32)
@@ -178,6 +239,29 @@ def test_a_write_to_an_argument_reaches_the_array():
     assert whole.tolist() == [[0] * 4, [3, 0, 3, 0], [3, 0, 3, 0]]
     with pytest.raises(kw.ArgumentError, match="shares memory"):
         step(whole[:, :2], whole[1, :2])
+    with pytest.raises(kw.ArgumentError, match="shares memory"):
+        step(whole[::-1], whole[1])
+    with pytest.raises(kw.ArgumentError, match="read-only"):
+        step(np.broadcast_to(np.ones(2), (3, 2)), np.ones(2))
+
+
+def test_a_write_reaches_an_array_of_another_library(torch, jax):
+    add = kw.jit(lambda x, total: total.assign(total + x), device="check")
+    total = torch.ones(2)
+    add(np.ones(2, np.float32), total)
+    add(jax.numpy.ones(2), total)
+    assert total.tolist() == [3, 3]
+    with pytest.raises(kw.ArgumentError, match="read-only"):
+        add(total, jax.numpy.ones(2))
+
+
+def test_a_provider_that_calls_kernweave_is_refused_and_does_not_hang():
+    @kw.provider("exp")
+    def nested(x, out):
+        out[...] = kw.exp(x)
+
+    with pytest.raises(kw.Error, match="a provider calls Kernweave"):
+        kw.jit(kw.exp, providers=[nested], pin="nested")(np.zeros(4))
 
 
 def test_loops_and_branches_run_on_the_device():
