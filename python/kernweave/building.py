@@ -43,11 +43,7 @@ def constant(array: Any) -> Tensor:
     if library is None:
         raise ArgumentError(f"a {type(array).__name__} cannot be a constant", "pass an array")
     with tracing.suspended():
-        copy = registry.function("copy")(array)
-    located = library.locate(copy)
-    # A compile reads it, and is in no stream of the library's.
-    library.wait(copy, located[0].gpu)
-    return Constant(library, located)
+        return Constant(library, library.locate(registry.function("copy")(array)))
 
 
 def repeat_while(
