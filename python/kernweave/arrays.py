@@ -4,7 +4,7 @@ import contextlib
 import functools
 import importlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -133,6 +133,13 @@ class Library:
     def is_writable(self, array: Any) -> bool:
         return bool(self.module.__name__ != "jax.numpy")
 
+    def watch(self, array: Any) -> Callable[[], bool]:
+        """Gives a test of whether the array still holds what it does now."""
+        if not self.is_writable(array):
+            return lambda: True
+        xp, then = self.module, self._dense_copy(array)
+        return lambda: bool(xp.all((array == then) | ((array != array) & (then != then))))  # noqa: PLR0124
+
     def wait(self, array: Any, gpu: int) -> None:
         """Waits for the work that makes an array."""
         if hasattr(array, "block_until_ready"):
@@ -184,6 +191,10 @@ class NumPy(Library):
 
     def is_writable(self, array: Any) -> bool:
         return isinstance(array, np.ndarray) and array.flags.writeable
+
+    def watch(self, array: Any) -> Callable[[], bool]:
+        then = array.tobytes()
+        return lambda: bool(array.tobytes() == then)
 
     def allocate(self, layout: Layout) -> tuple[int, Any]:
         self._check(layout.dtype)
@@ -237,6 +248,12 @@ class PyTorch(Library):
     def extent(self, array: Any) -> tuple[int, int]:
         size = array.element_size()
         return _extent(array.data_ptr(), size, array.shape, [it * size for it in array.stride()])
+
+    def watch(self, array: Any) -> Callable[[], bool]:
+        if array.is_inference():
+            return super().watch(array)
+        then = array._version
+        return lambda: bool(array._version == then)
 
     def wait(self, array: Any, gpu: int) -> None:
         if gpu != HOST:

@@ -1,4 +1,4 @@
-"""The names that a traced function may have read, so that rebinding one traces it again."""
+"""What a traced function may have read from outside, so that a change traces it again."""
 
 import collections
 import functools
@@ -31,12 +31,24 @@ class Bindings:
         self._slots: list[tuple[object, str, object]] = []
         self._cells: list[tuple[types.CellType, object]] = []
         self._lists: list[tuple[Collection[object], list[object]]] = []
+        self._mentioned: set[str] = set()
+        self._instances: list[Mapping[str, object]] = []
+        arrays = []
         pending, seen = collections.deque(roots), set[int]()
         while pending and len(seen) < MOST_WATCHED:
             value = pending.popleft()
             if id(value) not in seen:
                 seen.add(id(value))
                 pending.extend(self._watch(value))
+                if not isinstance(value, Tensor) and (library := library_of(value)):
+                    arrays.append((library, value))
+        # Their libraries may have computed with them. An attribute that no code names is spared,
+        # since it could be a whole data set.
+        attributes = [item for instance in self._instances for item in instance.items()]
+        unread = {id(value) for name, value in attributes if name not in self._mentioned}
+        unread -= {id(value) for _, name, value in self._items if name in self._mentioned}
+        unread -= {id(value) for _, value in self._cells}
+        self._contents = [library.watch(it) for library, it in arrays if id(it) not in unread]
 
     def are_unchanged(self) -> bool:
         for mapping, key, value in self._items:
@@ -54,7 +66,7 @@ class Bindings:
         for now, then in self._lists:
             if len(now) != len(then) or not all(map(operator.is_, now, then)):
                 return False
-        return True
+        return all(is_unchanged() for is_unchanged in self._contents) if self._contents else True
 
     def _watch(self, value: Any) -> Iterator[object]:
         """Yields what `value` refers to."""
@@ -83,7 +95,8 @@ class Bindings:
             yield from self._watch_instance(value)
 
     def _watch_instance(self, instance: object) -> Iterator[object]:
-        yield getattr(instance, "__dict__", None)
+        self._instances.append(getattr(instance, "__dict__", {}))
+        yield self._instances[-1]
         for base in type(instance).__mro__[:-1]:
             if _is_installed(getattr(sys.modules.get(base.__module__), "__file__", None) or ""):
                 continue
@@ -100,8 +113,9 @@ class Bindings:
         if _is_installed(function.__code__.co_filename):
             return
         yield from (function.__defaults__, function.__kwdefaults__)
-        names = set(_names(function.__code__)) & function.__globals__.keys()
-        yield from self._watch_keys(function.__globals__, names)
+        names = set(_names(function.__code__))
+        self._mentioned |= names
+        yield from self._watch_keys(function.__globals__, names & function.__globals__.keys())
         for cell in function.__closure__ or ():
             self._cells.append((cell, _contents(cell)))
             yield _contents(cell)
@@ -125,6 +139,8 @@ def _names(code: types.CodeType) -> Iterator[str]:
     for inner in code.co_consts:
         if isinstance(inner, types.CodeType):
             yield from _names(inner)
+        elif isinstance(inner, str):
+            yield inner
 
 
 def _contents(cell: types.CellType) -> object:

@@ -106,7 +106,7 @@ class Compiled:
         call: Call,
     ) -> None:
         graph, self.interface = traced(function, device, call)
-        self._bindings = Bindings([function, *call.leaves])
+        self._bindings = Bindings([function, *(it for it in call.leaves if not library_of(it))])
         self.plan = graph.compile(options)
 
     def is_current(self) -> bool:

@@ -217,6 +217,34 @@ def test_a_change_is_seen_through_wrappers_bases_slots_and_defaults():
     assert compiled(x) == 5
 
 
+@pytest.mark.parametrize("library", ["numpy", "torch", "inference"])
+def test_what_a_library_computes_from_a_closure_is_never_stale(library, request):
+    w = np.ones(2)
+    with contextlib.ExitStack() as stack:
+        if library != "numpy":
+            torch = request.getfixturevalue("torch")
+            stack.enter_context(torch.inference_mode(library == "inference"))
+            w = torch.ones(2, dtype=torch.float64)
+        function, traces = counting(lambda x: x * w + 2 * w + float(w[0]))
+        assert [function(np.ones(2))[1] for _ in range(2)] == [4, 4]
+        assert len(traces) == 1
+        w[0] = 5
+        assert function(np.ones(2)).tolist() == [20, 8]
+
+
+def test_an_attribute_that_no_code_names_is_not_compared():
+    class Trainer:
+        def step(self, x):
+            return x * self.gain
+
+    trainer = Trainer()
+    trainer.gain, trainer.data = np.ones(1), np.zeros(4)
+    step, traces = counting(trainer.step)
+    for trainer.data[0] in range(3):
+        step(np.ones(1))
+    assert len(traces) == 1
+
+
 def test_a_constant_keeps_the_values_that_it_was_made_with():
     source = np.eye(3, dtype=np.float32)[::-1]
     w, x = kw.constant(source), np.arange(3, dtype=np.float32)
