@@ -85,7 +85,8 @@ def exported(
 ) -> _native.Exported:
     dtype, shape, strides, gpu, _ = layout
     device = (_DLPACK_CPU, 0) if gpu == HOST else (_DLPACK_CUDA, gpu)
-    return _native.Exported(address, dtype.dlpack, shape, strides, device, is_read_only, owner)
+    axes = list(zip(shape, strides, strict=True))
+    return _native.Exported(address, dtype.dlpack, axes, device, is_read_only, owner)
 
 
 class Library:
@@ -290,6 +291,10 @@ class PyTorch(Library):
 
 class CuPy(Library):
     has_streams = True
+
+    def _locate(self, array: Any) -> Located | None:
+        # CuPy 14's `__dlpack__` turns a negative stride into a huge one.
+        return None if min(array.strides, default=0) < 0 else super()._locate(array)
 
     def _dense_copy(self, array: Any) -> Any:
         return array.copy(order="C")

@@ -3,12 +3,13 @@
 use std::ffi::c_void;
 use std::path::PathBuf;
 use std::ptr::with_exposed_provenance_mut;
+use std::sync::Arc;
+use std::thread;
 
 use kernweave::{Buffer, DType, DeviceKind, Plugin};
 use pyo3::prelude::*;
 
 use crate::convert::Type;
-use crate::detached::Detached;
 use crate::errors::Result;
 use crate::provider::PythonProvider;
 
@@ -16,9 +17,24 @@ use crate::provider::PythonProvider;
 #[derive(Clone)]
 pub struct Device(pub kernweave::Device);
 
-/// Memory of a device's that Python owns.
+/// Memory for a result. It is freed with its last clone.
 #[pyclass(frozen)]
-pub struct Allocation(#[expect(dead_code, reason = "it is only kept alive")] Detached<Buffer>);
+#[derive(Clone)]
+pub struct Allocation(#[expect(dead_code, reason = "it is only kept alive")] Arc<Owned>);
+
+struct Owned {
+    buffer: Option<Buffer>,
+    is_on_gpu: bool,
+}
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        // Freeing waits for any capture, in which a provider may need the interpreter's lock.
+        if let Some(buffer) = self.buffer.take_if(|_| self.is_on_gpu) {
+            _ = thread::Builder::new().spawn(|| drop(buffer));
+        }
+    }
+}
 
 #[pymethods]
 impl Device {
@@ -53,7 +69,9 @@ impl Device {
     fn allocate(&self, py: Python<'_>, dtype: Type, len: usize) -> Result<(usize, Allocation)> {
         py.detach(|| {
             let buffer = self.0.zeros(dtype.get(), [len])?;
-            Ok((buffer.as_ptr()?.expose_provenance(), Allocation(buffer.into())))
+            let address = buffer.as_ptr()?.expose_provenance();
+            let owned = Owned { buffer: Some(buffer), is_on_gpu: !self.is_host() };
+            Ok((address, Allocation(Arc::new(owned))))
         })
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ffi::CStr;
 use std::ptr::{NonNull, null_mut};
+use std::sync::Arc;
 
 use dlpark::DlpackFlags;
 use dlpark::ffi::{
@@ -13,7 +14,7 @@ use pyo3::ffi::{PyCapsule_GetPointer, PyCapsule_IsValid, PyObject};
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyDict, PyTuple};
 
-use crate::device::pointer;
+use crate::device::{Allocation, pointer};
 
 /// The first with 8-bit floats.
 const VERSION: DLPackVersion = DLPackVersion { major: 1, minor: 1 };
@@ -49,14 +50,18 @@ pub fn describe<'py>(capsule: &Bound<'py, PyCapsule>) -> PyResult<Description<'p
 
 /// Memory that any array library can wrap with its `from_dlpack`.
 #[pyclass(frozen)]
-pub struct Exported {
+pub struct Exported(Arc<Array>);
+
+/// It holds no Python object, since a consumer may delete it on any thread. PyTorch even lets go of
+/// the interpreter's lock to do so, which PyO3 cannot tell while it is calling a provider.
+struct Array {
     address: usize,
     dtype: (u8, u8),
     shape: Vec<i64>,
     strides: Vec<i64>,
     device: (u32, i32),
     is_read_only: bool,
-    _owner: Py<PyAny>,
+    _owner: Option<Allocation>,
 }
 
 #[pymethods]
@@ -65,34 +70,35 @@ impl Exported {
     fn new(
         address: usize,
         dtype: (u8, u8),
-        shape: Vec<i64>,
-        strides: Vec<i64>,
+        axes: Vec<(i64, i64)>,
         device: (u32, i32),
         is_read_only: bool,
-        owner: Py<PyAny>,
+        owner: Option<&Allocation>,
     ) -> Self {
-        Self { address, dtype, shape, strides, device, is_read_only, _owner: owner }
+        let ((shape, strides), _owner) = (axes.into_iter().unzip(), owner.cloned());
+        Self(Arc::new(Array { address, dtype, shape, strides, device, is_read_only, _owner }))
     }
 
     fn __dlpack_device__(&self) -> (u32, i32) {
-        self.device
+        self.0.device
     }
 
     /// The package orders the work on it, so a consumer's stream needs no wait.
     #[pyo3(signature = (*, max_version = None, **_others))]
     fn __dlpack__<'py>(
-        this: &Bound<'py, Self>,
+        &self,
+        py: Python<'py>,
         max_version: Option<(u32, u32)>,
         _others: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Bound<'py, PyCapsule>> {
         match max_version {
-            Some((1.., _)) => capsule::<DLManagedTensorVersioned>(this),
-            _ => capsule::<DLManagedTensor>(this),
+            Some((1.., _)) => capsule::<DLManagedTensorVersioned>(py, &self.0),
+            _ => capsule::<DLManagedTensor>(py, &self.0),
         }
     }
 }
 
-impl Exported {
+impl Array {
     fn tensor(&self) -> DLTensor {
         DLTensor {
             data: pointer(self.address),
@@ -109,31 +115,27 @@ impl Exported {
 trait Managed: Sized {
     const NAME: &'static CStr;
 
-    fn of(exported: &Exported) -> Self;
+    fn of(array: &Array) -> Self;
 }
 
 impl Managed for DLManagedTensor {
     const NAME: &'static CStr = c"dltensor";
 
-    fn of(exported: &Exported) -> Self {
-        Self { dl_tensor: exported.tensor(), manager_ctx: null_mut(), deleter: Some(delete) }
+    fn of(array: &Array) -> Self {
+        Self { dl_tensor: array.tensor(), manager_ctx: null_mut(), deleter: Some(delete) }
     }
 }
 
 impl Managed for DLManagedTensorVersioned {
     const NAME: &'static CStr = c"dltensor_versioned";
 
-    fn of(exported: &Exported) -> Self {
+    fn of(array: &Array) -> Self {
         Self {
             version: VERSION,
             manager_ctx: null_mut(),
             deleter: Some(delete),
-            flags: if exported.is_read_only {
-                DlpackFlags::READ_ONLY
-            } else {
-                DlpackFlags::empty()
-            },
-            dl_tensor: exported.tensor(),
+            flags: if array.is_read_only { DlpackFlags::READ_ONLY } else { DlpackFlags::empty() },
+            dl_tensor: array.tensor(),
         }
     }
 }
@@ -142,21 +144,22 @@ impl Managed for DLManagedTensorVersioned {
 #[repr(C)]
 struct Held<M> {
     managed: M,
-    _exported: Py<Exported>,
+    _array: Arc<Array>,
 }
 
-fn capsule<'py, M: Managed>(exported: &Bound<'py, Exported>) -> PyResult<Bound<'py, PyCapsule>> {
-    let held = Held { managed: M::of(exported.get()), _exported: exported.clone().unbind() };
-    let (py, held) = (exported.py(), NonNull::from(Box::leak(Box::new(held))).cast());
+fn capsule<'py, M: Managed>(
+    py: Python<'py>,
+    array: &Arc<Array>,
+) -> PyResult<Bound<'py, PyCapsule>> {
+    let held = Held { managed: M::of(array), _array: array.clone() };
+    let held = NonNull::from(Box::leak(Box::new(held))).cast();
     // SAFETY: the pointer is valid until a consumer, or else the destructor, deletes it.
     unsafe { PyCapsule::new_with_pointer_and_destructor(py, held, M::NAME, Some(unconsumed::<M>)) }
 }
 
 unsafe extern "C" fn delete<M>(managed: *mut M) {
     // SAFETY: `capsule` leaked this box, and it is deleted once.
-    let held = unsafe { Box::from_raw(managed.cast::<Held<M>>()) };
-    // Unattached, PyO3 would keep the memory until the module's next call.
-    Python::try_attach(|_| drop(held));
+    drop(unsafe { Box::from_raw(managed.cast::<Held<M>>()) });
 }
 
 unsafe extern "C" fn unconsumed<M: Managed>(capsule: *mut PyObject) {

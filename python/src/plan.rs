@@ -126,6 +126,9 @@ impl Plan {
         py.detach(|| {
             let mut bound = self.bound.lock();
             let Bound { plan, ports, floats: known } = &mut *bound;
+            // A port that was left out would keep the address of an earlier call's array.
+            let wanted = [ports.inputs.len(), ports.floats.len(), ports.outputs.len()];
+            assert_eq!([inputs.len(), floats.len(), outputs.len()], wanted);
             for (port, &place) in ports.inputs.iter_mut().zip(inputs) {
                 // SAFETY: the package gives live arrays of the layouts that it traced.
                 unsafe {

@@ -89,6 +89,17 @@ def test_what_a_provider_raises_fails_the_call_with_its_line():
     assert triple(np.ones(2)).tolist() == [3, 3]
 
 
+def test_a_provider_may_take_pytorchs_tensors(torch):
+    """PyTorch frees each without the interpreter's lock."""
+
+    @kw.provider("neg", arrays="torch")
+    def negate(x, out):
+        torch.neg(x, out=out)
+
+    x = torch.randn(1000)
+    assert kw.jit(kw.neg, providers=[negate], pin="negate")(x).equal(-x)
+
+
 def test_an_operation_takes_nothing_from_outside():
     outside = np.ones(2)
     with pytest.raises(kw.ArgumentError, match="pass arrays as arguments"):
