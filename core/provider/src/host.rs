@@ -182,6 +182,7 @@ pub struct CandidateParts {
     pub capturable: bool,
     pub on_host: bool,
     pub long_shot: bool,
+    pub slow_to_prepare: bool,
 }
 
 /// The contents of an `Offer`.

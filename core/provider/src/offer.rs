@@ -29,6 +29,7 @@ impl Candidate {
             capturable: true,
             on_host: false,
             long_shot: false,
+            slow_to_prepare: false,
         }))
     }
 
@@ -49,6 +50,13 @@ impl Candidate {
     /// Says that it seldom wins, so that only thorough tuning tries it.
     pub fn long_shot(mut self) -> Self {
         self.0.long_shot = true;
+        self
+    }
+
+    /// Says that `prepare` takes more than a millisecond or so, as when a library compiles in it. A
+    /// plan with free sizes then leaves it out wherever its configuration changes with them.
+    pub fn slow_to_prepare(mut self) -> Self {
+        self.0.slow_to_prepare = true;
         self
     }
 

@@ -26,6 +26,7 @@ pub struct Target {
     tf32: bool,
     fast_math: bool,
     repeatable: bool,
+    has_free_sizes: bool,
 }
 
 impl Target {
@@ -39,6 +40,7 @@ impl Target {
             tf32: false,
             fast_math: false,
             repeatable: false,
+            has_free_sizes: false,
         }
     }
 
@@ -65,6 +67,11 @@ impl Target {
     /// Demands the same bits from every run, or does not.
     pub fn with_repeatable(self, repeatable: bool) -> Self {
         Self { repeatable, ..self }
+    }
+
+    /// Says whether the plan's sizes change at run time.
+    pub fn with_free_sizes(self, has_free_sizes: bool) -> Self {
+        Self { has_free_sizes, ..self }
     }
 
     /// The kind of device.
@@ -101,5 +108,11 @@ impl Target {
     /// Whether every run must give the same bits, which rules out float atomics.
     pub fn repeatable(&self) -> bool {
         self.repeatable
+    }
+
+    /// Whether the same graph will come again at other sizes, each with exact shapes. A candidate
+    /// then serves only if its source stays the same, so it should take sizes as arguments.
+    pub fn has_free_sizes(&self) -> bool {
+        self.has_free_sizes
     }
 }
