@@ -4,6 +4,7 @@ use std::ffi::c_void;
 
 use kernweave_provider::services::Tiling;
 
+#[derive(Clone)]
 pub(crate) struct Arguments {
     bytes: Vec<u8>,
     alignment: usize,
@@ -22,8 +23,7 @@ impl Arguments {
     }
 
     pub fn pointer(address: *const c_void) -> Self {
-        let bytes = address.expose_provenance().to_ne_bytes().to_vec();
-        Self { alignment: bytes.len(), bytes }
+        Self::scalar(&address.expose_provenance().to_ne_bytes())
     }
 
     pub fn pointers(addresses: impl IntoIterator<Item = *const c_void>) -> Self {
@@ -36,5 +36,21 @@ impl Arguments {
 
     pub fn into_bytes(self) -> Vec<u8> {
         self.bytes
+    }
+
+    fn scalar(bytes: &[u8]) -> Self {
+        Self { alignment: bytes.len(), bytes: bytes.to_vec() }
+    }
+}
+
+impl From<u32> for Arguments {
+    fn from(value: u32) -> Self {
+        Self::scalar(&value.to_ne_bytes())
+    }
+}
+
+impl From<u64> for Arguments {
+    fn from(value: u64) -> Self {
+        Self::scalar(&value.to_ne_bytes())
     }
 }

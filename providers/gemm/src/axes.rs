@@ -3,6 +3,14 @@
 use kernweave_provider::Layout;
 use serde::{Deserialize, Serialize};
 
+/// A number in the expression for an offset.
+pub(crate) enum Coefficient {
+    /// Of 32 bits.
+    Divisor(usize),
+    /// Of 64 bits.
+    Stride(usize),
+}
+
 /// Sizes and strides, from the outermost. None has a single element.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Axes(Vec<(usize, usize)>);
@@ -58,13 +66,18 @@ impl Axes {
     }
 
     /// A 64-bit expression for the offset at the `u32` called `index`.
-    pub fn offset(&self, index: &str, u64_suffix: &str) -> String {
+    pub fn offset(&self, index: &str, mut spell: impl FnMut(Coefficient) -> String) -> String {
         let (mut terms, mut inner) = (Vec::new(), 1);
         for (axis, &(size, stride)) in self.0.iter().enumerate().rev() {
             if stride > 0 {
-                let above = if inner == 1 { index.into() } else { format!("{index} / {inner}u") };
-                let along = if axis == 0 { above } else { format!("{above} % {size}u") };
-                terms.push(format!("{along} * {stride}{u64_suffix}"));
+                let mut term = index.to_owned();
+                if inner > 1 {
+                    term += &format!(" / {}", spell(Coefficient::Divisor(inner)));
+                }
+                if axis > 0 {
+                    term += &format!(" % {}", spell(Coefficient::Divisor(size)));
+                }
+                terms.push(format!("{term} * {}", spell(Coefficient::Stride(stride))));
             }
             inner *= size;
         }

@@ -9,7 +9,7 @@ use kernweave_provider::{Call, Prepared, Result, Setup};
 use crate::arguments::Arguments;
 use crate::fused::{FusedGemm, LoadedEpilogue};
 use crate::loader::{LoadedSide, Loader};
-use crate::scheduler::{LoadedScheduler, Schedule};
+use crate::scheduler::{Grid, LoadedScheduler, Schedule};
 
 /// What each part of a workspace starts on.
 const ALIGNMENT: usize = 256;
@@ -69,7 +69,7 @@ impl GemmLaunch {
         );
         Ok(Self {
             kernel: module.kernel(&schedule.symbol(), schedule.shared_bytes(&gemm))?,
-            scheduler: LoadedScheduler::new(setup, &gemm, schedule, reserve)?,
+            scheduler: LoadedScheduler::new(setup, Grid::new(&gemm, schedule), reserve)?,
             siblings: gemm.siblings,
             operands_each: gemm.operands_each(),
             groups: schedule.groups(),

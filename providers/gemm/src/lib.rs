@@ -9,6 +9,8 @@
 //! | `loader` | How the sides reach shared memory: by TMA, by `cp.async`, or through registers with any load |
 //! | `main_loop` | How they are multiplied: by `wgmma`, cooperative or ping-pong, or by `mma.sync` |
 //! | `epilogue` | How the accumulators reach memory, through the tasks that follow the product |
+//!
+//! Each describes its sizes through `numbers`, which compiles them in or passes them as arguments.
 
 mod arguments;
 mod attention;
@@ -20,6 +22,7 @@ mod hopper;
 mod launch;
 mod loader;
 mod main_loop;
+mod numbers;
 mod provider;
 mod scheduler;
 mod source;

@@ -28,7 +28,7 @@ pub(crate) enum Form {
     Convolution(Box<Convolved>),
 }
 
-// SAFETY: the kernels are specialised on the sizes, strides and alignments that the graph has.
+// SAFETY: the kernels are compiled for, or given, the sizes, strides and alignments that the graph has.
 unsafe impl Provider for TensorCores {
     fn name(&self) -> &str {
         "jit"
@@ -47,7 +47,10 @@ unsafe impl Provider for TensorCores {
     }
 
     fn offer(&self, graph: GraphView<'_>, target: &Target, offers: &mut Offers) -> Result<()> {
-        for matched in FusedMatch::for_the_jit(graph, offers) {
+        for mut matched in FusedMatch::for_the_jit(graph, offers) {
+            if target.has_free_sizes() {
+                matched.free_sizes();
+            }
             let gemm = matched.gemm();
             if let Err(reason) = check(gemm, target) {
                 if matched.is_bare() {

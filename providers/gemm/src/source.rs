@@ -4,7 +4,7 @@ use crate::fused::FusedGemm;
 use crate::hopper::{Left, Wgmma};
 use crate::loader::{CP_ASYNC, PRODUCER, REGISTERS, STAGES, TMA};
 use crate::main_loop::{ARGUMENTS, CHAIN, FRAGMENTS, MMA_SYNC, Mma, PIPELINE, SCALES, WGMMA};
-use crate::scheduler::{MainLoop, Schedule, needs_promotion};
+use crate::scheduler::{Grid, MainLoop, Schedule, needs_promotion};
 
 pub(crate) fn source(given: &FusedGemm, schedule: Schedule) -> String {
     let gemm = given.packed(schedule.packing);
@@ -65,7 +65,7 @@ pub(crate) fn with_left(
         &right.declaration("Right", right.loader(main_loop)),
         &summand(gemm, main_loop),
     ];
-    let scheduler = schedule.partition.source(gemm);
+    let scheduler = Grid::new(gemm, schedule).source();
     let by_warps =
         [&Mma::of(types).macros(), CP_ASYNC, FRAGMENTS, &gemm.links_source(), CHAIN].join("\n");
     [&epilogue, &sizes, &sides.join("\n"), &scheduler, ARGUMENTS, SCALES, &by_warps, &kernel]

@@ -12,6 +12,8 @@ use super::problem::{AttentionProblem, steps};
 use super::schedule::{LINE_BYTES, MainLoop};
 use super::source::MASK_THREADS;
 use crate::WIDEST_ACCESS;
+use crate::arguments::Arguments;
+use crate::numbers::Numbers;
 
 pub(crate) struct AttentionLaunch {
     problem: AttentionProblem,
@@ -23,15 +25,16 @@ pub(crate) struct AttentionLaunch {
     tilings: Vec<(usize, usize, Tiling)>,
     /// The kernel that fills it, with a group for each of its bytes.
     block_mask: Option<(Kernel, u32)>,
-    /// Every run leaves it at zero.
-    tiles_taken: Memory,
+    /// Where groups ask for their tiles. Every run leaves it at zero.
+    tiles_taken: Option<Memory>,
+    numbers: Numbers,
 }
 
 impl AttentionLaunch {
-    pub fn new(
-        setup: &Setup<'_>,
-        AttentionKernel { problem, schedule }: AttentionKernel,
-    ) -> Result<Self> {
+    pub fn new(setup: &Setup<'_>, kernel: AttentionKernel) -> Result<Self> {
+        let (_, numbers) = kernel.numbers();
+        let AttentionKernel { problem, schedule } = kernel;
+        let deals_tiles = schedule.main_loop == MainLoop::Wgmma && problem.is_uneven();
         // SAFETY: `compile` returned the compiler's image.
         let module = unsafe { setup.load(setup.compiled()) }?;
         let Attention { query, key, value, .. } = &problem.attention;
@@ -50,27 +53,29 @@ impl AttentionLaunch {
             threads: schedule.threads() as u32,
             tilings: tilings.collect(),
             block_mask: masker.map(|kernel| (kernel, schedule.masked_blocks(&problem) as u32)),
-            tiles_taken: setup.allocate(size_of::<u32>())?,
+            tiles_taken: deals_tiles.then(|| setup.allocate(size_of::<u32>())).transpose()?,
+            numbers,
             problem,
             module,
         })
     }
 
     /// The kernels' `Operands`.
-    fn operands(&self, call: &Call<'_>) -> Vec<u8> {
+    fn operands(&self, call: &Call<'_>) -> Arguments {
         let Attention { mask, query_start, key_len, .. } = self.problem.attention;
         let mut rest = call.pointers()[3..].iter().copied();
         let [_, query_start, key_len, output] =
             [mask.is_some(), query_start.is_some(), key_len.is_some(), true]
                 .map(|is_given| is_given.then(|| rest.next()).flatten().unwrap_or(null_mut()));
-        let mut pointers =
-            vec![output, query_start, key_len, call.workspace(), self.tiles_taken.pointer()];
+        let tiles_taken = self.tiles_taken.as_ref().map_or(null_mut(), Memory::pointer);
+        let mut pointers = vec![output, query_start, key_len, call.workspace(), tiles_taken];
         let inputs = self.problem.inputs();
         pointers
             .extend(inputs.iter().map(|it| it.operand.map_or(null_mut(), |nth| call.pointer(nth))));
         // An array cannot be empty.
         pointers.extend(inputs.is_empty().then_some(null_mut()));
-        pointers.into_iter().flat_map(bytes).collect()
+        let pointers = Arguments::pointers(pointers.into_iter().map(|it| it.cast_const()));
+        Arguments::new([pointers].into_iter().chain(self.numbers.arguments()))
     }
 }
 
@@ -82,27 +87,22 @@ impl Prepared for AttentionLaunch {
     unsafe fn enqueue(&mut self, call: &Call<'_>) -> Result<()> {
         let operands = self.operands(call);
         if let Some((kernel, blocks)) = &self.block_mask {
+            let operands = operands.clone().into_bytes();
             // SAFETY: those are the caller's pointers, and the workspace has a byte for each group.
             unsafe { kernel.launch(call.stream(), [*blocks, 1, 1], MASK_THREADS, &operands) }?;
         }
-        let mut arguments = Vec::new();
-        for (operand, start, tiling) in &self.tilings {
+        let map = |(operand, start, tiling): &(usize, usize, Tiling)| {
             let address = call.pointer::<c_void>(*operand).wrapping_byte_add(*start);
-            arguments.extend(self.module.tensor_map(tiling, address)?);
-        }
-        if self.tilings.is_empty() {
-            arguments.extend(call.pointers()[..3].iter().copied().flat_map(bytes).chain(operands));
-        } else {
-            arguments.extend(operands);
-            arguments.resize(arguments.len().next_multiple_of(Tiling::MAP_ALIGNMENT), 0);
-        }
+            self.module.tensor_map(tiling, address).map(Arguments::tensor_map)
+        };
+        let sides = match self.tilings.is_empty() {
+            true => Arguments::pointers(call.pointers()[..3].iter().map(|it| it.cast_const())),
+            false => Arguments::new(self.tilings.iter().map(map).collect::<Result<Vec<_>>>()?),
+        };
+        let arguments = Arguments::new([sides, operands]).into_bytes();
         // SAFETY: those are the kernel's `KernelArguments`, with the caller's pointers.
         unsafe { self.kernel.launch(call.stream(), [self.groups, 1, 1], self.threads, &arguments) }
     }
-}
-
-fn bytes(address: *mut c_void) -> [u8; 8] {
-    address.expose_provenance().to_ne_bytes()
 }
 
 /// Boxes of one panel by so many `rows`. An axis that is broadcast has one element, and any valid stride.

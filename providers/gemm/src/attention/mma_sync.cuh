@@ -8,18 +8,18 @@ struct KernelArguments {
 
 constexpr int THREADS = 2 * TILE_ROWS;
 
-// Starts to load the rows from `first` on, with zeros for those that are not among the operand's `Rows`.
-template <typename Panels, typename Strides, int Rows>
-KW_INLINE void load_rows(u32 at, const Element *operand, u32 batch, u32 head, int first) {
-    const Element *const matrix = operand + batch * Strides::BATCH + head * Strides::HEAD;
+// Starts to load the rows from `first` on, with zeros for those that are not among the operand's `rows`.
+template <typename Panels, typename Strides, int RowsFactor>
+KW_INLINE void load_rows(const Operands &operands, u32 at, const Element *operand, int rows, u32 batch, u32 head, int first) {
+    const Element *const matrix = operand + batch * Strides::batch(operands) + head * Strides::head(operands);
     #pragma unroll
     for (int panel = 0; panel < Panels::COUNT; panel++) {
         #pragma unroll
         for (int above = 0; above < Panels::ROWS; above += THREADS / 8) {
             const int row = above + threadIdx.x / 8, column = panel * Panels::COLUMNS + threadIdx.x % 8 * 8;
-            const bool exists = ((!DYNAMIC && Rows % Panels::ROWS == 0) || (u32)(first + row) < Rows) &&
+            const bool exists = ((!DYNAMIC && RowsFactor % Panels::ROWS == 0) || (u32)(first + row) < rows) &&
                                 (Panels::WIDTH % Panels::COLUMNS == 0 || column < Panels::WIDTH);
-            const Element *const from = exists ? matrix + (u32)(first + row) * Strides::POSITION + column : matrix;
+            const Element *const from = exists ? matrix + (u32)(first + row) * Strides::position(operands) + column : matrix;
             asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(at + Panels::offset(row, column))),
                          "l"(__cvta_generic_to_global(from)), "r"(exists ? 16 : 0) : "memory");
         }
@@ -52,16 +52,16 @@ KW_INLINE void multiply(f32 *acc, const u32 (&left)[4], u32 right_low, u32 right
 
 extern "C" __global__ void __launch_bounds__(THREADS) KW_NAME(const __grid_constant__ KernelArguments arguments) {
     const Operands &operands = arguments.operands;
-    const Tile tile = locate(blockIdx.x);
+    const Tile tile = locate(operands, blockIdx.x);
     const Limits limits = Limits::of(operands, tile.batch);
     const int warp_row = threadIdx.x / 32 * 16, row = warp_row + threadIdx.x % 32 / 4;
     const auto load_keys = [&](Block block) {
-        load_rows<KeyPanels, Key, KEYS>(KEYS_AT, arguments.keys, tile.batch, tile.head / GROUP, block.key);
+        load_rows<KeyPanels, Key, KEYS_FACTOR>(operands, KEYS_AT, arguments.keys, operands.KEYS, tile.batch, tile.head / GROUP, block.key);
     };
 
     Blocks blocks(operands, tile, limits);
     Block block = blocks.first();
-    load_rows<QueryPanels, Query, QUERIES>(0, arguments.queries, tile.batch, tile.head, tile.query);
+    load_rows<QueryPanels, Query, QUERIES_FACTOR>(operands, 0, arguments.queries, operands.QUERIES, tile.batch, tile.head, tile.query);
     load_keys(block);
     Softmax softmax;
     f32 sums[LANE_SUMS] = {};
@@ -69,7 +69,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KW_NAME(const __grid_const
     for (Block next; block.flags; block = next) {
         next = blocks.next();
         await_loads();
-        load_rows<ValuePanels, Value, KEYS>(VALUES_AT, arguments.values, tile.batch, tile.head / GROUP, block.key);
+        load_rows<ValuePanels, Value, KEYS_FACTOR>(operands, VALUES_AT, arguments.values, operands.KEYS, tile.batch, tile.head / GROUP, block.key);
         f32 scores[LANE_SCORES] = {};
         u32 left[4], right[4];
         #pragma unroll
@@ -87,7 +87,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KW_NAME(const __grid_const
         if (next.flags) load_keys(next);
         Weights weights;
         make_scores(scores, Window<false>{operands, tile, block.key}, row, block.flags, limits);
-        softmax.advance(scores);
+        softmax.advance(scores, operands.PEAK_EXPONENT);
         softmax.rescale(sums);
         round_weights(weights, scores);
         #pragma unroll

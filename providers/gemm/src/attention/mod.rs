@@ -9,6 +9,7 @@
 //! | `wgmma.cuh`, `mma_sync.cuh` | The main loops |
 
 mod launch;
+mod numbers;
 mod problem;
 mod schedule;
 mod source;
@@ -33,7 +34,7 @@ pub(crate) struct AttentionKernel {
 
 pub(crate) fn offer(graph: GraphView<'_>, target: &Target, offers: &mut Offers) -> Result<()> {
     for matched in AttentionMatch::all(graph, offers) {
-        let problem = AttentionProblem::of(&matched);
+        let problem = AttentionProblem::of(&matched, target);
         if let Err(reason) = problem.check(target) {
             offers.decline(matched.anchor(), reason);
             continue;

@@ -24,10 +24,12 @@ pub(super) struct AttentionProblem {
     /// The queries of one head, before any packing.
     pub positions: usize,
     pub is_written_out: bool,
+    /// Whether its kernels take all but the widths as arguments.
+    pub has_free_sizes: bool,
 }
 
 impl AttentionProblem {
-    pub fn of(matched: &AttentionMatch<'_>) -> Self {
+    pub fn of(matched: &AttentionMatch<'_>, target: &Target) -> Self {
         let mut attention = matched.attention().clone();
         let (positions, function) = (attention.query.shape[2], matched.function().cloned());
         // They may hold anything, so they must load as zeros.
@@ -35,8 +37,13 @@ impl AttentionProblem {
             let seen = attention.key.shape[2].min(positions);
             (attention.key.shape[2], attention.value.shape[2]) = (seen, seen);
         }
-        let problem =
-            Self { attention, function, positions, is_written_out: matched.is_written_out() };
+        let problem = Self {
+            attention,
+            function,
+            positions,
+            is_written_out: matched.is_written_out(),
+            has_free_sizes: target.has_free_sizes(),
+        };
         (positions < WARPGROUP_ROWS).then(|| problem.clone().packed()).flatten().unwrap_or(problem)
     }
 

@@ -7,7 +7,7 @@ use kernweave_provider::network::ScoreInput;
 use serde::{Deserialize, Serialize};
 
 use super::problem::{AttentionProblem, has_whole_pieces};
-use crate::scheduler::HOPPER_SHARED;
+use crate::scheduler::{HOPPER_SHARED, OUT_OF_PLACE};
 
 /// The queries of one consumer warpgroup.
 pub(super) const WARPGROUP_ROWS: usize = 64;
@@ -71,19 +71,22 @@ impl Schedule {
         for (consumers, residents, registers, speed) in SHAPES {
             let (main_loop, rows) = (MainLoop::Wgmma, consumers * WARPGROUP_ROWS);
             let all = (16..=256).step_by(16).map(|keys| Self { main_loop, rows, keys, residents });
-            let all = all.filter(|it| residents == 1 || it.tiles(problem) > target.units());
+            let is_useful = |it: &Self| residents == 1 || it.tiles(problem) > target.units();
+            // A choice must be there at other sizes too, so a few blocks are offered at all of them.
+            let all = all.filter(|it| match problem.has_free_sizes {
+                true => it.keys.is_power_of_two(),
+                false => is_useful(it),
+            });
             let fitting =
                 all.filter(|it| taken + it.keys * 3 / 4 <= registers && it.stages(problem)[1] >= 2);
+            let speed = |it: &Self| if is_useful(it) { speed } else { speed / OUT_OF_PLACE };
             let mut timed =
-                Vec::from_iter(fitting.map(|it| (it.cost(problem, target) / speed, it)));
+                Vec::from_iter(fitting.map(|it| (it.cost(problem, target) / speed(&it), it)));
             timed.sort_by(|a, b| a.0.total_cmp(&b.0));
             // Another tile is more worth a try than another block for the same one.
-            schedules.extend(
-                timed
-                    .into_iter()
-                    .zip([1.0, 1.1])
-                    .map(|((cost, it), handicap)| (cost * handicap, it)),
-            );
+            let rest = std::iter::repeat(OUT_OF_PLACE).take_while(|_| problem.has_free_sizes);
+            let timed = timed.into_iter().zip([1.0, 1.1].into_iter().chain(rest));
+            schedules.extend(timed.map(|((cost, it), handicap)| (cost * handicap, it)));
         }
         schedules.sort_by(|a, b| a.0.total_cmp(&b.0));
         schedules.into_iter().map(|(_, schedule)| schedule).chain([with_mma(&shapes[0])]).collect()

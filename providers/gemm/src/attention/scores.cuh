@@ -18,10 +18,9 @@ template <bool IsStaged> struct Window {
 
 // An input of the functions. With a negative `Index` it is in no memory, and holds its own offsets. `InPairs`,
 // two neighbouring keys' elements are one word. `StagedAt` is its place in a stage, or negative.
-template <int Index, typename T, u64 Offset, u64 Batch, u64 Head, u64 Query, u64 Key, bool InPairs, int StagedAt>
-struct ScoreInput {
+template <int Index, typename T, typename Strides, bool InPairs, int StagedAt>
+struct ScoreInput : Strides {
     static constexpr int STAGED_AT = StagedAt;
-    static constexpr u64 BATCH = Batch, HEAD = Head;
     typedef Panels<TILE_ROWS, BLOCK_KEYS, sizeof(T)> Staged;
 
     // Its elements for a `row` of the window, at an even `column` and the next. They need not exist.
@@ -29,19 +28,22 @@ struct ScoreInput {
         if constexpr (IsStaged && StagedAt >= 0) {
             return load_lanes<2>((const T *)(window.stage + StagedAt + Staged::offset(row, column)));
         }
+        const Operands &operands = window.operands;
         const Tile tile = window.tile;
-        const u64 start = Offset + tile.batch * Batch + tile.head * Head + min(tile.query + row, QUERIES - 1u) * Query;
+        const u64 start = Strides::offset(operands) + tile.batch * Strides::batch(operands) + tile.head * Strides::head(operands) +
+                          min(tile.query + row, operands.QUERIES - 1u) * Strides::position(operands);
+        const u64 step = Strides::column(operands);
         const int key = window.key + (int)column;
-        if constexpr (Index < 0) return {(T)((u32)start + key * (u32)Key), (T)((u32)start + (key + 1) * (u32)Key)};
+        if constexpr (Index < 0) return {(T)((u32)start + key * (u32)step), (T)((u32)start + (key + 1) * (u32)step)};
 
-        const auto exists = [](int key) { return (!DYNAMIC && KEYS % BLOCK_KEYS == 0) || Key == 0 || (u32)key < KEYS; };
-        const T *const first = (const T *)window.operands.input[Index < 0 ? 0 : Index] + start + window.key * (i64)Key + column * Key;
+        const auto exists = [&](int key) { return (!DYNAMIC && KEYS_FACTOR % BLOCK_KEYS == 0) || !Strides::BY_COLUMN || (u32)key < operands.KEYS; };
+        const T *const first = (const T *)operands.input[Index < 0 ? 0 : Index] + start + window.key * (i64)step + column * step;
         Lanes<2, T> pair{};
         if constexpr (InPairs) {
             if (exists(key)) pair.word = __ldg((const decltype(pair.word) *)first);
         } else {
             if (exists(key)) pair.lane[0] = __ldg(first);
-            if (exists(key + 1)) pair.lane[1] = __ldg(first + Key);
+            if (exists(key + 1)) pair.lane[1] = __ldg(first + step);
         }
         return pair;
     }
@@ -73,9 +75,9 @@ KW_INLINE void make_scores(f32 (&scores)[LANE_SCORES], const Window<IsStaged> &w
     };
     if constexpr (!SCALES_IN_SOFTMAX) map([](f32 x, auto... inputs) { return score(x * SCALE, inputs...); });
     if (HIDES_KEYS && flags & SOME_HIDDEN) map([](f32 x, auto... inputs) { return is_seen(inputs...) ? x : minus_infinity(); });
-    if ((DYNAMIC || CAUSAL || KEYS % BLOCK_KEYS != 0) && flags & AT_EDGE) {
+    if ((DYNAMIC || CAUSAL || KEYS_FACTOR % BLOCK_KEYS != 0) && flags & AT_EDGE) {
         const int query = window.tile.query + row, key = window.key + 2 * lane_in_quad();
-        const int visible[2] = {limits.visible(query), limits.visible(query + 8)};
+        const int visible[2] = {limits.visible(window.operands, query), limits.visible(window.operands, query + 8)};
         #pragma unroll
         for (int at = 0; at < LANE_SCORES; at++) {
             const int ahead = at / 4 * 8 + at % 2, end = visible[at / 2 % 2];

@@ -25,8 +25,8 @@ struct Softmax {
     // The factor by which the latest block has made all earlier weights shrink.
     f32 shrink[2];
 
-    // Turns a block's scores into weights, of which the peak's is 2 to the `PEAK_EXPONENT`.
-    __device__ void advance(f32 (&scores)[LANE_SCORES]) {
+    // Turns a block's scores into weights, of which the peak's is 2 to the `peak_exponent`.
+    __device__ void advance(f32 (&scores)[LANE_SCORES], f32 peak_exponent) {
         f32 exponent[2];
         #pragma unroll
         for (int half = 0; half < 2; half++) {
@@ -36,13 +36,13 @@ struct Softmax {
             greatest = fmaxf(greatest, __shfl_xor_sync(0xffffffff, greatest, 2));
             shrink[half] = greatest == peak[half] ? 1 : kw_rough_exp2f((peak[half] - greatest) * FACTOR);
             peak[half] = greatest;
-            exponent[half] = __fmaf_rn(greatest, -FACTOR, PEAK_EXPONENT);
+            exponent[half] = __fmaf_rn(greatest, -FACTOR, peak_exponent);
         }
         if (__any_sync(0xffffffff, fmaxf(fabsf(exponent[0]), fabsf(exponent[1])) > GREATEST_FUSED_EXPONENT)) {
             // Until a key is seen, the peak would make every weight NaN.
             #pragma unroll
             for (int at = 0; at < LANE_SCORES; at++) scores[at] -= peak[at / 2 % 2] == minus_infinity() ? 0 : peak[at / 2 % 2];
-            exponent[0] = exponent[1] = PEAK_EXPONENT;
+            exponent[0] = exponent[1] = peak_exponent;
         }
         #pragma unroll
         for (int at = 0; at < LANE_SCORES; at++) scores[at] = kw_rough_exp2f(__fmaf_rn(scores[at], FACTOR, exponent[at / 2 % 2]));
@@ -90,7 +90,8 @@ KW_INLINE void store_means(const Operands &operands, Tile tile, int row, const f
         // Where no key is seen, the sums are zero and the reciprocal makes them NaN.
         const f32 factor = ZERO_IF_UNSEEN && total == 0 ? 0 : kw_rough_recipf(total);
         const u32 query = tile.query + row + 8 * half;
-        Element *const to = operands.output + tile.batch * Output::BATCH + tile.head * Output::HEAD + query * Output::POSITION;
+        Element *const to = operands.output + tile.batch * Output::batch(operands) + tile.head * Output::head(operands) +
+                            query * Output::position(operands);
         #pragma unroll
         for (int column = 0; column < VALUE_WIDTH; column += 32) {
             u32 words[4] = {};
@@ -101,7 +102,7 @@ KW_INLINE void store_means(const Operands &operands, Tile tile, int row, const f
             }
             transpose_in_quad(words);
             const int own = column + 8 * lane_in_quad();
-            if ((QUERIES % TILE_ROWS == 0 || query < QUERIES) && (column + 32 <= VALUE_WIDTH || own < VALUE_WIDTH)) {
+            if ((QUERIES_FACTOR % TILE_ROWS == 0 || query < operands.QUERIES) && (column + 32 <= VALUE_WIDTH || own < VALUE_WIDTH)) {
                 *(uint4 *)(to + own) = {words[0], words[1], words[2], words[3]};
             }
         }

@@ -9,6 +9,7 @@ use super::AttentionKernel;
 use super::problem::{AttentionProblem, steps};
 use super::schedule::MainLoop;
 use crate::hopper::{HOPPER, Left, Wgmma};
+use crate::numbers::DIVISOR;
 
 const TILES: &str = include_str!("tiles.cuh");
 const SCORES: &str = include_str!("scores.cuh");
@@ -25,9 +26,6 @@ const NO_FUNCTION: &str =
 
 /// In a group of the kernel that fills the block mask.
 pub(super) const MASK_THREADS: u32 = 256;
-
-/// The keys and values that the groups work on at a time. Hopper's L2 cache keeps a copy in each half.
-const SECTION_BYTES: usize = 16 << 20;
 
 impl AttentionKernel {
     pub fn source(&self) -> String {
@@ -54,49 +52,47 @@ impl AttentionKernel {
             }
         };
         let block_mask = if problem.hides_keys() { BLOCK_MASK } else { "" };
-        let problem = [self.constants(), problem.operands(), self.inputs()].concat();
-        [&problem, function, TILES, STAGES, SCORES, SOFTMAX, block_mask, &main_loop].join("\n")
+        let (strides, numbers) = self.numbers();
+        let numbers = format!("#define KW_NUMBERS{}\n", numbers.members());
+        let problem = [self.constants(), problem.limits(), self.inputs(), numbers].concat();
+        [
+            DIVISOR, &problem, function, TILES, &strides, STAGES, SCORES, SOFTMAX, block_mask,
+            &main_loop,
+        ]
+        .join("\n")
     }
 
     fn constants(&self) -> String {
         let Self { problem, schedule } = self;
         let (attention, [width, value_width]) = (&problem.attention, problem.widths());
-        let (dtype, [batch, heads, queries, keys]) = (attention.query.dtype, problem.sizes());
+        let (dtype, [_, heads, queries, keys]) = (attention.query.dtype, self.sizes());
         let (group, [query_stages, stages]) =
-            (heads / attention.key.shape[1], schedule.stages(problem));
-        let section = match problem.is_uneven() {
-            true => group * (SECTION_BYTES / (2 * keys * (width + value_width))).max(1),
-            false => 1,
-        };
-        // Even sections, so that the last has long tiles enough to fill the GPU.
-        let section = (batch * heads)
-            .div_ceil((batch * heads).div_ceil(section))
-            .next_multiple_of(group.min(section));
+            (heads.value / attention.key.shape[1], schedule.stages(problem));
         // The softmax finds its peak before it applies its factor, which must therefore keep the order.
         let scales_in_softmax = (1e-30..1e30).contains(&attention.scale())
             && problem.function.as_ref().is_none_or(|it| !it.changes_scores);
-        // Small weights must not underflow in f16, and the sums of bf16 values must not overflow.
-        let peak_exponent = if dtype == DType::F16 { 7 } else { -1 - keys.ilog2() as i32 };
         format!(
             "typedef {dtype} Element;\n\
-             constexpr u32 BATCH = {batch}, HEADS = {heads}, GROUP = {group}, SECTION_HEADS = {section};\n\
-             constexpr int QUERIES = {queries}, POSITIONS = {}, KEYS = {keys}, WIDTH = {width}, VALUE_WIDTH = {value_width};\n\
+             constexpr u32 GROUP = {group};\n\
+             constexpr int QUERIES_FACTOR = {}, KEYS_FACTOR = {}, WIDTH = {width}, VALUE_WIDTH = {value_width};\n\
              constexpr int TILE_ROWS = {}, BLOCK_KEYS = {}, QUERY_STAGES = {query_stages}, STAGES = {stages};\n\
              constexpr int RESIDENTS = {}, MASK_THREADS = {MASK_THREADS};\n\
-             constexpr f32 SCALE = {:e}, PEAK_EXPONENT = {peak_exponent};\n\
+             constexpr f32 SCALE = {:e};\n\
              constexpr bool CAUSAL = {}, SCALES_IN_SOFTMAX = {scales_in_softmax}, ZERO_IF_UNSEEN = {};\n\
-             constexpr bool HIDES_KEYS = {}, MASK_VARIES[] = {{{}}};\n\
+             constexpr bool PACKED = {}, HIDES_KEYS = {}, MASK_VARIES_BY_QUERY = {};\n\
              #define KW_NAME {}\n\
              #define KW_ELEMENT \"{dtype}\"\n",
-            problem.positions,
+            queries.factor(),
+            keys.factor(),
             schedule.rows,
             schedule.keys,
             schedule.residents,
             f64::from(attention.scale() as f32),
             attention.causal,
             !problem.is_written_out,
+            problem.positions != queries.value,
             problem.hides_keys(),
-            problem.mask_varies().map(|it| it.to_string()).join(", "),
+            problem.mask_varies()[2],
             schedule.symbol(),
         )
     }
@@ -106,7 +102,7 @@ impl AttentionKernel {
         let Self { problem, schedule } = self;
         let (staged, mut end) = (schedule.staged_inputs(problem), 0);
         let inputs = Vec::from_iter(problem.inputs().iter().enumerate().map(|(nth, input)| {
-            let (view, offset, [batch, head, query, key]) = (input.view, input.offset, steps(&input.view));
+            let (view, [batch, head, query, key]) = (input.view, steps(&input.view));
             let in_pairs = key == 1
                 && !problem.is_dynamic()
                 && view.alignment >= 2 * view.dtype.size()
@@ -116,7 +112,7 @@ impl AttentionKernel {
             end += if staged.contains(input) { schedule.input_bytes(input) } else { 0 };
             // A buffer of `bool` may hold any byte.
             let dtype = if view.dtype == DType::Bool { DType::U8 } else { view.dtype };
-            format!("ScoreInput<{index}, {dtype}, {offset}, {batch}, {head}, {query}, {key}, {in_pairs}, {staged_at}>")
+            format!("ScoreInput<{index}, {dtype}, Input{nth}, {in_pairs}, {staged_at}>")
         }));
         format!(
             "constexpr int INPUTS = {}, STAGED_INPUTS = {}, STAGED_INPUT_BYTES = {end};\n\
@@ -131,24 +127,17 @@ impl AttentionKernel {
 }
 
 impl AttentionProblem {
-    /// The types and the strides of the operands.
-    fn operands(&self) -> String {
-        let Attention { query, key, value, output, query_start, key_len, .. } = &self.attention;
+    /// The types of `query_start` and `key_len`.
+    fn limits(&self) -> String {
+        let Attention { query_start, key_len, .. } = &self.attention;
         let mut text = String::new();
-        for (name, view) in [("Query", query), ("Key", key), ("Value", value), ("Output", output)] {
-            let [batch, head, position, _] = steps(view);
-            _ = writeln!(
-                text,
-                "struct {name} {{ static constexpr u64 BATCH = {batch}, HEAD = {head}, POSITION = {position}; }};"
-            );
-        }
         for (ty, name, given) in
             [("QueryStart", "QUERY_START", query_start), ("KeyLen", "KEY_LEN", key_len)]
         {
-            let (dtype, stride) = given.map_or((DType::I32, 0), |it| (it.dtype, it.stride));
+            let dtype = given.map_or(DType::I32, |it| it.dtype);
             _ = writeln!(
                 text,
-                "typedef {dtype} {ty};\nconstexpr bool HAS_{name} = {};\nconstexpr u64 {name}_STRIDE = {stride};",
+                "typedef {dtype} {ty};\nconstexpr bool HAS_{name} = {};",
                 given.is_some()
             );
         }

@@ -7,10 +7,9 @@ struct Operands {
     u8 *block_mask;
     u32 *tiles_taken;
     const void *input[INPUTS > 0 ? INPUTS : 1];
+    // If they are `PACKED`, the `QUERIES` are those of several heads, each with so many `POSITIONS`.
+    KW_NUMBERS
 };
-
-constexpr u32 HEAD_TILES = (QUERIES + TILE_ROWS - 1) / TILE_ROWS, TILES = BATCH * HEADS * HEAD_TILES;
-constexpr u32 KEY_BLOCKS = (KEYS + BLOCK_KEYS - 1) / BLOCK_KEYS;
 
 struct Tile {
     u32 batch, head;
@@ -19,13 +18,12 @@ struct Tile {
 
 // A section of heads has keys and values that fit in the L2 cache. Within it the last queries come
 // first, since they see the most keys, so the short tiles are left to even out the groups' loads.
-KW_INLINE Tile locate(u32 tile) {
-    constexpr u32 SECTION_TILES = SECTION_HEADS * HEAD_TILES, LAST_HEADS = (BATCH * HEADS - 1) % SECTION_HEADS + 1;
-    const u32 first = tile / SECTION_TILES * SECTION_HEADS, nth = tile % SECTION_TILES;
-    const bool is_last = first + SECTION_HEADS >= BATCH * HEADS;
-    const u32 head = first + (is_last ? nth % LAST_HEADS : nth % SECTION_HEADS);
-    const u32 from_end = is_last ? nth / LAST_HEADS : nth / SECTION_HEADS;
-    return {head / HEADS, head % HEADS, (int)(HEAD_TILES - 1 - from_end) * TILE_ROWS};
+KW_INLINE Tile locate(const Operands &sizes, u32 tile) {
+    const u32 first = tile / sizes.SECTION_TILES * sizes.SECTION_HEADS, nth = tile % sizes.SECTION_TILES;
+    const bool is_last = first + sizes.SECTION_HEADS >= sizes.ALL_HEADS;
+    const u32 head = first + (is_last ? nth % sizes.LAST_HEADS : nth % sizes.SECTION_HEADS);
+    const u32 from_end = is_last ? nth / sizes.LAST_HEADS : nth / sizes.SECTION_HEADS;
+    return {head / sizes.HEADS, head % sizes.HEADS, (int)(sizes.HEAD_TILES - 1 - from_end) * TILE_ROWS};
 }
 
 // Whether a run decides which keys are seen. The others may then hold anything.
@@ -35,30 +33,25 @@ template <typename Integer> KW_INLINE int clamped(Integer value, int least, int 
     return value > 0 ? (int)min((u64)value, (u64)most) : (int)max((i64)value, (i64)least);
 }
 
-// Whether the `QUERIES` are those of several heads, each with so many `POSITIONS`.
-constexpr bool PACKED = POSITIONS != QUERIES;
-
 // What `query_start` and `key_len` leave of one batch row's keys.
 struct Limits {
     int start, len;
 
     KW_INLINE Limits of(const Operands &operands, u32 batch) {
-        return {HAS_QUERY_START ? clamped(operands.query_start[batch * QUERY_START_STRIDE], -QUERIES, KEYS) : 0,
-                HAS_KEY_LEN ? clamped(operands.key_len[batch * KEY_LEN_STRIDE], 0, KEYS) : KEYS};
+        return {HAS_QUERY_START ? clamped(operands.query_start[(u64)batch * operands.QUERY_START_STRIDE], -operands.QUERIES, operands.KEYS) : 0,
+                HAS_KEY_LEN ? clamped(operands.key_len[(u64)batch * operands.KEY_LEN_STRIDE], 0, operands.KEYS) : operands.KEYS};
     }
 
     // The number of keys, from the first, that a query may see.
-    __device__ int visible(u32 query) const {
-        const int position = PACKED ? query % POSITIONS : query;
-        const int keys = HAS_KEY_LEN ? len : KEYS;
+    __device__ int visible(const Operands &operands, u32 query) const {
+        const int position = PACKED ? query % operands.POSITIONS : query;
+        const int keys = HAS_KEY_LEN ? len : operands.KEYS;
         return CAUSAL ? min(max((HAS_QUERY_START ? start : 0) + position + 1, 0), keys) : keys;
     }
 };
 
 // The block mask has a byte of these for each tile and block, except along axes that the mask function ignores.
 constexpr u32 SOME_SEEN = 1, SOME_HIDDEN = 2;
-constexpr u32 MASK_BATCH = MASK_VARIES[0] ? BATCH : 1, MASK_HEADS = MASK_VARIES[1] ? HEADS : 1;
-constexpr u32 MASK_TILES = MASK_VARIES[2] ? HEAD_TILES : 1;
 
 // A block's flags. At an edge, it has keys that some query's limits leave out.
 constexpr u32 AT_EDGE = 4, FIRST = 8, LAST = 16;
@@ -79,11 +72,11 @@ class Blocks {
 
 public:
     __device__ Blocks(const Operands &operands, Tile tile, Limits limits) {
-        const u32 plane = tile.batch % MASK_BATCH * MASK_HEADS + tile.head % MASK_HEADS;
-        states = operands.block_mask + (plane * MASK_TILES + tile.query / TILE_ROWS % MASK_TILES) * KEY_BLOCKS;
-        const int end = limits.visible((PACKED ? POSITIONS : min(tile.query + TILE_ROWS, QUERIES)) - 1);
+        const u32 plane = tile.batch % operands.MASK_BATCH * operands.MASK_HEADS + tile.head % operands.MASK_HEADS;
+        states = operands.block_mask + (plane * operands.MASK_TILES + tile.query / TILE_ROWS % operands.MASK_TILES) * operands.KEY_BLOCKS;
+        const int end = limits.visible(operands, (PACKED ? (int)operands.POSITIONS : min(tile.query + TILE_ROWS, operands.QUERIES)) - 1);
         key = DYNAMIC ? end : (end + BLOCK_KEYS - 1) / BLOCK_KEYS * BLOCK_KEYS;
-        seen_by_all = limits.visible(PACKED ? 0 : tile.query);
+        seen_by_all = limits.visible(operands, PACKED ? 0 : tile.query);
     }
 
     // A tile that sees nothing still gets a block, which keeps the main loops simple.

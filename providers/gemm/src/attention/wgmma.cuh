@@ -35,7 +35,7 @@ KW_INLINE void load_panels(const TensorMap &map, u32 to, Mbarrier full, u32 batc
         asm volatile(
             "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6}], [%2];"
             ::"r"(to + panel * Panels::PITCH), "l"(&map), "r"(full.address), "r"(column + panel * Panels::COLUMNS), "r"(row),
-            "r"(Strides::HEAD ? head : 0), "r"(Strides::BATCH ? batch : 0) : "memory");
+            "r"(Strides::BY_HEAD ? head : 0), "r"(Strides::BY_BATCH ? batch : 0) : "memory");
     }
 }
 
@@ -81,13 +81,13 @@ struct Pipelines {
 // Where tiles differ in length, each goes to the group that asks first. A group asks once for each tile that
 // it has, so the count wraps to zero for the next run.
 KW_INLINE u32 tile_after(const Operands &operands, u32 tile) {
-    return gridDim.x + (CAUSAL || DYNAMIC || HIDES_KEYS ? atomicInc(operands.tiles_taken, TILES - 1) : tile);
+    return gridDim.x + (CAUSAL || DYNAMIC || HIDES_KEYS ? atomicInc(operands.tiles_taken, operands.TILES - 1) : tile);
 }
 
 KW_INLINE void produce(const KernelArguments &arguments) {
     Pipelines pipelines;
-    for (u32 nth = blockIdx.x, following; nth < TILES; nth = following) {
-        const Tile tile = locate(nth);
+    for (u32 nth = blockIdx.x, following; nth < arguments.operands.TILES; nth = following) {
+        const Tile tile = locate(arguments.operands, nth);
         const Limits limits = Limits::of(arguments.operands, tile.batch);
         Blocks blocks(arguments.operands, tile, limits);
         #pragma unroll 1
@@ -175,9 +175,9 @@ class Consumer : Pipelines {
         const auto [key, flags] = message.block;
         if (has_inputs(flags)) inputs.wait_until_full();
         const u8 *const stage = shared_block + INPUTS_AT + inputs.stage * STAGED_INPUT_BYTES;
-        make_scores(scores, Window<true>{operands, locate(message.tile), key, stage}, row, flags, message.limits);
+        make_scores(scores, Window<true>{operands, locate(operands, message.tile), key, stage}, row, flags, message.limits);
         if (has_inputs(flags)) __syncwarp(), inputs.release();
-        softmax.advance(scores);
+        softmax.advance(scores, operands.PEAK_EXPONENT);
         settle(scores);
     }
 
@@ -217,7 +217,7 @@ public:
             settle(scores);
             round_weights(weights, scores);
             if (starts_tile) {
-                store_means(operands, locate(tile), row, sums, totals);
+                store_means(operands, locate(operands, tile), row, sums, totals);
                 tile = message.tile;
                 #pragma unroll
                 for (f32 &sum : sums) sum = 0;
@@ -228,7 +228,7 @@ public:
         }
         issue_sums();
         await_sums();
-        store_means(operands, locate(tile), row, sums, softmax.total);
+        store_means(operands, locate(operands, tile), row, sums, softmax.total);
     }
 };
 

@@ -15,7 +15,7 @@ struct ConvolutionArguments {
     Operands operands;
 };
 
-constexpr int THREADS = 32 * WARPS, WARP_ROWS = 16 * BLOCKS;
+constexpr int THREADS = 32 * WARPS, WARP_ROWS = 16 * BLOCKS, K_BLOCKS = k_blocks(K);
 constexpr u32 PLANES = Images::CHANNELS / PIXEL;
 constexpr u32 LINES = (Down::POSITIONS - 1) * Down::STRIDE + (Down::TAPS - 1) * Down::DILATION + 1;
 constexpr u32 ACROSS = (N + TILE_COLUMNS - 1) / TILE_COLUMNS;
@@ -36,15 +36,15 @@ KW_INLINE u32 corner(u32 row) {
     return y * LINE + LEAD + (row % Across::POSITIONS * Across::STRIDE - Across::PAD) * PITCH;
 }
 
-// Takes runs of `RUN` elements, each of which is all image or all padding.
-KW_INLINE void load_halo(const Element *images, u32 start) {
+// Takes runs of `RUN` elements from `count` images, each of which is all image or all padding.
+KW_INLINE void load_halo(const Element *images, u32 count, u32 start) {
     constexpr u32 RUNS = HALO / RUN, BYTES = RUN * sizeof(Element);
     #pragma unroll 8
     for (u32 nth = threadIdx.x; nth < PLANES * RUNS; nth += THREADS) {
         const u32 plane = nth / RUNS, within = nth % RUNS * RUN, line = (start + within) / LINE;
         // Padding wraps around to beyond the image.
         const u32 image = line / LINES, y = line % LINES - Down::PAD, x = (start + within) % LINE - LEAD;
-        const bool present = image < Images::IMAGES && y < Down::PIXELS && x < Across::PIXELS * PITCH && x % PITCH < PIXEL;
+        const bool present = image < count && y < Down::PIXELS && x < Across::PIXELS * PITCH && x % PITCH < PIXEL;
         const u64 offset = image * Images::IMAGE_STEP + y * Down::STEP + x / PITCH * Across::STEP + (plane + x % PITCH) * Images::CHANNEL_STEP;
         const u32 to = HALO_AT + (plane * PLANE + within) * sizeof(Element);
         if constexpr (BYTES < 4) {
@@ -109,14 +109,15 @@ template <bool PassesK> KW_INLINE void multiply_step(Sum (&acc)[TILE_SUMS], cons
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_GROUPS) KW_NAME(const __grid_constant__ ConvolutionArguments arguments) {
+    const int rows = arguments.operands.M;
     // The tiles of one stretch of pixels run together, since their channels share lines of the cache.
-    const TilePlace tile{int(blockIdx.x / ACROSS % BATCH), int(blockIdx.x / ACROSS / BATCH * TILE_ROWS), int(blockIdx.x % ACROSS * TILE_COLUMNS)};
+    const TilePlace tile{int(blockIdx.x / ACROSS % BATCH), int(blockIdx.x / ACROSS / BATCH * TILE_ROWS), int(blockIdx.x % ACROSS * TILE_COLUMNS), rows, N};
     const u32 start = corner(tile.row) / RUN * RUN, warp = hopper::warp_uniform(threadIdx.x / 32);
     #pragma unroll 1
     for (int k_block = 0; k_block < K_BLOCKS; k_block++) {
         load_sub_tile<Right, THREADS>(arguments.weights, first_stage() + k_block * SUB_TILE_BYTES, {0, tile.batch, tile.column, k_block * K_BLOCK});
     }
-    load_halo(arguments.images + tile.batch * Images::GROUP_STEP, start);
+    load_halo(arguments.images + tile.batch * Images::GROUP_STEP, rows / (Down::POSITIONS * Across::POSITIONS), start);
     list_offsets();
     if (threadIdx.x == 0) *(uint4 *)(shared_block + ZERO_AT) = {};
     asm volatile("cp.async.wait_all;" ::: "memory");
@@ -124,14 +125,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_GROUPS) KW_NAME(c
 
     const Ring ring{first_stage() + RINGS_AT + warp * RING_BYTES};
     #pragma unroll 1
-    for (int row = tile.row + warp * WARP_ROWS; row < min(tile.row + TILE_ROWS, M); row += WARPS * WARP_ROWS) {
-        const TilePlace place{tile.batch, row, tile.column};
+    for (int row = tile.row + warp * WARP_ROWS; row < min(tile.row + TILE_ROWS, rows); row += WARPS * WARP_ROWS) {
+        const TilePlace place{tile.batch, row, tile.column, rows, N};
         start_tile(arguments.operands, place, ring);
         u32 corners[LANE_ROWS];
         #pragma unroll
         for (int nth = 0; nth < LANE_ROWS; nth++) {
             const int own = BY_PIECES ? 16 * nth + threadIdx.x % 16 : 8 * nth + quad_in_warp();
-            corners[nth] = HALO_AT + (corner(min(row + own, M - 1)) - start) * sizeof(Element);
+            corners[nth] = HALO_AT + (corner(min(row + own, rows - 1)) - start) * sizeof(Element);
         }
         Sum acc[1][TILE_SUMS] = {};
         #pragma unroll(K_STEPS <= 12 ? K_STEPS : K_BLOCK_STEPS)

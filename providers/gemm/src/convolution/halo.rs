@@ -4,6 +4,7 @@ use kernweave_provider::Target;
 use kernweave_provider::network::{Convolution, Strided, Window};
 use serde::{Deserialize, Serialize};
 
+use super::most_rows;
 use super::pack::TAP_BY_TAP;
 use super::patches::Patches;
 use crate::WIDEST_ACCESS;
@@ -42,14 +43,14 @@ impl Halo {
     /// Those that fit in shared memory, the likeliest to be fastest first.
     pub fn ranked(convolution: &Convolution, gemm: &FusedGemm, target: &Target) -> Vec<Self> {
         let patches = Patches::of(convolution);
-        let all = TILES.into_iter().filter_map(|rows| Self::new(patches, rows));
+        let all = TILES.into_iter().filter_map(|rows| Self::new(patches, rows, most_rows(gemm)));
         let mut all = Vec::from_iter(all.filter(|it| it.shared_bytes(gemm) <= AMPERE_SHARED));
         all.sort_by_key(|it| (TILES_ON_A_UNIT * target.units()).div_ceil(it.groups(gemm)));
         all
     }
 
     /// `None` if a place in the padded images would need over 31 bits.
-    fn new(patches: Patches, rows: usize) -> Option<Self> {
+    fn new(patches: Patches, rows: usize, all_rows: usize) -> Option<Self> {
         let Patches { images, positions: [down, across], .. } = patches;
         let Window { size, stride, pad, dilation, .. } = patches.window;
         let pixel = if patches.is_interleaved() { patches.channels() } else { 1 };
@@ -72,9 +73,9 @@ impl Halo {
             let y = row / (down * across) * lines + row / across % down * stride[0];
             y * line + row % across * stride[1] * pitch
         };
-        let reach = |first| corner(patches.rows().min(first + rows) - 1) - corner(first);
+        let reach = |first| corner(all_rows.min(first + rows) - 1) - corner(first);
         // After this many tiles, each has started at every place in an image that any will.
-        let reach = (0..patches.rows()).step_by(rows).take(down * across).map(reach).max()?;
+        let reach = (0..all_rows).step_by(rows).take(down * across).map(reach).max()?;
         let window = last_line * line + last_pixel * pitch + pixel;
         let len = (run - 1 + reach + window).next_multiple_of(run);
         let plane = shifted(len, size[0] * dilation[0]);

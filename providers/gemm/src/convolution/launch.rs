@@ -10,6 +10,7 @@ use super::{Convolved, Kernel};
 use crate::arguments::Arguments;
 use crate::fused::{FusedGemm, LoadedEpilogue};
 use crate::launch::Workspace;
+use crate::numbers::Numbers;
 use crate::scheduler::LoadedScheduler;
 
 /// One producer warpgroup and two consumers.
@@ -21,6 +22,8 @@ pub struct ConvolutionLaunch {
     packer: Packer,
     /// For the images and the weights, where TMA loads them.
     tilings: Option<[Tiling; 2]>,
+    /// Those that follow the pointer to the images.
+    image_numbers: Numbers,
     epilogue: LoadedEpilogue,
     scheduler: Option<LoadedScheduler>,
     groups: u32,
@@ -47,14 +50,18 @@ impl ConvolutionLaunch {
         let epilogue = gemm.load_epilogue(kernel.warp_tile(gemm), &module)?;
         let mut workspace = Workspace(epilogue.workspace_bytes());
         let (matrices, is_constant) = (convolved.packings(), convolved.has_constant_weights);
-        let packer = Packer::new((setup, &module), matrices, is_constant, &mut workspace)?;
-        let scheduler = |it| LoadedScheduler::new(setup, gemm, it, |it| workspace.reserve(it));
+        let packer = Packer::new((setup, &module), matrices, gemm, is_constant, &mut workspace)?;
+        let scheduler = |it| LoadedScheduler::new(setup, it, |it| workspace.reserve(it));
         Ok(Self {
             kernel: module.kernel(&kernel.symbol(), shared_bytes)?,
             packer,
             tilings,
+            image_numbers: match kernel {
+                Kernel::Gathering(_) => gemm.sides()[0].extents(),
+                Kernel::Halo(_) | Kernel::Spanning(_) => Numbers::default(),
+            },
             epilogue,
-            scheduler: kernel.schedule().map(scheduler).transpose()?,
+            scheduler: kernel.grid(convolution, gemm).map(scheduler).transpose()?,
             groups,
             threads,
             workspace,
@@ -77,7 +84,8 @@ impl Prepared for ConvolutionLaunch {
             }
             None => Ok(Arguments::pointer(operands[nth])),
         };
-        let members = [side(0), side(1), self.epilogue.arguments(call, 0)].into_iter();
+        let images = Arguments::new([side(0)?].into_iter().chain(self.image_numbers.arguments()));
+        let members = [Ok(images), side(1), self.epilogue.arguments(call, 0)].into_iter();
         let members = members.chain(self.scheduler.iter().map(|it| it.arguments(call)));
         let arguments = Arguments::new(members.collect::<Result<Vec<_>>>()?).into_bytes();
         // SAFETY: those are the kernel's arguments, with the caller's pointers.

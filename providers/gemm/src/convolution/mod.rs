@@ -24,7 +24,7 @@ use spans::Spans;
 use crate::fused::{FusedGemm, FusedMatch, WarpTile};
 use crate::loader::Packing;
 use crate::provider::{Form, check};
-use crate::scheduler::{SUB_TILE, Schedule};
+use crate::scheduler::{Grid, SUB_TILE, Schedule};
 
 /// Quick tuning times this many kernels of the likeliest family, and one of each other.
 const LIKELY_KERNELS: usize = 3;
@@ -61,7 +61,10 @@ enum Kernel {
 }
 
 pub(crate) fn offer(graph: GraphView<'_>, target: &Target, offers: &mut Offers) -> Result<()> {
-    for (convolution, matched) in FusedMatch::convolutions(graph, offers) {
+    for (convolution, mut matched) in FusedMatch::convolutions(graph, offers) {
+        if target.has_free_sizes() {
+            matched.free_rows();
+        }
         let gemm = matched.gemm();
         if let Err(reason) = check(gemm, target).and_then(|()| check_sizes(&convolution, gemm)) {
             if matched.is_bare() {
@@ -151,6 +154,11 @@ fn check_sizes(convolution: &Convolution, gemm: &FusedGemm) -> Result<(), String
     Ok(())
 }
 
+/// The output pixels that shared memory is laid out for. With a free number of images, a tile may start anywhere in one.
+fn most_rows(gemm: &FusedGemm) -> usize {
+    if gemm.has_free_sizes() { usize::MAX } else { gemm.m }
+}
+
 impl Convolved {
     /// What the kernel sees of the convolution and of its `given` product.
     fn packed(&self, given: &FusedGemm) -> (Convolution, FusedGemm) {
@@ -186,11 +194,11 @@ impl Kernel {
     }
 
     /// `None` if each group has one tile.
-    fn schedule(self) -> Option<Schedule> {
+    fn grid<'a>(self, convolution: &Convolution, gemm: &'a FusedGemm) -> Option<Grid<'a>> {
         match self {
-            Self::Gathering(schedule) => Some(schedule),
+            Self::Gathering(schedule) => Some(Grid::new(gemm, schedule)),
             Self::Halo(_) => None,
-            Self::Spanning(spans) => Some(spans.schedule()),
+            Self::Spanning(spans) => Some(spans.grid(convolution, gemm)),
         }
     }
 

@@ -14,6 +14,7 @@ use crate::WIDEST_ACCESS;
 use crate::arguments::Arguments;
 use crate::fused::{FusedGemm, Product};
 use crate::launch::Workspace;
+use crate::numbers::{Number, Numbers};
 
 pub(super) const PACK: &str = include_str!("pack.cuh");
 const THREADS: usize = 256;
@@ -63,20 +64,31 @@ impl Repacking {
 }
 
 /// The kernel that packs these `matrices` of the images and of the weights, if there are any.
-pub(super) fn source(matrices: [Option<Patches>; 2]) -> String {
+pub(super) fn source(matrices: [Option<Patches>; 2], gemm: &FusedGemm) -> String {
     let [images, weights] = matrices.map(|matrix| {
         matrix.map_or_else(String::new, |it| {
             let (rows, pieces) = (rows_together(it), pieces_in_a_row(it));
-            format!("pack<{}, {rows}, {pieces}>(packing, group)", it.declaration())
+            format!("pack<{}, {rows}, {pieces}>(packing, rows, group)", it.declaration())
         })
     });
     if images.is_empty() && weights.is_empty() {
         return String::new();
     }
     format!(
-        "#define KW_PACK_IMAGES(packing, group) {images}\n\
-         #define KW_PACK_WEIGHTS(packing, group) {weights}\n\n{PACK}"
+        "#define KW_PACKING_NUMBERS{}\n\
+         #define KW_PACK_IMAGES(packing, rows, group) {images}\n\
+         #define KW_PACK_WEIGHTS(packing, rows, group) {weights}\n\n{PACK}",
+        numbers(matrices, gemm).members(),
     )
+}
+
+fn numbers(matrices: [Option<Patches>; 2], gemm: &FusedGemm) -> Numbers {
+    let [images, weights] = matrices.map(|matrix| matrix.map_or(0, Patches::rows));
+    let mut numbers = Numbers::default();
+    numbers
+        .unsigned("IMAGE_ROWS", Number::new(images, gemm.has_free_sizes()))
+        .unsigned("WEIGHT_ROWS", Number::fixed(weights));
+    numbers
 }
 
 fn pieces_in_a_row(matrix: Patches) -> usize {
@@ -91,6 +103,7 @@ fn rows_together(matrix: Patches) -> usize {
 pub(super) struct Packer {
     kernel: Option<Kernel>,
     places: [Place; 2],
+    numbers: Numbers,
 }
 
 enum Place {
@@ -108,13 +121,17 @@ impl Packer {
     pub fn new(
         (setup, module): (&Setup<'_>, &Module),
         matrices: [Option<Patches>; 2],
+        gemm: &FusedGemm,
         has_constant_weights: bool,
         workspace: &mut Workspace,
     ) -> Result<Self> {
         let kernel =
             matrices.iter().any(Option::is_some).then(|| module.kernel("pack_operands", 0));
-        let mut packer =
-            Self { kernel: kernel.transpose()?, places: [const { Place::AsGiven }; 2] };
+        let mut packer = Self {
+            kernel: kernel.transpose()?,
+            places: [const { Place::AsGiven }; 2],
+            numbers: numbers(matrices, gemm),
+        };
         for (nth, matrix) in matrices.into_iter().enumerate() {
             let Some(matrix) = matrix else { continue };
             let (pieces, rows) = (pieces_in_a_row(matrix), matrix.rows());
@@ -166,8 +183,9 @@ impl Packer {
     ) -> Result<()> {
         let all = (groups[0] + groups[1]) as u32;
         let Some(kernel) = self.kernel.as_ref().filter(|_| all > 0) else { return Ok(()) };
-        let mut arguments = Arguments::pointers(ends.into_iter().flatten()).into_bytes();
-        arguments.extend((groups[1] as u64).to_ne_bytes());
+        let members = [Arguments::pointers(ends.into_iter().flatten()), (groups[1] as u64).into()];
+        let arguments =
+            Arguments::new(members.into_iter().chain(self.numbers.arguments())).into_bytes();
         // SAFETY: the caller's promise, and those are the kernel's `PackingArguments`.
         unsafe { kernel.launch(stream, [all, 1, 1], THREADS as u32, &arguments) }
     }

@@ -119,11 +119,8 @@ impl Patches {
             let (pixels, positions, step) = (shape[2 + axis], positions[axis], strides[2 + axis]);
             format!("Axis<{pixels}, {positions}, {taps}, {stride}, {pad}, {dilation}, {step}>")
         });
-        let (images, channels, [image_step, channel_step, ..]) =
-            (shape[0], self.channels(), strides);
-        format!(
-            "Patches<{down}, {across}, {images}, {groups}, {channels}, {image_step}, {channel_step}>"
-        )
+        let (channels, [image_step, channel_step, ..]) = (self.channels(), strides);
+        format!("Patches<{down}, {across}, {groups}, {channels}, {image_step}, {channel_step}>")
     }
 }
 

@@ -28,17 +28,19 @@ impl Convolved {
             "typedef {} Images;\n\
              typedef Images::Down Down;\n\
              typedef Images::Across Across;\n\
-             constexpr bool CHANNELS_IN_PIECES = {}, PIXELS_IN_PIECES = {};\n",
+             constexpr bool CHANNELS_IN_PIECES = {}, PIXELS_IN_PIECES = {};\n\
+             #define KW_IMAGE_NUMBERS{}\n",
             patches.declaration(),
             patches.has_whole_pieces(),
             patches.has_pieces_of_pixels(),
+            gemm.sides()[0].extents().members(),
         );
         let kernel = match self.kernel {
             Kernel::Gathering(schedule) => with_left(&gemm, schedule, &symbol, GATHER),
             Kernel::Halo(halo) => with_halo(&gemm, halo, &symbol),
             Kernel::Spanning(spans) => spanning(&convolution, &gemm, spans, &symbol),
         };
-        [PATCHES, &images, &kernel, &pack::source(self.packings())].join("\n")
+        [PATCHES, &images, &kernel, &pack::source(self.packings(), &gemm)].join("\n")
     }
 }
 
@@ -72,13 +74,13 @@ fn spanning(convolution: &Convolution, gemm: &FusedGemm, spans: Spans, symbol: &
     let Spans {
         rows,
         columns,
-        partition,
         tap_rows,
         span_sub_tiles,
         span_stages,
         weight_stages,
         weights_stay,
         ring_bytes,
+        ..
     } = spans;
     let sizes = format!(
         "{}constexpr int SPAN_TAP_ROWS = {tap_rows}, SPAN_SUB_TILES = {span_sub_tiles}, SPAN_STAGES = {span_stages};\n\
@@ -86,14 +88,9 @@ fn spanning(convolution: &Convolution, gemm: &FusedGemm, spans: Spans, symbol: &
          constexpr int BACKWARD_STEP = {};\n\
          constexpr bool WEIGHTS_STAY = {weights_stay};\n",
         tile_sizes(gemm, [rows, columns], symbol),
-        backward_step(convolution),
+        backward_step(convolution, gemm),
     );
-    let scheduler = format!(
-        "namespace by_spans {{\nconstexpr int BATCH = 1, N = {}, K_BLOCKS = {};\n{}}}\n",
-        gemm.batch * gemm.n.next_multiple_of(columns),
-        spans.count(convolution),
-        partition.source(gemm),
-    );
+    let scheduler = spans.grid(convolution, gemm).source();
     let (tile, [_, right]) = (spans.warp_tile(gemm), gemm.sides());
     let (epilogue, columns) = (gemm.epilogue_source(tile), tile.columns);
     let wgmma =

@@ -6,18 +6,15 @@
 // from the L2 cache about once, where gathering them would fetch them once for each tap. In a wide image
 // the rows of taps lie far apart, and each has a span of its own.
 
-// The scheduler takes a tile's spans for its K blocks. It sees the filters of all groups of channels side by
-// side, so that the tiles which share lines of the images run together.
-using by_spans::Scheduler, by_spans::SchedulerArguments, by_spans::Tile, by_spans::Work;
-
-KW_INLINE Work work_at(u32 turn) {
-    constexpr u32 GROUP_COLUMNS = by_spans::N / BATCH;
-    Work work = Scheduler::at(turn);
+// The scheduler sees the filters of all groups of channels side by side, and a tile's spans as its K blocks.
+KW_INLINE Work work_at(const SchedulerArguments &grid, u32 turn) {
+    constexpr u32 GROUP_COLUMNS = (N + TILE_COLUMNS - 1) / TILE_COLUMNS * TILE_COLUMNS;
+    Work work = Scheduler::at(grid, turn);
     if (BATCH > 1) work.tile.batch = (u32)work.tile.column / GROUP_COLUMNS, work.tile.column %= GROUP_COLUMNS;
     return work;
 }
 
-struct Pixels : Stored<Loader::Tma, Side<true, 0, 0, 0>, 0, 0, 1, SUB_TILE> {
+struct Pixels : Stored<Loader::Tma, Side<true, 1, 1, false>, false, true, SUB_TILE> {
     typedef Right::Source Source;
 };
 
@@ -32,7 +29,6 @@ constexpr int CHANNELS = Images::CHANNELS, SPAN_TAPS = SPAN_TAP_ROWS * Across::T
 // TMA pads a K block with zeros. Steps that hold only those are skipped.
 constexpr int TAP_STEPS = CHANNELS > K_BLOCK ? K_BLOCK_STEPS : (CHANNELS + 15) / 16;
 constexpr int CONSUMER_WARPS = WARPS_ON_A_TILE;
-constexpr bool STREAMS = by_spans::STREAMED_TILES > 0;
 
 // Shared memory holds the spans, the weights, the epilogue's rings, a line of zeros, and then each
 // stage's `full` and `free` mbarriers.
@@ -69,8 +65,8 @@ KW_INLINE u32 first_tap_row(u32 nth) { return nth % WINDOW_SPANS * SPAN_TAP_ROWS
 KW_INLINE void produce(const ConvolutionArguments &arguments) {
     SpanCursor span;
     WeightCursor weights;
-    for (u32 turn = 0; turn < Scheduler::count(); turn++) {
-        const Work work = work_at(turn);
+    for (u32 turn = 0; turn < Scheduler::count(arguments.scheduler); turn++) {
+        const Work work = work_at(arguments.scheduler, turn);
         #pragma unroll 1
         for (u32 nth = work.first; nth < work.end; nth++, span.advance()) {
             const int channel = nth / WINDOW_SPANS * K_BLOCK, tap_row = first_tap_row(nth);
@@ -100,9 +96,9 @@ struct Window {
     // The line of its first tap in a span, and a bit for each row and each column of taps that is in the image.
     u32 line, rows, columns;
 
-    __device__ void open(u32 row, u32 tile_row) {
+    __device__ void open(const Operands &operands, u32 row, u32 tile_row) {
         line = corner(row) + BACKWARD_STEP - corner(tile_row);
-        rows = row < M ? taps_in_image<Down>(row / Across::POSITIONS) : 0;
+        rows = row < operands.M ? taps_in_image<Down>(row / Across::POSITIONS) : 0;
         columns = taps_in_image<Across>(row);
     }
 
@@ -164,15 +160,15 @@ KW_INLINE void consume(const ConvolutionArguments &arguments, int consumer) {
     ring.open();
     SpanCursor span;
     WeightCursor weights;
-    for (u32 turn = 0; turn < Scheduler::count(); turn++) {
-        const Work work = work_at(turn);
+    for (u32 turn = 0; turn < Scheduler::count(arguments.scheduler); turn++) {
+        const Work work = work_at(arguments.scheduler, turn);
         const Tile tile = work.tile;
-        const TilePlace place{tile.batch, tile.row + consumer * BLOCKS * SUB_TILE + 16 * warp, tile.column};
+        const TilePlace place{tile.batch, tile.row + consumer * BLOCKS * SUB_TILE + 16 * warp, tile.column, tile.end, N};
         if (work.is_whole()) start_tile(arguments.operands, place, ring);
 
         Window windows[BLOCKS];
         #pragma unroll
-        for (int block = 0; block < BLOCKS; block++) windows[block].open(place.row + block * SUB_TILE + threadIdx.x % 16, tile.row);
+        for (int block = 0; block < BLOCKS; block++) windows[block].open(arguments.operands, place.row + block * SUB_TILE + threadIdx.x % 16, tile.row);
         Accumulators acc;
         #pragma unroll 1
         for (int nth = work.first; nth < work.end; nth++, span.advance()) {
@@ -203,10 +199,10 @@ extern "C" __global__ void __launch_bounds__(3 * WARPGROUP, 1) KW_NAME(const __g
 
     const int role = warp_uniform(threadIdx.x / WARPGROUP);
     if (role == 0) {
-        lower_registers_to<STREAMS ? 40 : 24>();
+        lower_registers_to<SHARES_TILES ? 40 : 24>();
         if (threadIdx.x == 0) produce(arguments);
     } else {
-        raise_registers_to<STREAMS ? 232 : 240>();
+        raise_registers_to<SHARES_TILES ? 232 : 240>();
         consume(arguments, role - 1);
     }
 }

@@ -5,13 +5,15 @@ use kernweave_provider::services::Tiling;
 use kernweave_provider::{Layout, Target};
 use serde::{Deserialize, Serialize};
 
+use super::most_rows;
 use super::patches::Patches;
 use crate::epilogue::STEP;
 use crate::fused::{FusedGemm, WarpTile};
 use crate::loader::Packing;
+use crate::numbers::Number;
 use crate::scheduler::{
-    CONSUMER_WARPS, HOPPER_SHARED, K_BLOCK_BYTES, MULTIPROCESSOR_BYTES, MainLoop, Partition,
-    RING_BYTES, SUB_TILE, Schedule, needs_promotion,
+    CONSUMER_WARPS, Grid, HOPPER_SHARED, K_BLOCK_BYTES, MULTIPROCESSOR_BYTES, MainLoop,
+    OUT_OF_PLACE, Partition, RING_BYTES, SUB_TILE, Schedule, needs_promotion,
 };
 
 /// Along each axis, where a lane has a bit for each, and in a span, whose loop over them is unrolled.
@@ -86,8 +88,12 @@ impl Spans {
             }
             let (spans, taps) = (best.count(convolution), best.taps(convolution));
             let shared = Partition::shared(tiles, [spans, taps], target.units()).into_iter();
+            let shared = shared.map(|it| Partition { is_adaptive: gemm.has_free_sizes(), ..it });
             let shared = least(&mut shared.filter_map(|it| with(best.tap_rows, it)));
-            all.extend(shared.filter(|it| it.0 < 0.97 * cycles));
+            // A choice must be there at other sizes too.
+            let idle = gemm.has_free_sizes().then(|| with(best.tap_rows, whole.adaptive()));
+            let idle = idle.flatten().map(|it| (OUT_OF_PLACE * cycles, it));
+            all.extend(shared.filter(|it| it.0 < 0.97 * cycles).or(idle));
         }
         all.sort_by(|a, b| a.0.total_cmp(&b.0));
         all.into_iter().map(|(_, spans)| spans).collect()
@@ -103,13 +109,15 @@ impl Spans {
     ) -> Option<Self> {
         let [_, channels, down, across] = convolution.weights.shape;
         let taps = Some(tap_rows * across).filter(|&taps| taps <= MAX_TAPS)?;
-        let span_sub_tiles = longest_span(convolution, rows, tap_rows).div_ceil(SUB_TILE);
+        let span_sub_tiles = longest_span(convolution, gemm, rows, tap_rows).div_ceil(SUB_TILE);
         let (span_bytes, weight_bytes) = (span_sub_tiles * SUB_TILE_BYTES, columns * K_BLOCK_BYTES);
         let room = HOPPER_SHARED - TAIL_BYTES - CONSUMER_WARPS * gemm.ring_bytes(2).min(RING_BYTES);
         let fitting = room.checked_sub(FEWEST_SPAN_STAGES * span_bytes)? / weight_bytes;
         let k_blocks = down * across * channels.div_ceil(K_BLOCK);
-        let weights_stay =
-            gemm.batch == 1 && gemm.n <= columns && k_blocks <= fitting && partition.streamed == 0;
+        let weights_stay = gemm.batch == 1
+            && gemm.n <= columns
+            && k_blocks <= fitting
+            && !partition.shares_tiles();
         // With one tap, a span lasts no longer than a K block of weights does.
         let most = (MOST_SPAN_STAGES * taps).min(MOST_WEIGHT_STAGES);
         let weight_stages = if weights_stay { k_blocks } else { fitting.min(most) };
@@ -133,7 +141,7 @@ impl Spans {
     }
 
     /// The spans of a tile.
-    pub fn count(self, convolution: &Convolution) -> usize {
+    fn count(self, convolution: &Convolution) -> usize {
         let [_, channels, down, _] = convolution.weights.shape;
         channels.div_ceil(K_BLOCK) * down / self.tap_rows
     }
@@ -168,6 +176,14 @@ impl Spans {
         let Self { rows, columns, partition, .. } = self;
         let (main_loop, packing) = (MainLoop::Cooperative, [Packing::Never; 2]);
         Schedule { main_loop, rows, columns, cluster: 1, partition, packing }
+    }
+
+    /// The scheduler takes a tile's spans for its K blocks. It sees the filters of all groups of channels
+    /// side by side, so that the tiles which share lines of the images run together.
+    pub fn grid<'a>(self, convolution: &Convolution, gemm: &'a FusedGemm) -> Grid<'a> {
+        let n = gemm.batch * gemm.n.next_multiple_of(self.columns);
+        let [batch, n, k_blocks] = [1, n, self.count(convolution)].map(Number::fixed);
+        Grid { gemm, schedule: self.schedule(), batch, n, k_blocks }
     }
 
     /// It leaves out the columns that no filter has.
@@ -226,20 +242,24 @@ fn corner(convolution: &Convolution, pixel: usize) -> usize {
 }
 
 /// How far a window can start before an earlier one, as it can where the output is larger than the input.
-pub(super) fn backward_step(convolution: &Convolution) -> usize {
-    let [images, _, down, across] = convolution.output.shape;
-    let starts =
-        [across, down * across].into_iter().filter(|&pixel| pixel < images * down * across);
+pub(super) fn backward_step(convolution: &Convolution, gemm: &FusedGemm) -> usize {
+    let [.., down, across] = convolution.output.shape;
+    let starts = [across, down * across].into_iter().filter(|&pixel| pixel < most_rows(gemm));
     let step = |pixel| corner(convolution, pixel - 1).saturating_sub(corner(convolution, pixel));
     starts.map(step).max().unwrap_or(0)
 }
 
 /// The most pixels from the first tap of a tile of so many `rows` to the last of so many `tap_rows`.
-fn longest_span(convolution: &Convolution, rows: usize, tap_rows: usize) -> usize {
-    let ([images, _, down, across], width) = (convolution.output.shape, convolution.input.shape[3]);
-    let (Window { size, dilation, .. }, pixels) = (convolution.window, images * down * across);
+fn longest_span(
+    convolution: &Convolution,
+    gemm: &FusedGemm,
+    rows: usize,
+    tap_rows: usize,
+) -> usize {
+    let ([.., down, across], width) = (convolution.output.shape, convolution.input.shape[3]);
+    let (Window { size, dilation, .. }, pixels) = (convolution.window, most_rows(gemm));
     let last_tap = (tap_rows - 1) * dilation[0] * width + (size[1] - 1) * dilation[1];
-    let slack = 2 * backward_step(convolution);
+    let slack = 2 * backward_step(convolution, gemm);
     let reach = |first| {
         corner(convolution, pixels.min(first + rows) - 1) + slack - corner(convolution, first)
     };

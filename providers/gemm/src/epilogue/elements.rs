@@ -3,6 +3,7 @@
 use kernweave_provider::DType;
 
 use super::{EpilogueOperand, Role};
+use crate::axes::Coefficient;
 use crate::fused::FusedGemm;
 use crate::in_cuda;
 
@@ -33,6 +34,10 @@ pub struct ElementOperand {
 impl FusedGemm {
     /// The epilogue, unless it has a reduction or reads the product through a view.
     pub fn element_epilogue(&self) -> Option<ElementEpilogue<'_>> {
+        let spell = |coefficient| match coefficient {
+            Coefficient::Divisor(value) => format!("{value}u"),
+            Coefficient::Stride(value) => format!("{value}ul"),
+        };
         let describe = |operand: &EpilogueOperand| {
             let EpilogueOperand { role, dtype, rows, columns, .. } = operand;
             (!self.has_views && !matches!(role, Role::Total(..))).then(|| ElementOperand {
@@ -40,8 +45,8 @@ impl FusedGemm {
                 written: *role == Role::Output,
                 offset: format!(
                     "{} + {}",
-                    rows.offset("row", "ul"),
-                    columns.offset("column", "ul")
+                    rows.offset("row", spell),
+                    columns.offset("column", spell)
                 ),
             })
         };

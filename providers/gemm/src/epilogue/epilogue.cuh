@@ -8,12 +8,16 @@
 
 struct TilePlace {
     int batch, row, column;
-    // Where the rows end that it may write.
-    int end = M;
+    // Where the rows end that it may write, and the columns.
+#if KW_FREE_SIZES
+    int end, columns;
+#else
+    int end = M, columns = N;
+#endif
 
-    __device__ bool is_outside() const { return row >= end || column >= N; }
+    __device__ bool is_outside() const { return row >= end || column >= columns; }
     __device__ Step step(int nth) const {
-        return {batch, row + nth / BLOCK_STEPS * BLOCK_STRIDE, column + nth % BLOCK_STEPS * STEP_COLUMNS, end};
+        return {batch, row + nth / BLOCK_STEPS * BLOCK_STRIDE, column + nth % BLOCK_STEPS * STEP_COLUMNS, end, columns};
     }
 };
 

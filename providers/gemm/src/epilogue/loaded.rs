@@ -9,6 +9,7 @@ use kernweave_provider::{Call, Result};
 use super::WarpTile;
 use crate::arguments::Arguments;
 use crate::fused::FusedGemm;
+use crate::numbers::Numbers;
 
 /// A group of `finish_totals` has a warp for each of this many results.
 const RESULTS_IN_A_GROUP: usize = 32;
@@ -19,6 +20,7 @@ pub struct LoadedEpilogue {
     operands: Range<usize>,
     /// Those among them that TMA loads.
     maps: Vec<(usize, Tiling)>,
+    numbers: Numbers,
     module: Module,
     /// `finish_totals` and its groups, if there are reductions.
     totals: Option<(Kernel, u32)>,
@@ -36,6 +38,7 @@ impl FusedGemm {
         Ok(LoadedEpilogue {
             operands: self.side_operands()..self.operands_each(),
             maps: self.staging(tile).maps,
+            numbers: self.declarations(tile).1,
             module: module.clone(),
             totals: totals.transpose()?,
             workspace_bytes: partials
@@ -64,6 +67,7 @@ impl LoadedEpilogue {
         let own = own.map(|nth| call.pointer::<c_void>(sibling * self.operands.end + nth));
         let pointers = Vec::from_iter(own.chain([call.workspace()]).map(|it| it.cast_const()));
         let mut members = vec![Arguments::pointers(pointers.iter().copied())];
+        members.extend(self.numbers.arguments());
         for (nth, tiling) in &self.maps {
             members.push(Arguments::tensor_map(self.module.tensor_map(tiling, pointers[*nth])?));
         }

@@ -7,6 +7,7 @@
 struct Operands {
     void *pointer[OPERANDS];
     f32 *workspace;
+    KW_EPILOGUE_NUMBERS
 #if KW_MAPS > 0
     TensorMap map[KW_MAPS];
 #endif
@@ -16,22 +17,23 @@ constexpr int STEP_ACCUMULATORS = 16, STEP_COLUMNS = 32;
 constexpr int BLOCK_STEPS = COLUMNS / STEP_COLUMNS, STEPS = BLOCKS * BLOCK_STEPS;
 constexpr int TILE_SUMS = STEPS * STEP_ACCUMULATORS;
 
-// Tiles that start inside the result end inside it, unless the result is ragged.
-constexpr bool RAGGED_ROWS = GROUPED || M % (BLOCKS == 1 ? 16 : BLOCKS * BLOCK_STRIDE) != 0;
-constexpr bool RAGGED_COLUMNS = N % COLUMNS != 0;
+// Tiles that start inside the result end inside it, unless the result is ragged. A size is known to be a
+// multiple of its factor.
+constexpr bool RAGGED_ROWS = GROUPED || M_FACTOR % (BLOCKS == 1 ? 16 : BLOCKS * BLOCK_STRIDE) != 0;
+constexpr bool RAGGED_COLUMNS = N_FACTOR % COLUMNS != 0;
 
 KW_INLINE int lane_in_quad() { return threadIdx.x % 4; }
 KW_INLINE int quad_in_warp() { return threadIdx.x % 32 / 4; }
 
 struct Step {
-    int batch, first_row, first_column, end;
+    int batch, first_row, first_column, end, columns;
 
     __device__ int row(int half) const { return first_row + 8 * half + quad_in_warp(); }
     __device__ int column(int pair) const { return first_column + 8 * pair + 2 * lane_in_quad(); }
     // Where this lane's run starts once the quad has exchanged its pairs.
     __device__ int run() const { return first_column + 8 * lane_in_quad(); }
 
-    __device__ bool has(int row, int column) const { return (!RAGGED_ROWS || row < end) && (!RAGGED_COLUMNS || column < N); }
+    __device__ bool has(int row, int column) const { return (!RAGGED_ROWS || row < end) && (!RAGGED_COLUMNS || column < columns); }
 };
 
 // An input comes through shared memory if it is `Staged` by `cp.async`, or `Mapped` for TMA.
@@ -39,26 +41,28 @@ struct Step {
 // One that is transposed, as images with a plane for each channel are, has such runs going down.
 enum class Access { Singles, Pairs, Eights, FoursDown, EightsDown, Staged, Mapped };
 
-// It has `Width` of the result's columns, from `First` on, and one element for each `Level` of those.
-// An operand adds `row_start` and `column_start`.
-template <int Index, typename T, Access How, bool VariesDown, bool Contiguous, int First, int Width, int Level, int SlotOffset>
+// It has `width` of the result's columns from `first` on, which are all if it is `Whole`, and one element for each
+// `Level` of those. An operand adds those two functions, `row_start` and `column_start`.
+template <int Index, typename T, Access How, bool VariesDown, bool Contiguous, bool Whole, int Level, int SlotOffset>
 struct Matrix {
     typedef T Element;
-    static constexpr int INDEX = Index, FIRST = First, WIDTH = Width, SLOT_OFFSET = SlotOffset;
+    static constexpr int INDEX = Index, LEVEL = Level, SLOT_OFFSET = SlotOffset;
     static constexpr Access ACCESS = How;
-    static constexpr bool VARIES_DOWN = VariesDown, CONTIGUOUS = Contiguous;
-
-    KW_INLINE bool has(int column) { return (Width == N || (u32)(column - First) < Width) && column % Level == 0; }
+    static constexpr bool VARIES_DOWN = VariesDown, CONTIGUOUS = Contiguous, WHOLE = Whole;
 };
+
+template <typename Op> KW_INLINE bool has_column(const Operands &operands, int column) {
+    return (Op::WHOLE || (u32)(column - Op::first(operands)) < Op::width(operands)) && column % Op::LEVEL == 0;
+}
 
 // Past an edge this is the last run of `count` before it, so that a load needs no branch.
 template <typename Op>
 KW_INLINE typename Op::Element *address(const Operands &operands, int batch, int row, int column, int count) {
-    if (RAGGED_ROWS) row = min(row, M - 1);
-    if (RAGGED_COLUMNS || Op::WIDTH != N) column = min((u32)(column - Op::FIRST), (u32)(Op::WIDTH - count));
+    if (RAGGED_ROWS) row = min(row, operands.M - 1);
+    if (RAGGED_COLUMNS || !Op::WHOLE) column = min((u32)(column - Op::first(operands)), (u32)(Op::width(operands) - count));
     auto *const first = (typename Op::Element *)operands.pointer[Op::INDEX];
     __builtin_assume(__isGlobal(first));
-    return first + Op::row_start(batch * M + row) + Op::column_start(column);
+    return first + Op::row_start(operands, batch * operands.M + row) + Op::column_start(operands, column);
 }
 
 // One row of a step, as four pairs. They stay packed, which halves the registers of a narrow type.
@@ -215,7 +219,7 @@ template <typename Op> struct Output {
             const auto put = [&](int down, int across, auto value) {
                 const int row = step.first_row + lane_in_quad() % 2 * 8 + down, column = step.first_column + 2 * first + across + quad_in_warp();
                 T *const to = address<Op>(operands, step.batch, row, column, 1);
-                if (step.has(row, column) && Op::has(column)) store_once((decltype(value) *)to, value);
+                if (step.has(row, column) && has_column<Op>(operands, column)) store_once((decltype(value) *)to, value);
             };
             const uint4 word = eight.run.word;
             if constexpr (Run == 8) put(0, lane_in_quad() / 2 * 8, word);
@@ -228,7 +232,7 @@ template <typename Op> struct Output {
         for (int half = 0; half < 2; half++) {
             const auto put = [&](int column, auto value) {
                 T *const to = address<Op>(operands, step.batch, step.row(half), column, sizeof(value) / sizeof(T));
-                if (step.has(step.row(half), column) && Op::has(column)) store_once((decltype(value) *)to, value);
+                if (step.has(step.row(half), column) && has_column<Op>(operands, column)) store_once((decltype(value) *)to, value);
             };
             Row<T> row;
             #pragma unroll

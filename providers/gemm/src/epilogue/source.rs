@@ -2,13 +2,15 @@
 
 use std::hash::Hash;
 
-use kernweave_provider::DType;
+use kernweave_provider::{DType, Layout};
 
 use super::staging::{STEP, Staging};
 use super::{Combine, EpilogueOperand, Over, Role, TopK, top_k};
+use crate::axes::Coefficient;
 use crate::fused::FusedGemm;
 use crate::hopper::HOPPER;
 use crate::in_cuda;
+use crate::numbers::{DIVISOR, Number, Numbers};
 
 /// An epilogue with more lines than this stays a loop, which bounds its code and its compile time.
 const LONGEST_UNROLLED: usize = 150;
@@ -60,7 +62,7 @@ const EPILOGUE: &str = include_str!("epilogue.cuh");
 impl FusedGemm {
     /// Changes with the fixed parts of an epilogue's source, which a provider's version must cover.
     pub fn source_version() -> impl Hash {
-        (HOPPER, OPERANDS, TOTALS, top_k::TEMPLATE, EPILOGUE)
+        (HOPPER, DIVISOR, OPERANDS, TOTALS, top_k::TEMPLATE, EPILOGUE)
     }
 
     /// CUDA C++, to follow [the prelude](kernweave_provider::services::Compiler::prelude), that defines:
@@ -76,46 +78,40 @@ impl FusedGemm {
     ///
     /// A whole warp calls each function.
     pub fn epilogue_source(&self, tile: WarpTile) -> String {
-        let Self { batch, m, n, k, products, siblings, sum_type, .. } = *self;
+        let Self { products, siblings, sum_type, .. } = *self;
+        let (sizes @ [_, m, n, _], (declarations, numbers)) =
+            (self.sizes(), self.declarations(tile));
+        let fixed = ["BATCH", "M", "N", "K"].into_iter().zip(sizes).filter(|it| !it.1.is_free);
+        let fixed = String::from_iter(fixed.map(|(name, it)| format!("{name} = {}, ", it.value)));
         let (WarpTile { blocks, block_stride, columns, .. }, staging) = (tile, self.staging(tile));
         let Staging { mapped_bytes, slot_bytes, slots, ref maps, ref offsets } = staging;
         let (maps, stages_itself) = (maps.len(), offsets.iter().flatten().count() > maps.len());
         let unrolled =
             self.function.lines().count() <= LONGEST_UNROLLED && self.spans.combines.is_empty();
         let mut source = format!(
-            "{HOPPER}\n\
+            "{HOPPER}\n{DIVISOR}\n\
              typedef {sum_type} Sum;\n\
-             constexpr int BATCH = {batch}, M = {m}, N = {n}, K = {k};\n\
+             constexpr int {fixed}M_FACTOR = {}, N_FACTOR = {}, MOST_COLUMNS = {};\n\
              constexpr int PRODUCTS = {products}, SIBLINGS = {siblings}, OPERANDS = {};\n\
              constexpr int BLOCKS = {blocks}, BLOCK_STRIDE = {block_stride}, COLUMNS = {columns};\n\
              constexpr int SLOT_BYTES = {slot_bytes}, MAPPED_BYTES = {mapped_bytes}, AHEAD = {slots};\n\
              constexpr int SPAN = {}, SPAN_TOTALS = {};\n\
              constexpr bool GROUPED = {}, UNROLLED = {unrolled}, STAGES_ITSELF = {stages_itself};\n\
-             #define KW_MAPS {maps}\n\n{}\n{OPERANDS}\n{TOTALS}\n{}\n",
+             #define KW_FREE_SIZES {}\n\
+             #define KW_EPILOGUE_NUMBERS{}\n\
+             #define KW_MAPS {maps}\n\n{}\n{OPERANDS}\n{TOTALS}\n{}\n{declarations}",
+            m.factor(),
+            n.factor(),
+            if n.is_free { i32::MAX as usize } else { n.value },
             self.operands.len(),
             if self.spans.combines.is_empty() { STEP[1] } else { self.spans.columns },
             self.spans.combines.len(),
             self.groups.is_some(),
+            u8::from(self.has_free_sizes()),
+            numbers.members(),
             self.function,
             top_k::TEMPLATE,
         );
-        let (mut lists, partials) = ([const { String::new() }; 4], self.partials(tile));
-        for (nth, operand) in self.operands.iter().enumerate() {
-            let (list, description) = match operand.role {
-                Role::Input => (0, self.matrix(nth, operand, &staging)),
-                Role::LinkInput(_) => (3, self.matrix(nth, operand, &staging)),
-                Role::Output => (1, self.matrix(nth, operand, &staging)),
-                Role::Total(Combine::Positions, _) => continue,
-                Role::Total(combine, over) => {
-                    (2, self.total(nth, (combine, over), partials[nth].expect("it is a total")))
-                }
-            };
-            source += &format!("struct Operand{nth} : {description};\n");
-            lists[list] += &format!(" each({nth})");
-        }
-        for (name, list) in ["INPUTS", "OUTPUTS", "TOTALS"].into_iter().zip(lists) {
-            source += &format!("#define KW_{name}(each){list}\n");
-        }
         let spans = self.spans.combines.iter().enumerate();
         let spans =
             String::from_iter(spans.map(|(nth, combine)| format!(" each({nth}, {combine:?})")));
@@ -127,6 +123,32 @@ impl FusedGemm {
             _ => "acc[0][at], acc[1][at]",
         };
         source + &format!("#define KW_ACCUMULATORS(at) {acc}\n\n{EPILOGUE}")
+    }
+
+    /// The struct `Operand0` and those after it, and the numbers in `Operands`.
+    pub(super) fn declarations(&self, tile: WarpTile) -> (String, Numbers) {
+        let ([batch, m, n, _], mut numbers) = (self.sizes(), Numbers::default());
+        numbers.signed("BATCH", batch).signed("M", m).signed("N", n);
+        let (staging, partials) = (self.staging(tile), self.partials(tile));
+        let (mut source, mut lists) = (String::new(), [const { String::new() }; 4]);
+        for (nth, operand) in self.operands.iter().enumerate() {
+            let (list, declaration) = match operand.role {
+                Role::Input => (0, self.matrix(nth, &staging, &mut numbers)),
+                Role::LinkInput(_) => (3, self.matrix(nth, &staging, &mut numbers)),
+                Role::Output => (1, self.matrix(nth, &staging, &mut numbers)),
+                Role::Total(Combine::Positions, _) => continue,
+                Role::Total(combine, over) => {
+                    let partials = partials[nth].expect("it is a total");
+                    (2, self.total(nth, (combine, over), partials, &mut numbers))
+                }
+            };
+            source += &declaration;
+            lists[list] += &format!(" each({nth})");
+        }
+        for (name, list) in ["INPUTS", "OUTPUTS", "TOTALS"].into_iter().zip(lists) {
+            source += &format!("#define KW_{name}(each){list}\n");
+        }
+        (source, numbers)
     }
 
     /// For each operand that is a total.
@@ -156,19 +178,35 @@ impl FusedGemm {
         self.operands.iter().map(place).collect()
     }
 
-    fn total(&self, nth: usize, (combine, over): (Combine, Over), partials: Partials) -> String {
-        let (Partials { start, parts, results, .. }, dtype) = (partials, self.operands[nth].dtype);
-        let place = format!("Over::{over:?}, {start}, {parts}, {results}");
+    fn total(
+        &self,
+        nth: usize,
+        (combine, over): (Combine, Over),
+        Partials { start, parts, results, .. }: Partials,
+        numbers: &mut Numbers,
+    ) -> String {
+        let (dtype, is_single) = (self.operands[nth].dtype, results == 1);
+        let [start, parts, results] = [start, parts, results]
+            .map(|it| numbers.spell("operands", Number::new(it, self.has_free_sizes())));
+        let head = format!(
+            "struct Partials{nth} {{
+    static constexpr bool SINGLE = {is_single};
+    KW_INLINE u64 start(const Operands &operands) {{ return {start}; }}
+    KW_INLINE u64 parts(const Operands &operands) {{ return {parts}; }}
+    KW_INLINE u64 results(const Operands &operands) {{ return {results}; }}
+}};
+struct Operand{nth} : Total<{nth}, Over::{over:?}, Partials{nth}"
+        );
         if let Combine::TopK(count) = combine {
             let reducer = TopK { count, dtype, columns: self.n }.reducer();
-            return format!("Total<{nth}, Combine::TopK, {place}, {reducer}> {{}}");
+            return format!("{head}, Combine::TopK, {reducer}> {{}};\n");
         }
         let finish = match dtype {
             DType::I64 => "i64 rounded(u32 x) { return x; }".to_owned(),
             DType::F32 => "f32 rounded(f32 x) { return x; }".to_owned(),
             _ => format!("{dtype} rounded(f32 x) {{ return f32_to_{dtype}(x); }}"),
         };
-        format!("Total<{nth}, Combine::{combine:?}, {place}> {{\n    KW_INLINE {finish}\n}}")
+        format!("{head}, Combine::{combine:?}> {{\n    KW_INLINE {finish}\n}};\n")
     }
 
     /// Whether an `operand`'s columns are whole runs of `count` elements, at which tiles start.
@@ -180,7 +218,8 @@ impl FusedGemm {
             && steps.all(|step| step.is_multiple_of(count))
     }
 
-    fn matrix(&self, nth: usize, operand: &EpilogueOperand, staging: &Staging) -> String {
+    fn matrix(&self, nth: usize, staging: &Staging, numbers: &mut Numbers) -> String {
+        let operand = &self.operands[nth];
         let (slot_offset, map) =
             (staging.offsets[nth], staging.maps.iter().position(|map| map.0 == nth));
         let (EpilogueOperand { dtype, rows, columns, first, offset, .. }, varies_down) =
@@ -199,15 +238,30 @@ impl FusedGemm {
             let varies = staging.maps[map].1.axes[2][0] > 1;
             format!("static constexpr int MAP = {map}, VARIES_BY_BATCH = {varies};\n    ")
         });
-        let level = columns.level();
-        let (element, layout) = (in_cuda(*dtype), columns.layout());
-        let (contiguous, width) = (layout.strides().last() == Some(&1), layout.len());
-        let (row_start, column_start) =
-            (rows.offset("row", "ull"), columns.offset("column", "ull"));
+        let level = if operand.role == Role::Output { columns.level() } else { 1 };
+        let (element, layout, free) = (in_cuda(*dtype), columns.layout(), self.free);
+        let (contiguous, is_whole) = (layout.strides().last() == Some(&1), layout.len() == self.n);
+        let [first, width, offset] = [*first, layout.len(), *offset]
+            .map(|it| numbers.spell("operands", Number::new(it, free.n && it > 0)));
+
+        // Dense rows of a fixed length are as far apart at every size.
+        let pitch = if !free.n && layout == Layout::dense(&[self.n]) { self.n } else { 1 };
+        let mut spell = |coefficient, is_free| match coefficient {
+            Coefficient::Divisor(it) => numbers.spell_divisor("operands", Number::new(it, is_free)),
+            Coefficient::Stride(it) => {
+                numbers.spell("operands", Number::new(it, free.m && it != 1 && it != pitch))
+            }
+        };
+        let row_start = rows.offset("row", |it| spell(it, free.m));
+        let column_start = columns.offset("column", |it| spell(it, free.n));
         format!(
-            "Matrix<{nth}, {element}, Access::{access}, {varies_down}, {contiguous}, {first}, {width}, {level}, {slot_offset}> {{\n    \
-             {map}KW_INLINE u64 row_start(u32 row) {{ return {offset} + {row_start}; }}\n    \
-             KW_INLINE u64 column_start(u32 column) {{ return {column_start}; }}\n}}"
+            "struct Operand{nth} : Matrix<{nth}, {element}, Access::{access}, {varies_down}, {contiguous}, {is_whole}, {level}, {slot_offset}> {{
+    {map}KW_INLINE int first(const Operands &operands) {{ return {first}; }}
+    KW_INLINE int width(const Operands &operands) {{ return {width}; }}
+    KW_INLINE u64 row_start(const Operands &operands, u32 row) {{ return {offset} + {row_start}; }}
+    KW_INLINE u64 column_start(const Operands &operands, u32 column) {{ return {column_start}; }}
+}};
+"
         )
     }
 }

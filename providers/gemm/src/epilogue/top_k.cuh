@@ -68,12 +68,12 @@ template <int Count, typename Entry, auto bits_of, u32 Infinity> struct TopK {
 
 // A warp combines the partial results of one row. The positions are the operand after the scores.
 template <typename Op> KW_INLINE void finish_top_k(const Operands &operands) {
-    const u64 row = blockIdx.x * 32ull + threadIdx.x / 32;
+    const u64 row = blockIdx.x * 32ull + threadIdx.x / 32, parts = Op::parts(operands);
     const int lane = threadIdx.x % 32;
-    if (row >= Op::RESULTS) return;
+    if (row >= Op::results(operands)) return;
     auto best = Op::identity();
-    for (u64 part = lane; part < Op::PARTS; part += 32) best = Op::combine(best, Op::partial(operands, part, row));
-    best = across_lanes<Op>(best, 1, Op::PARTS < 32 ? Op::PARTS : 32);
+    for (u64 part = lane; part < parts; part += 32) best = Op::combine(best, Op::partial(operands, part, row));
+    best = across_lanes<Op>(best, 1, parts < 32 ? parts : 32);
     #pragma unroll
     for (int nth = 0; nth < Op::WANTED; nth++) {
         if (lane > 0) break;

@@ -49,7 +49,7 @@ template <> struct Reducer<Combine::Argmax> {
 
     KW_INLINE State combine(State a, State b) {
         const f32 most = greater(a.most, b.most);
-        return {most, min(holds(a, most) ? a.column : N, holds(b, most) ? b.column : N)};
+        return {most, min(holds(a, most) ? a.column : MOST_COLUMNS, holds(b, most) ? b.column : MOST_COLUMNS)};
     }
 
     KW_INLINE State add(State state, const f32 (&row)[8], Step step) {
@@ -132,24 +132,22 @@ template <typename Op, typename State> KW_INLINE State across_lanes(State own, i
     return own;
 }
 
-// Its partial results are `[Parts][Results]`, from `Start` words into the workspace.
-template <int Index, Combine How, Over What, u64 Start, u64 Parts, u64 Results, typename Base = Reducer<How>>
-struct Total : Base {
+// Its partial results are `[parts][results]`, from `start` words into the workspace. `Partials` has those functions.
+template <int Index, Over What, typename Partials, Combine How, typename Base = Reducer<How>>
+struct Total : Base, Partials {
     typedef typename Base::State State;
     static constexpr Combine HOW = How;
     static constexpr int INDEX = Index;
-    static constexpr u64 PARTS = Parts, RESULTS = Results;
-    static constexpr f32 COUNT = (f32)((f64)BATCH * M * N / Results);
 
     State of_row[2] = {Base::identity(), Base::identity()};
 
     KW_INLINE State &partial(const Operands &operands, u64 part, u64 result) {
-        return ((State *)(operands.workspace + Start))[part * Results + result];
+        return ((State *)(operands.workspace + Partials::start(operands)))[part * Partials::results(operands) + result];
     }
 
     __device__ void add(const Operands &operands, const f32 (&element)[STEP_ACCUMULATORS], Step step, bool ends_block) {
         if constexpr (How == Combine::ExpMax) return;
-        const u64 down = (u64)step.batch * ((M + 15) / 16) + step.first_row / 16;
+        const u64 down = (u64)step.batch * ((operands.M + 15) / 16) + step.first_row / 16;
         const int across = step.first_column / COLUMNS;
         // The total of a row beyond the edge is not stored.
         const StepRows<Base> rows(element, step, What != Over::EachRow);
@@ -169,11 +167,11 @@ struct Total : Base {
             for (int half = 0; half < 2; half++) {
                 const State total = across_lanes<Base>(of_row[half], 1, 4);
                 const int row = step.row(half);
-                if (lane_in_quad() == 0 && step.has(row, 0)) partial(operands, across, step.batch * M + row) = total;
+                if (lane_in_quad() == 0 && step.has(row, 0)) partial(operands, across, step.batch * operands.M + row) = total;
             }
         } else {
             const State total = across_lanes<Base>(Base::combine(of_row[0], of_row[1]), 1, 32);
-            const u64 part = down * ((N + COLUMNS - 1) / COLUMNS) + across;
+            const u64 part = down * ((operands.N + COLUMNS - 1) / COLUMNS) + across;
             if (threadIdx.x % 32 == 0 && step.has(step.first_row, 0)) partial(operands, part, 0) = total;
         }
         of_row[0] = of_row[1] = Base::identity();
@@ -183,14 +181,15 @@ struct Total : Base {
 // A group of 32 warps combines the partial results of 32 results, or of the only one.
 template <typename Op> KW_INLINE void finish_total(const Operands &operands, void *shared) {
     typedef typename Op::State State;
-    constexpr bool SINGLE = Op::RESULTS == 1;
+    constexpr bool SINGLE = Op::SINGLE;
+    const u64 parts = Op::parts(operands), results = Op::results(operands);
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     const u64 first = blockIdx.x * 32ull, result = SINGLE ? first : first + lane;
     State total = Op::identity();
     // Rounding errors grow with a chain of additions, so each 1024 parts of a thread are combined apart.
     constexpr u64 STEP = SINGLE ? 1024 : 32, CHAIN = 1024 * STEP;
-    for (u64 start = SINGLE ? threadIdx.x : warp; result < Op::RESULTS && start < Op::PARTS; start += CHAIN) {
-        const u64 end = start + CHAIN < Op::PARTS ? start + CHAIN : Op::PARTS;
+    for (u64 start = SINGLE ? threadIdx.x : warp; result < results && start < parts; start += CHAIN) {
+        const u64 end = start + CHAIN < parts ? start + CHAIN : parts;
         State chain = Op::identity();
         #pragma unroll 8
         for (u64 part = start; part < end; part += STEP) chain = Op::combine(chain, Op::partial(operands, part, result));
@@ -201,8 +200,9 @@ template <typename Op> KW_INLINE void finish_total(const Operands &operands, voi
     __syncthreads();
     total = across_lanes<Op>(of_warp[lane][warp], 1, 32);
     __syncthreads();
-    if (lane == 0 && first + warp < Op::RESULTS) {
-        const auto rounded = Op::rounded(Op::result(total, Op::COUNT));
+    if (lane == 0 && first + warp < results) {
+        const f32 count = (f64)operands.BATCH * operands.M * operands.N / results;
+        const auto rounded = Op::rounded(Op::result(total, count));
         ((decltype(Op::rounded(0)) *)operands.pointer[Op::INDEX])[first + warp] = rounded;
     }
 }

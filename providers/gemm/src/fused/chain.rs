@@ -115,6 +115,7 @@ impl FusedGemm {
             products: 1,
             prologues: Default::default(),
             links: Vec::new(),
+            free: Default::default(),
             ..self.clone()
         })
     }

@@ -105,6 +105,7 @@ impl<'g> FusedMatch<'g> {
             spans: function.spans,
             summand: None,
             links: Vec::new(),
+            free: Default::default(),
         };
         let after = fusion.tasks().filter(|task| !products.contains(task));
         let tasks = products.iter().copied().chain(after).collect();

@@ -4,6 +4,7 @@
 //! warp's accumulators through the epilogue to memory, so a provider brings only the main loop.
 
 mod chain;
+mod free;
 mod function;
 mod growth;
 mod matcher;
@@ -16,6 +17,7 @@ mod sum;
 mod views;
 
 use chain::Link;
+pub(crate) use free::Free;
 use kernweave_provider::DType;
 use kernweave_provider::matmul::Matrix;
 pub use matcher::FusedMatch;
@@ -70,6 +72,7 @@ pub struct FusedGemm {
     pub(crate) summand: Option<Summand>,
     /// So do their weights. `n` and the epilogue are then those of the chain's last product.
     pub(crate) links: Vec<Link>,
+    pub(crate) free: Free,
 }
 
 /// The reductions that an epilogue goes on after. `function` takes each one's result as its last inputs, and

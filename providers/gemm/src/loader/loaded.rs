@@ -10,6 +10,7 @@ use super::pack::Packer;
 use super::{Packing, Side};
 use crate::arguments::Arguments;
 use crate::fused::Prologue;
+use crate::numbers::Numbers;
 
 pub(crate) struct LoadedSide {
     /// Which of a sibling's operands each of its pointers is, and the bytes to add to that.
@@ -18,6 +19,7 @@ pub(crate) struct LoadedSide {
     packed: Option<Packed>,
     /// Where TMA loads it.
     tiling: Option<Tiling>,
+    numbers: Numbers,
 }
 
 enum Packed {
@@ -33,7 +35,12 @@ impl LoadedSide {
             Prologue::Scaled(scales) => vec![0, scales.offset],
             Prologue::None => vec![0],
         };
-        Self { pointers: (first..).zip(offsets).collect(), packed: None, tiling }
+        Self {
+            pointers: (first..).zip(offsets).collect(),
+            packed: None,
+            tiling,
+            numbers: side.numbers(),
+        }
     }
 
     /// Has it read a packed copy. `reserve` gives so many bytes a place in the workspace.
@@ -93,6 +100,6 @@ impl LoadedSide {
             None => Arguments::pointer(elements),
         };
         let others = self.pointers[1..].iter().map(pointer).map(Arguments::pointer);
-        Ok(Arguments::new([elements].into_iter().chain(others)))
+        Ok(Arguments::new([elements].into_iter().chain(others).chain(self.numbers.arguments())))
     }
 }

@@ -9,13 +9,14 @@ template <typename Side> struct Packing {
 
 // Paired `Products` come out one after the other.
 template <typename Side, int Products> KW_INLINE void pack(const Packing<Side> &packing) {
-    constexpr u32 DOWN = (Side::OUTER + SUB_TILE - 1) / SUB_TILE;
-    const u32 matrix = blockIdx.x / K_BLOCKS / DOWN;
-    const int outer = blockIdx.x / K_BLOCKS % DOWN * SUB_TILE, k = blockIdx.x % K_BLOCKS * K_BLOCK;
+    const int lines = packing.from.OUTER, deep = k_blocks(packing.from.DEPTH);
+    const u32 down = (lines + SUB_TILE - 1) / SUB_TILE;
+    const u32 matrix = blockIdx.x / deep / down;
+    const int outer = blockIdx.x / deep % down * SUB_TILE, k = blockIdx.x % deep * K_BLOCK;
     const Coordinates corner{(int)(matrix % Products), (int)(matrix / Products), outer, k};
     load_pieces<Side, PACKING_THREADS>(packing.from, corner, [] {}, [&](int line, int piece, uint4 words) {
-        Element *const start = packing.to + ((u64)matrix * Side::OUTER + outer + line) * (K_BLOCKS * K_BLOCK);
-        if (outer + line < Side::OUTER) *(uint4 *)(start + k + piece * PIECE) = words;
+        Element *const start = packing.to + ((u64)matrix * lines + outer + line) * (deep * K_BLOCK);
+        if (outer + line < lines) *(uint4 *)(start + k + piece * PIECE) = words;
     });
 }
 

@@ -11,6 +11,7 @@ use super::{Loader, Side};
 use crate::WIDEST_ACCESS;
 use crate::arguments::Arguments;
 use crate::fused::FusedGemm;
+use crate::numbers::Numbers;
 use crate::scheduler::{K_BLOCK_BYTES, SUB_TILE, k_blocks};
 
 pub(super) const PACK: &str = include_str!("pack.cuh");
@@ -48,7 +49,7 @@ impl FusedGemm {
             let (name, products) = (["LeftAsGiven", "RightAsGiven"][side.nth], side.products());
             format!(
                 "{}extern \"C\" __global__ void {}(const Packing<{name}> packing) {{ pack<{name}, {products}>(packing); }}\n",
-                side.stored(name, Loader::Registers, None),
+                side.stored(name, Loader::Registers, None).0,
                 KERNELS[side.nth],
             )
         };
@@ -89,17 +90,24 @@ impl Side<'_> {
 pub(super) struct Packer {
     kernel: Kernel,
     groups: u32,
+    numbers: Numbers,
 }
 
 impl Packer {
     pub fn new(side: Side<'_>, module: &Module) -> Result<Self> {
-        Ok(Self { kernel: module.kernel(KERNELS[side.nth], 0)?, groups: side.sub_tiles() as u32 })
+        Ok(Self {
+            kernel: module.kernel(KERNELS[side.nth], 0)?,
+            groups: side.sub_tiles() as u32,
+            numbers: side.stored("", Loader::Registers, None).1,
+        })
     }
 
     /// # Safety
     /// The side lies at the first of the `ends`, and the second has room for it.
     pub unsafe fn enqueue(&self, stream: *mut c_void, ends: [*const c_void; 2]) -> Result<()> {
-        let packing = Arguments::pointers(ends).into_bytes();
+        let [from, to] = ends.map(Arguments::pointer);
+        let from = Arguments::new([from].into_iter().chain(self.numbers.arguments()));
+        let packing = Arguments::new([from, to]).into_bytes();
         // SAFETY: the caller's promise.
         unsafe { self.kernel.launch(stream, [self.groups, 1, 1], THREADS, &packing) }
     }

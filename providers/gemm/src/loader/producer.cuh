@@ -67,8 +67,8 @@ KW_INLINE void load_through_registers(const GemmArguments &gemm, Tile tile, int 
 // A warp brings one side's scales, so that no consumer waits for memory between two K blocks.
 template <typename Side, bool IsLeft> KW_INLINE void produce_scales(const KernelArguments &arguments) {
     Cursor cursor;
-    for (u32 nth = 0; IS_BLOCK_SCALED<Side> && nth < Scheduler::count(); nth++) {
-        const Work work = Scheduler::at(nth);
+    for (u32 nth = 0; IS_BLOCK_SCALED<Side> && nth < Scheduler::count(arguments.scheduler); nth++) {
+        const Work work = Scheduler::at(arguments.scheduler, nth);
         #pragma unroll 1
         for (int k_block = work.first; k_block < work.end; k_block++, cursor.advance()) {
             const ScalesInFlight<Side, IsLeft, 32> scales(arguments.sibling[work.tile.sibling], work.tile, k_block);
@@ -89,8 +89,8 @@ KW_INLINE void produce(const KernelArguments &arguments) {
     Cursor cursor;
     // This warp's next sub-tile, counted from the first of the K block at hand.
     int turn = FILLED > 0 ? warp_uniform(threadIdx.x / 32) : 0;
-    for (u32 nth = 0; nth < Scheduler::count(); nth++) {
-        const Work work = Scheduler::at(nth);
+    for (u32 nth = 0; nth < Scheduler::count(arguments.scheduler); nth++) {
+        const Work work = Scheduler::at(arguments.scheduler, nth);
         const GemmArguments &gemm = arguments.sibling[work.tile.sibling];
         #pragma unroll 1
         for (int k_block = work.first; k_block < work.end; k_block++, cursor.advance(), turn -= FILLED) {

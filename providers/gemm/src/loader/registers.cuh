@@ -33,7 +33,7 @@ KW_INLINE void load_pieces(const typename Side::Source &source, Coordinates corn
                 Side::load(source, at, words[round][nth], elements);
                 #pragma unroll
                 for (int i = 0; i < Side::RUN; i++) {
-                    if (Side::DEPTH % K_BLOCK != 0 && at.k >= Side::DEPTH) elements[i] = 0;
+                    if (Side::RAGGED_K && at.k >= source.DEPTH) elements[i] = 0;
                 }
             }
             #pragma unroll

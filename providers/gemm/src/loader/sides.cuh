@@ -1,7 +1,8 @@
 // What a loader knows of one side of a product. Its "outer" axis is the one that is not K.
 //
 // A side is a struct with a `Source`, which is its part of the kernel's arguments, and with what its
-// `LOADER` needs: `load` for a run of elements, `copy` for a piece of 16 bytes, or a tensor map.
+// `LOADER` needs: `load` for a run of elements, `copy` for a piece of 16 bytes, or a tensor map. A source
+// has the extents `OUTER` and `DEPTH`.
 
 enum class Loader { Tma, CpAsync, Registers };
 
@@ -14,17 +15,24 @@ struct Coordinates {
     int product, batch, outer, k;
 };
 
-// With `Paired` above zero, two products take the columns of one right operand in turns, so many at a time.
-template <bool AlongK, int Outer, int Depth, int Paired> struct Side {
-    static constexpr bool ALONG_K = AlongK;
-    static constexpr int OUTER = Outer, DEPTH = Depth;
+// Where two products take the columns of one operand in turns, so many at a time.
+template <typename Count> KW_INLINE int in_turns(Count paired, int product, int outer) {
+    return outer + ((u32)outer / paired + product) * paired;
+}
+
+// The extents are known to be multiples of the factors. If it `IsPaired`, its source has a number `PAIRED`.
+template <bool AlongK, int OuterFactor, int DepthFactor, bool IsPaired> struct Side {
+    static constexpr bool ALONG_K = AlongK, RAGGED_K = DepthFactor % K_BLOCK != 0;
+    static constexpr bool RAGGED_OUTER = GROUPED || OuterFactor % TILE_ROWS != 0 || OuterFactor % TILE_COLUMNS != 0;
 
     // Where the operand itself has a line. Beyond the edge it repeats the last.
-    KW_INLINE int clamped(Coordinates at) { return position(at.product, min(at.outer, Outer - 1)); }
+    template <typename Source> KW_INLINE int clamped(const Source &source, Coordinates at) {
+        return position(source, at.product, min(at.outer, source.OUTER - 1));
+    }
 
-    KW_INLINE int position(int product, int outer) {
-        if constexpr (Paired == 0) return outer;
-        else return outer + ((u32)outer / Paired + product) * Paired;
+    template <typename Source> KW_INLINE int position(const Source &source, int product, int outer) {
+        if constexpr (IsPaired) return in_turns(source.PAIRED, product, outer);
+        else return outer;
     }
 
     // What `fetch` reads ahead of `load`, for each run.
@@ -43,31 +51,31 @@ template <typename T> KW_INLINE const T *in_global_memory(const T *pointer) {
     return pointer;
 }
 
-// A side that lies in memory as it is.
-template <Loader How, typename Base, i64 BatchStride, i64 OuterStride, i64 KStride, int BoxLines> struct Stored : Base {
+// A side that lies in memory as it is. `ByLines`, K has the smaller stride.
+template <Loader How, typename Base, bool VariesByBatch, bool ByLines, int BoxLines> struct Stored : Base {
     static constexpr Loader LOADER = How;
     static constexpr int RUN = 1, BOX_LINES = BoxLines;
-    static constexpr bool VARIES_BY_BATCH = BatchStride > 0;
+    static constexpr bool VARIES_BY_BATCH = VariesByBatch;
     // Threads run along the axis with the smaller stride, so that their loads coalesce.
-    static constexpr bool BY_LINES = KStride <= OuterStride;
+    static constexpr bool BY_LINES = ByLines;
 
     // Signed numbers cannot wrap, so the compiler may take a constant out of a coordinate.
     template <typename Source> KW_INLINE const Element *address(const Source &source, Coordinates at, int position) {
-        return in_global_memory(source.first) + at.batch * BatchStride + position * OuterStride + at.k * KStride;
+        return in_global_memory(source.first) + (i64)at.batch * source.BATCH_STRIDE + (i64)position * source.OUTER_STRIDE +
+               (i64)at.k * source.K_STRIDE;
     }
 
     template <typename Source> KW_INLINE void load(const Source &source, Coordinates at, const u32 *, Element *run) {
-        if (Base::DEPTH % K_BLOCK != 0) at.k = min(at.k, Base::DEPTH - 1);
-        *run = *address(source, at, Base::clamped(at));
+        if (Base::RAGGED_K) at.k = min(at.k, source.DEPTH - 1);
+        *run = *address(source, at, Base::clamped(source, at));
     }
 
     // Beyond the edges it reads nothing, and fills in zeros.
     template <typename Source> KW_INLINE void copy(const Source &source, Coordinates at, u32 to) {
-        constexpr bool RAGGED = GROUPED || Base::OUTER % TILE_ROWS != 0 || Base::OUTER % TILE_COLUMNS != 0;
-        const int outer_left = RAGGED ? Base::OUTER - at.outer : PIECE;
-        const int k_left = Base::DEPTH % K_BLOCK != 0 ? Base::DEPTH - at.k : PIECE;
+        const int outer_left = Base::RAGGED_OUTER ? source.OUTER - at.outer : PIECE;
+        const int k_left = Base::RAGGED_K ? source.DEPTH - at.k : PIECE;
         const int count = outer_left > 0 && k_left > 0 ? min(PIECE, Base::ALONG_K ? k_left : outer_left) : 0;
-        const Element *const from = address(source, at, Base::position(at.product, at.outer));
+        const Element *const from = address(source, at, Base::position(source, at.product, at.outer));
         asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(__cvta_generic_to_global(from)),
                      "r"(count * (int)sizeof(Element)) : "memory");
     }

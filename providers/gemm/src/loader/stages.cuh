@@ -6,8 +6,9 @@
 
 constexpr int SUB_TILE = 64, LINE_BYTES = 128, SUB_TILE_BYTES = SUB_TILE * LINE_BYTES;
 constexpr int K_BLOCK = LINE_BYTES / sizeof(Element);
+constexpr int k_blocks(int depth) { return (depth + K_BLOCK - 1) / K_BLOCK; }
 // In a sum of two products, those of the second come first.
-constexpr int SUMMAND_K_BLOCKS = (KW_SUMMAND_K + K_BLOCK - 1) / K_BLOCK, K_BLOCKS = SUMMAND_K_BLOCKS + (K + K_BLOCK - 1) / K_BLOCK;
+constexpr int SUMMAND_K_BLOCKS = k_blocks(KW_SUMMAND_K);
 // One instruction multiplies 32 bytes of K.
 constexpr int K_BLOCK_STEPS = LINE_BYTES / 32;
 

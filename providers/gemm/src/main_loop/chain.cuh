@@ -5,7 +5,7 @@
 
 template <typename Link> struct Weights {
     typedef typename Link::Side Side;
-    static constexpr int ACROSS = (Side::OUTER + SUB_TILE - 1) / SUB_TILE, DEEP = (Side::DEPTH + K_BLOCK - 1) / K_BLOCK;
+    static constexpr int ACROSS = (Side::Source::OUTER + SUB_TILE - 1) / SUB_TILE, DEEP = k_blocks(Side::Source::DEPTH);
 
     KW_INLINE u32 k_block(int nth) { return first_stage() + STAGES * STAGE_BYTES + Link::START + nth * ACROSS * SUB_TILE_BYTES; }
 
@@ -28,7 +28,7 @@ KW_INLINE void load_links(const GemmArguments &gemm) {
 
 template <typename Link> KW_INLINE void run_link(const Operands &operands, TilePlace tile, Sum (&acc)[PRODUCTS][TILE_SUMS]) {
     typedef typename Link::Side Side;
-    constexpr int DEEP = (Side::DEPTH + 15) / 16, WIDE = (Side::OUTER + 15) / 16;
+    constexpr int DEPTH = Side::Source::DEPTH, DEEP = (DEPTH + 15) / 16, WIDE = (Side::Source::OUTER + 15) / 16;
     // For each block, and each step along K: the four words of a fragment.
     u32 left[BLOCKS][2 * BLOCK_STEPS][4];
     #pragma unroll
@@ -39,7 +39,7 @@ template <typename Link> KW_INLINE void run_link(const Operands &operands, TileP
         for (int at = 0; at < STEP_ACCUMULATORS; at += 2) {
             // The weights are zero beyond K, but that would not cancel a NaN.
             const int column = nth % BLOCK_STEPS * STEP_COLUMNS + at / 4 * 8 + 2 * lane_in_quad();
-            const Lanes<2, Element> pair{{column < Side::DEPTH ? results[at] : Element(), column + 1 < Side::DEPTH ? results[at + 1] : Element()}};
+            const Lanes<2, Element> pair{{column < DEPTH ? results[at] : Element(), column + 1 < DEPTH ? results[at + 1] : Element()}};
             left[nth / BLOCK_STEPS][nth % BLOCK_STEPS * 2 + at / 8][at / 2 % 4] = pair.word;
         }
     }

@@ -86,9 +86,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) KW_NAME(const __grid_const
     if constexpr (GROUPED) {
         if (threadIdx.x < 32) Scheduler::start(arguments.scheduler);
         __syncthreads();
-        if (Scheduler::count() == 0) return;
+        if (Scheduler::count(arguments.scheduler) == 0) return;
     }
-    const Work work = Scheduler::at(0);
+    const Work work = Scheduler::at(arguments.scheduler, 0);
     const Tile tile = work.tile;
     const GemmArguments &gemm = arguments.sibling[tile.sibling];
     constexpr u32 WARPS_DOWN = TILE_ROWS / (16 * BLOCKS);
@@ -98,7 +98,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KW_NAME(const __grid_const
     for (int nth = 0; nth < STAGES - 1; nth++) load_k_block(gemm, work, nth, 0, SUB_TILES);
     NextScales(gemm, work, 0).store(0);
     load_links(gemm);
-    const TilePlace place{tile.batch, tile.row + down, tile.column + across, tile.end};
+    const TilePlace place{tile.batch, tile.row + down, tile.column + across, tile.end, gemm.operands.N};
     prefetch_tile(gemm.operands, place);
     Sum acc[PRODUCTS][TILE_SUMS] = {};
     const FragmentLoader<Left, true> rows(0, down);

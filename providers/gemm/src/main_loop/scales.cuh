@@ -14,7 +14,7 @@ template <typename Side, bool IsLeft, int Threads> struct ScalesInFlight {
     KW_INLINE int own(int nth) { return (nth * Threads + threadIdx.x % Threads) % COUNT; }
 
     __device__ ScalesInFlight(const GemmArguments &gemm, Tile tile, int k_block) {
-        const int k = min(k_block, K_BLOCKS - 1) * K_BLOCK;
+        const int k = min(k_block, k_blocks(gemm.left.DEPTH) - 1) * K_BLOCK;
         #pragma unroll
         for (int nth = 0; nth < EACH; nth++) {
             const int product = own(nth) / TILE_COLUMNS;

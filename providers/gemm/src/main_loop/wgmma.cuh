@@ -90,22 +90,22 @@ KW_INLINE void consume(const KernelArguments &arguments, int consumer) {
     const Ring ring{first_stage() + RINGS_AT + (4 * consumer + warp) * RING_BYTES};
     ring.open();
     Cursor cursor;
-    for (u32 nth = PING_PONG ? consumer : 0; nth < Scheduler::count(); nth += PING_PONG ? 2 : 1) {
-        const Work work = Scheduler::at(nth);
+    for (u32 nth = PING_PONG ? consumer : 0; nth < Scheduler::count(arguments.scheduler); nth += PING_PONG ? 2 : 1) {
+        const Work work = Scheduler::at(arguments.scheduler, nth);
         const Tile tile = work.tile;
         const GemmArguments &gemm = arguments.sibling[tile.sibling];
-        const TilePlace place{tile.batch, tile.row + first_sub_tile * SUB_TILE + 16 * warp, tile.column, tile.end};
+        const TilePlace place{tile.batch, tile.row + first_sub_tile * SUB_TILE + 16 * warp, tile.column, tile.end, gemm.operands.N};
         if (work.is_whole()) start_tile(gemm.operands, place, ring);
 
         // Named barriers 1 and 2 order the consumers' main loops.
         if (PING_PONG && nth > 0) {
-            const Work theirs = Scheduler::at(nth - 1);
+            const Work theirs = Scheduler::at(arguments.scheduler, nth - 1);
             cursor.advance(theirs.end - theirs.first);
             named_barrier_sync<2 * WARPGROUP>(1 + consumer);
         }
         Sum sums[PRODUCTS][TILE_SUMS];
         accumulate(sums, work, cursor, first_sub_tile, [&] {
-            if (PING_PONG && nth + 1 < Scheduler::count()) named_barrier_arrive<2 * WARPGROUP>(2 - consumer);
+            if (PING_PONG && nth + 1 < Scheduler::count(arguments.scheduler)) named_barrier_arrive<2 * WARPGROUP>(2 - consumer);
         });
 
         if (place.is_outside()) continue;
@@ -123,7 +123,8 @@ KW_NAME(const __grid_constant__ KernelArguments arguments) {
         Cursor{{threadIdx.x}}.init();
         publish_mbarriers();
     } else if (threadIdx.x - 32 <= RIGHT_SOURCES) {
-        const GemmArguments &gemm = arguments.sibling[locate(blockIdx.x / CLUSTER % CLUSTER_TILES, 0).sibling];
+        const SchedulerArguments &grid = arguments.scheduler;
+        const GemmArguments &gemm = arguments.sibling[locate(grid, blockIdx.x / CLUSTER % grid.CLUSTER_TILES, 0).sibling];
         if (threadIdx.x == 32) prefetch_map<Left>(gemm.left);
         else prefetch_map<Right>(gemm.right(threadIdx.x - 33));
     } else if (threadIdx.x / 32 == 2) {

@@ -9,11 +9,16 @@ use kernweave_provider::network::GroupedProduct;
 use kernweave_provider::services::Memory;
 use kernweave_provider::{Call, Error, ErrorKind, Result, Setup};
 
-use super::{Partition, Schedule};
+use super::{Grid, Partition, Schedule};
 use crate::arguments::Arguments;
-use crate::fused::FusedGemm;
+use crate::numbers::Numbers;
 
-pub(crate) enum LoadedScheduler {
+pub(crate) struct LoadedScheduler {
+    kind: Kind,
+    numbers: Numbers,
+}
+
+enum Kind {
     WholeTiles,
     /// `parts` is their place in the workspace.
     Streamed {
@@ -30,37 +35,37 @@ impl LoadedScheduler {
     /// `reserve` gives so many bytes a place in the workspace.
     pub fn new(
         setup: &Setup<'_>,
-        gemm: &FusedGemm,
-        schedule: Schedule,
+        grid @ Grid { gemm, schedule, .. }: Grid<'_>,
         reserve: impl FnOnce(usize) -> usize,
     ) -> Result<Self> {
         let Schedule { rows, columns, cluster, partition, .. } = schedule;
         let Partition { clusters, streamed, .. } = partition;
         let warps = streamed * cluster * schedule.warps_on_a_tile();
-        Ok(match gemm.groups {
-            Some(_) => Self::Grouped { sizes: gemm.side_operands() - 1 },
-            None if streamed == 0 => Self::WholeTiles,
-            None => Self::Streamed {
+        let kind = match gemm.groups {
+            Some(_) => Kind::Grouped { sizes: gemm.side_operands() - 1 },
+            None if streamed == 0 => Kind::WholeTiles,
+            None => Kind::Streamed {
                 parts: reserve(
                     (clusters + streamed) * cluster * rows * columns * gemm.sum_type.size(),
                 ),
                 arrivals: setup.allocate(warps * size_of::<u32>())?,
             },
-        })
+        };
+        Ok(Self { kind, numbers: grid.numbers() })
     }
 
     pub fn reporter(&self) -> Option<Arc<dyn Reporter>> {
-        matches!(self, Self::Grouped { .. }).then(|| Arc::new(WrongSizes) as _)
+        matches!(self.kind, Kind::Grouped { .. }).then(|| Arc::new(WrongSizes) as _)
     }
 
     /// Its `SchedulerArguments`.
     pub fn arguments(&self, call: &Call<'_>) -> Result<Arguments> {
-        Ok(Arguments::pointers(match *self {
-            Self::WholeTiles => [null(); 2],
-            Self::Streamed { parts, ref arrivals } => {
+        let pointers = Arguments::pointers(match self.kind {
+            Kind::WholeTiles => [null(); 2],
+            Kind::Streamed { parts, ref arrivals } => {
                 [call.workspace().wrapping_byte_add(parts), arrivals.pointer()].map(|it| it as _)
             }
-            Self::Grouped { sizes } => {
+            Kind::Grouped { sizes } => {
                 let unheard = || Error::new(ErrorKind::Provider, "the step cannot report a fault");
                 let words = call.fault_words().ok_or_else(unheard)?;
                 [
@@ -68,7 +73,8 @@ impl LoadedScheduler {
                     words.first.wrapping_add(words.own).cast(),
                 ]
             }
-        }))
+        });
+        Ok(Arguments::new([pointers].into_iter().chain(self.numbers.arguments())))
     }
 }
 

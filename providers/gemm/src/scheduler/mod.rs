@@ -1,15 +1,17 @@
 //! The ways of cutting a product into tiles, and what each needs of a multiprocessor.
 
+mod grid;
 mod loaded;
 mod partition;
 mod ranking;
 
 use std::fmt;
 
+pub(crate) use grid::{Grid, TEMPLATES};
 use kernweave_provider::DType;
 pub(crate) use loaded::LoadedScheduler;
-pub(crate) use partition::{Partition, TEMPLATES};
-pub(crate) use ranking::{LIKELY_SCHEDULES, MULTIPROCESSOR_BYTES};
+pub(crate) use partition::Partition;
+pub(crate) use ranking::{LIKELY_SCHEDULES, MULTIPROCESSOR_BYTES, OUT_OF_PLACE};
 use serde::{Deserialize, Serialize};
 
 use crate::fused::{FusedGemm, WarpTile};
@@ -100,7 +102,7 @@ impl Schedule {
     pub fn registers(self, gemm: &FusedGemm) -> [usize; 2] {
         match (self.filled_sub_tiles(gemm), self.producers(gemm)) {
             (0, _)
-                if self.partition.streamed == 0
+                if !self.partition.shares_tiles()
                     && gemm.groups.is_none()
                     && !is_block_scaled(gemm) =>
             {

@@ -4,13 +4,6 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::fused::{FusedGemm, Groups};
-
-const TILES: &str = include_str!("tiles.cuh");
-const STREAM_K: &str = include_str!("stream_k.cuh");
-const GROUPS: &str = include_str!("groups.cuh");
-pub(crate) const TEMPLATES: [&str; 3] = [TILES, STREAM_K, GROUPS];
-
 /// Fewer K blocks than this do not fill a pipeline.
 const LEAST_SHARE: usize = 4;
 /// One warp adds up all the parts of its tile.
@@ -26,12 +19,23 @@ pub(crate) struct Partition {
     pub streamed: usize,
     pub share: usize,
     pub tile_pitch: usize,
+    /// Its kernel takes these as arguments, and so serves any partition, with shared tiles or without.
+    pub is_adaptive: bool,
 }
 
 impl Partition {
     /// Each of so many `clusters` takes whole tiles.
     pub fn whole(clusters: usize) -> Self {
-        Self { clusters, streamed: 0, share: 1, tile_pitch: 1 }
+        Self { clusters, streamed: 0, share: 1, tile_pitch: 1, is_adaptive: false }
+    }
+
+    pub fn adaptive(self) -> Self {
+        Self { is_adaptive: true, ..self }
+    }
+
+    /// Whether its kernel has the code for that.
+    pub fn shares_tiles(self) -> bool {
+        self.is_adaptive || self.streamed > 0
     }
 
     /// The ways to share the `tiles` that would leave some of so many `slots` for clusters idle. What it
@@ -49,7 +53,7 @@ impl Partition {
         let partition = |(share, tile_pitch): (usize, usize)| {
             let clusters =
                 if tiles > slots { slots } else { (streamed * tile_pitch).div_ceil(share) };
-            Self { clusters, streamed, share, tile_pitch }
+            Self { clusters, streamed, share, tile_pitch, is_adaptive: false }
         };
         let is_worth_it = |it: &Self| {
             (LEAST_SHARE.div_ceil(bundle)..k_blocks).contains(&it.share) && it.parts() <= MOST_PARTS
@@ -66,27 +70,12 @@ impl Partition {
     pub(super) fn parts(self) -> usize {
         self.tile_pitch.div_ceil(self.share) + usize::from(!self.is_split_k())
     }
-
-    /// The `Scheduler`.
-    pub fn source(self, gemm: &FusedGemm) -> String {
-        let Self { clusters, streamed, share, tile_pitch } = self;
-        let scheduler = match gemm.groups {
-            Some(Groups { count, dtype, stride }) => format!(
-                "typedef {dtype} GroupSize;\n\
-                 constexpr u32 GROUPS = {count};\n\
-                 constexpr u64 SIZES_STRIDE = {stride};\n\n{GROUPS}"
-            ),
-            None => format!(
-                "constexpr u32 STREAMED_TILES = {streamed}, SHARE = {share}, TILE_PITCH = {tile_pitch};\n\n{STREAM_K}"
-            ),
-        };
-        format!("{TILES}\nconstexpr u32 CLUSTERS = {clusters};\n{scheduler}")
-    }
 }
 
 impl fmt::Display for Partition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.streamed {
+            _ if self.is_adaptive => write!(f, ", adaptive split-K"),
             0 => Ok(()),
             _ if self.is_split_k() => write!(f, ", split-K {}", self.parts()),
             _ => write!(f, ", stream-K"),

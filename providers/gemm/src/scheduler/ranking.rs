@@ -40,6 +40,9 @@ const LAUNCH: f64 = 4000.0;
 const FIX_UP: f64 = 2500.0;
 const FILLING: f64 = 2000.0;
 
+/// Ranks a kernel low that is offered only because it suits other sizes.
+pub(crate) const OUT_OF_PLACE: f64 = 4.0;
+
 /// A schedule and its cycles.
 type Estimate = (f64, Schedule);
 
@@ -110,23 +113,40 @@ impl Schedule {
         let suitable = [1, 2].map(whole).into_iter().filter(|form| form.suits(gemm, target));
         let mut forms = Vec::from_iter(suitable.map(estimate));
         forms.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let Some(&(cycles, best)) = forms.first() else { return forms };
-        // Another tile is more worth a try than another form of the same one.
-        forms.iter_mut().skip(1).for_each(|form| form.0 *= 1.25);
-
-        let tiles = best.cluster_tiles(gemm);
-        let is_possible = |it: &Partition| {
-            gemm.groups.is_none()
-                && gemm.summand.is_none_or(|it| it.scale() == 1.0)
-                && best.accumulator_registers(gemm) <= 128
-                && (self.main_loop != MainLoop::MmaSync
-                    || (it.streamed == tiles && it.is_split_k()))
+        let Some(&best) = forms.first() else { return forms };
+        let sharing = |whole: Estimate| {
+            let shared = whole.1.partitions(gemm, target).map(estimate);
+            shared.min_by(|a, b| a.0.total_cmp(&b.0)).filter(|it| it.0 < 0.97 * whole.0)
         };
-        let partitions = Partition::shared(tiles, [k_blocks(gemm), 1], best.slots(target));
-        let shared = partitions.into_iter().filter(is_possible);
-        let shared = shared.map(|partition| estimate(Self { partition, ..best }));
-        forms.extend(shared.min_by(|a, b| a.0.total_cmp(&b.0)).filter(|it| it.0 < 0.97 * cycles));
-        forms
+        // A choice must be there at other sizes too, so these are offered even where they share nothing.
+        let adaptive = |whole: Estimate| {
+            let (cycles, form) = sharing(whole).unwrap_or((OUT_OF_PLACE * whole.0, whole.1));
+            (cycles, Self { partition: form.partition.adaptive(), ..form })
+        };
+        let mut shared = match gemm.has_free_sizes() {
+            _ if !best.1.can_share(gemm) => Vec::new(),
+            true => forms.iter().copied().map(adaptive).collect(),
+            false => Vec::from_iter(sharing(best)),
+        };
+        // Another tile is more worth a try than another form of the same one.
+        forms.iter_mut().skip(1).chain(shared.iter_mut().skip(1)).for_each(|form| form.0 *= 1.25);
+        [forms, shared].concat()
+    }
+
+    fn can_share(self, gemm: &FusedGemm) -> bool {
+        gemm.groups.is_none()
+            && gemm.summand.is_none_or(|it| it.scale() == 1.0)
+            && self.accumulator_registers(gemm) <= 128
+    }
+
+    /// This form with each way to share its tiles along K.
+    fn partitions(self, gemm: &FusedGemm, target: &Target) -> impl Iterator<Item = Self> {
+        let tiles = self.cluster_tiles(gemm);
+        let is_possible = move |it: &Partition| {
+            self.main_loop != MainLoop::MmaSync || (it.streamed == tiles && it.is_split_k())
+        };
+        let partitions = Partition::shared(tiles, [k_blocks(gemm), 1], self.slots(target));
+        partitions.into_iter().filter(is_possible).map(move |partition| Self { partition, ..self })
     }
 
     fn suits(self, gemm: &FusedGemm, target: &Target) -> bool {
@@ -149,7 +169,8 @@ impl Schedule {
                     && accumulators <= 128
                     && filled * self.stages(gemm) >= 4
             }
-            _ => self.cluster == 1 || (gemm.m > self.rows && gemm.groups.is_none()),
+            _ if self.cluster == 1 => true,
+            _ => gemm.groups.is_none() && (gemm.m > self.rows || gemm.has_free_sizes()),
         };
         // Products that fill the GPU many times over gain nothing from one launch.
         let waves = self.cluster_tiles(gemm) / gemm.siblings * self.cluster / target.units();
@@ -214,7 +235,8 @@ impl Schedule {
         let stored = gemm.sides().into_iter().filter(|side| !side.is_computed());
         let bytes: usize = stored.map(|it| gemm.siblings * it.sources() * it.packed_bytes()).sum();
         let streaming = bytes as f64 / MEMORY_BYTES;
-        beside + computing.max(streaming) + 0.25 * computing.min(streaming)
+        let cycles = beside + computing.max(streaming) + 0.25 * computing.min(streaming);
+        if self.cluster > 1 && gemm.m <= self.rows { OUT_OF_PLACE * cycles } else { cycles }
     }
 
     /// Those of adding up the parts of shared tiles.
