@@ -113,10 +113,20 @@ pub struct SetupParts<'a> {
     pub constants: &'a [Option<*const c_void>],
 }
 
-/// The calls behind `Setup::allocate` and `Setup::load`.
+/// The calls behind `Setup::allocate`, `Setup::load` and `Setup::repacked`.
 pub trait DeviceAccess {
     fn allocate(&self, bytes: usize) -> Result<Box<dyn MemoryAccess>>;
     fn load(&self, image: &[u8]) -> Result<Arc<dyn ModuleAccess>>;
+
+    /// A device that does not override this shares nothing.
+    fn repacked(
+        &self,
+        _constant: *const c_void,
+        _description: &str,
+        make: &mut dyn FnMut() -> Result<Box<dyn MemoryAccess>>,
+    ) -> Result<Box<dyn MemoryAccess>> {
+        make()
+    }
 }
 
 /// The call behind a `Memory`.

@@ -61,6 +61,12 @@ pub trait Prepared: Send {
         0
     }
 
+    /// Whether it must wait for an idle device to be dropped. Say no if it holds only host memory and
+    /// the host's [services](crate::services). It may then be dropped at any time, with no device current.
+    fn needs_idle_drop(&self) -> bool {
+        true
+    }
+
     #[doc(hidden)]
     fn reporter(&self) -> Option<Arc<dyn Reporter>> {
         None
@@ -133,6 +139,27 @@ impl<'a> Setup<'a> {
         let misplaced =
             || Error::new(ErrorKind::Unavailable, "memory can be allocated only in `prepare`");
         self.0.device.ok_or_else(misplaced)?.allocate(bytes).map(Memory)
+    }
+
+    /// In `prepare`: a read-only copy of an `operand` that is a constant. The steps of a device share it
+    /// for as long as any holds it, whatever their plans and sizes.
+    ///
+    /// The `description` names the provider, and all that decides the copy beside the operand's address.
+    /// If there is no such copy, `make` gets that address. It [allocates](Self::allocate) and fills one,
+    /// and waits for that work.
+    pub fn repacked(
+        &self,
+        operand: usize,
+        description: &str,
+        mut make: impl FnMut(*const c_void) -> Result<Memory>,
+    ) -> Result<Memory> {
+        let (device, constant) = self.0.device.zip(self.constant(operand)).ok_or_else(|| {
+            Error::new(
+                ErrorKind::Provider,
+                "only a constant can be repacked, and only in `prepare`",
+            )
+        })?;
+        device.repacked(constant, description, &mut || make(constant).map(|it| it.0)).map(Memory)
     }
 
     /// In `prepare`: what `compile` returned.

@@ -9,6 +9,7 @@ use kernweave_provider::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 
 use crate::backend::{Address, Backend, Memory};
+use crate::runtime::repacked::Repacked;
 
 /// How much device memory a `Device` and its clones hold, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +35,7 @@ impl MemoryUsage {
 
 pub struct Heap {
     pub backend: Arc<dyn Backend>,
+    pub(super) repacked: Arc<Repacked>,
     limit: Option<usize>,
     books: Mutex<Books>,
 }
@@ -60,7 +62,7 @@ struct Counted {
 
 impl Heap {
     pub fn new(backend: Arc<dyn Backend>, limit: Option<usize>) -> Arc<Self> {
-        Arc::new(Self { backend, limit, books: Mutex::default() })
+        Arc::new(Self { backend, repacked: Arc::default(), limit, books: Mutex::default() })
     }
 
     /// Zeroed memory. When memory runs out, the error names the largest allocations by their `purpose`.

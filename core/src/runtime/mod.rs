@@ -10,6 +10,7 @@ mod errors;
 pub(crate) mod faults;
 mod heap;
 pub mod registered;
+mod repacked;
 pub mod size;
 pub(crate) mod staging;
 

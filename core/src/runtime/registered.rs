@@ -135,6 +135,15 @@ impl DeviceAccess for Lent<'_> {
         Ok(Box::new(Allocation(memory)))
     }
 
+    fn repacked(
+        &self,
+        constant: *const c_void,
+        description: &str,
+        make: &mut dyn FnMut() -> Result<Box<dyn MemoryAccess>>,
+    ) -> Result<Box<dyn MemoryAccess>> {
+        self.0.repacked.share(constant.addr(), description, make)
+    }
+
     fn load(&self, image: &[u8]) -> Result<Arc<dyn ModuleAccess>> {
         self.0.backend.load_image(image)
     }
@@ -226,6 +235,8 @@ impl Invocation {
 impl Drop for LibraryCall {
     fn drop(&mut self) {
         let mut prepared = self.prepared.get_mut().take();
+        let waits = |it: &dyn Prepared| guarded(&self.provider.name, || Ok(it.needs_idle_drop()));
+        let waits = prepared.as_deref().is_some_and(|it| waits(it).unwrap_or(true));
         let mut release = || {
             // Nobody is left to hear of a failure.
             let _ = guarded(&self.provider.name, || {
@@ -234,7 +245,7 @@ impl Drop for LibraryCall {
             });
         };
         // A lost device runs nothing more, so it is as quiet as it needs to be.
-        if self.backend.quiesced(&mut release).is_err() {
+        if !waits || self.backend.quiesced(&mut release).is_err() {
             release();
         }
     }

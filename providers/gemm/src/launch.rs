@@ -91,6 +91,10 @@ impl Prepared for GemmLaunch {
         self.scheduler.reporter()
     }
 
+    fn needs_idle_drop(&self) -> bool {
+        false
+    }
+
     unsafe fn enqueue(&mut self, call: &Call<'_>) -> Result<()> {
         let of_sibling = |sibling: usize| {
             // SAFETY: the caller's promise.

@@ -63,7 +63,7 @@ impl Buffer {
             return Err(Error::new(ErrorKind::Access, problem).with_help("`upload` a copy"));
         }
         let memory = Box::new(Imported { memory: interop.adopt(start, bytes)?, _owner });
-        Ok(Self::over(&heap.backend, memory, ty, bytes, Source::Imported { is_read_only }))
+        Ok(Self::over(heap, memory, ty, bytes, Source::Imported { is_read_only }))
     }
 
     /// The largest power of two, up to 256, that its address is a multiple of. Only imported memory

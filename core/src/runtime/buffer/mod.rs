@@ -19,6 +19,7 @@ pub use region::Region;
 
 use crate::backend::{Address, Backend, Memory};
 use crate::runtime::element::{Element, as_bytes};
+use crate::runtime::repacked::Repacked;
 use crate::size::checked_bytes;
 use crate::{Heap, called};
 
@@ -52,6 +53,20 @@ struct Inner {
     source: Source,
     /// How many plans hold this as a constant. Writers share the lock while they queue.
     holds: RwLock<usize>,
+    repacked: Arc<Repacked>,
+}
+
+impl Inner {
+    fn forget_copies(&self) {
+        let start = self.memory.address().pointer().addr();
+        self.repacked.forget(start..start.saturating_add(self.bytes));
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        self.forget_copies();
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -64,18 +79,26 @@ impl Buffer {
     pub(crate) fn zeroed(heap: &Arc<Heap>, ty: TensorType) -> Result<Self> {
         let bytes = checked_bytes(&ty)?;
         let memory = heap.allocate(bytes, format_args!("a buffer of {ty}"))?;
-        Ok(Self::over(&heap.backend, memory, ty, bytes, Source::Own))
+        Ok(Self::over(heap, memory, ty, bytes, Source::Own))
     }
 
     fn over(
-        backend: &Arc<dyn Backend>,
+        heap: &Heap,
         memory: Box<dyn Memory>,
         ty: TensorType,
         bytes: usize,
         source: Source,
     ) -> Self {
-        let (backend, holds) = (backend.clone(), RwLock::new(0));
-        Self(Arc::new(Inner { backend, memory, ty, bytes, source, holds }))
+        let (backend, repacked) = (heap.backend.clone(), heap.repacked.clone());
+        Self(Arc::new(Inner {
+            backend,
+            memory,
+            ty,
+            bytes,
+            source,
+            holds: RwLock::new(0),
+            repacked,
+        }))
     }
 
     /// The element type.
@@ -193,6 +216,7 @@ impl Buffer {
         // A run takes several permits, so a waiting `hold` must not block the later ones.
         let holds = self.0.holds.read_recursive();
         if *holds == 0 {
+            self.0.forget_copies();
             return Ok(holds);
         }
         let problem = format!("the buffer {self:?} is written while a plan holds it as a constant");

@@ -84,6 +84,10 @@ impl Prepared for AttentionLaunch {
         self.block_mask.as_ref().map_or(0, |(_, blocks)| *blocks as usize)
     }
 
+    fn needs_idle_drop(&self) -> bool {
+        false
+    }
+
     unsafe fn enqueue(&mut self, call: &Call<'_>) -> Result<()> {
         let operands = self.operands(call);
         if let Some((kernel, blocks)) = &self.block_mask {

@@ -75,6 +75,10 @@ impl Prepared for ConvolutionLaunch {
         self.workspace.0
     }
 
+    fn needs_idle_drop(&self) -> bool {
+        false
+    }
+
     unsafe fn enqueue(&mut self, call: &Call<'_>) -> Result<()> {
         // SAFETY: the caller's promise.
         let operands = unsafe { self.packer.enqueue(call) }?;

@@ -5,7 +5,7 @@ use std::ptr::{null, null_mut};
 
 use kernweave_provider::network::Convolution;
 use kernweave_provider::services::{Kernel, Memory, Module};
-use kernweave_provider::{Call, Error, ErrorKind, Result, Setup};
+use kernweave_provider::{Call, Result, Setup};
 use serde::{Deserialize, Serialize};
 
 use super::as_product;
@@ -138,14 +138,17 @@ impl Packer {
             let threads = rows.next_multiple_of(rows_together(matrix)) * pieces.next_multiple_of(2);
             let (groups, bytes) = (threads.div_ceil(THREADS), rows * pieces * WIDEST_ACCESS);
             packer.places[nth] = if nth == 1 && has_constant_weights {
-                let changes = || Error::new(ErrorKind::Provider, "an operand is no constant");
-                let (from, to) = (setup.constant(nth).ok_or_else(changes)?, setup.allocate(bytes)?);
-                // SAFETY: the constant is the weights, and the memory was made for their copy.
-                unsafe {
-                    packer.launch(null_mut(), [[null(); 2], [from, to.pointer()]], [0, groups])
-                }?;
-                module.read("packed")?;
-                Place::Kept(to)
+                let make = |from| {
+                    let to = setup.allocate(bytes)?;
+                    // SAFETY: the constant is the weights, and the memory was made for their copy.
+                    unsafe {
+                        packer.launch(null_mut(), [[null(); 2], [from, to.pointer()]], [0, groups])
+                    }?;
+                    module.read("packed").map(|_| to)
+                };
+                let key =
+                    format!("jit {} {} {rows}×{pieces}", matrix.declaration(), matrix.images.dtype);
+                Place::Kept(setup.repacked(nth, &key, make)?)
             } else {
                 Place::Workspace { start: workspace.reserve(bytes), groups }
             };

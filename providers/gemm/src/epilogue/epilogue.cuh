@@ -15,7 +15,7 @@ struct TilePlace {
     int end = M, columns = N;
 #endif
 
-    __device__ bool is_outside() const { return row >= end || column >= columns; }
+    __device__ bool is_outside() const { return row >= end || column >= (FREE_COLUMNS ? columns : MOST_COLUMNS); }
     __device__ Step step(int nth) const {
         return {batch, row + nth / BLOCK_STEPS * BLOCK_STRIDE, column + nth % BLOCK_STEPS * STEP_COLUMNS, end, columns};
     }

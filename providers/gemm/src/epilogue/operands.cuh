@@ -33,7 +33,9 @@ struct Step {
     // Where this lane's run starts once the quad has exchanged its pairs.
     __device__ int run() const { return first_column + 8 * lane_in_quad(); }
 
-    __device__ bool has(int row, int column) const { return (!RAGGED_ROWS || row < end) && (!RAGGED_COLUMNS || column < columns); }
+    __device__ bool has(int row, int column) const {
+        return (!RAGGED_ROWS || row < end) && (!RAGGED_COLUMNS || column < (FREE_COLUMNS ? columns : MOST_COLUMNS));
+    }
 };
 
 // An input comes through shared memory if it is `Staged` by `cp.async`, or `Mapped` for TMA.

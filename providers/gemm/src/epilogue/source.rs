@@ -96,7 +96,7 @@ impl FusedGemm {
              constexpr int BLOCKS = {blocks}, BLOCK_STRIDE = {block_stride}, COLUMNS = {columns};\n\
              constexpr int SLOT_BYTES = {slot_bytes}, MAPPED_BYTES = {mapped_bytes}, AHEAD = {slots};\n\
              constexpr int SPAN = {}, SPAN_TOTALS = {};\n\
-             constexpr bool GROUPED = {}, UNROLLED = {unrolled}, STAGES_ITSELF = {stages_itself};\n\
+             constexpr bool FREE_COLUMNS = {}, GROUPED = {}, UNROLLED = {unrolled}, STAGES_ITSELF = {stages_itself};\n\
              #define KW_FREE_SIZES {}\n\
              #define KW_EPILOGUE_NUMBERS{}\n\
              #define KW_MAPS {maps}\n\n{}\n{OPERANDS}\n{TOTALS}\n{}\n{declarations}",
@@ -106,6 +106,7 @@ impl FusedGemm {
             self.operands.len(),
             if self.spans.combines.is_empty() { STEP[1] } else { self.spans.columns },
             self.spans.combines.len(),
+            n.is_free,
             self.groups.is_some(),
             u8::from(self.has_free_sizes()),
             numbers.members(),

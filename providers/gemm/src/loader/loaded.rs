@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 
 use kernweave_provider::services::{Memory, Module, Tiling};
-use kernweave_provider::{Call, Error, ErrorKind, Result, Setup};
+use kernweave_provider::{Call, Result, Setup};
 
 use super::pack::Packer;
 use super::{Packing, Side};
@@ -58,15 +58,15 @@ impl LoadedSide {
                 in_workspace: reserve(side.packed_bytes()),
             }),
             Packing::Once => {
-                let changes = || Error::new(ErrorKind::Provider, "an operand is no constant");
-                let from = setup.constant(self.pointers[0].0).ok_or_else(changes)?;
-                let memory = setup.allocate(side.packed_bytes())?;
-                // SAFETY: the constant is the side, and the memory was made for it.
-                unsafe {
-                    Packer::new(side, module)?.enqueue(null_mut(), [from, memory.pointer()])
-                }?;
-                module.read("packed")?;
-                Some(Packed::Once(memory))
+                let make = |from| {
+                    let memory = setup.allocate(side.packed_bytes())?;
+                    // SAFETY: the constant is the side, and the memory was made for it.
+                    unsafe {
+                        Packer::new(side, module)?.enqueue(null_mut(), [from, memory.pointer()])
+                    }?;
+                    module.read("packed").map(|_| memory)
+                };
+                Some(Packed::Once(setup.repacked(self.pointers[0].0, &side.packing_key(), make)?))
             }
         };
         Ok(())

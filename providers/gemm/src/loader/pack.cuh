@@ -9,14 +9,14 @@ template <typename Side> struct Packing {
 
 // Paired `Products` come out one after the other.
 template <typename Side, int Products> KW_INLINE void pack(const Packing<Side> &packing) {
-    const int lines = packing.from.OUTER, deep = k_blocks(packing.from.DEPTH);
-    const u32 down = (lines + SUB_TILE - 1) / SUB_TILE;
-    const u32 matrix = blockIdx.x / deep / down;
+    const auto &from = packing.from;
+    const u32 down = (from.OUTER + SUB_TILE - 1) / SUB_TILE, deep = k_blocks(from.DEPTH), matrix = blockIdx.x / deep / down;
     const int outer = blockIdx.x / deep % down * SUB_TILE, k = blockIdx.x % deep * K_BLOCK;
     const Coordinates corner{(int)(matrix % Products), (int)(matrix / Products), outer, k};
-    load_pieces<Side, PACKING_THREADS>(packing.from, corner, [] {}, [&](int line, int piece, uint4 words) {
-        Element *const start = packing.to + ((u64)matrix * lines + outer + line) * (deep * K_BLOCK);
-        if (outer + line < lines) *(uint4 *)(start + k + piece * PIECE) = words;
+    load_pieces<Side, PACKING_THREADS>(from, corner, [] {}, [&](int line, int piece, uint4 words) {
+        const int pitch = (from.DEPTH + K_BLOCK - 1) / K_BLOCK * K_BLOCK;
+        Element *const start = packing.to + ((u64)matrix * from.OUTER + outer + line) * pitch;
+        if (outer + line < from.OUTER) *(uint4 *)(start + k + piece * PIECE) = words;
     });
 }
 

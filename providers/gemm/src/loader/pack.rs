@@ -64,6 +64,13 @@ impl Side<'_> {
         self.distinct_matrices() * self.shape()[1] * k_blocks(self.gemm) * K_BLOCK_BYTES
     }
 
+    /// All that decides its packed copy.
+    pub fn packing_key(self) -> String {
+        let [_, outer, k] = self.shape();
+        let sizes = [self.distinct_matrices(), outer, k];
+        format!("jit lines {:?}", (self.matrix(), sizes, self.paired()))
+    }
+
     fn packed(self) -> Matrix {
         let dtype = self.matrix().dtype;
         let pitch = k_blocks(self.gemm) * K_BLOCK_BYTES / dtype.size();
