@@ -32,7 +32,7 @@ extern "C" {
 #endif
 
 #define KW_ABI_MAJOR 1
-#define KW_ABI_MINOR 2
+#define KW_ABI_MINOR 3
 
 /* ---- Errors ---------------------------------------------------------------------------------- */
 
@@ -153,9 +153,14 @@ enum {
 };
 
 enum {
-  KW_TARGET_TF32 = 1,      /* An f32 product may round its operands to TF32. */
-  KW_TARGET_FAST_MATH = 2, /* Functions may be less accurate than their type. */
-  KW_TARGET_REPEATABLE = 4 /* Every run must give the same bits. */
+  KW_TARGET_TF32 = 1,       /* An f32 product may round its operands to TF32. */
+  KW_TARGET_FAST_MATH = 2,  /* Functions may be less accurate than their type. */
+  KW_TARGET_REPEATABLE = 4, /* Every run must give the same bits. */
+  /*
+   * From version 1.3. The graph will come again at other sizes. A candidate then serves only if its
+   * label and its source stay the same, so it should take sizes as arguments.
+   */
+  KW_TARGET_FREE_SIZES = 8
 };
 
 /* What a plan is compiled for. */
@@ -227,7 +232,12 @@ enum {
    * It works on the host, whatever the device. On a GPU its operands are copied there and back, it
    * is given no constants and no stream, and it is not captured.
    */
-  KW_CANDIDATE_ON_HOST = 4
+  KW_CANDIDATE_ON_HOST = 4,
+  /*
+   * From version 1.3. `prepare` takes more than a millisecond or so. A plan with free sizes leaves
+   * it out wherever its configuration changes with them.
+   */
+  KW_CANDIDATE_SLOW_TO_PREPARE = 8
 };
 
 /* One way to carry out an offer. */

@@ -3,7 +3,7 @@
 #![allow(missing_docs, non_camel_case_types)]
 
 pub const KW_ABI_MAJOR: u32 = 1;
-pub const KW_ABI_MINOR: u32 = 2;
+pub const KW_ABI_MINOR: u32 = 3;
 pub type kw_status = u32;
 pub const KW_OK: _bindgen_ty_1 = 0;
 pub const KW_ERROR_PROVIDER: _bindgen_ty_1 = 1;
@@ -114,6 +114,7 @@ pub type _bindgen_ty_4 = ::core::ffi::c_uint;
 pub const KW_TARGET_TF32: _bindgen_ty_5 = 1;
 pub const KW_TARGET_FAST_MATH: _bindgen_ty_5 = 2;
 pub const KW_TARGET_REPEATABLE: _bindgen_ty_5 = 4;
+pub const KW_TARGET_FREE_SIZES: _bindgen_ty_5 = 8;
 pub type _bindgen_ty_5 = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Copy, Clone)]
@@ -173,6 +174,7 @@ pub struct kw_value_info {
 pub const KW_CANDIDATE_NOT_CAPTURABLE: _bindgen_ty_8 = 1;
 pub const KW_CANDIDATE_LONG_SHOT: _bindgen_ty_8 = 2;
 pub const KW_CANDIDATE_ON_HOST: _bindgen_ty_8 = 4;
+pub const KW_CANDIDATE_SLOW_TO_PREPARE: _bindgen_ty_8 = 8;
 pub type _bindgen_ty_8 = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Copy, Clone)]

@@ -145,7 +145,7 @@ impl<'g> Graph<'g> {
                         == 0,
                     on_host: candidate.flags & KW_CANDIDATE_ON_HOST != 0,
                     long_shot: candidate.flags & KW_CANDIDATE_LONG_SHOT != 0,
-                    slow_to_prepare: false,
+                    slow_to_prepare: candidate.flags & KW_CANDIDATE_SLOW_TO_PREPARE != 0,
                 })
             };
             let candidates = read_all(offer.candidates, offer.candidate_count)?;

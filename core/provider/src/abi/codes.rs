@@ -87,7 +87,8 @@ impl From<&Target> for kw_target {
             kind: target.kind().code(),
             flags: flag(target.tf32(), KW_TARGET_TF32)
                 | flag(target.fast_math(), KW_TARGET_FAST_MATH)
-                | flag(target.repeatable(), KW_TARGET_REPEATABLE),
+                | flag(target.repeatable(), KW_TARGET_REPEATABLE)
+                | flag(target.has_free_sizes(), KW_TARGET_FREE_SIZES),
             major: target.architecture().major(),
             minor: target.architecture().minor(),
             units: target.units(),
@@ -108,7 +109,8 @@ impl TryFrom<&kw_target> for Target {
             .with_units(target.units)
             .with_tf32(target.flags & KW_TARGET_TF32 != 0)
             .with_fast_math(target.flags & KW_TARGET_FAST_MATH != 0)
-            .with_repeatable(target.flags & KW_TARGET_REPEATABLE != 0))
+            .with_repeatable(target.flags & KW_TARGET_REPEATABLE != 0)
+            .with_free_sizes(target.flags & KW_TARGET_FREE_SIZES != 0))
     }
 }
 

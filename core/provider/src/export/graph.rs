@@ -98,7 +98,8 @@ impl Graph {
             rank: candidate.rank,
             flags: flag(!candidate.capturable, KW_CANDIDATE_NOT_CAPTURABLE)
                 | flag(candidate.on_host, KW_CANDIDATE_ON_HOST)
-                | flag(candidate.long_shot, KW_CANDIDATE_LONG_SHOT),
+                | flag(candidate.long_shot, KW_CANDIDATE_LONG_SHOT)
+                | flag(candidate.slow_to_prepare, KW_CANDIDATE_SLOW_TO_PREPARE),
             compile_seconds: candidate.compile_cost.as_secs_f64(),
         };
         let candidates = arena.all(offer.candidates.iter().map(candidate));

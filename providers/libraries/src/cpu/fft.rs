@@ -1,6 +1,6 @@
 //! Fourier transforms along one axis, through rustfft and realfft.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use kernweave_provider::{
     Call, Candidate, DType, Error, ErrorKind, GraphView, Layout, Offer, Offers, Prepared, Result,
@@ -24,14 +24,17 @@ pub(super) struct FftProblem {
     workers: usize,
 }
 
+/// Asking reads several files on Linux.
+static CORES: LazyLock<usize> =
+    LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+
 pub(super) fn offer(graph: GraphView<'_>, offers: &mut Offers) -> Result<()> {
     for (task, transform) in Transform::all(graph)? {
         if transform.axes.len() == 1 {
             let operands = [task.inputs()[0], task.results()[0]];
             let sides = operands.map(|side| transform.split(side.layout().axes()));
             let worthwhile = (transform.batch * transform.points()).div_ceil(GRAIN);
-            let cores = std::thread::available_parallelism().map_or(1, usize::from);
-            let workers = cores.min(worthwhile).min(transform.batch);
+            let workers = CORES.min(worthwhile).min(transform.batch);
             let label = if transform.real { "realfft" } else { "rustfft" };
             let job = Job::Transform(FftProblem { transform, sides, workers });
             offers.push(

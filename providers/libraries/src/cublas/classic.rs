@@ -53,6 +53,10 @@ impl Prepared for Product {
         self.workspace_bytes
     }
 
+    fn needs_idle_drop(&self) -> bool {
+        false
+    }
+
     unsafe fn enqueue(&mut self, call: &Call<'_>) -> Result<()> {
         let problem = &self.problem;
         let [alpha, zero, one] = [problem.alpha, 0.0, 1.0].map(|factor| problem.scale(factor));

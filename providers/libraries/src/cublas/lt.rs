@@ -126,6 +126,10 @@ impl Prepared for Matmul {
         self.choice.workspaceSize
     }
 
+    fn needs_idle_drop(&self) -> bool {
+        false
+    }
+
     unsafe fn enqueue(&mut self, call: &Call<'_>) -> Result<()> {
         let problem = &self.problem;
         if let Some(bias) = problem.bias {

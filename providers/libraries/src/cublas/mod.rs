@@ -108,8 +108,10 @@ unsafe impl Provider for Cublas {
 }
 
 fn with_candidates(offer: Offer, problem: &GemmProblem, target: &Target) -> Result<Offer> {
+    // At another size, a later suggestion of the same number is another kernel, or there is none.
+    let suggestions = if target.has_free_sizes() { 1 } else { LT_SUGGESTIONS };
     let suggested =
-        (0..LT_SUGGESTIONS).map(|nth| (format!("cublasLtMatmul #{nth}"), Routine::Lt(nth)));
+        (0..suggestions).map(|nth| (format!("cublasLtMatmul #{nth}"), Routine::Lt(nth)));
     let gemv = (problem.is_classic() && problem.as_gemv().is_some())
         .then(|| ("gemv".to_owned(), Routine::Gemv));
     // cuBLASLt has the same kernels, and tells which it would take.

@@ -81,6 +81,10 @@ impl Prepared for PreparedSum {
         WORKSPACE_BYTES
     }
 
+    fn needs_idle_drop(&self) -> bool {
+        false
+    }
+
     unsafe fn enqueue(&mut self, call: &Call<'_>) -> Result<()> {
         let Sum { kind, dtype, len, ref strides } = self.sum;
         let result_type = if kind == Kind::Dot { dtype } else { dtype.real() };

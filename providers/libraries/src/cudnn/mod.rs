@@ -37,6 +37,14 @@ enum Config {
     Softmax(Softmax),
 }
 
+impl Config {
+    fn candidate(&self, label: impl Into<String>) -> Result<Candidate> {
+        let candidate = Candidate::new(label, self)?;
+        // cuDNN searches its engines for a network, and compiles some.
+        Ok(if matches!(self, Self::Network(..)) { candidate.slow_to_prepare() } else { candidate })
+    }
+}
+
 // SAFETY: cuDNN is given the sizes, strides and alignments that the graph has, or dense parts of
 // the workspace, and staging walks its operands by the graph's strides.
 unsafe impl Provider for Cudnn {
@@ -68,9 +76,7 @@ unsafe impl Provider for Cudnn {
             match config.and_then(|config| check_release(task.operation(), target).map(|()| config))
             {
                 // Untimed, the JIT keeps these, since it fuses them and stages nothing.
-                Ok(config) => {
-                    offers.push(whole(task).candidate(Candidate::new(label, &config)?.rank(0)))
-                }
+                Ok(config) => offers.push(whole(task).candidate(config.candidate(label)?.rank(0))),
                 Err(reason) => offers.decline(task, reason),
             }
         }
@@ -124,7 +130,7 @@ fn offer_attention(
             }
             // Untimed, the JIT keeps the operation, since it stages nothing. Two products apart lose.
             let rank = if matched.is_written_out() { 2 } else { 0 };
-            let candidate = Candidate::new("flash attention", &Config::Network(network, 0))?;
+            let candidate = Config::Network(network, 0).candidate("flash attention")?;
             offers.push(matched.offer().candidate(candidate.rank(rank)));
         }
         Err(reason) => offers.decline(matched.anchor(), reason),
@@ -154,7 +160,7 @@ fn offer_convolution(
         let mut offer = Offer::new(epilogue.tasks.iter().copied()).operands(epilogue.operands());
         for nth in 0..CONVOLUTION_ENGINES {
             let config = Config::Network(network.clone(), nth);
-            let candidate = Candidate::new(format!("convolution #{nth}"), &config)?;
+            let candidate = config.candidate(format!("convolution #{nth}"))?;
             offer = offer.candidate(candidate.rank(beats_the_jit(convolution, target).into()));
         }
         let is_spare = is_fused && epilogue.tasks.len() == 1;

@@ -148,12 +148,17 @@ fn offer<'g>(
         Vec::from_iter(plain.iter().map(|it| FftProblem { callbacks: true, ..it.clone() }));
     // Untimed, the JIT keeps transforms, since it fuses more. Equal ranks go by the order here.
     if with_callbacks && linked.iter().any(FftProblem::has_callbacks) {
-        offer = offer.candidate(Candidate::new("cufftXtExec with callbacks", &linked)?.rank(0));
+        offer = offer.candidate(candidate("cufftXtExec with callbacks", &linked)?);
     }
     let label = if plain.iter().any(FftProblem::has_glue) {
         "cufftXtExec with kernels"
     } else {
         "cufftXtExec"
     };
-    Ok(offer.candidate(Candidate::new(label, &plain)?.rank(0)))
+    Ok(offer.candidate(candidate(label, &plain)?))
+}
+
+/// Making a plan loads or compiles its kernels, and uploads their tables.
+fn candidate(label: &str, problems: &[FftProblem]) -> Result<Candidate> {
+    Ok(Candidate::new(label, &problems)?.rank(0).slow_to_prepare())
 }

@@ -100,9 +100,10 @@ unsafe impl Provider for Cusolver {
                 offers.decline(task, "a matrix has 2³¹ elements or more");
                 continue;
             };
+            // Each step makes a handle of its own.
+            let candidate = Candidate::new(job.label(), &job)?.slow_to_prepare();
             // Above what runs through the host.
-            let candidate =
-                Candidate::new(job.label(), &job)?.rank(if problem.is_small() { -1 } else { 2 });
+            let candidate = candidate.rank(if problem.is_small() { -1 } else { 2 });
             let waits = job.waits_for_the_device();
             offers.push(offer.candidate(if waits {
                 candidate.not_capturable()

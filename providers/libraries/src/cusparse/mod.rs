@@ -56,6 +56,8 @@ fn with_candidates(offer: Offer, problem: &SparseProblem, routines: &[Routine]) 
     let rank = if problem.width == 1 { -1 } else { 1 };
     // Equal ranks go by the order here.
     routines.iter().try_fold(offer, |offer, routine| {
-        Ok(offer.candidate(Candidate::new(routine.label(), &(problem, routine))?.rank(rank)))
+        // Preparing analyses the matrix, and runs the product once.
+        let candidate = Candidate::new(routine.label(), &(problem, routine))?.slow_to_prepare();
+        Ok(offer.candidate(candidate.rank(rank)))
     })
 }

@@ -51,6 +51,10 @@ impl Prepared for CutlassLaunch {
         self.epilogue.workspace_bytes()
     }
 
+    fn needs_idle_drop(&self) -> bool {
+        false
+    }
+
     unsafe fn enqueue(&mut self, call: &Call<'_>) -> Result<()> {
         let Form { params, inputs, operands_offset, groups, threads, .. } = &mut self.form;
         let mut put =
