@@ -17,11 +17,22 @@ impl Candidate {
     /// [`prepare`](crate::Provider::prepare) learn of the tasks, so it holds every size, stride
     /// and type that they need. It also keys the cache.
     pub fn new(label: impl Into<String>, config: &impl Serialize) -> Result<Self> {
-        let config = serde_json::to_vec(config).map_err(|error| {
-            Error::new(ErrorKind::Provider, format!("a configuration is not serialisable: {error}"))
-        })?;
+        Ok(Self::with_json(label, json(config)?))
+    }
+
+    /// Makes candidates whose configurations are `(shared, own)`, and serialises the first only once.
+    pub fn family<Own: Serialize>(
+        shared: &impl Serialize,
+    ) -> Result<impl Fn(String, &Own) -> Result<Self>> {
+        let shared = json(shared)?;
+        Ok(move |label, own: &Own| {
+            Ok(Self::with_json(label, [b"[", &shared[..], b",", &json(own)?[..], b"]"].concat()))
+        })
+    }
+
+    fn with_json(label: impl Into<String>, config: Vec<u8>) -> Self {
         let (label, compile_cost) = (label.into(), Duration::ZERO);
-        Ok(Self(CandidateParts {
+        Self(CandidateParts {
             label,
             config,
             rank: 1,
@@ -30,7 +41,7 @@ impl Candidate {
             on_host: false,
             long_shot: false,
             slow_to_prepare: false,
-        }))
+        })
     }
 
     /// Decides where nothing is timed: the highest rank wins. Generated code has rank 0, and the
@@ -72,6 +83,12 @@ impl Candidate {
         self.0.on_host = true;
         self.not_capturable()
     }
+}
+
+fn json(config: &impl Serialize) -> Result<Vec<u8>> {
+    serde_json::to_vec(config).map_err(|error| {
+        Error::new(ErrorKind::Provider, format!("a configuration is not serialisable: {error}"))
+    })
 }
 
 /// An offer to run a set of tasks as one step.

@@ -1,11 +1,14 @@
 //! The JIT's offers: products and convolutions on tensor cores, with any epilogue. They use the
 //! interface that every provider has, and compile without headers.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use kernweave_provider::services::Source;
 use kernweave_provider::{
-    Candidate, DType, DeviceKind, GraphView, Offers, Prepared, Provider, Result, Setup, Target,
+    Candidate, DType, DeviceKind, GraphView, Offer, Offers, Prepared, Provider, Result, Setup,
+    Target,
 };
 use serde::{Deserialize, Serialize};
 
@@ -47,6 +50,8 @@ unsafe impl Provider for TensorCores {
     }
 
     fn offer(&self, graph: GraphView<'_>, target: &Target, offers: &mut Offers) -> Result<()> {
+        // A model's layers are alike.
+        let mut known = HashMap::new();
         for mut matched in FusedMatch::for_the_jit(graph, offers) {
             if target.has_free_sizes() {
                 matched.free_sizes();
@@ -58,25 +63,13 @@ unsafe impl Provider for TensorCores {
                 }
                 continue;
             }
-            let schedules = Schedule::ranked(gemm, matched.constant_sides(), target);
-            let cost = Schedule::cost_of_fusing(gemm, target);
-            let (beats_gemv, has_loads) = (beats_gemv(gemm, target), cost > 0.0);
-            let likely = match (beats_gemv, has_loads) {
-                _ if !matched.is_promising() || cost >= COSTLIEST_LIKELY_LOAD => 0,
-                (true, _) => LIKELY_SCHEDULES,
-                (false, false) => LIKELY_SCHEDULES / 2,
-                (false, true) => 1,
+            let key = (gemm.clone(), matched.constant_sides(), matched.is_promising());
+            let candidates = match known.entry(key) {
+                Entry::Occupied(entry) => entry.into_mut(),
+                Entry::Vacant(entry) => entry.insert(candidates(&matched, target)?),
             };
-            let mut offer = matched.offer();
-            for (nth, schedule) in schedules.iter().enumerate() {
-                let candidate =
-                    Candidate::new(schedule.to_string(), &(gemm, Form::Product(*schedule)))?;
-                let candidate = candidate.rank(i32::from(beats_gemv && cost < 1.0));
-                offer =
-                    offer.candidate(if nth < likely { candidate } else { candidate.long_shot() });
-            }
-            if !schedules.is_empty() {
-                offers.push(offer);
+            if !candidates.is_empty() {
+                offers.push(candidates.iter().cloned().fold(matched.offer(), Offer::candidate));
             }
         }
         attention::offer(graph, target, offers)?;
@@ -112,6 +105,27 @@ unsafe impl Provider for TensorCores {
             }
         })
     }
+}
+
+/// The likeliest to be fastest come first.
+fn candidates(matched: &FusedMatch<'_>, target: &Target) -> Result<Vec<Candidate>> {
+    let gemm = matched.gemm();
+    let cost = Schedule::cost_of_fusing(gemm, target);
+    let (beats_gemv, has_loads) = (beats_gemv(gemm, target), cost > 0.0);
+    let likely = match (beats_gemv, has_loads) {
+        _ if !matched.is_promising() || cost >= COSTLIEST_LIKELY_LOAD => 0,
+        (true, _) => LIKELY_SCHEDULES,
+        (false, false) => LIKELY_SCHEDULES / 2,
+        (false, true) => 1,
+    };
+    let of_family = Candidate::family(gemm)?;
+    let candidate = |(nth, schedule): (usize, Schedule)| {
+        let candidate = of_family(schedule.to_string(), &Form::Product(schedule))?;
+        let candidate = candidate.rank(i32::from(beats_gemv && cost < 1.0));
+        Ok(if nth < likely { candidate } else { candidate.long_shot() })
+    };
+    let schedules = Schedule::ranked(gemm, matched.constant_sides(), target);
+    schedules.into_iter().enumerate().map(candidate).collect()
 }
 
 /// Ranks tensor cores against GEMV where nothing is timed. The GEMV kernels keep up with memory for a

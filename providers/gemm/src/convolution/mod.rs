@@ -75,14 +75,13 @@ pub(crate) fn offer(graph: GraphView<'_>, target: &Target, offers: &mut Offers) 
         let (mut offer, mut likely) = (matched.offer(), LIKELY_KERNELS);
         let has_constant_weights = matched.constant_sides()[1];
         let families = families(&convolution, gemm, target);
+        let of_family = Candidate::family(gemm)?;
         for &(repacking, ref kernels) in &families {
             for (nth, &kernel) in kernels.iter().enumerate() {
                 let convolution = convolution.clone();
                 let convolved = Convolved { convolution, repacking, kernel, has_constant_weights };
-                let candidate = Candidate::new(
-                    convolved.to_string(),
-                    &(gemm, Form::Convolution(convolved.into())),
-                )?;
+                let candidate =
+                    of_family(convolved.to_string(), &Form::Convolution(convolved.into()))?;
                 let candidate = candidate.rank(i32::from(gemm.n >= FILTERS_WORTH_A_TILE));
                 offer =
                     offer.candidate(if nth < likely { candidate } else { candidate.long_shot() });

@@ -32,7 +32,8 @@ impl FusedGemm {
     /// The ring that lets a warp stage all inputs so many `steps` ahead. Two are the least that hide
     /// a load, and more than four gain nothing.
     pub fn ring_bytes(&self, steps: usize) -> usize {
-        match self.staging(WarpTile::new(1, 0, STEP[1], usize::MAX)).slot_bytes {
+        let bytes: usize = self.operands.iter().filter_map(|it| self.staged_bytes(it)).sum();
+        match bytes.next_multiple_of(SLOT_ALIGNMENT) {
             0 => 0,
             slot_bytes => steps * slot_bytes + BARRIERS_BYTES,
         }
@@ -57,10 +58,7 @@ impl FusedGemm {
             self.operands.iter().enumerate().filter(|(_, it)| it.role == Role::Input).collect();
         inputs.sort_by_key(|(_, input)| !self.varies_down(input));
         for (nth, input) in inputs {
-            let size = input.dtype.size();
-            let bytes = if self.varies_down(input) { STEP[0] } else { 1 } * STEP[1] * size;
-            let suits = self.varies_down(input) || self.spans.combines.is_empty();
-            if suits && input.has_runs(16 / size) && used + bytes <= room {
+            if let Some(bytes) = self.staged_bytes(input).filter(|bytes| used + bytes <= room) {
                 offsets[nth] = Some(used);
                 used += bytes;
                 if let Some(tiling) =
@@ -80,6 +78,14 @@ impl FusedGemm {
         });
         let slots = (room / slot_bytes.max(1)).clamp(1, most);
         Staging { offsets, maps, mapped_bytes, slot_bytes, slots }
+    }
+
+    /// What an `operand` takes of a slot, if it can be staged.
+    fn staged_bytes(&self, operand: &EpilogueOperand) -> Option<usize> {
+        (operand.role == Role::Input).then_some(())?;
+        let (size, varies_down) = (operand.dtype.size(), self.varies_down(operand));
+        let suits = (varies_down || self.spans.combines.is_empty()) && operand.has_runs(16 / size);
+        suits.then_some(if varies_down { STEP[0] } else { 1 } * STEP[1] * size)
     }
 
     /// A step of `input` as a TMA box, if it is a batch of whole matrices.
