@@ -209,6 +209,8 @@ const MODULES: &[&[Case]] = &[
     #[cfg(all(feature = "cublas", feature = "cutlass"))]
     gemm::engine::CASES,
     #[cfg(all(feature = "cublas", feature = "cutlass"))]
+    gemm::free_sizes::CASES,
+    #[cfg(all(feature = "cublas", feature = "cutlass"))]
     gemm::top_k::CASES,
     #[cfg(all(feature = "cublas", feature = "cutlass"))]
     gemm::offline::CASES,

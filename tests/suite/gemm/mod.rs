@@ -2,6 +2,7 @@
 
 pub mod corners;
 pub mod engine;
+pub mod free_sizes;
 pub mod offline;
 mod problem;
 #[cfg(feature = "metal")]

@@ -37,6 +37,8 @@ struct Steered {
     inner: Box<dyn Provider>,
     /// In place of the device's multiprocessors.
     units: Option<usize>,
+    /// Whether to tell it so, whatever the plan has.
+    has_free_sizes: bool,
     steer: Steer,
 }
 
@@ -48,7 +50,12 @@ pub fn open(
     steer: impl Fn(&dyn Provider, &Target, &mut Vec<OfferParts>) + Send + Sync + 'static,
 ) -> Device {
     builder()
-        .provider(Steered { inner: provider(inner), units, steer: Arc::new(steer) })
+        .provider(Steered {
+            inner: provider(inner),
+            units,
+            has_free_sizes: false,
+            steer: Arc::new(steer),
+        })
         .open(device.name())
         .unwrap()
 }
@@ -71,6 +78,15 @@ pub fn offers(device: &Device, inner: &str, graph: &Graph, options: &Options) ->
     let device = open(device, inner, None, move |_, _, offers| *sink.lock() = take(offers));
     device.compile_with(graph, options).unwrap();
     take(&mut seen.lock())
+}
+
+/// `device`, and what the JIT would offer for its latest graph if that had free sizes.
+pub fn with_free_sizes(device: &Device) -> (Device, Arc<Mutex<Vec<OfferParts>>>) {
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    let sink = seen.clone();
+    let steer: Steer = Arc::new(move |_, _, offers| *sink.lock() = take(offers));
+    let steered = Steered { inner: provider("jit"), units: None, has_free_sizes: true, steer };
+    (builder().provider(steered).open(device.name()).unwrap(), seen)
 }
 
 /// Lends `work` the compilers for a GPU that need not be there.
@@ -111,6 +127,8 @@ unsafe impl Provider for Steered {
 
     fn offer(&self, graph: GraphView<'_>, target: &Target, offers: &mut Offers) -> Result<()> {
         let target = &target.clone().with_units(self.units.unwrap_or(target.units()));
+        let target =
+            &target.clone().with_free_sizes(self.has_free_sizes || target.has_free_sizes());
         self.inner.offer(graph, target, offers)?;
         (self.steer)(&*self.inner, target, &mut offers.parts_mut().offers);
         Ok(())

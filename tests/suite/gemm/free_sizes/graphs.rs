@@ -1,0 +1,115 @@
+//! Graphs that follow a size, which together reach every part of the tensor-core kernels.
+
+use kernweave::DType::{BF16, Bool, F8E4M3, F32, I32};
+use kernweave::Quantization;
+use kernweave::prelude::*;
+
+/// Makes the operands of one graph.
+pub struct Maker<'g>(pub &'g Device, pub &'g Graph);
+
+impl<'g> Maker<'g> {
+    fn input<const N: usize>(&self, name: &str, shape: [usize; N]) -> Tensor<'g> {
+        self.1.input(name, BF16, shape)
+    }
+
+    fn constant<const N: usize>(&self, shape: [usize; N]) -> Tensor<'g> {
+        self.1.constant(&self.0.zeros(BF16, shape).unwrap())
+    }
+
+    fn linear(&self, x: Tensor<'g>, width: usize) -> Tensor<'g> {
+        let depth = *x.shape().last().unwrap();
+        x.matmul(self.constant([width, depth]).t()) + self.constant([width])
+    }
+
+    fn attention(&self, n: usize, heads: usize, settings: Attention<'g>) -> Tensor<'g> {
+        let [k, v] = ["k", "v"].map(|name| self.input(name, [n / 8 + 2, heads, 3 * n, 64]));
+        self.input("q", [n / 8 + 2, 4, n, 64]).attention(k, v, settings)
+    }
+
+    fn convolution(&self, images: Tensor<'g>, filters: usize) -> Tensor<'g> {
+        let weights = self.constant([filters, images.shape()[1], 3, 3]);
+        let y = images.conv2d(weights, Conv2d::new().pad([1, 1]));
+        (y + self.constant([filters, 1, 1])).relu()
+    }
+}
+
+pub type Build = for<'g> fn(&Maker<'g>, usize) -> Tensor<'g>;
+
+pub const GRAPHS: &[(&str, Build)] = &[
+    ("feed_forward", |it, n| it.linear(it.linear(it.input("x", [n, 1024]), 4096).gelu(), 1024)),
+    ("residual", |it, n| it.linear(it.input("x", [3, n, 1536]), 384) + it.input("r", [3, n, 384])),
+    ("every_size", |it, n| {
+        let y = it.input("x", [n, n + 8, 2 * n]).matmul(it.input("w", [n, 2 * n, 3 * n]));
+        y * it.input("rows", [n, n + 8, 1]) + it.input("r", [n + 8, 3 * n])
+    }),
+    ("unaligned", |it, n| it.input("x", [n, 333]).matmul(it.constant([333, 77]))),
+    ("unaligned_depth", |it, n| {
+        it.input("x", [2 * n + 1, n]).t().matmul(it.input("w", [2 * n + 1, 99]))
+    }),
+    ("gate", |it, n| {
+        let x = it.input("x", [n, 512]);
+        it.linear(x, 1024).silu() * it.linear(x, 1024)
+    }),
+    ("halves", |it, n| {
+        let y = it.input("x", [n, 512]).matmul(it.input("w", [16 * n, 512]).t());
+        let [gate, up] = y.split(1, [8 * n; 2]);
+        gate.silu() * up
+    }),
+    ("ranges", |it, n| {
+        let y = it.input("x", [n, 512]).matmul(it.input("w", [24 * n, 512]).t());
+        it.1.output("first", y.slice(1, ..8 * n).relu());
+        y.slice(1, 8 * n..).tanh()
+    }),
+    ("by_heads", |it, n| {
+        let y = it.linear(it.input("x", [n / 8, n, 256]), 512);
+        y.reshape([n / 8, n, 8, 64]).permute([0, 2, 1, 3]).relu()
+    }),
+    ("totals", |it, n| {
+        let y = it.input("x", [n, 256]).matmul(it.input("w", [256, 8 * n])).cast(F32);
+        it.1.output("columns", y.mean([0]));
+        it.1.output("all", y.max_all());
+        y.argmax([1])
+    }),
+    ("top_k", |it, n| it.input("x", [n, 256]).matmul(it.input("w", [256, 64 * n])).top_k(4, 1).1),
+    ("span", |it, n| it.linear(it.input("x", [n, 256]), 128).softmax(1)),
+    ("chain", |it, n| it.linear(it.linear(it.input("x", [n, 64]), 128).relu(), 64)),
+    ("sum", |it, n| {
+        let low_rank = it.input("h", [n, 64]).matmul(it.constant([64, 512]));
+        it.input("x", [n, 512]).matmul(it.constant([512, 512])) + low_rank * 0.5
+    }),
+    ("siblings", |it, n| {
+        it.1.output("other", it.linear(it.input("h", [n, 512]), 256).relu());
+        it.linear(it.input("x", [n, 512]), 256).relu()
+    }),
+    ("grouped", |it, n| {
+        it.input("x", [n, 512])
+            .grouped_matmul(it.constant([8, 512, 256]), it.1.input("sizes", I32, [8]))
+    }),
+    ("block_scaled", |it, n| {
+        let side = |name: &str, rows: usize, block: usize| {
+            let scales = it.1.input(&format!("{name}_scales"), F32, [rows / block, 4]);
+            let codes = it.1.input(name, F8E4M3, [rows, 512]);
+            codes.dequantize_to(scales, BF16, Quantization::new().block([block, 128]))
+        };
+        side("x", n, 1).matmul(side("w", 256, 128).t())
+    }),
+    ("attention", |it, n| it.attention(n, 4, Attention::new())),
+    ("attention_causal", |it, n| it.attention(n, 2, Attention::new().causal(true))),
+    ("attention_lengths", |it, n| {
+        it.attention(n, 4, Attention::new().key_len(it.1.input("lengths", I32, [n / 8 + 2])))
+    }),
+    ("attention_bias", |it, n| {
+        it.attention(n, 4, Attention::new().mask(it.input("bias", [1, 4, n, 3 * n])))
+    }),
+    ("attention_mask", |it, n| {
+        it.attention(
+            n,
+            4,
+            Attention::new().mask(it.1.input("mask", Bool, [n / 8 + 2, 1, n, 3 * n])),
+        )
+    }),
+    ("convolution", |it, n| {
+        it.convolution(it.input("x", [n / 8, 14, 14, 128]).permute([0, 3, 1, 2]), 128)
+    }),
+    ("convolution_planes", |it, n| it.convolution(it.input("x", [n / 8, 3, 30, 30]), 32)),
+];
