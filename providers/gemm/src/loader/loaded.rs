@@ -4,12 +4,13 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 
 use kernweave_provider::services::{Memory, Module, Tiling};
-use kernweave_provider::{Call, Error, ErrorKind, Result, Setup};
+use kernweave_provider::{Call, Result, Setup};
 
 use super::pack::Packer;
 use super::{Packing, Side};
 use crate::arguments::Arguments;
 use crate::fused::Prologue;
+use crate::numbers::Numbers;
 
 pub(crate) struct LoadedSide {
     /// Which of a sibling's operands each of its pointers is, and the bytes to add to that.
@@ -18,6 +19,7 @@ pub(crate) struct LoadedSide {
     packed: Option<Packed>,
     /// Where TMA loads it.
     tiling: Option<Tiling>,
+    numbers: Numbers,
 }
 
 enum Packed {
@@ -33,7 +35,12 @@ impl LoadedSide {
             Prologue::Scaled(scales) => vec![0, scales.offset],
             Prologue::None => vec![0],
         };
-        Self { pointers: (first..).zip(offsets).collect(), packed: None, tiling }
+        Self {
+            pointers: (first..).zip(offsets).collect(),
+            packed: None,
+            tiling,
+            numbers: side.numbers(),
+        }
     }
 
     /// Has it read a packed copy. `reserve` gives so many bytes a place in the workspace.
@@ -51,15 +58,15 @@ impl LoadedSide {
                 in_workspace: reserve(side.packed_bytes()),
             }),
             Packing::Once => {
-                let changes = || Error::new(ErrorKind::Provider, "an operand is no constant");
-                let from = setup.constant(self.pointers[0].0).ok_or_else(changes)?;
-                let memory = setup.allocate(side.packed_bytes())?;
-                // SAFETY: the constant is the side, and the memory was made for it.
-                unsafe {
-                    Packer::new(side, module)?.enqueue(null_mut(), [from, memory.pointer()])
-                }?;
-                module.read("packed")?;
-                Some(Packed::Once(memory))
+                let make = |from| {
+                    let memory = setup.allocate(side.packed_bytes())?;
+                    // SAFETY: the constant is the side, and the memory was made for it.
+                    unsafe {
+                        Packer::new(side, module)?.enqueue(null_mut(), [from, memory.pointer()])
+                    }?;
+                    module.read("packed").map(|_| memory)
+                };
+                Some(Packed::Once(setup.repacked(self.pointers[0].0, &side.packing_key(), make)?))
             }
         };
         Ok(())
@@ -93,6 +100,6 @@ impl LoadedSide {
             None => Arguments::pointer(elements),
         };
         let others = self.pointers[1..].iter().map(pointer).map(Arguments::pointer);
-        Ok(Arguments::new([elements].into_iter().chain(others)))
+        Ok(Arguments::new([elements].into_iter().chain(others).chain(self.numbers.arguments())))
     }
 }
