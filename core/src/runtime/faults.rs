@@ -154,9 +154,11 @@ impl Faults {
 
     /// Whether a collective has reported, so that every rank knows the run to have failed.
     fn is_known_to_all(&self) -> Result<bool> {
-        self.fold_reports(false, |is_known, word, _| {
-            is_known || matches!(self.meanings[word], Meaning::Step { is_collective: true, .. })
-        })
+        self.fold_reports(false, |is_known, word, _| is_known || self.is_collective(word))
+    }
+
+    pub fn is_collective(&self, word: usize) -> bool {
+        matches!(self.meanings[word], Meaning::Step { is_collective: true, .. })
     }
 
     /// Goes through the words that are not zero, with their values.

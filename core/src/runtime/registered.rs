@@ -187,6 +187,11 @@ impl Invocation {
         Self { capturable: call.capturable, call: call.clone(), faults: faults.cloned(), word }
     }
 
+    /// Whether other ranks take part in it.
+    pub fn is_collective(&self) -> bool {
+        self.faults.as_ref().zip(self.word).is_some_and(|(faults, word)| faults.is_collective(word))
+    }
+
     /// A call that runs on the host reads and writes through the back end, so the thread that is
     /// submitting a run must be able to.
     ///
@@ -220,6 +225,14 @@ impl Invocation {
         let on_host = |pointers: &[_], workspace| enqueue(pointers, workspace, null_mut());
         // SAFETY: the caller's promise.
         unsafe { staging.lock().around(&**backend, operands, on_host) }
+    }
+}
+
+impl PartialEq for Invocation {
+    fn eq(&self, other: &Self) -> bool {
+        let identity =
+            |it: &Self| (Arc::as_ptr(&it.call), it.faults.as_ref().map(Arc::as_ptr), it.word);
+        identity(self) == identity(other)
     }
 }
 

@@ -27,6 +27,7 @@ kernweave_ffi::bind! {
         fn cuEventQuery(CUevent) -> CUresult;
         fn cuEventRecord(CUevent, CUstream) -> CUresult;
         fn cuEventSynchronize(CUevent) -> CUresult;
+        fn cuFuncGetAttribute(*mut c_int, CUfunction_attribute, CUfunction) -> CUresult;
         fn cuFuncSetAttribute(CUfunction, CUfunction_attribute, c_int) -> CUresult;
         fn cuGetErrorString(CUresult, *mut *const c_char) -> CUresult;
         fn cuGraphAddNode_v2(
@@ -39,8 +40,22 @@ kernweave_ffi::bind! {
         fn cuGraphCreate(*mut CUgraph, c_uint) -> CUresult;
         fn cuGraphDestroy(CUgraph) -> CUresult;
         fn cuGraphExecDestroy(CUgraphExec) -> CUresult;
+        fn cuGraphExecKernelNodeSetParams_v2(
+            CUgraphExec, CUgraphNode, *const CUDA_KERNEL_NODE_PARAMS,
+        ) -> CUresult;
+        fn cuGraphExecMemsetNodeSetParams(
+            CUgraphExec, CUgraphNode, *const CUDA_MEMSET_NODE_PARAMS, CUcontext,
+        ) -> CUresult;
         fn cuGraphInstantiateWithFlags(*mut CUgraphExec, CUgraph, c_ulonglong) -> CUresult;
+        fn cuGraphKernelNodeGetAttribute(
+            CUgraphNode, CUkernelNodeAttrID, *mut CUkernelNodeAttrValue,
+        ) -> CUresult;
+        fn cuGraphKernelNodeGetParams_v2(CUgraphNode, *mut CUDA_KERNEL_NODE_PARAMS) -> CUresult;
         fn cuGraphLaunch(CUgraphExec, CUstream) -> CUresult;
+        fn cuGraphMemsetNodeGetParams(CUgraphNode, *mut CUDA_MEMSET_NODE_PARAMS) -> CUresult;
+        fn cuGraphNodeGetDependencies_v2(
+            CUgraphNode, *mut CUgraphNode, *mut CUgraphEdgeData, *mut usize,
+        ) -> CUresult;
         fn cuGraphNodeGetType(CUgraphNode, *mut CUgraphNodeType) -> CUresult;
         fn cuInit(c_uint) -> CUresult;
         fn cuLaunchKernelEx(
@@ -75,6 +90,7 @@ kernweave_ffi::bind! {
             *mut *const CUgraphNode, *mut *const CUgraphEdgeData, *mut usize,
         ) -> CUresult;
         fn cuStreamIsCapturing(CUstream, *mut CUstreamCaptureStatus) -> CUresult;
+        fn cuStreamQuery(CUstream) -> CUresult;
         fn cuStreamSynchronize(CUstream) -> CUresult;
         fn cuStreamUpdateCaptureDependencies_v2(
             CUstream, *mut CUgraphNode, *const CUgraphEdgeData, usize, c_uint,
@@ -85,5 +101,6 @@ kernweave_ffi::bind! {
             *const cuuint64_t, *const cuuint32_t, *const cuuint32_t, CUtensorMapInterleave,
             CUtensorMapSwizzle, CUtensorMapL2promotion, CUtensorMapFloatOOBfill,
         ) -> CUresult;
+        fn cuThreadExchangeStreamCaptureMode(*mut CUstreamCaptureMode) -> CUresult;
     }
 }

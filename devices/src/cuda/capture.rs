@@ -61,11 +61,11 @@ impl<'a> Builder<'a> {
         filled.and_then(|filled| ended.map(|()| filled))
     }
 
-    pub fn finish(self, context: &Arc<Context>) -> Result<Executable> {
-        let mut executable = null_mut();
-        // SAFETY: the graph is ours, and its executable form does not need it.
+    pub fn finish(self, ends: Ends) -> Result<Executable> {
+        let (context, mut executable) = (self.current.context.clone(), null_mut());
+        // SAFETY: the graph is ours, and the out-pointer is to a local.
         unsafe { cu!(self.current, cuGraphInstantiateWithFlags(&mut executable, self.root(), 0)) }?;
-        Ok(Executable { context: context.clone(), executable })
+        Ok(Executable { context, executable, graph: self.root.replace(null_mut()), ends })
     }
 }
 
@@ -196,16 +196,38 @@ impl Capture<'_> {
     }
 }
 
+/// The nodes that end each of a graph's commands.
+pub(super) struct Ends {
+    /// The number of its first command. Those before it have finished by the time that it starts.
+    pub first: usize,
+    pub nodes: Vec<Vec<CUgraphNode>>,
+}
+
+impl Ends {
+    /// Those of the commands that are in the graph.
+    pub fn among(&self, commands: &[usize]) -> Vec<CUgraphNode> {
+        let within = commands.iter().filter_map(|id| id.checked_sub(self.first));
+        within.flat_map(|nth| self.nodes[nth].iter().copied()).collect()
+    }
+}
+
 /// A graph that is ready to launch.
 pub(super) struct Executable {
     context: Arc<Context>,
     executable: CUgraphExec,
+    /// A patch names the nodes of this.
+    graph: CUgraph,
+    pub ends: Ends,
 }
 
 // SAFETY: the driver's handles may be used from any thread on which the context is current.
 unsafe impl Send for Executable {}
 
 impl Executable {
+    pub fn raw(&self) -> CUgraphExec {
+        self.executable
+    }
+
     /// # Safety
     /// The captured addresses are still valid.
     pub unsafe fn launch(&self, current: &Current<'_>) -> Result<()> {
@@ -218,8 +240,11 @@ impl Drop for Executable {
     fn drop(&mut self) {
         if let Ok(_current) = self.context.enter() {
             let _gate = gate();
-            // SAFETY: the graph is ours. If it is still running, the driver frees it afterwards.
-            _ = unsafe { call!(cuGraphExecDestroy(self.executable)) };
+            // SAFETY: both are ours. If it is still running, the driver frees it afterwards.
+            unsafe {
+                _ = call!(cuGraphExecDestroy(self.executable));
+                _ = call!(cuGraphDestroy(self.graph));
+            }
         }
     }
 }

@@ -11,7 +11,7 @@ use cudarc::driver::sys::{CUgraph, CUgraphConditionalHandle, CUgraphNode, CUstre
 use kernweave_core::backend::{Action, Command, KernelLaunch, Repeat};
 use kernweave_core::provider::Result;
 
-use super::capture::{Builder, Capture, Executable};
+use super::capture::{Builder, Capture, Ends, Executable};
 use super::context::{Context, Current};
 use super::module::{CudaLaunch, Entry};
 use crate::mark::Mark;
@@ -37,26 +37,32 @@ pub(super) unsafe fn capture(
     let current = context.enter()?;
     let (builder, mut unfilled) = (Builder::new(&current)?, Vec::new());
     // SAFETY: the caller's promise.
-    unsafe {
-        builder.capture(builder.root(), |capture| add(capture, commands, first, &mut unfilled))?;
-        while let Some(Conditional { repeat, handle, body }) = unfilled.pop() {
-            builder.capture(body, |capture| {
-                let ends = add(capture, &repeat.body, 0, &mut unfilled)?;
-                if repeat.max_trips > 1 {
-                    // The test runs beside whatever the condition does not depend on. A fault
-                    // there ends the loop one trip later.
-                    let after = repeat.deciders.iter().flat_map(|&id| ends[id].clone()).collect();
-                    add_test(capture, after, repeat, handle, false)?;
-                }
-                Ok(())
-            })?;
-        }
-    }
-    builder.finish(context)
+    let ends = unsafe {
+        let ends = builder
+            .capture(builder.root(), |capture| add(capture, commands, first, &mut unfilled))?;
+        fill_bodies(&builder, unfilled).map(|()| ends)
+    }?;
+    builder.finish(ends)
 }
 
-/// Returns the nodes that end each command.
-///
+/// # Safety
+/// Every address is valid for its command.
+unsafe fn fill_bodies(builder: &Builder<'_>, mut unfilled: Vec<Conditional<'_>>) -> Result<()> {
+    while let Some(Conditional { repeat, handle, body }) = unfilled.pop() {
+        // SAFETY: the caller's promise.
+        builder.capture(body, |capture| unsafe {
+            let ends = add(capture, &repeat.body, 0, &mut unfilled)?;
+            if repeat.max_trips > 1 {
+                // The test runs beside whatever the condition does not depend on. A fault
+                // there ends the loop one trip later.
+                add_test(capture, ends.among(&repeat.deciders), repeat, handle, false)?;
+            }
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
 /// # Safety
 /// Every address is valid for its command.
 unsafe fn add<'c>(
@@ -64,11 +70,10 @@ unsafe fn add<'c>(
     commands: &'c [Command],
     first: usize,
     unfilled: &mut Vec<Conditional<'c>>,
-) -> Result<Vec<Vec<CUgraphNode>>> {
-    let mut ends = Vec::<Vec<_>>::new();
+) -> Result<Ends> {
+    let mut ends = Ends { first, nodes: Vec::new() };
     for command in commands {
-        let earlier = command.after.iter().filter_map(|id| id.checked_sub(first));
-        let after: Vec<_> = earlier.flat_map(|id| ends[id].iter().copied()).collect();
+        let after = ends.among(&command.after);
         let added = match &command.action {
             Action::Repeat(repeat) => capture.condition().and_then(|handle| {
                 // SAFETY: the caller's promise.
@@ -85,7 +90,7 @@ unsafe fn add<'c>(
                     .add(after, |stream| unsafe { enqueue(capture.current, command, stream, pdl) })
             }),
         };
-        ends.push(added.map_err(|error| command.origin.blame(error))?);
+        ends.nodes.push(added.map_err(|error| command.origin.blame(error))?);
     }
     Ok(ends)
 }
@@ -136,25 +141,10 @@ pub(super) unsafe fn enqueue(
 ) -> Result<()> {
     let _mark = Mark::new(command);
     let launch = |launch: &KernelLaunch| {
-        let CudaLaunch { entry, groups, threads, values, supports_pdl } =
-            launch.function.downcast_ref().expect("this device loaded it");
-        let mut pointers: Vec<_> =
-            launch.arguments.iter().map(|address| address.pointer()).collect();
-        let mut arguments: Vec<*mut c_void> =
-            pointers.iter_mut().map(|p| std::ptr::from_mut(p).cast()).collect();
-        values.iter().for_each(|(position, bytes)| {
-            arguments.insert(*position, bytes.as_ptr().cast_mut().cast())
-        });
+        let CudaLaunch { entry, groups, threads, supports_pdl, .. } = launch_of(launch);
+        let (sizes, mut arguments) = ([*groups, *threads], Arguments::of(launch));
         // SAFETY: the kernel takes exactly these arguments, and was built for these sizes.
-        unsafe {
-            entry.enqueue(
-                current,
-                stream,
-                [*groups, *threads],
-                &mut arguments,
-                pdl && *supports_pdl,
-            )
-        }
+        unsafe { entry.enqueue(current, stream, sizes, arguments.list(), pdl && *supports_pdl) }
     };
     match &command.action {
         Action::Kernels(launches) => launches.iter().try_for_each(launch),
@@ -163,5 +153,33 @@ pub(super) unsafe fn enqueue(
             call.enqueue(operands, *workspace, stream.cast())
         },
         Action::Repeat(_) => unreachable!("a loop is a node or a segment of its own"),
+    }
+}
+
+pub(super) fn launch_of(launch: &KernelLaunch) -> &CudaLaunch {
+    launch.function.downcast_ref().expect("this device loaded it")
+}
+
+/// A launch's arguments as the driver takes them: a pointer to each.
+pub(super) struct Arguments<'a> {
+    list: Vec<*mut c_void>,
+    /// The list points into these two.
+    _pointers: Vec<*mut c_void>,
+    _values: &'a [(usize, Vec<u8>)],
+}
+
+impl<'a> Arguments<'a> {
+    pub fn of(launch: &'a KernelLaunch) -> Self {
+        let values = &launch_of(launch).values;
+        let mut pointers = Vec::from_iter(launch.arguments.iter().map(|it| it.pointer()));
+        let mut list = Vec::from_iter(pointers.iter_mut().map(|it| std::ptr::from_mut(it).cast()));
+        for (position, bytes) in values {
+            list.insert(*position, bytes.as_ptr().cast_mut().cast());
+        }
+        Self { list, _pointers: pointers, _values: values }
+    }
+
+    pub fn list(&mut self) -> &mut [*mut c_void] {
+        &mut self.list
     }
 }

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::ptr::null_mut;
 use std::sync::{Arc, OnceLock};
 
-use cudarc::driver::sys::{CUcontext, CUdevice, CUstream, CUstream_flags};
+use cudarc::driver::sys::{
+    CUcontext, CUdevice, CUresult, CUstream, CUstream_flags, CUstreamCaptureMode,
+};
 use kernweave_core::provider::{Error, ErrorKind, Result};
 use parking_lot::{Mutex, ReentrantMutex, ReentrantMutexGuard};
 
-use super::driver::call;
+use super::driver::{api, call};
 use super::queue::Order;
 
 /// Calls a driver function through a [`Current`] context, and checks its status.
@@ -43,6 +45,26 @@ unsafe impl Sync for Context {}
 pub(super) fn gate() -> ReentrantMutexGuard<'static, ()> {
     static GATE: ReentrantMutex<()> = ReentrantMutex::new(());
     GATE.lock()
+}
+
+/// While other code captures a stream, the driver takes a wait or an allocation for a mistake, and
+/// breaks that capture. This tells it that the thread's calls are no part of it.
+pub(super) struct BesideCapture(CUstreamCaptureMode);
+
+impl BesideCapture {
+    pub fn new(current: &Current<'_>) -> Result<Self> {
+        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the pointer is to a local.
+        unsafe { cu!(current, cuThreadExchangeStreamCaptureMode(&mut mode)) }?;
+        Ok(Self(mode))
+    }
+}
+
+impl Drop for BesideCapture {
+    fn drop(&mut self) {
+        // SAFETY: the mode is the one that the thread had.
+        _ = unsafe { call!(cuThreadExchangeStreamCaptureMode(&mut self.0)) };
+    }
 }
 
 impl Context {
@@ -115,6 +137,13 @@ impl Current<'_> {
                 self.context.lost.get_or_init(|| error.clone());
             }
         })
+    }
+
+    /// Whether the queue's work has all ended.
+    pub fn is_idle(&self) -> Result<bool> {
+        let _beside = BesideCapture::new(self)?;
+        // SAFETY: the stream is never destroyed.
+        Ok(unsafe { api()?.cuStreamQuery?(self.context.queue) } == CUresult::CUDA_SUCCESS)
     }
 
     pub fn synchronize(&self) -> Result<()> {

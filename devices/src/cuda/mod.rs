@@ -13,6 +13,7 @@ mod module;
 mod nvjitlink;
 mod nvrtc;
 mod offline;
+mod patch;
 mod ptx;
 mod queue;
 mod recording;

@@ -5,7 +5,8 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use cudarc::driver::sys::{
-    self, CUfunction, CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig, CUmodule, CUstream,
+    self, CUDA_KERNEL_NODE_PARAMS, CUfunction, CUlaunchAttribute, CUlaunchAttributeID,
+    CUlaunchConfig, CUmodule, CUstream,
 };
 use kernweave_core::provider::host::{KernelAccess, ModuleAccess};
 use kernweave_core::provider::services::Tiling;
@@ -109,6 +110,28 @@ impl Drop for Module {
 }
 
 impl Entry {
+    /// A launch as a graph's node has it. It points to the `arguments`.
+    pub fn node_parameters(
+        &self,
+        [[x, y, z], [tx, ty, tz]]: [[u32; 3]; 2],
+        arguments: &mut [*mut c_void],
+    ) -> CUDA_KERNEL_NODE_PARAMS {
+        CUDA_KERNEL_NODE_PARAMS {
+            func: self.function,
+            gridDimX: x,
+            gridDimY: y,
+            gridDimZ: z,
+            blockDimX: tx,
+            blockDimY: ty,
+            blockDimZ: tz,
+            sharedMemBytes: self.shared_bytes,
+            kernelParams: arguments.as_mut_ptr(),
+            extra: null_mut(),
+            kern: null_mut(),
+            ctx: null_mut(),
+        }
+    }
+
     /// # Safety
     /// `arguments` point to exactly what the kernel takes, and it is sound for those and these sizes.
     /// With `pdl`, it waits for the kernel before it.

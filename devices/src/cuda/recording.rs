@@ -1,13 +1,20 @@
 //! A plan's commands on a CUDA device: one graph, unless something cannot be captured.
 
+use std::collections::hash_map::{Entry, HashMap};
+use std::mem::{replace, take};
 use std::sync::Arc;
 
-use kernweave_core::backend::{Action, Command, Recording, Repeat, Replay};
+use kernweave_core::backend::{Action, Command, KernelLaunch, Recording, Repeat, Replay};
 use kernweave_core::provider::Result;
 
 use super::capture::Executable;
 use super::commands::{capture, enqueue};
 use super::context::{Context, Current, cu};
+use super::patch::Patch;
+
+/// Releasing a module or a library call waits for the queue. While that is busy, a recording keeps
+/// what so many patches have replaced, and then waits once for them all.
+const MOST_RETIRED: usize = 8;
 
 pub(super) struct CudaRecording {
     context: Arc<Context>,
@@ -18,6 +25,42 @@ pub(super) struct CudaRecording {
     commands: Vec<Command>,
     /// Those of the allocations that the commands touch.
     bases: Vec<usize>,
+    /// By number, the commands that were captured and since replaced. The graphs' nodes name their kernels.
+    originals: HashMap<usize, Command>,
+    /// What each patch replaced, which queued runs may still use.
+    retired: Vec<Vec<Command>>,
+}
+
+pub(super) fn is_capturable(command: &Command) -> bool {
+    match &command.action {
+        Action::Kernels(_) => true,
+        Action::Library { call, .. } => call.capturable,
+        Action::Repeat(repeat) => repeat.test.is_some(),
+    }
+}
+
+fn bases(commands: &[Command]) -> Vec<usize> {
+    let mut bases = Vec::from_iter(commands.iter().flat_map(Command::addresses).map(|it| it.base));
+    bases.sort_unstable();
+    bases.dedup();
+    bases
+}
+
+/// Whether both are known to do the same.
+fn is_same(a: &Action, b: &Action) -> bool {
+    let same_launch = |(a, b): (&KernelLaunch, &KernelLaunch)| {
+        Arc::ptr_eq(&a.function, &b.function) && a.arguments == b.arguments
+    };
+    match (a, b) {
+        (Action::Kernels(a), Action::Kernels(b)) => {
+            a.len() == b.len() && a.iter().zip(b).all(same_launch)
+        }
+        (
+            Action::Library { call, operands, workspace },
+            Action::Library { call: other_call, operands: others, workspace: other_workspace },
+        ) => (call, operands, workspace) == (other_call, others, other_workspace),
+        _ => false,
+    }
 }
 
 enum Segment {
@@ -34,12 +77,7 @@ impl CudaRecording {
         commands: Vec<Command>,
         replay: Replay,
     ) -> Result<Self> {
-        let capturable = |command: &Command| match &command.action {
-            _ if replay != Replay::Captured => false,
-            Action::Kernels(_) => true,
-            Action::Library { call, .. } => call.capturable,
-            Action::Repeat(repeat) => repeat.test.is_some(),
-        };
+        let capturable = |command: &Command| replay == Replay::Captured && is_capturable(command);
         let (mut segments, mut first) = (Vec::new(), 0);
         for stretch in commands.chunk_by(|a, b| capturable(a) && capturable(b)) {
             // SAFETY: the caller's promise.
@@ -56,11 +94,70 @@ impl CudaRecording {
             });
             first += stretch.len();
         }
-        let mut bases =
-            Vec::from_iter(commands.iter().flat_map(Command::addresses).map(|it| it.base));
-        bases.sort_unstable();
-        bases.dedup();
-        Ok(Self { context: context.clone(), replay, segments, commands, bases })
+        let (bases, (originals, retired)) = (bases(&commands), Default::default());
+        Ok(Self { context: context.clone(), replay, segments, commands, bases, originals, retired })
+    }
+
+    /// The changes that make the graphs do `commands`, and the numbers of those that differ, if the
+    /// graphs have the nodes and edges for them.
+    ///
+    /// # Safety
+    /// Every address is valid for its command.
+    unsafe fn changes<'a>(
+        &'a self,
+        current: &'a Current<'a>,
+        commands: &'a [Command],
+    ) -> Result<Option<(Patch<'a>, Vec<usize>)>> {
+        let is_loop = |command: &Command| matches!(command.action, Action::Repeat(_));
+        let corresponds = |(old, new): (&Command, &Command)| {
+            let are_plain = !is_loop(old) && !is_loop(new);
+            are_plain && old.after == new.after && is_capturable(old) == is_capturable(new)
+        };
+        if commands.len() != self.commands.len()
+            || !self.commands.iter().zip(commands).all(corresponds)
+        {
+            return Ok(None);
+        }
+        let differs = |&id: &usize| !is_same(&self.commands[id].action, &commands[id].action);
+        let (mut patch, changed) =
+            (Patch::new(current), Vec::from_iter((0..commands.len()).filter(differs)));
+        for segment in &self.segments {
+            let Segment::Graph(graph) = segment else { continue };
+            let within = graph.ends.first..graph.ends.first + graph.ends.nodes.len();
+            for &id in changed.iter().filter(|id| within.contains(id)) {
+                // SAFETY: the caller's promise, and `originals` keeps what is no longer in `commands`.
+                if !unsafe { patch.replace(graph, id, &self.commands[id], &commands[id]) }? {
+                    return Ok(None);
+                }
+            }
+        }
+        Ok(Some((patch, changed)))
+    }
+
+    /// Notes that the graphs now do the `changed` ones of `commands`. Returns what they no longer need.
+    fn adopt(&mut self, commands: &[Command], changed: Vec<usize>) -> Vec<Command> {
+        let mut replaced = Vec::new();
+        for id in changed {
+            let old = replace(&mut self.commands[id], commands[id].clone());
+            match self.originals.entry(id) {
+                Entry::Occupied(_) => replaced.push(old),
+                Entry::Vacant(original) => _ = original.insert(old),
+            }
+        }
+        self.bases = bases(commands);
+        replaced
+    }
+
+    /// Captures `commands` in place of its own, and returns those.
+    ///
+    /// # Safety
+    /// Every address is valid for its command.
+    unsafe fn record_anew(&mut self, commands: &[Command]) -> Result<Vec<Command>> {
+        // SAFETY: the caller's promise.
+        let mut new = unsafe { Self::new(&self.context, commands.to_vec(), self.replay) }?;
+        new.retired = take(&mut self.retired);
+        let old = replace(self, new);
+        Ok(old.commands.into_iter().chain(old.originals.into_values()).collect())
     }
 
     /// # Safety
@@ -111,6 +208,26 @@ impl Recording for CudaRecording {
         let current = self.context.enter()?;
         // SAFETY: the caller's promise.
         current.on_queue(&self.bases, || unsafe { self.run(&current) })
+    }
+
+    unsafe fn patch(&mut self, commands: &[Command]) -> Result<bool> {
+        let context = self.context.clone();
+        let current = context.enter()?;
+        // SAFETY: the caller's promise.
+        let changes = unsafe { self.changes(&current, commands) }?;
+        let replaced = match changes.map(|(patch, changed)| patch.apply().map(|()| changed)) {
+            Some(Ok(changed)) => self.adopt(commands, changed),
+            None if current.is_idle()? => return Ok(false),
+            // Either the driver has refused a node after others were set, or the caller would wait
+            // for the queue as it dropped this.
+            // SAFETY: the caller's promise.
+            _ => unsafe { self.record_anew(commands) }?,
+        };
+        self.retired.push(replaced);
+        if self.retired.len() > MOST_RETIRED || current.is_idle()? {
+            self.retired.clear();
+        }
+        Ok(true)
     }
 
     fn graphs(&self) -> usize {

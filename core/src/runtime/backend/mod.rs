@@ -417,6 +417,17 @@ pub trait Recording: Send {
     /// The recorded addresses are still valid.
     unsafe fn submit(&self) -> Result<()>;
 
+    /// Becomes a recording of `commands`, if that costs less than recording them and dropping this.
+    /// If not, it stays as it was and returns false. After an error it must be dropped.
+    ///
+    /// Runs that are already queued are not affected.
+    ///
+    /// # Safety
+    /// As for [`Backend::record`]. The addresses recorded so far need not be valid.
+    unsafe fn patch(&mut self, _commands: &[Command]) -> Result<bool> {
+        Ok(false)
+    }
+
     /// The device graphs that one run launches.
     fn graphs(&self) -> usize;
 }
