@@ -60,6 +60,8 @@ mod network;
 mod notation;
 mod numbers;
 mod ordering;
+#[cfg(feature = "cublas")]
+mod patching;
 mod planning;
 mod plugins;
 mod profiler;
@@ -251,6 +253,8 @@ const MODULES: &[&[Case]] = &[
     notation::CASES,
     numbers::CASES,
     ordering::CASES,
+    #[cfg(feature = "cublas")]
+    patching::CASES,
     planning::CASES,
     plugins::CASES,
     profiler::CASES,
