@@ -336,6 +336,17 @@ impl Device {
         called("import", || unsafe { self.0.runtime.import(start, ty, false, Box::new(owner)) })
     }
 
+    /// Whether other code is capturing `stream`, so that [`Plan::submit_on`] adds to its graph.
+    ///
+    /// # Safety
+    /// As for [`Plan::submit_on`].
+    #[track_caller]
+    pub unsafe fn is_capturing(&self, stream: *mut c_void) -> Result<bool> {
+        let Some(interop) = self.0.runtime.backend.interop() else { return Ok(false) };
+        // SAFETY: the caller's promise.
+        called("is_capturing", || unsafe { interop.is_capturing(stream) })
+    }
+
     /// An empty arena for plans to [share](Options::arena).
     pub fn arena(&self) -> Arena {
         self.0.runtime.arena()

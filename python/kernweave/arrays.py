@@ -139,7 +139,11 @@ class Library:
         if not self.is_writable(array):
             return lambda: True
         xp, then = self.module, self._dense_copy(array)
-        return lambda: bool(xp.all((array == then) | ((array != array) & (then != then))))  # noqa: PLR0124
+        # Reading the answer would break a capture.
+        return lambda: (
+            self.is_capturing()
+            or bool(xp.all((array == then) | ((array != array) & (then != then))))  # noqa: PLR0124
+        )
 
     def wait(self, array: Any, gpu: int) -> None:
         """Waits for the work that makes an array."""
@@ -149,6 +153,10 @@ class Library:
     def stream(self, gpu: int) -> int:
         """The `CUstream` that the library is putting its work on."""
         return 0
+
+    def is_capturing(self) -> bool:
+        """Whether the library's work is going into a CUDA graph."""
+        return False
 
     def allocate(self, layout: Layout) -> tuple[int, Any]:
         """The address of a new result, and what to give `finish` once the run is queued."""
@@ -264,6 +272,10 @@ class PyTorch(Library):
         stream: int = self.module._C._cuda_getCurrentRawStream(gpu)
         return stream
 
+    def is_capturing(self) -> bool:
+        cuda = self.module.cuda
+        return bool(cuda.is_initialized() and cuda.is_current_stream_capturing())
+
     def allocate(self, layout: Layout) -> tuple[int, Any]:
         if layout.gpu == HOST:
             address, memory = super().allocate(layout)
@@ -308,6 +320,9 @@ class CuPy(Library):
 
     def stream(self, gpu: int) -> int:
         return int(self.module.cuda.get_current_stream(gpu).ptr)
+
+    def is_capturing(self) -> bool:
+        return bool(self.module.cuda.get_current_stream().is_capturing())
 
     def allocate(self, layout: Layout) -> tuple[int, Any]:
         with self.module.cuda.Device(layout.gpu):

@@ -112,8 +112,16 @@ class Call:
             )
         return self
 
+    def refuse_capture(self, why: str, help: str) -> None:
+        """Fails before something that would break the caller's capture of a CUDA graph."""
+        if self.gpu != HOST and any(it.is_capturing() for it in {self.library, *self.libraries}):
+            raise ArgumentError(f"the stream is being captured, and {why}", help)
+
     def wait(self) -> None:
         """Waits for the work that makes its arrays."""
+        self.refuse_capture(
+            "this call must wait", "call the function itself, on one library's arrays"
+        )
         for library, array, located in zip(self.libraries, self.arrays, self.located, strict=True):
             library.wait(array, located[0].gpu)
 

@@ -141,6 +141,8 @@ class Function:
         with self._compiling:
             if found := self._find(key, call):
                 return found
+            help = "call it once on such arguments before the capture"
+            call.refuse_capture("the function is not compiled for these arguments", help)
             device = self._device(call)
             if device not in self._plan_options:
                 self._plan_options[device] = self._options(device)

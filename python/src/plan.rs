@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use kernweave::{Buffer, DType};
+use kernweave::{Buffer, DType, ErrorKind};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 
@@ -117,10 +117,13 @@ impl Plan {
     }
 
     /// Gives the plan its arguments, and does `work` with it.
+    ///
+    /// A run that `is_captured` gets a buffer of its own for each float, which later calls leave alone.
     fn with_arguments<T: Send>(
         &self,
         py: Python<'_>,
         Arguments(inputs, floats, outputs): &Arguments,
+        is_captured: bool,
         work: impl FnOnce(&mut Bound) -> Result<T> + Send,
     ) -> Result<T> {
         py.detach(|| {
@@ -139,7 +142,10 @@ impl Plan {
                 }
             }
             for ((name, known), &value) in ports.floats.iter().zip(known).zip(floats) {
-                if *known != Some(value.to_bits()) {
+                if is_captured {
+                    *known = None;
+                    plan.bind(name, &self.device.0.upload(&[value], [])?)?;
+                } else if *known != Some(value.to_bits()) {
                     plan.set(name, value)?;
                     *known = Some(value.to_bits());
                 }
@@ -163,13 +169,24 @@ struct Arguments(Vec<Place>, Vec<f64>, Vec<Place>);
 impl Plan {
     /// On arrays of a GPU it only queues the run, unless it must `wait` or could fail on its data.
     fn run(&self, py: Python<'_>, arguments: Arguments, stream: usize, wait: bool) -> Result<()> {
-        self.with_arguments(py, &arguments, |Bound { plan, ports, .. }| {
-            if arguments.0.iter().chain(&arguments.2).all(|&(_, on_host)| on_host) {
+        let on_host = || arguments.0.iter().chain(&arguments.2).map(|&(_, on_host)| on_host);
+        let is_all_on_host = on_host().all(|it| it);
+        // SAFETY: the package gives the current stream of the arrays' library.
+        let is_captured =
+            !is_all_on_host && unsafe { self.device.0.is_capturing(pointer(stream)) }?;
+        if is_captured && on_host().any(|it| it) {
+            let problem = "the stream is being captured, and an array is on the host";
+            return Err(kernweave::Error::new(ErrorKind::Argument, problem)
+                .with_help("move it to the GPU before the capture")
+                .into());
+        }
+        self.with_arguments(py, &arguments, is_captured, |Bound { plan, ports, .. }| {
+            if is_all_on_host {
                 plan.run()?;
             } else {
                 // SAFETY: the package gives the current stream of the arrays' library.
                 let submission = unsafe { plan.submit_on(pointer(stream)) }?;
-                if wait || plan.can_fault() {
+                if !is_captured && (wait || plan.can_fault()) {
                     submission.wait()?;
                 }
             }
@@ -186,7 +203,7 @@ impl Plan {
 
     /// As a table, as JSON and as a trace.
     fn profile(&self, py: Python<'_>, arguments: Arguments, runs: usize) -> Result<[String; 3]> {
-        self.with_arguments(py, &arguments, |Bound { plan, .. }| {
+        self.with_arguments(py, &arguments, false, |Bound { plan, .. }| {
             let profile = plan.profile(runs)?;
             Ok([profile.to_string(), profile.to_json(), profile.to_chrome_trace()])
         })

@@ -1,5 +1,7 @@
 """Arrays of each library, in each layout."""
 
+import gc
+
 import numpy as np
 import pytest
 
@@ -101,6 +103,53 @@ def test_a_run_takes_its_place_in_the_callers_stream(torch, cuda):
         for n in range(200):
             results.append(double(torch.full([1 << 20], n, device=cuda))[-1] + 1)
         assert torch.stack(results).tolist() == list(range(1, 400, 2))
+
+
+@pytest.mark.parametrize("mode", ["global", "thread_local"])
+def test_a_captured_call_is_replayed_and_outlives_its_function(torch, cuda, mode):
+    layer = kw.jit(lambda x, w, gain: (x @ w) @ w * gain)
+    x, w = torch.ones(64, 64, device=cuda), 2 * torch.eye(64, device=cuda)
+    layer(x, w, 1.0)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, capture_error_mode=mode):
+        y = layer(layer(x + 1, w, 2.0), w, 3.0) - 1
+    # Neither another float nor a larger arena reaches the graph.
+    assert layer(x, w, 5.0).unique().tolist() == [20]
+    layer(torch.ones(4096, 64, device=cuda), w, 5.0)
+    del layer
+    gc.collect()
+    for n in range(3):
+        x.fill_(n)
+        graph.replay()
+        assert y.unique().tolist() == [96 * (n + 1) - 1]
+
+
+def test_what_cannot_be_captured_is_refused_and_leaves_the_capture_whole(torch, cuda):
+    add, x = kw.jit(lambda x, y: x + y), torch.ones(4, device=cuda)
+    on_host = torch.ones(4)
+    add(x, x), add(x, on_host)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        with pytest.raises(kw.Error, match="not compiled"):
+            add(x[:2], x[:2])
+        with pytest.raises(kw.Error, match="on the host"):
+            add(x, on_host)
+        y = add(x, x)
+    graph.replay()
+    assert y.tolist() == [2] * 4
+
+
+def test_a_replays_fault_is_raised_by_the_next_call(torch, cuda):
+    take, x = kw.jit(lambda x, at: x[at]), torch.arange(4, device=cuda)
+    at, graph = x.clone(), torch.cuda.CUDAGraph()
+    take(x, at)
+    with torch.cuda.graph(graph):
+        take(x, at)
+    at += 1
+    graph.replay()
+    with pytest.raises(kw.Fault):
+        take(x, x.clone())
+    assert take(x, x.clone()).tolist() == [0, 1, 2, 3]
 
 
 def test_a_fault_is_raised_by_its_own_call(torch, torch_device):

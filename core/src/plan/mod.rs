@@ -1,5 +1,6 @@
 //! A compiled graph, and running it.
 
+mod captured;
 mod ports;
 mod profiling;
 
@@ -281,15 +282,27 @@ impl Plan {
     /// Queues a run as a part of other code's `stream`: it starts after what that holds now, and
     /// what is put on it later waits for the run. The host waits only for a step or a loop that it runs.
     ///
+    /// If the stream is being captured, the plan's steps become nodes of that graph, and nothing runs
+    /// until that is launched. The graph keeps the code and the buffers that the plan has now, so the
+    /// plan may be rebound or dropped. A step that the host runs is refused. The [`Submission`] then
+    /// waits for nothing, and reports a fault of the launches that have ended, as the next run would.
+    ///
     /// # Safety
     /// On CUDA, `stream` is a live `CUstream` of the device's primary context. On the CPU it is null.
+    /// The launches of a graph that has captured the run are ordered with all other work on its
+    /// buffers and its arena, and with the runs of the plan and its forks.
     #[track_caller]
     pub unsafe fn submit_on(&mut self, stream: *mut c_void) -> Result<Submission> {
         called("submit_on", || {
             let (backend, mut queued) = (self.backend().clone(), Run(None));
-            let mut submit = || self.enqueue().map(|run| queued = run);
+            let interop = interop(&*backend)?;
             // SAFETY: the caller's promise.
-            unsafe { interop(&*backend)?.on_stream(stream, &mut submit) }?;
+            unsafe {
+                if interop.is_capturing(stream)? {
+                    return self.capture_on(interop, stream);
+                }
+                interop.on_stream(stream, &mut || self.enqueue().map(|run| queued = run))?;
+            }
             self.submission(queued)
         })
     }

@@ -155,6 +155,11 @@ impl Ports {
         self.buffers.values().map(size).collect::<HashMap<_, _>>().values().sum()
     }
 
+    /// All that a run touches here.
+    pub fn all(&self) -> Vec<Buffer> {
+        self.buffers.values().cloned().collect()
+    }
+
     pub fn written(&self) -> impl Iterator<Item = &Buffer> {
         self.written.iter().map(|storage| &self.buffers[storage])
     }

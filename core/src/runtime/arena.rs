@@ -35,7 +35,7 @@ pub struct Arena {
 
 #[derive(Default)]
 pub(crate) struct Block {
-    memory: Option<Box<dyn Memory>>,
+    memory: Option<Arc<dyn Memory>>,
     bytes: usize,
 }
 
@@ -61,7 +61,7 @@ impl Arena {
     pub(crate) fn reserve(&self, bytes: usize) -> Result<()> {
         let mut block = self.block.lock();
         if block.memory.is_none() || block.bytes < bytes {
-            *block = Block { memory: Some(self.heap.allocate(bytes, "an arena")?), bytes };
+            *block = Block { memory: Some(self.heap.allocate(bytes, "an arena")?.into()), bytes };
         }
         Ok(())
     }
@@ -73,6 +73,11 @@ impl Arena {
 }
 
 impl Block {
+    /// Keeps the present memory, even once the arena has outgrown it.
+    pub fn memory(&self) -> Option<Arc<dyn Memory>> {
+        self.memory.clone()
+    }
+
     pub fn address(&self) -> Address {
         self.memory.as_ref().expect("a plan reserves before it records").address()
     }

@@ -57,6 +57,7 @@ kernweave_ffi::bind! {
             CUgraphNode, *mut CUgraphNode, *mut CUgraphEdgeData, *mut usize,
         ) -> CUresult;
         fn cuGraphNodeGetType(CUgraphNode, *mut CUgraphNodeType) -> CUresult;
+        fn cuGraphRetainUserObject(CUgraph, CUuserObject, c_uint, c_uint) -> CUresult;
         fn cuInit(c_uint) -> CUresult;
         fn cuLaunchKernelEx(
             *const CUlaunchConfig, CUfunction, *mut *mut c_void, *mut *mut c_void,
@@ -102,5 +103,7 @@ kernweave_ffi::bind! {
             CUtensorMapSwizzle, CUtensorMapL2promotion, CUtensorMapFloatOOBfill,
         ) -> CUresult;
         fn cuThreadExchangeStreamCaptureMode(*mut CUstreamCaptureMode) -> CUresult;
+        fn cuUserObjectCreate(*mut CUuserObject, *mut c_void, CUhostFn, c_uint, c_uint) -> CUresult;
+        fn cuUserObjectRelease(CUuserObject, c_uint) -> CUresult;
     }
 }

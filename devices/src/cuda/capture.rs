@@ -51,7 +51,13 @@ impl<'a> Builder<'a> {
         unsafe {
             cu!(current, cuStreamBeginCaptureToGraph(stream, graph, null(), null(), 0, mode))
         }?;
-        let filled = fill(&Capture { current, graph, stream, is_root: graph == self.root() });
+        let filled = fill(&Capture {
+            current,
+            graph,
+            stream,
+            is_root: graph == self.root(),
+            before: Vec::new(),
+        });
         // SAFETY: this thread began the capture. Ending it after a failure leaves the stream usable.
         let ended = unsafe { cu!(current, cuStreamEndCapture(stream, &mut null_mut())) };
         if ended.is_err() {
@@ -81,12 +87,58 @@ impl Drop for Builder<'_> {
 /// An open capture.
 pub(super) struct Capture<'a> {
     pub current: &'a Current<'a>,
-    graph: CUgraph,
+    pub graph: CUgraph,
     stream: CUstream,
     is_root: bool,
+    /// Other code's nodes, which all of ours follow.
+    pub before: Vec<CUgraphNode>,
 }
 
-impl Capture<'_> {
+/// The graph that `stream` is being captured into and the nodes that end it, unless that has broken.
+///
+/// # Safety
+/// The stream is live.
+unsafe fn progress(
+    current: &Current<'_>,
+    stream: CUstream,
+) -> Result<Option<(CUgraph, Vec<CUgraphNode>)>> {
+    let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+    let (mut graph, mut ends, mut edges, mut count) = (null_mut(), null(), null(), 0);
+    // SAFETY: the out-pointers are to locals. The list is copied before the stream is used again.
+    unsafe {
+        cu!(
+            current,
+            cuStreamGetCaptureInfo_v3(
+                stream,
+                &mut status,
+                null_mut(),
+                &mut graph,
+                &mut ends,
+                &mut edges,
+                &mut count
+            )
+        )?;
+        Ok((status == CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE).then(|| {
+            let ends = if count == 0 { &[] } else { std::slice::from_raw_parts(ends, count) };
+            (graph, ends.to_vec())
+        }))
+    }
+}
+
+impl<'a> Capture<'a> {
+    /// Goes on with other code's capture.
+    ///
+    /// # Safety
+    /// The stream is live, and nothing else uses it meanwhile.
+    pub unsafe fn join(current: &'a Current<'a>, stream: CUstream) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        let (graph, before) = unsafe { progress(current, stream) }?.ok_or_else(|| {
+            Error::new(ErrorKind::Argument, "an earlier call has broken the stream's capture")
+                .with_help("end the capture, and do not wait or allocate during the next")
+        })?;
+        Ok(Self { current, graph, stream, is_root: true, before })
+    }
+
     /// Captures what `enqueue` puts on the stream after the nodes `after`, and returns the nodes
     /// that end it.
     pub fn add(
@@ -108,44 +160,23 @@ impl Capture<'_> {
             )
         }?;
         enqueue(stream)?;
-
-        let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
-        let (mut ends, mut edges, mut count) = (null(), null(), 0);
-        // SAFETY: the out-pointers are to locals. The list is copied before the stream is used again.
-        unsafe {
-            cu!(
-                current,
-                cuStreamGetCaptureInfo_v3(
-                    stream,
-                    &mut status,
-                    null_mut(),
-                    null_mut(),
-                    &mut ends,
-                    &mut edges,
-                    &mut count
-                )
-            )?;
-            if status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE {
-                return Err(Error::new(
-                    ErrorKind::Provider,
-                    "the call broke the capture of the CUDA graph",
-                )
+        // SAFETY: the stream outlives its capture.
+        let (_, ends) = unsafe { progress(current, stream) }?.ok_or_else(|| {
+            Error::new(ErrorKind::Provider, "the call broke the capture of the CUDA graph")
                 .with_help(
                     "its provider must not allocate or wait, or must mark it `not_capturable`",
-                ));
-            }
-            Ok(if count == 0 {
-                Vec::new()
-            } else {
-                std::slice::from_raw_parts(ends, count).to_vec()
-            })
-        }
+                )
+        })?;
+        Ok(ends)
     }
 
     /// Whether a kernel may follow the nodes `after` by programmatic dependent launch: if they are
-    /// one kernel, outside any body.
+    /// one kernel of ours, outside any body.
     pub fn allows_pdl(&self, after: &[CUgraphNode]) -> Result<bool> {
-        let (&[node], true) = (after, self.is_root) else { return Ok(false) };
+        let &[node] = after else { return Ok(false) };
+        if !self.is_root || self.before.contains(&node) {
+            return Ok(false);
+        }
         // A number, since a later driver may have kinds that the enum lacks.
         let mut kind = u32::MAX;
         // SAFETY: the node is of the graph being captured, and the out-pointer is to a local.

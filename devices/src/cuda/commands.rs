@@ -1,5 +1,6 @@
 //! Puts commands on a stream, or into a graph.
 
+use std::collections::HashSet;
 use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::Arc;
@@ -45,6 +46,23 @@ pub(super) unsafe fn capture(
     builder.finish(ends)
 }
 
+/// Adds `commands` to other code's capture, whose later work then follows them all.
+///
+/// # Safety
+/// Every address is valid for its command, and every command can be captured.
+pub(super) unsafe fn extend(capture: &Capture<'_>, commands: &[Command]) -> Result<()> {
+    let (builder, mut unfilled) = (Builder::new(capture.current)?, Vec::new());
+    // SAFETY: the caller's promise.
+    let ends = unsafe { add(capture, commands, 0, &mut unfilled) }?;
+    let awaited: HashSet<_> = commands.iter().flat_map(|command| &command.after).collect();
+    let last = Vec::from_iter((0..commands.len()).filter(|id| !awaited.contains(id)));
+    if !last.is_empty() {
+        capture.add(ends.among(&last), |_| Ok(()))?;
+    }
+    // SAFETY: the caller's promise.
+    unsafe { fill_bodies(&builder, unfilled) }
+}
+
 /// # Safety
 /// Every address is valid for its command.
 unsafe fn fill_bodies(builder: &Builder<'_>, mut unfilled: Vec<Conditional<'_>>) -> Result<()> {
@@ -73,7 +91,8 @@ unsafe fn add<'c>(
 ) -> Result<Ends> {
     let mut ends = Ends { first, nodes: Vec::new() };
     for command in commands {
-        let after = ends.among(&command.after);
+        let after = Some(ends.among(&command.after)).filter(|after| !after.is_empty());
+        let after = after.unwrap_or_else(|| capture.before.clone());
         let added = match &command.action {
             Action::Repeat(repeat) => capture.condition().and_then(|handle| {
                 // SAFETY: the caller's promise.

@@ -114,6 +114,7 @@ impl Context {
         work: impl FnOnce(&Current<'_>) -> Result<T>,
     ) -> Result<T> {
         let current = self.enter()?;
+        let _beside = BesideCapture::new(&current)?;
         for stream in [self.queue, self.uploads, self.downloads] {
             // SAFETY: the streams are never destroyed.
             unsafe { cu!(current, cuStreamSynchronize(stream)) }?;

@@ -1,5 +1,6 @@
 //! Other code's pointers and streams, in the same primary context.
 
+use std::any::Any;
 use std::ffi::c_void;
 use std::sync::Arc;
 
@@ -7,11 +8,15 @@ use cudarc::driver::sys::CUpointer_attribute::{
     CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
 };
 use cudarc::driver::sys::{CUmemorytype, CUstreamCaptureStatus};
-use kernweave_core::backend::{Address, Interop, Memory};
+use kernweave_core::backend::{Address, Command, Interop, Memory};
 use kernweave_core::provider::{Error, ErrorKind, Result};
 
 use super::Cuda;
+use super::capture::Capture;
+use super::commands::extend;
 use super::context::{Context, cu};
+use super::lent::lend;
+use super::recording::is_capturable;
 use super::resources::Event;
 
 struct Adopted {
@@ -66,18 +71,41 @@ impl Interop for Cuda {
         stream: *mut c_void,
         submit: &mut dyn FnMut() -> Result<()>,
     ) -> Result<()> {
-        let (context, current, stream) = (&self.context, self.context.enter()?, stream.cast());
-        let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
-        // SAFETY: the caller's promise, and the out-pointer is to a local.
-        unsafe { cu!(current, cuStreamIsCapturing(stream, &mut status)) }?;
-        if status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE {
-            // Waiting for it would draw the queue, which all threads share, into the capture.
-            return Err(Error::new(ErrorKind::Argument, "the stream is being captured")
-                .with_help("submit the plan between your graphs; it replays as one of its own"));
-        }
+        let (context, _current, stream) = (&self.context, self.context.enter()?, stream.cast());
         Event::after(context, stream)?.hold_up(context.queue)?;
         // A run that fails may have queued a part of itself.
         let submitted = submit();
         submitted.and(Event::after(context, context.queue).and_then(|end| end.hold_up(stream)))
+    }
+
+    unsafe fn is_capturing(&self, stream: *mut c_void) -> Result<bool> {
+        let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        // SAFETY: the caller's promise, and the out-pointer is to a local.
+        unsafe { cu!(self.context.enter()?, cuStreamIsCapturing(stream.cast(), &mut status)) }?;
+        Ok(status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
+    }
+
+    unsafe fn capture(
+        &self,
+        stream: *mut c_void,
+        commands: Vec<Command>,
+        owners: Box<dyn Any + Send>,
+    ) -> Result<()> {
+        if let Some(command) = commands.iter().find(|command| !is_capturable(command)) {
+            let problem =
+                format!("the stream is being captured, and the host runs `{}`", command.name);
+            return Err(command.origin.blame(Error::new(ErrorKind::Argument, problem).with_help(
+                "submit this plan between your graphs, or pin a provider that can be captured",
+            )));
+        }
+        // The graph cannot wait for our streams, which may still be filling its constants.
+        self.context.quiesced(|_| Ok(()))?;
+        let current = self.context.enter()?;
+        // SAFETY: the caller's promise. The graph holds all that its nodes use before it has any.
+        unsafe {
+            let capture = Capture::join(&current, stream.cast())?;
+            lend(&current, capture.graph, Box::new((commands.clone(), owners)))?;
+            extend(&capture, &commands)
+        }
     }
 }

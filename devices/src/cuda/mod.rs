@@ -9,6 +9,7 @@ mod dma;
 mod driver;
 mod heavy;
 mod interop;
+mod lent;
 mod module;
 mod nvjitlink;
 mod nvrtc;
@@ -27,7 +28,7 @@ use std::ffi::CStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use context::{Context, cu};
+use context::{BesideCapture, Context, cu};
 use cudarc::driver::sys::{CUdevice, CUdevice_attribute, CUevent_flags};
 use driver::{call, driver};
 use kernweave_core::backend::{
@@ -160,6 +161,7 @@ impl Backend for Cuda {
     }
 
     fn allocate(&self, bytes: usize) -> Result<Box<dyn Memory>> {
+        let _beside = BesideCapture::new(&self.context.enter()?)?;
         Ok(Box::new(DeviceMemory::zeroed(&self.context, bytes)?))
     }
 
@@ -168,6 +170,7 @@ impl Backend for Cuda {
     }
 
     unsafe fn write(&self, to: Address, bytes: &[u8]) -> Result<()> {
+        let _beside = BesideCapture::new(&self.context.enter()?)?;
         // SAFETY: the caller's promise.
         unsafe { self.ring.write(to, bytes) }
     }
@@ -268,6 +271,7 @@ impl Backend for Cuda {
     }
 
     fn quiesced(&self, work: &mut dyn FnMut()) -> Result<()> {
+        lent::drop_returned();
         self.context.quiesced(|_| {
             work();
             Ok(())
@@ -275,6 +279,7 @@ impl Backend for Cuda {
     }
 
     unsafe fn record(&self, commands: Vec<Command>, replay: Replay) -> Result<Box<dyn Recording>> {
+        lent::drop_returned();
         // SAFETY: the caller's promise.
         Ok(Box::new(unsafe { CudaRecording::new(&self.context, commands, replay) }?))
     }

@@ -3,8 +3,12 @@
 use std::ffi::c_void;
 use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
+use std::time::Instant;
 
-use cudarc::driver::{CudaContext, DevicePtr, sys};
+use cudarc::driver::sys::CUstreamCaptureMode::{
+    CU_STREAM_CAPTURE_MODE_GLOBAL, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL,
+};
+use cudarc::driver::{CudaContext, CudaStream, DevicePtr, sys};
 use dlpark::ffi::DLManagedTensorVersioned;
 use kernweave::ErrorKind::{Access, Argument, Shape, Type};
 use kernweave::prelude::*;
@@ -16,7 +20,9 @@ cases! {
     POINTERS: imported_memory_is_shared_and_outlives_its_work, a_pointer_that_cannot_serve_is_refused,
         a_dlpack_tensor_goes_out_and_comes_back, a_dlpack_tensor_that_cannot_serve_is_deleted,
         memory_of_any_alignment_and_pitch_is_used_where_it_lies;
-    CUDA: a_run_takes_its_place_in_the_callers_stream, the_hosts_memory_is_not_taken_for_the_devices;
+    CUDA: a_run_takes_its_place_in_the_callers_stream, the_hosts_memory_is_not_taken_for_the_devices,
+        the_callers_graph_replays_a_run_and_keeps_what_it_uses, the_callers_graph_takes_loops_and_faults,
+        a_step_on_the_host_is_refused_and_leaves_the_capture_whole;
 }
 
 /// A second buffer over some of `whole`. The token is held for as long as the memory is.
@@ -135,15 +141,145 @@ fn a_run_takes_its_place_in_the_callers_stream(device: &Device) {
         }
     }
     assert!(stream.clone_dtoh(&seen.slice(..50)).unwrap().into_iter().eq((0..100).step_by(2)));
+}
 
-    stream.begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL).unwrap();
-    // SAFETY: the stream is live, and this thread began its capture.
-    unsafe {
-        assert_error(plan.submit_on(raw.cast()), Argument, "being captured");
-        let mut graph = null_mut();
-        sys::cuStreamEndCapture(raw, &mut graph).result().unwrap();
-        sys::cuGraphDestroy(graph).result().unwrap();
+/// A capture and the other tests' threads would break one another, so it gets a process of its own.
+fn has_run_alone(test: &str) -> bool {
+    (!in_child()).then(|| output_of_child(&format!("cuda::service::interop::{test}"))).is_some()
+}
+
+/// The caller's own graph, on a stream of its own.
+struct Captured(Arc<CudaStream>, sys::CUgraphExec);
+
+impl Captured {
+    fn new(mode: sys::CUstreamCaptureMode, fill: impl FnOnce(*mut c_void)) -> Self {
+        let stream = CudaContext::new(0).unwrap().new_stream().unwrap();
+        stream.begin_capture(mode).unwrap();
+        fill(stream.cu_stream().cast());
+        let (mut graph, mut executable) = (null_mut(), null_mut());
+        // SAFETY: this thread began the capture. PyTorch, too, keeps only the executable graph.
+        unsafe {
+            sys::cuStreamEndCapture(stream.cu_stream(), &mut graph).result().unwrap();
+            sys::cuGraphInstantiateWithFlags(&mut executable, graph, 0).result().unwrap();
+            sys::cuGraphDestroy(graph).result().unwrap();
+        }
+        Self(stream, executable)
     }
+
+    /// Runs it between the device's earlier work and its later.
+    fn replay(&self, device: &Device) {
+        device.synchronize().unwrap();
+        // SAFETY: both are live.
+        unsafe { sys::cuGraphLaunch(self.1, self.0.cu_stream()) }.result().unwrap();
+        self.0.synchronize().unwrap();
+    }
+}
+
+impl Drop for Captured {
+    fn drop(&mut self) {
+        // SAFETY: the graph is ours.
+        _ = unsafe { sys::cuGraphExecDestroy(self.1) };
+    }
+}
+
+fn the_callers_graph_replays_a_run_and_keeps_what_it_uses(device: &Device) {
+    if has_run_alone("the_callers_graph_replays_a_run") {
+        return;
+    }
+    const SIDE: usize = 256;
+    for mode in [CU_STREAM_CAPTURE_MODE_GLOBAL, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL] {
+        for options in variants(device) {
+            let (graph, arena, token) = (Graph::new(), device.arena(), Arc::new(()));
+            let x = graph.input("x", DType::F16, [SIDE; 2]);
+            let w = graph.constant(&filled(device, DType::F16, &[SIDE; 2], 1.0 / SIDE as f64));
+            // Two branches, which the caller's next node must both wait for.
+            graph.output("y", x.matmul(w).matmul(w) + 1.0);
+            graph.output("z", x.cumsum(1).max([1]));
+            let mut plan = compiled(device, &graph, &options.arena(&arena));
+            let [whole, y] = [(); 2].map(|()| device.zeros(DType::F16, [SIDE; 2]).unwrap());
+            let (z, seen) =
+                (plan.output("z").unwrap().clone(), filled(device, DType::F16, &[SIDE], 0.0));
+            let [from, to, input] = [&z, &seen, &whole].map(|it| it.as_ptr().unwrap() as u64);
+
+            // SAFETY: the buffers outlive the graph, whose replays are waited for.
+            let captured = Captured::new(mode, |stream| unsafe {
+                let owner = (whole.clone(), token.clone());
+                let x = device.import(input as _, DType::F16, [SIDE; 2], owner).unwrap();
+                let between = device.zeros(DType::F16, [SIDE; 2]).unwrap();
+                sys::cuMemsetD16Async(input, f16::ONE.to_bits(), SIDE, stream.cast())
+                    .result()
+                    .unwrap();
+                for [x, y] in [[&x, &between], [&between, &y]] {
+                    plan.bind("x", x).and_then(|()| plan.bind("y", y)).unwrap();
+                    plan.submit_on(stream).unwrap().wait().unwrap();
+                }
+                sys::cuMemcpyDtoDAsync_v2(to, from, 2 * SIDE, stream.cast()).result().unwrap();
+            });
+            assert_eq!(values(&y), [0.0; SIDE * SIDE], "capturing runs nothing");
+            drop((plan, graph, arena));
+            for fill in [0.0, 3.0] {
+                whole.write(&[f16::from_f64(fill); SIDE * SIDE]).unwrap();
+                captured.replay(device);
+                // The graph's first node sets the first row to one.
+                let rows = |first: f64, others: f64, len: usize| {
+                    [vec![first; len], vec![others; (SIDE - 1) * len]].concat()
+                };
+                assert_eq!(values(&y), rows(3.0, fill + 2.0, SIDE));
+                assert_eq!(values(&seen), rows(512.0, (fill + 1.0) * 256.0, 1));
+            }
+
+            assert_eq!(Arc::strong_count(&token), 2);
+            drop(captured);
+            let began = Instant::now();
+            while Arc::strong_count(&token) > 1 {
+                assert!(began.elapsed().as_secs() < 10, "the graph's memory is never freed");
+                device.synchronize().unwrap();
+            }
+        }
+    }
+}
+
+fn the_callers_graph_takes_loops_and_faults(device: &Device) {
+    if has_run_alone("the_callers_graph_takes_loops") {
+        return;
+    }
+    let graph = Graph::new();
+    let (y, divisor) = (graph.full(DType::I32, [], 1), graph.scalar("divisor", 1_i32));
+    _ = graph.repeat_while(100, || y.lt(100 / divisor), || y.assign(y * 2));
+    graph.output("y", y);
+    let (mut plan, mut submission) = (device.compile(&graph).unwrap(), None);
+    // SAFETY: the stream is live, and the replays are waited for.
+    let captured = Captured::new(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, |stream| unsafe {
+        submission = Some(plan.submit_on(stream).unwrap());
+    });
+    for (divisor, expected) in [(1, 128), (10, 16)] {
+        plan.set("divisor", divisor).unwrap();
+        captured.replay(device);
+        assert_eq!(plan.read::<i32>("y").unwrap(), [expected]);
+    }
+    plan.set("divisor", 0).unwrap();
+    captured.replay(device);
+    assert_error(submission.unwrap().wait(), ErrorKind::Fault, "zero");
+}
+
+fn a_step_on_the_host_is_refused_and_leaves_the_capture_whole(device: &Device) {
+    if has_run_alone("a_step_on_the_host_is_refused") {
+        return;
+    }
+    let graph = Graph::new();
+    let y = graph.full(DType::I32, [], 1);
+    _ = graph.repeat_while(3, || y.gt(0), || y.assign(y * 2));
+    graph.output("y", y);
+    let mut driven = device.compile_with(&graph, &Options::new().capture(false)).unwrap();
+    let mut plain = doubling(device, 2);
+    plain.write("x", &[1, 2]).unwrap();
+    // SAFETY: the stream is live, and the replay is waited for.
+    let captured = Captured::new(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, |stream| unsafe {
+        assert_error(driven.submit_on(stream), Argument, "the host runs");
+        plain.submit_on(stream).unwrap();
+    });
+    captured.replay(device);
+    assert_eq!(plain.read::<i32>("y").unwrap(), [2, 4]);
 }
 
 /// Exports `buffer`, lets `alter` change the tensor as another producer might, and imports it.

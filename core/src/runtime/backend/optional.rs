@@ -1,10 +1,11 @@
 //! What only some devices provide.
 
+use std::any::Any;
 use std::ffi::c_void;
 
 use kernweave_provider::Result;
 
-use super::{Address, Fence, Memory};
+use super::{Address, Command, Fence, Memory};
 
 /// DMA: copies between the device and the host while the queue computes.
 ///
@@ -39,10 +40,33 @@ pub trait Interop {
     /// Orders what `submit` queues after the work on `stream`, and before that stream's later work.
     ///
     /// # Safety
-    /// `stream` is a live stream of this device, where the device has streams.
+    /// `stream` is a live stream of this device, where the device has streams, and is not being captured.
     unsafe fn on_stream(
         &self,
         stream: *mut c_void,
         submit: &mut dyn FnMut() -> Result<()>,
     ) -> Result<()>;
+
+    /// Whether other code is capturing `stream` into a graph of its own.
+    ///
+    /// # Safety
+    /// `stream` is a live stream of this device, where the device has streams.
+    unsafe fn is_capturing(&self, _stream: *mut c_void) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Waits for the work queued so far, and adds `commands` to that graph. It keeps them and their
+    /// `owners` for as long as it can be launched. A command that the host runs is refused before
+    /// any is added.
+    ///
+    /// # Safety
+    /// `stream` [is being captured](Self::is_capturing), and the `owners` keep every address valid.
+    unsafe fn capture(
+        &self,
+        _stream: *mut c_void,
+        _commands: Vec<Command>,
+        _owners: Box<dyn Any + Send>,
+    ) -> Result<()> {
+        unreachable!("no stream of this device is ever captured")
+    }
 }
