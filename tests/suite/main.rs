@@ -16,9 +16,9 @@ macro_rules! cases {
 
 mod accuracy;
 mod arrays;
+mod batches;
 mod bits;
 mod bookkeeping;
-mod bundles;
 #[cfg(feature = "cublas")]
 mod cublas;
 #[cfg(feature = "cuda")]
@@ -176,9 +176,9 @@ const MODULES: &[&[Case]] = &[
     accuracy::norms::CASES,
     accuracy::rounding::CASES,
     arrays::CASES,
+    batches::CASES,
     bits::CASES,
     bookkeeping::CASES,
-    bundles::CASES,
     #[cfg(feature = "cublas")]
     cublas::CASES,
     #[cfg(feature = "cuda")]

@@ -15,7 +15,7 @@ use kernweave_jit::ir::{Kernel, Space};
 use kernweave_jit::print::{C, C_ENTRY, print};
 use rayon::prelude::*;
 
-use super::bundle::{self, Member};
+use super::batch::{self, Member};
 use crate::host::{HostKernel, Loader};
 
 /// Nothing reads `errno` or the exception flags, and keeping them would prevent vectorising.
@@ -138,7 +138,7 @@ impl Loader for Compiler {
             let source = format!("{}\n{source}", C.prelude);
             in_private_folder(cache, |folder| self.compile(&source, &flags, folder)).map_err(failed)
         };
-        let (binary, symbol) = match bundle::resolve(cache, cache.get_or_make(key, compile)?) {
+        let (binary, symbol) = match batch::resolve(cache, cache.get_or_make(key, compile)?) {
             Some(found) => found,
             None => (compile().inspect(|binary| cache.put(key, binary))?, C_ENTRY.to_owned()),
         };
@@ -154,11 +154,11 @@ impl Loader for Compiler {
         let printed = kernels.par_iter().map(|kernel| self.print(kernel, &flags));
         let mut missing: Vec<_> = printed.filter(|it| cache.get(it.key).is_none()).collect();
         missing.retain(|member| seen.insert(member.key));
-        bundle::pack(missing).into_par_iter().for_each(|members| {
+        batch::pack(missing).into_par_iter().for_each(|members| {
             // After a failure each is compiled alone, and so the error names the right one.
             _ = cache.scratch().and_then(|folder| {
-                let binary = self.compile(&bundle::source(&members), &flags, folder.path());
-                binary.map(|binary| bundle::store(cache, &members, &binary))
+                let binary = self.compile(&batch::source(&members), &flags, folder.path());
+                binary.map(|binary| batch::store(cache, &members, &binary))
             });
         });
     }

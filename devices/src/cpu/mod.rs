@@ -1,6 +1,6 @@
 //! The CPU: generated C through the system's compiler, or the interpreter where there is none.
 
-mod bundle;
+mod batch;
 mod compiler;
 
 use compiler::Compiler;

@@ -52,7 +52,7 @@ fn small_kernels_share_a_compile_and_are_cached_apart(device: &Device) {
         check_rotations(device, sizes);
         assert_eq!(binaries(cache.path()).len(), 1, "after {sizes:?}");
     }
-    // The cache may drop a bundle before the entries that point to it.
+    // The cache may drop a batch before the entries that point to it.
     fs::remove_file(&binaries(cache.path())[0]).unwrap();
     check_rotations(device, &[3]);
     assert_eq!(binaries(cache.path()).len(), 1);

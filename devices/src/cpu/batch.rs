@@ -6,14 +6,14 @@
 use kernweave_core::cache::{Cache, Digest};
 use kernweave_jit::print::{C, C_ENTRY};
 
-/// The source in one bundle. It takes about as long to compile as the tools take to start three
-/// times, so a plan's bundles still spread over the cores.
+/// The source in one batch. It takes about as long to compile as the tools take to start three
+/// times, so a plan's batches still spread over the cores.
 const SOURCE_BYTES: usize = 8 << 10;
 
 /// What the printer declares at file scope, beside the kernel's own name.
 const FILE_SCOPE_NAMES: [&str; 3] = [C_ENTRY, "state", "step"];
 
-/// Starts an entry that points into a bundle, and no binary format.
+/// Starts an entry that points into a batch, and no binary format. Caches on disk hold this text.
 const POINTER: &str = "in bundle ";
 
 /// A kernel, printed.
@@ -28,17 +28,17 @@ pub(super) struct Member<'a> {
 /// The `members` in runs that are each worth one compile. Those left alone are dropped.
 pub(super) fn pack(mut members: Vec<Member<'_>>) -> Vec<Vec<Member<'_>>> {
     members.sort_by_key(|member| member.source.len());
-    let (mut bundles, mut room) = (Vec::<Vec<_>>::new(), 0);
+    let (mut batches, mut room) = (Vec::<Vec<_>>::new(), 0);
     for member in members {
         if member.source.len() > room {
-            bundles.push(Vec::new());
+            batches.push(Vec::new());
             room = SOURCE_BYTES;
         }
         room = room.saturating_sub(member.source.len());
-        bundles.last_mut().expect("one was just started").push(member);
+        batches.last_mut().expect("one was just started").push(member);
     }
-    bundles.retain(|bundle| bundle.len() > 1);
-    bundles
+    batches.retain(|batch| batch.len() > 1);
+    batches
 }
 
 /// One translation unit, in which each member's names end in its position.
@@ -63,7 +63,7 @@ pub(super) fn store(cache: &Cache, members: &[Member<'_>], binary: &[u8]) {
 }
 
 /// The binary that a kernel's cache `entry` is or points to, and the kernel's symbol in it. There is
-/// none if its bundle has been dropped.
+/// none if its batch has been dropped.
 pub(super) fn resolve(cache: &Cache, entry: Vec<u8>) -> Option<(Vec<u8>, String)> {
     let Some(pointer) = entry.strip_prefix(POINTER.as_bytes()) else {
         return Some((entry, C_ENTRY.to_owned()));
