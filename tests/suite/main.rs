@@ -16,9 +16,9 @@ macro_rules! cases {
 
 mod accuracy;
 mod arrays;
+mod batches;
 mod bits;
 mod bookkeeping;
-mod bundles;
 #[cfg(feature = "cublas")]
 mod cublas;
 #[cfg(feature = "cuda")]
@@ -60,6 +60,8 @@ mod network;
 mod notation;
 mod numbers;
 mod ordering;
+#[cfg(feature = "cublas")]
+mod patching;
 mod planning;
 mod plugins;
 mod profiler;
@@ -174,9 +176,9 @@ const MODULES: &[&[Case]] = &[
     accuracy::norms::CASES,
     accuracy::rounding::CASES,
     arrays::CASES,
+    batches::CASES,
     bits::CASES,
     bookkeeping::CASES,
-    bundles::CASES,
     #[cfg(feature = "cublas")]
     cublas::CASES,
     #[cfg(feature = "cuda")]
@@ -253,6 +255,8 @@ const MODULES: &[&[Case]] = &[
     notation::CASES,
     numbers::CASES,
     ordering::CASES,
+    #[cfg(feature = "cublas")]
+    patching::CASES,
     planning::CASES,
     plugins::CASES,
     profiler::CASES,

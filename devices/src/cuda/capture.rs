@@ -51,7 +51,13 @@ impl<'a> Builder<'a> {
         unsafe {
             cu!(current, cuStreamBeginCaptureToGraph(stream, graph, null(), null(), 0, mode))
         }?;
-        let filled = fill(&Capture { current, graph, stream, is_root: graph == self.root() });
+        let filled = fill(&Capture {
+            current,
+            graph,
+            stream,
+            is_root: graph == self.root(),
+            before: Vec::new(),
+        });
         // SAFETY: this thread began the capture. Ending it after a failure leaves the stream usable.
         let ended = unsafe { cu!(current, cuStreamEndCapture(stream, &mut null_mut())) };
         if ended.is_err() {
@@ -61,11 +67,11 @@ impl<'a> Builder<'a> {
         filled.and_then(|filled| ended.map(|()| filled))
     }
 
-    pub fn finish(self, context: &Arc<Context>) -> Result<Executable> {
-        let mut executable = null_mut();
-        // SAFETY: the graph is ours, and its executable form does not need it.
+    pub fn finish(self, ends: Ends) -> Result<Executable> {
+        let (context, mut executable) = (self.current.context.clone(), null_mut());
+        // SAFETY: the graph is ours, and the out-pointer is to a local.
         unsafe { cu!(self.current, cuGraphInstantiateWithFlags(&mut executable, self.root(), 0)) }?;
-        Ok(Executable { context: context.clone(), executable })
+        Ok(Executable { context, executable, graph: self.root.replace(null_mut()), ends })
     }
 }
 
@@ -81,12 +87,58 @@ impl Drop for Builder<'_> {
 /// An open capture.
 pub(super) struct Capture<'a> {
     pub current: &'a Current<'a>,
-    graph: CUgraph,
+    pub graph: CUgraph,
     stream: CUstream,
     is_root: bool,
+    /// Other code's nodes, which all of ours follow.
+    pub before: Vec<CUgraphNode>,
 }
 
-impl Capture<'_> {
+/// The graph that `stream` is being captured into and the nodes that end it, unless that has broken.
+///
+/// # Safety
+/// The stream is live.
+unsafe fn progress(
+    current: &Current<'_>,
+    stream: CUstream,
+) -> Result<Option<(CUgraph, Vec<CUgraphNode>)>> {
+    let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+    let (mut graph, mut ends, mut edges, mut count) = (null_mut(), null(), null(), 0);
+    // SAFETY: the out-pointers are to locals. The list is copied before the stream is used again.
+    unsafe {
+        cu!(
+            current,
+            cuStreamGetCaptureInfo_v3(
+                stream,
+                &mut status,
+                null_mut(),
+                &mut graph,
+                &mut ends,
+                &mut edges,
+                &mut count
+            )
+        )?;
+        Ok((status == CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE).then(|| {
+            let ends = if count == 0 { &[] } else { std::slice::from_raw_parts(ends, count) };
+            (graph, ends.to_vec())
+        }))
+    }
+}
+
+impl<'a> Capture<'a> {
+    /// Goes on with other code's capture.
+    ///
+    /// # Safety
+    /// The stream is live, and nothing else uses it meanwhile.
+    pub unsafe fn join(current: &'a Current<'a>, stream: CUstream) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        let (graph, before) = unsafe { progress(current, stream) }?.ok_or_else(|| {
+            Error::new(ErrorKind::Argument, "an earlier call has broken the stream's capture")
+                .with_help("end the capture, and do not wait or allocate during the next")
+        })?;
+        Ok(Self { current, graph, stream, is_root: true, before })
+    }
+
     /// Captures what `enqueue` puts on the stream after the nodes `after`, and returns the nodes
     /// that end it.
     pub fn add(
@@ -108,44 +160,23 @@ impl Capture<'_> {
             )
         }?;
         enqueue(stream)?;
-
-        let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
-        let (mut ends, mut edges, mut count) = (null(), null(), 0);
-        // SAFETY: the out-pointers are to locals. The list is copied before the stream is used again.
-        unsafe {
-            cu!(
-                current,
-                cuStreamGetCaptureInfo_v3(
-                    stream,
-                    &mut status,
-                    null_mut(),
-                    null_mut(),
-                    &mut ends,
-                    &mut edges,
-                    &mut count
-                )
-            )?;
-            if status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE {
-                return Err(Error::new(
-                    ErrorKind::Provider,
-                    "the call broke the capture of the CUDA graph",
-                )
+        // SAFETY: the stream outlives its capture.
+        let (_, ends) = unsafe { progress(current, stream) }?.ok_or_else(|| {
+            Error::new(ErrorKind::Provider, "the call broke the capture of the CUDA graph")
                 .with_help(
                     "its provider must not allocate or wait, or must mark it `not_capturable`",
-                ));
-            }
-            Ok(if count == 0 {
-                Vec::new()
-            } else {
-                std::slice::from_raw_parts(ends, count).to_vec()
-            })
-        }
+                )
+        })?;
+        Ok(ends)
     }
 
     /// Whether a kernel may follow the nodes `after` by programmatic dependent launch: if they are
-    /// one kernel, outside any body.
+    /// one kernel of ours, outside any body.
     pub fn allows_pdl(&self, after: &[CUgraphNode]) -> Result<bool> {
-        let (&[node], true) = (after, self.is_root) else { return Ok(false) };
+        let &[node] = after else { return Ok(false) };
+        if !self.is_root || self.before.contains(&node) {
+            return Ok(false);
+        }
         // A number, since a later driver may have kinds that the enum lacks.
         let mut kind = u32::MAX;
         // SAFETY: the node is of the graph being captured, and the out-pointer is to a local.
@@ -196,16 +227,38 @@ impl Capture<'_> {
     }
 }
 
+/// The nodes that end each of a graph's commands.
+pub(super) struct Ends {
+    /// The number of its first command. Those before it have finished by the time that it starts.
+    pub first: usize,
+    pub nodes: Vec<Vec<CUgraphNode>>,
+}
+
+impl Ends {
+    /// Those of the commands that are in the graph.
+    pub fn among(&self, commands: &[usize]) -> Vec<CUgraphNode> {
+        let within = commands.iter().filter_map(|id| id.checked_sub(self.first));
+        within.flat_map(|nth| self.nodes[nth].iter().copied()).collect()
+    }
+}
+
 /// A graph that is ready to launch.
 pub(super) struct Executable {
     context: Arc<Context>,
     executable: CUgraphExec,
+    /// A patch names the nodes of this.
+    graph: CUgraph,
+    pub ends: Ends,
 }
 
 // SAFETY: the driver's handles may be used from any thread on which the context is current.
 unsafe impl Send for Executable {}
 
 impl Executable {
+    pub fn raw(&self) -> CUgraphExec {
+        self.executable
+    }
+
     /// # Safety
     /// The captured addresses are still valid.
     pub unsafe fn launch(&self, current: &Current<'_>) -> Result<()> {
@@ -218,8 +271,11 @@ impl Drop for Executable {
     fn drop(&mut self) {
         if let Ok(_current) = self.context.enter() {
             let _gate = gate();
-            // SAFETY: the graph is ours. If it is still running, the driver frees it afterwards.
-            _ = unsafe { call!(cuGraphExecDestroy(self.executable)) };
+            // SAFETY: both are ours. If it is still running, the driver frees it afterwards.
+            unsafe {
+                _ = call!(cuGraphExecDestroy(self.executable));
+                _ = call!(cuGraphDestroy(self.graph));
+            }
         }
     }
 }
