@@ -1,9 +1,11 @@
 use std::ffi::c_void;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 use std::{env, fmt};
 
 use kernweave_codegen::Jit;
+use kernweave_core::Sizes;
 use kernweave_core::backend::Progress;
 use kernweave_core::cache::Cache;
 use kernweave_core::planner::JIT;
@@ -402,6 +404,33 @@ impl Device {
     #[track_caller]
     pub fn compile_with(&self, graph: &Graph, options: &Options) -> Result<Plan> {
         self.0.compile(graph, options)
+    }
+
+    /// Compiles a graph whose named `sizes` may change from run to run, each within its bounds.
+    ///
+    /// `build` makes the graph for exact sizes. It is called for many of them now, from several
+    /// threads, and later for each new one, so it should only build: upload weights before.
+    ///
+    /// ```
+    /// # use kernweave::prelude::*;
+    /// # let device = Device::best()?;
+    /// let mut plan = device.compile_sized(&[("rows", 1..=64)], &Options::new(), |graph, sizes| {
+    ///     graph.output("sums", graph.input("x", DType::I32, [sizes["rows"], 2]).sum([0]));
+    ///     Ok(())
+    /// })?;
+    /// plan.write("x", &[1, 2, 3, 4, 5, 6])?;
+    /// plan.run()?;
+    /// assert_eq!(plan.read::<i32>("sums")?, [9, 12]);
+    /// # kernweave::Result::<()>::Ok(())
+    /// ```
+    #[track_caller]
+    pub fn compile_sized(
+        &self,
+        sizes: &[(&str, RangeInclusive<usize>)],
+        options: &Options,
+        build: impl Fn(&Graph, &Sizes) -> Result<()> + Send + Sync + 'static,
+    ) -> Result<Plan> {
+        self.0.compile_sized(sizes, options, Box::new(build))
     }
 
     /// Compiles a graph to run in chunks over any number of rows.

@@ -81,6 +81,7 @@ pub use kernweave_core::{
     Arena, MemoryUsage, Pinned, Region, Stream, StreamData, Streaming, World,
 };
 pub use kernweave_core::{Ceiling, RunProfile, TaskProfile, Transfer};
+pub use kernweave_core::{SizeRange, Sizes};
 pub use kernweave_provider::{
     Attribute, Attributes, DType, DeviceKind, Error, ErrorKind, Location, Number, Operation, Result,
 };

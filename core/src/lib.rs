@@ -27,7 +27,7 @@ mod stream;
 mod tensor;
 mod world;
 
-pub use explain::{Explanation, TaskExplanation};
+pub use explain::{Explanation, SizeRange, TaskExplanation};
 pub use graph::Graph;
 pub use kernel::{Extent, ForeignArgument, ForeignKernel, Grid, KernelArgument};
 pub use kernweave_jit::lang::{Accumulator, Factor, LeftFragment, RightFragment};
@@ -37,7 +37,7 @@ pub use kernweave_jit::lang::{
 pub use kernweave_macros::{Data, device, kernel};
 pub use kernweave_provider as provider;
 pub use ops::Signature;
-pub use plan::{Plan, Submission};
+pub use plan::{Build, Plan, Sizes, Submission};
 pub use planner::{Options, Planner, Profile, Rival, Tune};
 pub use plugin::Plugin;
 pub use profile::{Ceiling, RunProfile, TaskProfile, Transfer, scaled};

@@ -15,7 +15,7 @@ pub(crate) fn open() -> Result<Host> {
         ordinal: 0,
         target: Target::new(DeviceKind::Check, Version::new(0, 0, 0)),
         // Few units, so that small problems reach the kernels for large ones.
-        capabilities: Capabilities::unlimited(4),
+        capabilities: Capabilities { is_interpreted: true, ..Capabilities::unlimited(4) },
         dialect: &CUDA,
         note: None,
     };

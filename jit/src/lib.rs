@@ -6,6 +6,7 @@
 #![allow(missing_docs)]
 
 pub mod build;
+pub mod general;
 pub mod interpret;
 pub mod ir;
 pub mod lang;

@@ -81,7 +81,7 @@ pub struct FunctionParts<'a> {
 }
 
 /// The contents of a `Source`.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct SourceParts {
     pub text: String,
     pub options: Vec<String>,

@@ -10,8 +10,8 @@ use kernweave_jit::print::{Dialect, print};
 use serde::Serialize;
 
 use crate::cache::Digest;
-use crate::planner::{Ordered, Schedule, Work};
-use crate::{Rival, Runtime};
+use crate::planner::{Library, Ordered, Schedule, Work};
+use crate::{Rival, Runtime, Sizes};
 
 /// What a plan runs, and why. `Display` gives the text form.
 ///
@@ -35,10 +35,16 @@ pub struct Explanation {
     pub arena_bytes: usize,
     /// Fallbacks, and decisions that concern the whole plan.
     pub notes: Vec<String>,
+    /// The free sizes that the tasks are for.
+    #[serde(skip_serializing_if = "Sizes::is_empty")]
+    pub sizes: Sizes,
+    /// Where sizes are free: what was chosen for each range of them, rising.
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub ranges: Arc<[SizeRange]>,
     #[serde(skip)]
     kernels: Vec<Arc<Kernel>>,
     #[serde(skip)]
-    offered_sources: Vec<String>,
+    offers: Vec<Arc<Library>>,
     #[serde(skip)]
     dialect: &'static Dialect,
 }
@@ -65,6 +71,27 @@ pub struct TaskExplanation {
     pub rivals: Vec<Rival>,
 }
 
+/// Sizes that share one choice of providers. With several free sizes, ranges go by their product.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct SizeRange {
+    /// Its greatest sizes. It starts after those of the range before.
+    pub up_to: Sizes,
+    /// Where the providers were timed.
+    pub tuned_at: Sizes,
+    /// What won there, with its rivals.
+    pub tasks: Vec<TaskExplanation>,
+}
+
+impl SizeRange {
+    /// Which of the rising `ranges` these `sizes` are in.
+    pub(crate) fn position(ranges: &[Self], sizes: &Sizes) -> usize {
+        ranges
+            .partition_point(|range| range.up_to.product() < sizes.product())
+            .min(ranges.len() - 1)
+    }
+}
+
 /// The sources and the notes that have been given, and are not given again.
 struct Seen {
     works: HashSet<Digest>,
@@ -80,7 +107,9 @@ impl Explanation {
             arena_bytes: schedule.arena.bytes,
             notes: runtime.notes.clone(),
             kernels: Vec::new(),
-            offered_sources: Vec::new(),
+            offers: Vec::new(),
+            sizes: Sizes::none(),
+            ranges: Arc::new([]),
             dialect: device.dialect,
         };
         let notes = runtime.notes.iter().cloned().collect();
@@ -133,10 +162,8 @@ impl Explanation {
             match &step.work {
                 Work::Repeat(body) => self.add(&body.graph, &body.schedule, Some(position), seen),
                 work if !seen.works.insert(work.digest()) => {}
-                Work::Generated(generated) => {
-                    self.kernels.extend(generated.program.kernels.iter().cloned())
-                }
-                Work::Library(library) => self.offered_sources.push(library.source()),
+                Work::Generated(generated) => self.kernels.extend(generated.kernels().cloned()),
+                Work::Library(library) => self.offers.push(Arc::new(library.uncompiled())),
             }
         }
     }
@@ -152,7 +179,9 @@ impl Explanation {
         let kernels = self.kernels.iter().map(|kernel| print(kernel, self.dialect));
         std::iter::once(self.dialect.prelude.to_owned())
             .chain(kernels)
-            .chain(self.offered_sources.iter().filter(|source| !source.is_empty()).cloned())
+            .chain(
+                self.offers.iter().map(|offer| offer.source()).filter(|source| !source.is_empty()),
+            )
             .collect::<Vec<_>>()
             .join("\n")
     }

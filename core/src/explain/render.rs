@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Explanation, Rival};
+use super::{Explanation, Rival, SizeRange, TaskExplanation};
 use crate::planner::print_after;
 
 fn time(time_us: Option<f64>) -> String {
@@ -35,36 +35,53 @@ impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (count, bytes) = (self.tasks.len(), self.arena_bytes);
         let plural = if count == 1 { "" } else { "s" };
-        write!(f, "{count} task{plural} on {}, with an arena of {bytes} bytes", self.device)?;
-        for (id, task) in self.tasks.iter().enumerate() {
-            let (ops, time) = (task.ops.join(", "), time(task.time_us));
-            let (provider, label, after) =
-                (&task.provider, &task.label, print_after(task.after.clone()));
-            let depth =
-                std::iter::successors(task.within, |&outer| self.tasks[outer].within).count();
-            let (indent, location) = ("│ ".repeat(depth), &task.location);
-            write!(f, "\n{id:>4}  {indent}{provider}: {ops} ({label}{time}) at {location}{after}")?;
-            // A provider may have many algorithms. One that lost to another of its own says little.
-            let outdone = |rival: &Rival| {
-                let siblings =
-                    task.rivals.iter().map(|other| (&other.provider, &other.ops, other.time_us));
-                let mut siblings = siblings.chain([(&task.provider, &task.ops, task.time_us)]);
-                siblings.any(|(provider, ops, time)| {
-                    let faster =
-                        time.zip(rival.time_us).is_some_and(|(ours, theirs)| ours < theirs);
-                    faster && (provider, ops) == (&rival.provider, &rival.ops)
-                })
-            };
-            for rival in task.rivals.iter().filter(|rival| !outdone(rival)) {
-                write!(f, "\n      {indent}  not {}: {}", rival.provider, rival.ops.join(", "))?;
-                if !rival.label.is_empty() {
-                    write!(f, " ({}{})", rival.label, self::time(rival.time_us))?;
-                }
-                rival.reason.iter().try_for_each(|reason| write!(f, ": {reason}"))?;
-            }
+        let sizes =
+            if self.sizes.is_empty() { String::new() } else { format!(" at {}", self.sizes) };
+        write!(
+            f,
+            "{count} task{plural} on {}{sizes}, with an arena of {bytes} bytes",
+            self.device
+        )?;
+        write_tasks(f, &self.tasks, true)?;
+        for (nth, range) in self.ranges.iter().enumerate() {
+            write!(f, "\nup to {}, as chosen at {}:", range.up_to, range.tuned_at)?;
+            write_tasks(f, &range.tasks, nth == SizeRange::position(&self.ranges, &self.sizes))?;
         }
         self.notes.iter().try_for_each(|note| write!(f, "\nnote: {note}"))
     }
+}
+
+fn write_tasks(
+    f: &mut fmt::Formatter<'_>,
+    tasks: &[TaskExplanation],
+    with_rivals: bool,
+) -> fmt::Result {
+    for (id, task) in tasks.iter().enumerate() {
+        let (ops, time) = (task.ops.join(", "), time(task.time_us));
+        let (provider, label, after) =
+            (&task.provider, &task.label, print_after(task.after.clone()));
+        let depth = std::iter::successors(task.within, |&outer| tasks[outer].within).count();
+        let (indent, location) = ("│ ".repeat(depth), &task.location);
+        write!(f, "\n{id:>4}  {indent}{provider}: {ops} ({label}{time}) at {location}{after}")?;
+        // A provider may have many algorithms. One that lost to another of its own says little.
+        let outdone = |rival: &Rival| {
+            let siblings =
+                task.rivals.iter().map(|other| (&other.provider, &other.ops, other.time_us));
+            let mut siblings = siblings.chain([(&task.provider, &task.ops, task.time_us)]);
+            siblings.any(|(provider, ops, time)| {
+                let faster = time.zip(rival.time_us).is_some_and(|(ours, theirs)| ours < theirs);
+                faster && (provider, ops) == (&rival.provider, &rival.ops)
+            })
+        };
+        for rival in task.rivals.iter().filter(|rival| with_rivals && !outdone(rival)) {
+            write!(f, "\n      {indent}  not {}: {}", rival.provider, rival.ops.join(", "))?;
+            if !rival.label.is_empty() {
+                write!(f, " ({}{})", rival.label, self::time(rival.time_us))?;
+            }
+            rival.reason.iter().try_for_each(|reason| write!(f, ": {reason}"))?;
+        }
+    }
+    Ok(())
 }
 
 impl fmt::Debug for Explanation {

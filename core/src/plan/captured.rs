@@ -24,13 +24,14 @@ impl Plan {
         interop: &dyn Interop,
         stream: *mut c_void,
     ) -> Result<Submission> {
-        let arena = self.executable.arena.clone();
+        self.follow_inputs()?;
+        let arena = self.arena().clone();
         let block = arena.hold();
-        self.ports.addresses()?;
+        self.addresses()?;
         self.ports.written().try_for_each(|buffer| buffer.permit_write().map(drop))?;
-        let faults = self.executable.faults.clone();
+        let faults = self.instance.faults.clone();
         // The graph outlasts a rebinding, the arena's growth and the plan.
-        let owners = (self.compiled.clone(), self.ports.all(), block.memory(), faults.clone());
+        let owners = (self.instance.clone(), self.ports.all(), block.memory());
         let commands = self.commands(block.address());
         // SAFETY: the caller's promise, and the owners keep every address valid.
         let capture = || unsafe { interop.capture(stream, commands, Box::new(owners)) };

@@ -1,30 +1,31 @@
 //! A compiled graph, and running it.
 
 mod captured;
+mod compiled;
+mod free;
 mod ports;
 mod profiling;
+mod recordings;
 
 use std::ffi::c_void;
 use std::fmt;
 use std::ops::RangeBounds;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use kernweave_provider::{Error, ErrorKind, Result};
-use ports::Ports;
+use compiled::Compiled;
+pub use free::{Build, Sizes};
+use free::{FreeSizes, Given};
+use kernweave_provider::{DType, Error, ErrorKind, Result};
+use ports::{Direction, Ports};
+use recordings::Recordings;
 use smallvec::SmallVec;
 
 use crate::backend::{Address, Backend, Command, Fence, Recording};
-use crate::graph::Role;
-use crate::planner::Executable;
-use crate::profile::{Cost, costs};
-use crate::runtime::buffer::{ConstantHold, interop};
+use crate::runtime::buffer::interop;
 use crate::runtime::element::{Element, as_bytes};
 use crate::runtime::faults::{Epoch, Faults};
 use crate::{Arena, Buffer, Explanation, Graph, Options, Planner, called};
-
-/// Enough that double and triple buffering record only once.
-const KEPT_RECORDINGS: usize = 4;
 
 /// A graph compiled for one device. A run compiles nothing and allocates no device memory.
 ///
@@ -46,25 +47,32 @@ const KEPT_RECORDINGS: usize = 4;
 /// # kernweave::Result::<()>::Ok(())
 /// ```
 pub struct Plan {
-    /// By the addresses of the inputs, the outputs and the arena, the current one first.
-    recordings: Vec<(Vec<Address>, Box<dyn Recording>)>,
-    executable: Executable,
+    recordings: Recordings,
+    /// For the current sizes.
+    instance: Arc<Instance>,
     ports: Ports,
     /// The last run, or why the outputs hold no result.
     last_run: Result<Run>,
-    compiled: Arc<Compiled>,
+    free: Option<FreeSizes>,
 }
 
-/// What a plan and its forks have in common.
-struct Compiled {
-    planner: Arc<Planner>,
-    options: Options,
-    explanation: Explanation,
-    costs: Vec<Option<Cost>>,
-    /// The first includes the second.
-    compile_time: Duration,
-    tune_time: Duration,
-    _constants: Vec<ConstantHold>,
+/// One plan's use of a compiled graph.
+struct Instance {
+    compiled: Arc<Compiled>,
+    /// `None` if no step can fault.
+    faults: Option<Arc<Faults>>,
+}
+
+impl Instance {
+    fn new(compiled: Arc<Compiled>) -> Result<Arc<Self>> {
+        let faults = compiled.executable.faults(&compiled.planner.runtime.backend)?;
+        Ok(Arc::new(Self { compiled, faults }))
+    }
+
+    fn commands(&self, ports: &Ports, arena: Address) -> Vec<Command> {
+        let outside = |storage, offset| ports.address(storage).plus(offset);
+        self.compiled.executable.commands(arena, self.faults.as_ref(), outside)
+    }
 }
 
 /// A run that has been queued. It goes ahead, and stays safe, if this is dropped or forgotten.
@@ -112,44 +120,15 @@ impl Plan {
         graph: &Graph,
         options: &Options,
     ) -> Result<Self> {
-        let runtime = &planner.runtime;
-        let (backend, began) = (&runtime.backend, Instant::now());
-        let _span = tracing::info_span!("compile", device = backend.info().name).entered();
-        let arena = options.arena.clone().unwrap_or_else(|| runtime.arena());
-        arena.check_device(&runtime.heap)?;
-        // Held before planning, since providers may read a constant as they prepare.
-        let mut constants = Vec::new();
-        for storage in &graph.finished()?.storages {
-            if let Role::Buffer { buffer, constant, .. } = &storage.role {
-                buffer.check_device(backend).map_err(|error| storage.origin.blame(error))?;
-                constants.extend(constant.then(|| buffer.hold_constant()));
-            }
-        }
-        let (ordered, schedule) = planner.plan(graph, options)?;
-        let with_sizes = |error: Error| match error.kind() {
-            ErrorKind::OutOfMemory => {
-                schedule.arena.out_of_memory(&ordered, schedule.steps(), error.problem())
-            }
-            _ => error,
-        };
-        let executable =
-            Executable::new(&runtime.heap, arena, &ordered, &schedule).map_err(with_sizes)?;
-        let ports = Ports::new(&runtime.heap, &ordered).map_err(with_sizes)?;
-        let compiled = Compiled {
-            planner: planner.clone(),
-            options: options.clone(),
-            explanation: Explanation::new(runtime, &ordered, &schedule),
-            costs: costs(&ordered, &schedule),
-            compile_time: began.elapsed(),
-            tune_time: schedule.tune_time(),
-            _constants: constants,
-        };
-        Ok(Self::new(Arc::new(compiled), executable, ports))
+        let allocate = |interface: &_| Ports::new(&planner.runtime.heap, interface);
+        let (compiled, ports) = Compiled::with_ports(planner, graph, options, allocate)?;
+        Self::new(Arc::new(compiled), ports, None)
     }
 
-    fn new(compiled: Arc<Compiled>, executable: Executable, ports: Ports) -> Self {
-        let last_run = Err(no_result("the plan has not run"));
-        Self { recordings: Vec::new(), executable, ports, last_run, compiled }
+    fn new(compiled: Arc<Compiled>, ports: Ports, free: Option<FreeSizes>) -> Result<Self> {
+        let (instance, last_run) =
+            (Instance::new(compiled)?, Err(no_result("the plan has not run")));
+        Ok(Self { recordings: Recordings::new(), instance, ports, last_run, free })
     }
 
     /// Another plan of the same graph, for another thread, without compiling.
@@ -175,32 +154,33 @@ impl Plan {
     #[track_caller]
     pub fn fork(&self) -> Result<Self> {
         called("fork", || {
-            Ok(Self::new(self.compiled.clone(), self.executable.fork()?, self.ports.fork()?))
+            let free = self.free.as_ref().map(FreeSizes::fork);
+            Self::new(self.instance.compiled.clone(), self.ports.fork()?, free)
         })
     }
 
     /// What runs where, and why.
     pub fn explain(&self) -> &Explanation {
-        &self.compiled.explanation
+        &self.instance.compiled.explanation
     }
 
     /// Gives an input its data, in row-major order, for this and later runs. The data goes to a
     /// buffer of the plan's own, which replaces one that was bound.
     #[track_caller]
     pub fn write<T: Element>(&mut self, name: &str, data: &[T]) -> Result<()> {
-        called("write", || self.ports.write(name, Some(T::DTYPE), as_bytes(data)))
+        called("write", || self.write_data(name, Some(T::DTYPE), as_bytes(data)))
     }
 
     /// As [`write`](Self::write), from elements in the machine's byte order.
     #[track_caller]
     pub fn write_bytes(&mut self, name: &str, bytes: &[u8]) -> Result<()> {
-        called("write", || self.ports.write(name, None, bytes))
+        called("write", || self.write_data(name, None, bytes))
     }
 
     /// Changes a scalar for the runs that follow.
     #[track_caller]
     pub fn set<T: Element>(&mut self, name: &str, value: T) -> Result<()> {
-        called("set", || self.ports.write(name, Some(T::DTYPE), as_bytes(&[value])))
+        called("set", || self.write_data(name, Some(T::DTYPE), as_bytes(&[value])))
     }
 
     /// Makes `buffer` an input or an output, without a copy. The next run may record again, and
@@ -227,7 +207,14 @@ impl Plan {
     /// ```
     #[track_caller]
     pub fn bind(&mut self, name: &str, buffer: &Buffer) -> Result<()> {
-        if called("bind", || self.ports.bind(name, buffer))? {
+        let bind = || {
+            let index = self.ports.find(name, None)?;
+            if let Some(free) = &self.free {
+                free.check_alone(index, Given::Shape(buffer.shape()))?;
+            }
+            self.ports.bind(index, buffer, self.free.is_none())
+        };
+        if called("bind", bind)? {
             self.last_run =
                 Err(no_result(&format!("the plan has not run since `{name}` was bound")));
         }
@@ -238,6 +225,13 @@ impl Plan {
     #[track_caller]
     pub fn output(&self, name: &str) -> Result<&Buffer> {
         called("output", || self.ports.output(name))
+    }
+
+    /// The shape of an input or an output. Where sizes are free, it is that of the last run or
+    /// [`resize`](Self::resize), and before those the largest.
+    #[track_caller]
+    pub fn shape(&self, name: &str) -> Result<&[usize]> {
+        called("shape", || Ok(self.ports.port(self.ports.find(name, None)?).ty.shape()))
     }
 
     /// Waits for the last run and returns an output, in row-major order.
@@ -317,13 +311,13 @@ impl Plan {
     /// graphs, or a task that cannot be captured splits it. Those in a loop that the host drives
     /// count once.
     pub fn graphs_launched(&self) -> usize {
-        self.recordings.first().map_or(0, |(_, recording)| recording.graphs())
+        self.recordings.current().map_or(0, Recording::graphs)
     }
 
     /// Whether a run can fail on its data, as on an index that is out of range. If not, a
     /// [`Submission`] has no fault to report.
     pub fn can_fault(&self) -> bool {
-        self.executable.faults.is_some()
+        self.instance.faults.is_some()
     }
 
     pub(crate) fn inputs(&self) -> impl Iterator<Item = (&str, &Buffer)> {
@@ -331,19 +325,28 @@ impl Plan {
     }
 
     pub(crate) fn arena(&self) -> &Arena {
-        &self.executable.arena
+        &self.instance.compiled.executable.arena
     }
 
     /// Keeps the runs that nothing will wait for from failing a later one.
     pub(crate) fn discard_faults(&self) {
-        if let Some(faults) = &self.executable.faults {
+        if let Some(faults) = &self.instance.faults {
             // A lost device runs nothing more.
             let _ = self.backend().synchronize().and_then(|()| faults.check(&Epoch::default()));
         }
     }
 
     fn backend(&self) -> &Arc<dyn Backend> {
-        &self.compiled.planner.runtime.backend
+        &self.instance.compiled.planner.runtime.backend
+    }
+
+    fn write_data(&mut self, name: &str, dtype: Option<DType>, bytes: &[u8]) -> Result<()> {
+        let index = self.ports.find(name, Some(Direction::In))?;
+        let ty = match &self.free {
+            Some(free) => free.flat_type(index, dtype, bytes.len())?,
+            None => self.ports.port(index).ty.clone(),
+        };
+        self.ports.write(index, &ty, dtype, bytes)
     }
 
     fn submission(&self, run: Run) -> Result<Submission> {
@@ -367,14 +370,17 @@ impl Plan {
 
     fn enqueue(&mut self) -> Result<Run> {
         let run = self.with_arena(|plan, arena| {
-            plan.record(arena).and_then(|()| plan.launch(&*plan.recordings[0].1))
+            plan.record(arena)
+                .and_then(|()| plan.launch(plan.recordings.current().expect("it has recorded")))
         });
         self.note(run)
     }
 
     /// Gives `work` the address of the arena, which another plan could otherwise outgrow.
-    fn with_arena<T>(&mut self, work: impl FnOnce(&mut Self, Address) -> T) -> T {
-        let arena = self.executable.arena.clone();
+    fn with_arena<T>(&mut self, work: impl FnOnce(&mut Self, Address) -> Result<T>) -> Result<T> {
+        // First, since a new size may outgrow it too.
+        self.follow_inputs()?;
+        let arena = self.arena().clone();
         let held = arena.hold();
         work(self, held.address())
     }
@@ -387,7 +393,7 @@ impl Plan {
         // SAFETY: the recording is for the buffers that the plan now holds, and those, like the
         // executable's memory, are freed only after the work queued on them.
         let submit = || unsafe { recording.submit() };
-        match &self.executable.faults {
+        match &self.instance.faults {
             None => submit().map(|()| Run(None)),
             Some(faults) => Ok(Run(Some((faults.clone(), faults.watch(submit)?)))),
         }
@@ -402,27 +408,29 @@ impl Plan {
     }
 
     fn commands(&self, arena: Address) -> Vec<Command> {
-        self.executable.commands(arena, |id, offset| self.ports.address(id).plus(offset))
+        self.instance.commands(&self.ports, arena)
     }
 
-    /// Makes the first recording the one for the current addresses.
+    /// The address of every input and output, if they are fit to run on.
+    fn addresses(&self) -> Result<Vec<Address>> {
+        if self.free.is_some() {
+            self.ports.check_shapes(Direction::Out, &self.explain().sizes)?;
+        }
+        self.ports.addresses()
+    }
+
+    /// Makes the current recording the one for the current sizes and addresses.
     fn record(&mut self, arena: Address) -> Result<()> {
-        let recorded_arena = self.recordings.first().and_then(|(addresses, _)| addresses.last());
-        if !self.ports.rebound && recorded_arena == Some(&arena) {
+        if !self.ports.rebound && self.recordings.arena() == Some(arena) {
             return Ok(());
         }
-        let mut addresses = self.ports.addresses()?;
+        // After a failure, the current recording is not known to be the right one.
+        self.ports.rebound = true;
+        let mut addresses = self.addresses()?;
         addresses.push(arena);
-        match self.recordings.iter().position(|(known, _)| *known == addresses) {
-            Some(found) => self.recordings[..=found].rotate_right(1),
-            None => {
-                let (backend, replay) = (self.backend(), self.compiled.options.replay());
-                // SAFETY: a recording is submitted only while its addresses are the current ones.
-                let recording = unsafe { backend.record(self.commands(arena), replay) }?;
-                self.recordings.insert(0, (addresses, recording));
-                self.recordings.truncate(KEPT_RECORDINGS);
-            }
-        }
+        let commands = || self.instance.commands(&self.ports, arena);
+        // SAFETY: a recording is submitted only while its addresses are the current ones.
+        unsafe { self.recordings.select(&self.instance, addresses, commands) }?;
         self.ports.rebound = false;
         Ok(())
     }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use kernweave_provider::{DType, Error, ErrorKind, Result, TensorType};
 
+use super::free::{Given, Sizes};
 use crate::backend::Address;
-use crate::graph::{Role, StorageId};
-use crate::planner::Ordered;
+use crate::graph::{Role, Storage, StorageId};
 use crate::runtime::buffer::check_data;
+use crate::size::checked_bytes;
 use crate::{Buffer, Heap, unknown_name};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -18,101 +19,167 @@ pub(super) enum Direction {
 }
 
 #[derive(Clone)]
-struct Port {
-    name: String,
-    direction: Direction,
+pub(super) struct Port {
+    pub name: String,
+    pub direction: Direction,
     storage: StorageId,
-    ty: TensorType,
+    pub ty: TensorType,
     alignment: usize,
-    /// The plan's own buffer. An input has none until it is first written.
-    own: Option<Buffer>,
+    /// A scalar's first value.
+    initial: Option<Vec<u8>>,
+}
+
+/// What a graph of exact sizes takes and gives.
+#[derive(Clone, Default)]
+pub(super) struct Interface {
+    pub ports: Vec<Port>,
+    shared: Vec<(StorageId, Buffer)>,
+    /// The storages that a run writes.
+    written: Vec<StorageId>,
+}
+
+impl Interface {
+    pub fn of(storages: &[Storage]) -> Self {
+        let mut interface = Self::default();
+        for (id, Storage { role, ty, alignment, .. }) in storages.iter().enumerate() {
+            let (name, direction, initial) = match role {
+                Role::Temporary | Role::Reshaped | Role::Expired | Role::Carried => continue,
+                Role::Buffer { buffer, written, .. } => {
+                    interface.shared.push((id, buffer.clone()));
+                    interface.written.extend(written.then_some(id));
+                    continue;
+                }
+                Role::Input(name) => (name, Direction::In, None),
+                Role::Scalar(name, value) => (name, Direction::In, Some(value.clone())),
+                Role::Output(name) => (name, Direction::Out, None),
+            };
+            interface.written.extend((direction == Direction::Out).then_some(id));
+            let (name, ty, alignment) = (name.clone(), ty.clone(), *alignment);
+            interface.ports.push(Port { name, direction, storage: id, ty, alignment, initial });
+        }
+        interface
+    }
+
+    /// Puts the ports in the order that they have at `other` sizes.
+    pub fn order_like(&mut self, other: &Self) -> Result<()> {
+        fn kind(port: &Port) -> (&str, Direction, DType) {
+            (&port.name, port.direction, port.ty.dtype())
+        }
+        let positions = |ports: &[Port]| -> HashMap<String, usize> {
+            ports.iter().map(|port| port.name.clone()).zip(0..).collect()
+        };
+        if self.ports.iter().map(kind).ne(other.ports.iter().map(kind)) {
+            let positions = positions(&other.ports);
+            self.ports.sort_by_key(|port| positions.get(&port.name).copied().unwrap_or(usize::MAX));
+        }
+        if self.ports.iter().map(kind).eq(other.ports.iter().map(kind)) {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::Name, "the graph's inputs and outputs change with its sizes")
+            .with_help("give it the same names and types at every size"))
+    }
 }
 
 pub(super) struct Ports {
     heap: Arc<Heap>,
-    ports: Vec<Port>,
+    interface: Arc<Interface>,
+    /// By port: the plan's own memory, or its type while an input has not been written. Where sizes
+    /// are free, it is that of the largest, and the port has a prefix of it.
+    own: Vec<Result<Buffer, TensorType>>,
     /// What each storage now is. Only inputs that are not set yet are missing.
     buffers: HashMap<StorageId, Buffer>,
-    /// The storages that a run writes.
-    written: Vec<StorageId>,
-    /// Some buffer is not the one that it was when this was last cleared.
+    /// Some buffer or size is not the one that it was when this was last cleared.
     pub rebound: bool,
 }
 
 impl Ports {
-    pub fn new(heap: &Arc<Heap>, graph: &Ordered) -> Result<Self> {
-        let (mut ports, mut buffers, mut written) = (Vec::new(), HashMap::new(), Vec::new());
-        for (id, storage) in graph.storages().iter().enumerate() {
-            let zeroed = || Buffer::zeroed(heap, storage.ty.clone());
-            let (name, direction, own) = match &storage.role {
-                Role::Temporary | Role::Reshaped | Role::Expired | Role::Carried => continue,
-                Role::Buffer { buffer, written: writes, .. } => {
-                    buffers.insert(id, buffer.clone());
-                    written.extend(writes.then_some(id));
-                    continue;
-                }
-                Role::Input(name) => (name, Direction::In, None),
-                Role::Scalar(name, value) => {
-                    let buffer = zeroed()?;
-                    buffer.store(None, value)?;
-                    (name, Direction::In, Some(buffer))
-                }
-                Role::Output(name) => {
-                    written.push(id);
-                    (name, Direction::Out, Some(zeroed()?))
-                }
-            };
-            buffers.extend(own.clone().map(|buffer| (id, buffer)));
-            ports.push(Port {
-                name: name.clone(),
-                direction,
-                storage: id,
-                ty: storage.ty.clone(),
-                alignment: storage.alignment,
-                own,
-            });
+    pub fn new(heap: &Arc<Heap>, interface: &Arc<Interface>) -> Result<Self> {
+        let own = interface.ports.iter().map(|port| Err(port.ty.clone())).collect();
+        let mut ports = Self::unset(heap, interface, own);
+        for (index, port) in interface.ports.iter().enumerate() {
+            if port.direction == Direction::Out || port.initial.is_some() {
+                let own = ports.own_as(index, &port.ty)?;
+                port.initial.iter().try_for_each(|value| own.store(None, value))?;
+                ports.attach(index, own);
+            }
         }
-        Ok(Self { heap: heap.clone(), ports, buffers, written, rebound: true })
+        Ok(ports)
+    }
+
+    fn unset(
+        heap: &Arc<Heap>,
+        interface: &Arc<Interface>,
+        own: Vec<Result<Buffer, TensorType>>,
+    ) -> Self {
+        let buffers = interface.shared.iter().cloned().collect();
+        Self { heap: heap.clone(), interface: interface.clone(), own, buffers, rebound: true }
     }
 
     /// New outputs, copies of the inputs that were written, and the same inputs that were bound.
     pub fn fork(&self) -> Result<Self> {
-        let (mut ports, mut buffers) = (self.ports.clone(), self.buffers.clone());
-        for port in &mut ports {
-            let is_current = |own: &Buffer| own.identity() == buffers[&port.storage].identity();
-            let is_output = port.direction == Direction::Out;
-            let Some(old) = port.own.take().filter(|own| is_output || is_current(own)) else {
-                continue;
+        let ty = |own: &Result<Buffer, TensorType>| {
+            own.as_ref().map_or_else(Clone::clone, |it| it.tensor_type().clone())
+        };
+        let mut fork =
+            Self::unset(&self.heap, &self.interface, self.own.iter().map(ty).map(Err).collect());
+        for (index, port) in self.interface.ports.iter().enumerate() {
+            let buffer = match self.buffers.get(&port.storage) {
+                _ if port.direction == Direction::Out => fork.own_as(index, &port.ty)?,
+                Some(written) if self.is_own(index) => {
+                    let copy = fork.own_as(index, written.tensor_type())?;
+                    copy.region(..).copy(written.region(..)).map(|()| copy)?
+                }
+                Some(bound) => bound.clone(),
+                None => continue,
             };
-            let new = port.own.insert(Buffer::zeroed(&self.heap, port.ty.clone())?);
-            if !is_output {
-                new.region(..).copy(old.region(..))?;
-            }
-            buffers.insert(port.storage, new.clone());
+            fork.attach(index, buffer);
         }
-        let (heap, written) = (self.heap.clone(), self.written.clone());
-        Ok(Self { heap, ports, buffers, written, rebound: true })
+        Ok(fork)
     }
 
-    pub fn write(&mut self, name: &str, dtype: Option<DType>, bytes: &[u8]) -> Result<()> {
-        let index = self.find(name, Some(Direction::In))?;
-        let port = &mut self.ports[index];
-        check_data(&port.ty, dtype, bytes)?;
-        let own =
-            port.own.clone().map_or_else(|| Buffer::zeroed(&self.heap, port.ty.clone()), Ok)?;
-        port.own.insert(own.clone()).store(dtype, bytes)?;
+    /// Changes to the `interface` at other sizes. What the user has given stays as it is.
+    pub fn resize(&mut self, interface: &Arc<Interface>) -> Result<()> {
+        let mut resized = Self::unset(&self.heap, interface, self.own.clone());
+        for (index, (old, new)) in self.interface.ports.iter().zip(&interface.ports).enumerate() {
+            let buffer = match self.buffers.get(&old.storage) {
+                _ if old.direction == Direction::Out && self.is_own(index) => {
+                    resized.own_as(index, &new.ty)?
+                }
+                Some(given) => given.clone(),
+                None => continue,
+            };
+            resized.attach(index, buffer);
+        }
+        *self = resized;
+        Ok(())
+    }
+
+    pub fn port(&self, index: usize) -> &Port {
+        &self.interface.ports[index]
+    }
+
+    /// Gives an input `bytes` that fill a `ty`.
+    pub fn write(
+        &mut self,
+        index: usize,
+        ty: &TensorType,
+        dtype: Option<DType>,
+        bytes: &[u8],
+    ) -> Result<()> {
+        check_data(ty, dtype, bytes)?;
+        let own = self.own_as(index, ty)?;
+        own.store(dtype, bytes)?;
         self.attach(index, own);
         Ok(())
     }
 
-    /// Returns whether an output has moved.
-    pub fn bind(&mut self, name: &str, buffer: &Buffer) -> Result<bool> {
-        let index = self.find(name, None)?;
-        let port = &self.ports[index];
+    /// Returns whether an output has moved. Unless the buffer `is_final`, its shape is checked later.
+    pub fn bind(&mut self, index: usize, buffer: &Buffer, is_final: bool) -> Result<bool> {
+        let port @ Port { name, .. } = self.port(index);
         buffer.check_device(&self.heap.backend)?;
-        if buffer.tensor_type() != &port.ty {
-            let kind =
-                if buffer.dtype() == port.ty.dtype() { ErrorKind::Shape } else { ErrorKind::Type };
+        let has_its_type = buffer.dtype() == port.ty.dtype();
+        if !has_its_type || is_final && buffer.shape() != port.ty.shape() {
+            let kind = if has_its_type { ErrorKind::Shape } else { ErrorKind::Type };
             let problem =
                 format!("`{name}` is {}, and the buffer is {}", port.ty, buffer.tensor_type());
             return Err(
@@ -133,25 +200,85 @@ impl Ports {
         Ok(self.attach(index, buffer.clone()) && is_output)
     }
 
+    /// The inputs that are set, each with its position and its name.
+    pub fn given(&self) -> Vec<(usize, &str, Given<'_>)> {
+        let inputs = self.set(Direction::In);
+        inputs
+            .map(|(index, port, buffer)| (index, &*port.name, self.known_of(index, buffer)))
+            .collect()
+    }
+
+    /// Fails unless what the inputs or the outputs have been given fits these `sizes`.
+    pub fn check_shapes(&self, direction: Direction, sizes: &Sizes) -> Result<()> {
+        for (index, Port { name, ty, .. }, buffer) in self.set(direction) {
+            let given = match self.known_of(index, buffer) {
+                Given::Len(len) if len != ty.shape().iter().product::<usize>() => {
+                    format!("its data has {len} elements")
+                }
+                Given::Shape(shape) if shape != ty.shape() => format!("its buffer is {shape:?}"),
+                _ => continue,
+            };
+            let problem = format!("at {sizes}, `{name}` is {ty}, and {given}");
+            return Err(Error::new(ErrorKind::Shape, problem)
+                .with_help("give every input and bound output the same sizes"));
+        }
+        Ok(())
+    }
+
+    pub fn check_set(&self) -> Result<()> {
+        let unset = self.interface.ports.iter().find(|it| !self.buffers.contains_key(&it.storage));
+        unset.map_or(Ok(()), |port| {
+            Err(Error::new(ErrorKind::NotReady, format!("the input `{}` is not set", port.name))
+                .with_help("`write` or `bind` it before running"))
+        })
+    }
+
+    fn known_of<'b>(&self, index: usize, buffer: &'b Buffer) -> Given<'b> {
+        if self.is_own(index) { Given::Len(buffer.len()) } else { Given::Shape(buffer.shape()) }
+    }
+
+    fn set(&self, direction: Direction) -> impl Iterator<Item = (usize, &Port, &Buffer)> {
+        let ports =
+            self.interface.ports.iter().enumerate().filter(move |it| it.1.direction == direction);
+        ports.filter_map(|(index, port)| Some((index, port, self.buffers.get(&port.storage)?)))
+    }
+
+    fn is_own(&self, index: usize) -> bool {
+        let both = self.own[index].as_ref().ok().zip(self.buffers.get(&self.port(index).storage));
+        both.is_some_and(|(own, current)| own.allocation() == current.allocation())
+    }
+
+    /// The start of a port's own memory, as a `ty`.
+    fn own_as(&mut self, index: usize, ty: &TensorType) -> Result<Buffer> {
+        let bytes = checked_bytes(ty)?;
+        let own = match &self.own[index] {
+            Ok(own) if checked_bytes(own.tensor_type())? >= bytes => return own.prefix(ty),
+            Err(largest) if checked_bytes(largest)? >= bytes => {
+                Buffer::zeroed(&self.heap, largest.clone())?
+            }
+            _ => Buffer::zeroed(&self.heap, ty.clone())?,
+        };
+        self.own[index] = Ok(own.clone());
+        own.prefix(ty)
+    }
+
     /// The inputs that are set, by name.
     pub fn inputs(&self) -> impl Iterator<Item = (&str, &Buffer)> {
-        let inputs = self.ports.iter().filter(|port| port.direction == Direction::In);
-        inputs.filter_map(|port| Some((&*port.name, self.buffers.get(&port.storage)?)))
+        self.set(Direction::In).map(|(_, port, buffer)| (&*port.name, buffer))
     }
 
     pub fn output(&self, name: &str) -> Result<&Buffer> {
-        Ok(&self.buffers[&self.ports[self.find(name, Some(Direction::Out))?].storage])
+        Ok(&self.buffers[&self.port(self.find(name, Some(Direction::Out))?).storage])
     }
 
     /// Those of the inputs that are set, or of the outputs.
     pub fn buffers(&self, direction: Direction) -> impl Iterator<Item = &Buffer> {
-        let ports = self.ports.iter().filter(move |port| port.direction == direction);
-        ports.filter_map(|port| self.buffers.get(&port.storage))
+        self.set(direction).map(|(.., buffer)| buffer)
     }
 
     /// The size of all that a run touches here.
     pub fn bytes(&self) -> usize {
-        let size = |buffer: &Buffer| (buffer.identity(), buffer.len() * buffer.dtype().size());
+        let size = |buffer: &Buffer| (buffer.allocation(), buffer.len() * buffer.dtype().size());
         self.buffers.values().map(size).collect::<HashMap<_, _>>().values().sum()
     }
 
@@ -161,7 +288,7 @@ impl Ports {
     }
 
     pub fn written(&self) -> impl Iterator<Item = &Buffer> {
-        self.written.iter().map(|storage| &self.buffers[storage])
+        self.interface.written.iter().map(|storage| &self.buffers[storage])
     }
 
     pub fn address(&self, storage: StorageId) -> Address {
@@ -171,39 +298,32 @@ impl Ports {
     /// The address of every input and output, if all are set and nothing written is there twice.
     /// Checking here, and not in `bind`, lets two ports exchange their buffers.
     pub fn addresses(&self) -> Result<Vec<Address>> {
-        if let Some(unset) =
-            self.ports.iter().find(|port| !self.buffers.contains_key(&port.storage))
-        {
-            return Err(Error::new(
-                ErrorKind::NotReady,
-                format!("the input `{}` is not set", unset.name),
-            )
-            .with_help("`write` or `bind` it before running"));
-        }
+        self.check_set()?;
         if let Some([writer, other]) = self.clash().map(|ids| ids.map(|id| self.describe(id))) {
             let problem = format!("{writer} is written, and is the same memory as {other}");
             return Err(Error::new(ErrorKind::Access, problem).with_help(
                 "bind separate buffers; to work in place, use `graph.buffer` and `assign`",
             ));
         }
-        Ok(self.ports.iter().map(|port| self.address(port.storage)).collect())
+        Ok(self.interface.ports.iter().map(|port| self.address(port.storage)).collect())
     }
 
     /// A storage that is written, and another that shares memory with it.
     fn clash(&self) -> Option<[StorageId; 2]> {
         let writers: HashMap<_, _> =
-            self.written.iter().map(|id| (self.buffers[id].identity(), *id)).collect();
+            self.interface.written.iter().map(|id| (self.buffers[id].allocation(), *id)).collect();
         let any_writer_is_imported = self.written().any(Buffer::is_imported);
         self.buffers.iter().find_map(|(&storage, buffer)| {
             let is_other = |writer: &&StorageId| **writer != storage;
             // Only imported memory can overlap a buffer without being it.
             let writer = match any_writer_is_imported || buffer.is_imported() {
                 true => self
+                    .interface
                     .written
                     .iter()
                     .filter(is_other)
                     .find(|&id| self.buffers[id].overlaps(buffer)),
-                false => writers.get(&buffer.identity()).filter(is_other),
+                false => writers.get(&buffer.allocation()).filter(is_other),
             };
             writer.map(|&writer| [writer, storage])
         })
@@ -211,31 +331,34 @@ impl Ports {
 
     /// Returns whether the port had another buffer.
     fn attach(&mut self, port: usize, buffer: Buffer) -> bool {
-        let identity = buffer.identity();
-        let old = self.buffers.insert(self.ports[port].storage, buffer);
-        let changed = old.is_none_or(|old| old.identity() != identity);
+        let old = self.buffers.insert(self.port(port).storage, buffer.clone());
+        let changed = old.is_none_or(|old| {
+            old.allocation() != buffer.allocation() || old.shape() != buffer.shape()
+        });
         self.rebound |= changed;
         changed
     }
 
-    fn find(&self, name: &str, direction: Option<Direction>) -> Result<usize> {
+    pub fn find(&self, name: &str, direction: Option<Direction>) -> Result<usize> {
         let fits = |port: &Port| direction.is_none_or(|direction| port.direction == direction);
-        self.ports.iter().position(|port| fits(port) && port.name == name).ok_or_else(|| {
-            let kind = match direction {
-                Some(Direction::In) => "input",
-                Some(Direction::Out) => "output",
-                None => "input or output",
-            };
-            unknown_name(
-                kind,
-                name,
-                self.ports.iter().filter(|port| fits(port)).map(|port| &*port.name),
-            )
-        })
+        self.interface.ports.iter().position(|port| fits(port) && port.name == name).ok_or_else(
+            || {
+                let kind = match direction {
+                    Some(Direction::In) => "input",
+                    Some(Direction::Out) => "output",
+                    None => "input or output",
+                };
+                unknown_name(
+                    kind,
+                    name,
+                    self.interface.ports.iter().filter(|port| fits(port)).map(|port| &*port.name),
+                )
+            },
+        )
     }
 
     fn describe(&self, storage: StorageId) -> String {
-        let port = self.ports.iter().find(|port| port.storage == storage);
+        let port = self.interface.ports.iter().find(|port| port.storage == storage);
         port.map_or("a buffer of the graph".to_owned(), |port| format!("`{}`", port.name))
     }
 }

@@ -26,6 +26,7 @@ pub(super) fn steps(graph: &Ordered, planner: &Planner, options: &Options) -> Re
     for id in graph.task_ids() {
         let task = graph.task(id);
         let Some(nested) = task.operation.body_graph() else { continue };
+        let options = &options.for_body(steps.len());
         let body =
             Body::plan(task, nested, planner, options).map_err(|e| task.origin().blame(e))?;
         let operands = task.reads().map(|view| {

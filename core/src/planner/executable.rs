@@ -7,20 +7,20 @@ use kernweave_jit::ir::Fault;
 use kernweave_provider::{DeviceKind, Error, ErrorKind, Location, Result};
 
 use crate::backend::{
-    Action, Address, CheckedStep, CheckedTensor, Checker, Command, Function, KernelLaunch, Origin,
-    Repeat,
+    Action, Address, Backend, CheckedStep, CheckedTensor, Checker, Command, Function, KernelLaunch,
+    Origin, Repeat,
 };
 use crate::graph::{Nested, StorageId};
-use crate::planner::{Ordered, Schedule, Slot, Step, Work, checked};
+use crate::planner::{Loaded, Ordered, Schedule, Slot, Step, Work, checked};
 use crate::registered::{Invocation, LibraryCall};
 use crate::runtime::faults::{Faults, Meaning};
 use crate::{Arena, Heap};
 
 pub(crate) struct Executable {
-    steps: Arc<[ReadyStep]>,
+    steps: Vec<ReadyStep>,
     pub arena: Arena,
-    /// `None` if no step can fault.
-    pub faults: Option<Arc<Faults>>,
+    /// What each fault word means. Each plan has words of its own, so that its faults do not fail a fork's runs.
+    fault_words: Arc<[Meaning]>,
 }
 
 struct ReadyStep {
@@ -35,8 +35,8 @@ struct ReadyStep {
 }
 
 enum Code {
-    /// Each kernel's function and fault word.
-    Kernels(Vec<(Function, Option<usize>)>),
+    /// Each with its fault word.
+    Kernels(Vec<(Loaded, Option<usize>)>),
     /// With its fault word.
     Library(Arc<LibraryCall>, Option<usize>),
     Repeat {
@@ -70,72 +70,78 @@ impl Executable {
             Preparer { heap, fault_words: Vec::new(), collectives: Vec::new(), tensor_count: 0 };
         let (steps, fault_words) =
             (preparer.steps(graph, schedule, Vec::new())?, preparer.fault_words);
-        let faults =
-            (!fault_words.is_empty()).then(|| Faults::new(&heap.backend, fault_words.into()));
-        Ok(Self { steps: steps.into(), arena, faults: faults.transpose()?.map(Arc::new) })
+        Ok(Self { steps, arena, fault_words: fault_words.into() })
     }
 
-    /// The same, but for the faults, so that one plan's does not fail the other's runs.
-    pub fn fork(&self) -> Result<Self> {
-        let faults = self.faults.as_ref().map(|faults| faults.fork().map(Arc::new)).transpose()?;
-        Ok(Self { steps: self.steps.clone(), arena: self.arena.clone(), faults })
+    /// New words for its steps to report in, if any step can fault.
+    pub fn faults(&self, backend: &Arc<dyn Backend>) -> Result<Option<Arc<Faults>>> {
+        let new = || Faults::new(backend, self.fault_words.clone()).map(Arc::new);
+        (!self.fault_words.is_empty()).then(new).transpose()
     }
 
     /// `outside` gives the address of a byte of a storage that is not in the `arena`.
     pub fn commands(
         &self,
         arena: Address,
+        faults: Option<&Arc<Faults>>,
         outside: impl Fn(StorageId, usize) -> Address,
     ) -> Vec<Command> {
-        self.steps.iter().map(|step| self.command(step, arena, &outside)).collect()
+        self.steps.iter().map(|step| step.command(arena, faults, &outside)).collect()
     }
+}
 
+impl ReadyStep {
     fn command(
         &self,
-        step: &ReadyStep,
         arena: Address,
+        faults: Option<&Arc<Faults>>,
         outside: &dyn Fn(StorageId, usize) -> Address,
     ) -> Command {
         let address = |slot: &Slot| match *slot {
             Slot::Arena(offset) => arena.plus(offset),
             Slot::Outside(storage, offset) => outside(storage, offset),
         };
-        let operands: Vec<_> = step.operands.iter().map(address).collect();
-        let workspace = arena.plus(step.workspace.start);
-        let launch = |(function, word): &(Function, Option<usize>)| {
-            let workspace = (!step.workspace.is_empty()).then_some(workspace);
-            let word = word.zip(self.faults.as_ref()).map(|(word, faults)| faults.address(word));
-            let arguments = operands.iter().copied().chain(workspace).chain(word).collect();
-            KernelLaunch { function: function.clone(), arguments }
+        let operands: Vec<_> = self.operands.iter().map(address).collect();
+        let workspace = arena.plus(self.workspace.start);
+        let launch = |(loaded, word): &(Loaded, Option<usize>)| {
+            let workspace = (!self.workspace.is_empty()).then_some(workspace);
+            let word = word.zip(faults).map(|(word, faults)| faults.address(word));
+            let numbers = loaded.numbers.as_ref().map(|numbers| numbers.address());
+            let others = [workspace, numbers, word].into_iter().flatten();
+            KernelLaunch {
+                function: loaded.function.clone(),
+                arguments: operands.iter().copied().chain(others).collect(),
+                sized: loaded.general.as_ref().map(|(_, sized)| sized.clone()),
+            }
         };
-        let action = match &step.code {
+        let action = match &self.code {
             Code::Kernels(kernels) => Action::Kernels(kernels.iter().map(launch).collect()),
-            Code::Library(call, word) => Action::Library {
-                call: Invocation::new(call, self.faults.as_ref(), *word),
-                operands,
-                workspace,
-            },
+            Code::Library(call, word) => {
+                Action::Library { call: Invocation::new(call, faults, *word), operands, workspace }
+            }
             Code::Repeat { body, max_trips, deciders, fault_words, test, collectives } => {
-                let faults = self.faults.as_ref().filter(|_| !fault_words.is_empty());
+                let watched = faults.filter(|_| !fault_words.is_empty());
                 let carried = |storage: StorageId, offset| operands[storage].plus(offset);
                 Action::Repeat(Repeat {
                     condition: operands[Nested::CONDITION],
                     trips: operands[Nested::TRIPS],
                     max_trips: *max_trips,
-                    body: body.iter().map(|step| self.command(step, workspace, &carried)).collect(),
+                    body: body
+                        .iter()
+                        .map(|step| step.command(workspace, faults, &carried))
+                        .collect(),
                     deciders: deciders.clone(),
-                    fault_words: faults
+                    fault_words: watched
                         .map(|it| (it.address(fault_words.start), fault_words.len())),
                     test: test.clone(),
                     collectives: collectives.clone(),
-                    faults: self.faults.clone(),
+                    faults: faults.cloned(),
                 })
             }
         };
-        let (after, name) = (step.after.clone(), step.name.clone());
-        let checker =
-            step.checked.clone().map(|step| Checker { step, faults: self.faults.clone() });
-        Command { action, after, name, origin: step.origin.clone(), checker }
+        let (after, name) = (self.after.clone(), self.name.clone());
+        let checker = self.checked.clone().map(|step| Checker { step, faults: faults.cloned() });
+        Command { action, after, name, origin: self.origin.clone(), checker }
     }
 }
 
@@ -172,7 +178,7 @@ impl Preparer<'_> {
     ) -> Result<Code> {
         Ok(match &step.work {
             Work::Generated(generated) => {
-                let functions = generated.functions.get().expect("chosen steps are loaded");
+                let functions = generated.loaded.get().expect("chosen steps are loaded");
                 let meaning = |fault: &Fault| {
                     let task = graph.task(step.tasks[fault.origin]);
                     let mut origin = task.origin();

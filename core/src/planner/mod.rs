@@ -11,6 +11,7 @@ mod order;
 mod place;
 mod providers;
 mod schedule;
+mod sized;
 mod step;
 
 use body::Body;
@@ -24,7 +25,8 @@ pub use order::{Ordered, is_cheap};
 pub(crate) use place::Placed;
 pub use providers::Planner;
 pub(crate) use schedule::{Schedule, Slot};
-pub(crate) use step::{Step, Work};
+pub(crate) use sized::{Choices, SharedCode, Survey};
+pub(crate) use step::{Library, Loaded, Step, Work};
 
 use self::{
     choose::choose,

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use kernweave_provider::{Error, ErrorKind, Target};
 
+use super::sized::Sizing;
 use crate::backend::{Codegen, Replay};
 use crate::{Arena, unknown_name};
 
@@ -60,6 +61,7 @@ pub struct Options {
     pub(crate) memory_limit: Option<usize>,
     pub(crate) arena: Option<Arena>,
     pub(crate) checks_drift: bool,
+    pub(super) sizing: Option<Sizing>,
     compiler_flags: Vec<String>,
     is_cancelled: Arc<AtomicBool>,
 }
@@ -76,6 +78,7 @@ impl Default for Options {
             memory_limit: None,
             arena: None,
             checks_drift: true,
+            sizing: None,
             compiler_flags: Vec::new(),
             is_cancelled: Arc::default(),
         }
@@ -169,7 +172,10 @@ impl Options {
     pub(crate) fn target(&self, device: &Target) -> Target {
         let fast = self.profile == Profile::Fast;
         let target = device.clone().with_repeatable(self.profile == Profile::Repro);
-        target.with_tf32(self.tf32 || fast).with_fast_math(fast)
+        target
+            .with_tf32(self.tf32 || fast)
+            .with_fast_math(fast)
+            .with_free_sizes(self.sizing.is_some())
     }
 
     pub(crate) fn codegen(&self) -> Codegen {

@@ -4,13 +4,15 @@ use std::fmt;
 use std::rc::Rc;
 use std::sync::{Arc, OnceLock};
 
-use kernweave_provider::host::{CandidateParts, SetupParts};
+use kernweave_jit::ir::Kernel;
+use kernweave_provider::host::{CandidateParts, DeviceAccess, SetupParts};
 use kernweave_provider::{DeviceKind, Result, Setup, Target};
 use parking_lot::Mutex;
 
+use super::sized::Images;
 use super::{Access, Body, JIT, Ordered, Program};
 use crate::Heap;
-use crate::backend::{Address, Backend, Function};
+use crate::backend::{Address, Backend, Function, Memory, SizedLaunch};
 use crate::cache::Digest;
 use crate::graph::TaskId;
 use crate::registered::{Lent, LibraryCall, Registered};
@@ -38,7 +40,34 @@ pub(crate) struct Generated {
     pub digest: Digest,
     pub program: Program,
     /// One for each kernel, once something needs to run them.
-    pub functions: OnceLock<Vec<Function>>,
+    pub loaded: OnceLock<Vec<Loaded>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Loaded {
+    pub function: Function,
+    /// Where that serves many sizes: its code, and what makes it the kernel for this one.
+    pub general: Option<(Arc<Kernel>, Arc<SizedLaunch>)>,
+    /// That launch's numbers, for a device that reads them from memory.
+    pub numbers: Option<Arc<dyn Memory>>,
+}
+
+impl Generated {
+    /// Those that run: general ones, where they stand for the program's.
+    pub fn kernels(&self) -> impl Iterator<Item = &Arc<Kernel>> {
+        let general = |nth: usize| Some(&self.loaded.get()?[nth].general.as_ref()?.0);
+        self.program
+            .kernels
+            .iter()
+            .enumerate()
+            .map(move |(nth, exact)| general(nth).unwrap_or(exact))
+    }
+}
+
+impl Loaded {
+    pub fn exact(function: Function) -> Self {
+        Self { function, general: None, numbers: None }
+    }
 }
 
 /// A provider's candidate, compiled.
@@ -52,6 +81,9 @@ pub(crate) struct Library {
     /// The last call prepared, and its constants. Preparing may take a second, so checking, timing
     /// and then the plan take turns with one call.
     pub spare: Mutex<Option<(Constants, Arc<LibraryCall>)>>,
+    /// Where it is one step of a graph with free sizes. The plans of all sizes then share its call, as
+    /// forks do.
+    pub images: Option<Arc<Images>>,
 }
 
 type Constants = Vec<Option<Address>>;
@@ -63,6 +95,23 @@ pub(super) fn is_prepared(provider: &str, backend: &dyn Backend) -> bool {
 }
 
 impl Library {
+    /// One that is not compiled yet.
+    pub fn new(
+        digest: Digest,
+        provider: &Arc<Registered>,
+        candidate: &CandidateParts,
+        target: &Target,
+    ) -> Self {
+        let (provider, candidate, target) = (provider.clone(), candidate.clone(), target.clone());
+        let (compiled, workspace_bytes, spare, images) = Default::default();
+        Self { digest, provider, candidate, target, compiled, workspace_bytes, spare, images }
+    }
+
+    /// Enough to give its source, and nothing that holds the device.
+    pub fn uncompiled(&self) -> Self {
+        Self::new(self.digest, &self.provider, &self.candidate, &self.target)
+    }
+
     pub fn source(&self) -> String {
         let source =
             self.provider.source(&Setup::for_compile(&self.candidate.config, &self.target));
@@ -80,8 +129,9 @@ impl Library {
         };
         let (constants, mut spare) =
             (Vec::from_iter(operands.iter().map(constant)), self.spare.lock());
-        let is_free =
-            |(known, call): &&(_, Arc<_>)| *known == constants && Arc::strong_count(call) == 1;
+        let is_free = |(known, call): &&(_, Arc<_>)| {
+            *known == constants && (self.images.is_some() || Arc::strong_count(call) == 1)
+        };
         if let Some((_, call)) = spare.as_ref().filter(is_free) {
             return Ok(call.clone());
         }
@@ -97,11 +147,12 @@ impl Library {
             constant.filter(|_| staged.is_none()).map(|it| it.pointer().cast_const())
         };
         let pointers: Vec<_> = constants.iter().map(pointer).collect();
+        let (lent, sharing) = (Lent(heap), self.images.as_ref().map(|it| it.lend(heap)));
         let setup = Setup(SetupParts {
             config: &self.candidate.config,
             target: &self.target,
             compiler: None,
-            device: Some(&Lent(heap)),
+            device: Some(sharing.as_ref().map_or(&lent, |it| it as &dyn DeviceAccess)),
             ordinal: backend.info().ordinal,
             compiled: &self.compiled,
             constants: &pointers,

@@ -81,8 +81,11 @@ impl Stamps {
 
     fn reading(&self, clock: usize, of: &Command, after: Vec<usize>) -> Command {
         let arguments = vec![self.clocks.address().plus(clock * size_of::<Clock>())];
-        let action =
-            Action::Kernels(vec![KernelLaunch { function: self.stamp.clone(), arguments }]);
+        let action = Action::Kernels(vec![KernelLaunch {
+            function: self.stamp.clone(),
+            arguments,
+            sized: None,
+        }]);
         let (name, origin) = ("the profiler's clock".into(), of.origin.clone());
         Command { action, after, name, origin, checker: None }
     }

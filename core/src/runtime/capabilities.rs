@@ -35,6 +35,8 @@ pub struct Capabilities {
     pub f64: bool,
     /// Atomics on elements of 8 bytes.
     pub wide_atomics: bool,
+    /// Kernels are not compiled, so each size may as well have its own.
+    pub is_interpreted: bool,
 }
 
 impl Capabilities {
@@ -60,6 +62,7 @@ impl Capabilities {
             bf16_pairs: false,
             f64: true,
             wide_atomics: true,
+            is_interpreted: false,
         }
     }
 

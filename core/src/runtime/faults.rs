@@ -66,11 +66,6 @@ impl Faults {
         Ok(Self { backend: backend.clone(), words, meanings, current, indices })
     }
 
-    /// New words with the same meanings.
-    pub fn fork(&self) -> Result<Self> {
-        Self::new(&self.backend, self.meanings.clone())
-    }
-
     pub fn address(&self, word: usize) -> Address {
         self.words.address().plus(word * size_of::<u32>())
     }

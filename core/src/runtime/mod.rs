@@ -20,7 +20,7 @@ use std::io::Write;
 use std::sync::Arc;
 
 pub use arena::Arena;
-use backend::{Backend, Progress};
+use backend::{Backend, Codegen, Function, Progress};
 use buffer::check_data;
 pub use buffer::{Buffer, Pinned, Region};
 use cache::Cache;
@@ -28,6 +28,7 @@ pub use element::Element;
 use element::as_bytes;
 pub use errors::{called, is_near, unknown_name};
 pub use heap::{Heap, MemoryUsage};
+use kernweave_jit::ir::Kernel;
 use kernweave_provider::{DType, Result, TensorType};
 use registered::Registered;
 
@@ -59,6 +60,13 @@ impl Runtime {
     #[track_caller]
     pub fn pinned<T: Element>(&self, len: usize) -> Result<Pinned<T>> {
         called("pinned", || Pinned::zeroed(&self.backend, len))
+    }
+
+    /// Compiles a kernel, or takes it from the cache, and loads it.
+    pub(crate) fn load(&self, kernel: &Arc<Kernel>, codegen: &Codegen) -> Result<Function> {
+        let device = self.backend.info();
+        device.capabilities.admit(kernel, &device.name)?;
+        self.backend.load(kernel, codegen, &self.cache)
     }
 
     pub fn arena(&self) -> Arena {

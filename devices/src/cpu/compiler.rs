@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::{env, fs, io};
 
-use kernweave_core::backend::{Address, Codegen};
+use kernweave_core::backend::{Codegen, KernelLaunch};
 use kernweave_core::cache::{Cache, Digest};
 use kernweave_core::provider::{Error, ErrorKind, Result};
 use kernweave_ffi::Scratch;
@@ -205,16 +205,13 @@ impl Compiled {
 }
 
 impl HostKernel for Compiled {
-    unsafe fn run(&self, arguments: &[Address]) -> Result<()> {
+    unsafe fn run(&self, launch: &KernelLaunch) -> Result<()> {
+        let (arguments, groups) = (&launch.arguments, launch.groups().unwrap_or(self.groups));
         let run = |first: u32, count: u32| {
             let arguments: Vec<_> = arguments.iter().map(|address| address.pointer()).collect();
             // SAFETY: the caller's promise. Groups that race get unspecified values, and stay in bounds.
             match unsafe {
-                (self.entry)(
-                    arguments.as_ptr(),
-                    first,
-                    self.groups.min(first.saturating_add(count)),
-                )
+                (self.entry)(arguments.as_ptr(), first, groups.min(first.saturating_add(count)))
             } {
                 true => Ok(()),
                 false => Err(Error::new(
@@ -223,16 +220,16 @@ impl HostKernel for Compiled {
                 )),
             }
         };
-        if self.groups <= 1 {
+        if groups <= 1 {
             return run(0, 1);
         }
         // A few shares for each thread even out their speeds.
-        let share = self.groups.div_ceil(8 * rayon::current_num_threads() as u32);
-        (0..self.groups.div_ceil(share)).into_par_iter().try_for_each(|nth| run(nth * share, share))
+        let share = groups.div_ceil(8 * rayon::current_num_threads() as u32);
+        (0..groups.div_ceil(share)).into_par_iter().try_for_each(|nth| run(nth * share, share))
     }
 
-    fn needs_pool(&self) -> bool {
-        self.groups > 1 || self.stack_bytes > CALLERS_STACK_BYTES
+    fn needs_pool(&self, launch: &KernelLaunch) -> bool {
+        launch.groups().unwrap_or(self.groups) > 1 || self.stack_bytes > CALLERS_STACK_BYTES
     }
 }
 

@@ -41,6 +41,7 @@ pub(crate) fn open() -> Result<Host> {
             private_bytes: PRIVATE_BYTES,
             fast_warps: false,
             bf16_pairs,
+            is_interpreted: note.is_some(),
             ..Capabilities::portable(units)
         },
         dialect: &C,

@@ -160,8 +160,8 @@ pub(super) unsafe fn enqueue(
 ) -> Result<()> {
     let _mark = Mark::new(command);
     let launch = |launch: &KernelLaunch| {
-        let CudaLaunch { entry, groups, threads, supports_pdl, .. } = launch_of(launch);
-        let (sizes, mut arguments) = ([*groups, *threads], Arguments::of(launch));
+        let CudaLaunch { entry, supports_pdl, .. } = launch_of(launch);
+        let (sizes, mut arguments) = (sizes_of(launch), Arguments::of(launch));
         // SAFETY: the kernel takes exactly these arguments, and was built for these sizes.
         unsafe { entry.enqueue(current, stream, sizes, arguments.list(), pdl && *supports_pdl) }
     };
@@ -179,23 +179,32 @@ pub(super) fn launch_of(launch: &KernelLaunch) -> &CudaLaunch {
     launch.function.downcast_ref().expect("this device loaded it")
 }
 
+/// Its groups, and the threads in each.
+pub(super) fn sizes_of(launch: &KernelLaunch) -> [[u32; 3]; 2] {
+    let CudaLaunch { groups, threads, .. } = *launch_of(launch);
+    [launch.groups().map_or(groups, |groups| [groups, 1, 1]), threads]
+}
+
 /// A launch's arguments as the driver takes them: a pointer to each.
 pub(super) struct Arguments<'a> {
     list: Vec<*mut c_void>,
     /// The list points into these two.
     _pointers: Vec<*mut c_void>,
-    _values: &'a [(usize, Vec<u8>)],
+    _launch: &'a KernelLaunch,
 }
 
 impl<'a> Arguments<'a> {
     pub fn of(launch: &'a KernelLaunch) -> Self {
-        let values = &launch_of(launch).values;
+        let CudaLaunch { values, numbers_at, .. } = launch_of(launch);
         let mut pointers = Vec::from_iter(launch.arguments.iter().map(|it| it.pointer()));
         let mut list = Vec::from_iter(pointers.iter_mut().map(|it| std::ptr::from_mut(it).cast()));
         for (position, bytes) in values {
             list.insert(*position, bytes.as_ptr().cast_mut().cast());
         }
-        Self { list, _pointers: pointers, _values: values }
+        if let Some((position, sized)) = numbers_at.zip(launch.sized.as_ref()) {
+            list.insert(position, sized.numbers.as_ptr().cast_mut().cast());
+        }
+        Self { list, _pointers: pointers, _launch: launch }
     }
 
     pub fn list(&mut self) -> &mut [*mut c_void] {

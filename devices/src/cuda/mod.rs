@@ -218,7 +218,9 @@ impl Backend for Cuda {
         let (groups, threads) = ([kernel.groups, 1, 1], [kernel.group_size, 1, 1]);
         let entry = self.module(&cubin)?.entry(&kernel.name, shared_bytes)?;
         let supports_pdl = kernel.may_start_early() && self.info.target.architecture().major() >= 9;
-        Ok(Arc::new(CudaLaunch { entry, groups, threads, values: Vec::new(), supports_pdl }))
+        let (values, numbers_at) =
+            (Vec::new(), kernel.numbers.map(|_| kernel.arguments().count() - 1));
+        Ok(Arc::new(CudaLaunch { entry, groups, threads, values, numbers_at, supports_pdl }))
     }
 
     fn load_foreign(
@@ -238,6 +240,7 @@ impl Backend for Cuda {
             groups,
             threads,
             values: values.clone(),
+            numbers_at: None,
             supports_pdl: false,
         }))
     }
@@ -253,6 +256,7 @@ impl Backend for Cuda {
             groups: [1; 3],
             threads: [1; 3],
             values: Vec::new(),
+            numbers_at: None,
             supports_pdl: false,
         }))
     }

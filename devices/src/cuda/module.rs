@@ -49,6 +49,8 @@ pub(super) struct CudaLaunch {
     pub threads: [u32; 3],
     /// Arguments by value, each with its position, in order.
     pub values: Vec<(usize, Vec<u8>)>,
+    /// The position of a general kernel's numbers, which are such an argument too.
+    pub numbers_at: Option<usize>,
     /// The kernel itself waits for the one before it, so it suits programmatic dependent launch (PDL).
     pub supports_pdl: bool,
 }

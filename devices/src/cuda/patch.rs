@@ -21,7 +21,7 @@ use kernweave_core::backend::{Action, Command, KernelLaunch};
 use kernweave_core::provider::Result;
 
 use super::capture::{Builder, Executable};
-use super::commands::{Arguments, enqueue, launch_of};
+use super::commands::{Arguments, enqueue, launch_of, sizes_of};
 use super::context::{Current, cu};
 
 /// Changes to graphs. All are gathered before the first is made, so that giving up changes nothing.
@@ -116,8 +116,7 @@ impl<'a> Patch<'a> {
                 return None;
             };
             let mut arguments = Arguments::of(new);
-            let sizes = [launch.groups, launch.threads];
-            let parameters = launch.entry.node_parameters(sizes, arguments.list());
+            let parameters = launch.entry.node_parameters(sizes_of(new), arguments.list());
             self.arguments.push(arguments);
             let fits = launch.supports_pdl == launch_of(old).supports_pdl
                 && self.have_one_cluster_size(captured.func, parameters.func);

@@ -49,7 +49,7 @@ fn bases(commands: &[Command]) -> Vec<usize> {
 /// Whether both are known to do the same.
 fn is_same(a: &Action, b: &Action) -> bool {
     let same_launch = |(a, b): (&KernelLaunch, &KernelLaunch)| {
-        Arc::ptr_eq(&a.function, &b.function) && a.arguments == b.arguments
+        Arc::ptr_eq(&a.function, &b.function) && a.arguments == b.arguments && a.sized == b.sized
     };
     match (a, b) {
         (Action::Kernels(a), Action::Kernels(b)) => {

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kernweave_core::backend::{
-    Address, Backend, Codegen, Command, DeviceInfo, Fence, Function, HostMemory, Interop, Memory,
-    Recording, Replay,
+    Address, Backend, Codegen, Command, DeviceInfo, Fence, Function, HostMemory, Interop,
+    KernelLaunch, Memory, Recording, Replay,
 };
 use kernweave_core::cache::Cache;
 use kernweave_core::provider::{Error, ErrorKind, Result};
@@ -41,9 +41,9 @@ pub(crate) trait HostKernel: Send + Sync {
     ///
     /// # Safety
     /// The arguments are valid for the kernel, and nothing else uses them meanwhile.
-    unsafe fn run(&self, arguments: &[Address]) -> Result<()>;
+    unsafe fn run(&self, launch: &KernelLaunch) -> Result<()>;
 
-    fn needs_pool(&self) -> bool;
+    fn needs_pool(&self, launch: &KernelLaunch) -> bool;
 
     /// What a command's checker is to run in its place.
     fn interpreted(&self) -> Option<&Kernel> {
@@ -62,14 +62,14 @@ impl Loader for Interpreter {
 }
 
 impl HostKernel for Interpreted {
-    unsafe fn run(&self, arguments: &[Address]) -> Result<()> {
+    unsafe fn run(&self, KernelLaunch { arguments, .. }: &KernelLaunch) -> Result<()> {
         let arguments: Vec<_> = arguments.iter().map(|address| address.pointer().cast()).collect();
         // SAFETY: the caller's promise.
         unsafe { interpret::run(&self.0, &arguments) }
             .map_err(|defect| Error::new(ErrorKind::Fault, defect.to_string()))
     }
 
-    fn needs_pool(&self) -> bool {
+    fn needs_pool(&self, _: &KernelLaunch) -> bool {
         false
     }
 

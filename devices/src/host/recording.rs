@@ -25,7 +25,9 @@ impl CommandList {
 
 fn uses_one_core(command: &Command) -> bool {
     match &command.action {
-        Action::Kernels(launches) => launches.iter().all(|launch| !kernel_of(launch).needs_pool()),
+        Action::Kernels(launches) => {
+            launches.iter().all(|launch| !kernel_of(launch).needs_pool(launch))
+        }
         Action::Library { .. } => false,
         Action::Repeat(repeat) => repeat.body.iter().all(uses_one_core),
     }
@@ -44,7 +46,7 @@ unsafe fn run(commands: &[Command], blanks: &mut Blanks) -> Result<()> {
                     let (kernel, arguments) = (kernel_of(launch), &launch.arguments);
                     match command.checker.as_ref().zip(kernel.interpreted()) {
                         Some((checker, kernel)) => checker.run(kernel, arguments, blanks),
-                        None => kernel.run(arguments),
+                        None => kernel.run(launch),
                     }
                 }),
                 Action::Library { call, operands, workspace } => {

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use kernweave_core::backend::{Address, Clock};
+use kernweave_core::backend::{Clock, KernelLaunch};
 use kernweave_core::provider::Result;
 
 use super::HostKernel;
@@ -11,14 +11,14 @@ use super::HostKernel;
 pub(super) struct Stamp(pub Instant);
 
 impl HostKernel for Stamp {
-    unsafe fn run(&self, arguments: &[Address]) -> Result<()> {
+    unsafe fn run(&self, KernelLaunch { arguments, .. }: &KernelLaunch) -> Result<()> {
         let now = self.0.elapsed().as_nanos() as u64;
         // SAFETY: the caller's promise.
         unsafe { &mut *arguments[0].pointer().cast::<Clock>() }.note(now);
         Ok(())
     }
 
-    fn needs_pool(&self) -> bool {
+    fn needs_pool(&self, _: &KernelLaunch) -> bool {
         false
     }
 }

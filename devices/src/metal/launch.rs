@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use kernweave_core::backend::{Address, Memory};
+use kernweave_core::backend::{Address, KernelLaunch, Memory};
 use kernweave_core::provider::Result;
 use kernweave_jit::lower::Log;
 
@@ -31,9 +31,10 @@ impl<D: Driver> MetalLaunch<D> {
     ///
     /// # Safety
     /// The `arguments` are valid for the kernel.
-    pub unsafe fn run(&self, turn: &Turn<'_, D>, arguments: &[Address]) -> Result<()> {
+    pub unsafe fn run(&self, turn: &Turn<'_, D>, launch: &KernelLaunch) -> Result<()> {
+        let arguments = &launch.arguments;
         let dispatch = |arguments: &[Address]| {
-            let groups = [self.groups, 1, 1];
+            let groups = [launch.groups().unwrap_or(self.groups), 1, 1];
             let dispatch = self.pipeline.dispatch(turn.queue, arguments, groups, self.threads)?;
             // SAFETY: the caller's promise, and the sizes are those that the kernel was built for.
             dispatch.map_or(Ok(()), |dispatch| unsafe { turn.dispatch(dispatch) })

@@ -130,14 +130,14 @@ impl Order {
 /// # Safety
 /// The launch's addresses are valid.
 unsafe fn kernel<D: Driver>(turn: &Turn<'_, D>, launch: &KernelLaunch) -> Result<()> {
-    let KernelLaunch { function, arguments } = launch;
+    let KernelLaunch { function, arguments, .. } = launch;
     if function.is::<Stamp>() {
         let now = turn.clock()?.as_nanos() as u64;
         // SAFETY: the caller's promise, and all work has ended.
         unsafe { (*arguments[0].pointer().cast::<Clock>()).note(now) };
         return Ok(());
     }
-    let launch = function.downcast_ref::<MetalLaunch<D>>().expect("this back end loaded it");
+    let loaded = function.downcast_ref::<MetalLaunch<D>>().expect("this back end loaded it");
     // SAFETY: the caller's promise.
-    unsafe { launch.run(turn, arguments) }
+    unsafe { loaded.run(turn, launch) }
 }

@@ -21,7 +21,7 @@ impl Tick {
     /// Its event ends after all that is queued so far.
     pub fn enqueue(&self, queue: &Arc<Queue>) -> Result<Event> {
         // SAFETY: the kernel takes nothing.
-        unsafe { self.0.enqueue(queue, &[]) }
+        unsafe { self.0.enqueue(queue, self.0.groups, &[]) }
     }
 }
 

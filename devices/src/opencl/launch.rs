@@ -3,7 +3,7 @@
 use std::ptr::null;
 use std::sync::Arc;
 
-use kernweave_core::backend::Address;
+use kernweave_core::backend::{Address, KernelLaunch};
 use kernweave_core::provider::Result;
 use opencl3::command_queue::enqueue_nd_range_kernel;
 use opencl3::kernel::set_kernel_arg;
@@ -25,11 +25,14 @@ impl OpenClLaunch {
     ///
     /// # Safety
     /// The `arguments` are valid for the kernel.
-    pub unsafe fn run(&self, queue: &Arc<Queue>, arguments: &[Address]) -> Result<()> {
+    pub unsafe fn run(&self, queue: &Arc<Queue>, launch: &KernelLaunch) -> Result<()> {
+        let (arguments, groups) =
+            (&launch.arguments, launch.groups().map_or(self.groups, |it| it as usize));
         // SAFETY: the caller's promise, and the log is the kernel's own.
-        let enqueue = |arguments: &[Address]| unsafe { self.enqueue(queue, arguments) }.map(drop);
+        let enqueue =
+            |arguments: &[Address]| unsafe { self.enqueue(queue, groups, arguments) }.map(drop);
         match &self.printing {
-            _ if self.groups == 0 => Ok(()),
+            _ if groups == 0 => Ok(()),
             Some(printing) => printing.around(queue, arguments, enqueue),
             None => enqueue(arguments),
         }
@@ -37,7 +40,12 @@ impl OpenClLaunch {
 
     /// # Safety
     /// The `arguments` are valid for the kernel, and include its log if it has one.
-    pub unsafe fn enqueue(&self, queue: &Arc<Queue>, arguments: &[Address]) -> Result<Event> {
+    pub unsafe fn enqueue(
+        &self,
+        queue: &Arc<Queue>,
+        groups: usize,
+        arguments: &[Address],
+    ) -> Result<Event> {
         // Plans share kernels, and a kernel holds its arguments until it is queued.
         let _turn = queue.turn()?;
         for (&address, first) in arguments.iter().zip((0..).step_by(2)) {
@@ -47,7 +55,7 @@ impl OpenClLaunch {
                 self.set(first + 1, &(address.offset as u64))?;
             }
         }
-        let (kernel, all, group) = (self.kernel.raw(), self.groups * self.threads, self.threads);
+        let (kernel, all, group) = (self.kernel.raw(), groups * self.threads, self.threads);
         // SAFETY: the caller's promise, and the sizes are those that the kernel was built for.
         unsafe {
             queue.enqueue("clEnqueueNDRangeKernel", |queue| {

@@ -62,14 +62,17 @@ impl Run<'_> {
         }
     }
 
-    fn kernel(&mut self, KernelLaunch { function, arguments }: &KernelLaunch) -> Result<()> {
+    fn kernel(
+        &mut self,
+        launch @ KernelLaunch { function, arguments, .. }: &KernelLaunch,
+    ) -> Result<()> {
         if let Some(tick) = function.downcast_ref::<Tick>() {
             self.readings.push((arguments[0], tick.enqueue(self.queue)?));
             return Ok(());
         }
-        let launch = function.downcast_ref::<OpenClLaunch>().expect("this back end loaded it");
+        let loaded = function.downcast_ref::<OpenClLaunch>().expect("this back end loaded it");
         // SAFETY: a run's addresses are valid.
-        unsafe { launch.run(self.queue, arguments) }
+        unsafe { loaded.run(self.queue, launch) }
     }
 
     fn repeat(&mut self, repeat: &Repeat) -> Result<()> {

@@ -186,7 +186,7 @@ impl Builder {
         state.kernel.body.push(statement);
     }
 
-    fn emit(&self, ty: Type, expression: Expression) -> Value<'_> {
+    pub(crate) fn emit(&self, ty: Type, expression: Expression) -> Value<'_> {
         let range = {
             let state = self.state();
             state.ranges.infer(&expression, ty, |operand| state.kernel.type_of(operand))

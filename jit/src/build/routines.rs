@@ -50,9 +50,8 @@ impl<'b> TileProduct<'b> {
         let sizes = [sums.stride, left.stride, left_step, rows, columns, stride, height, width];
         let numbers = [&sizes.map(|it| it.like(depth))[..], &[depth, adds]].concat();
         let name = format!("multiply_{}", left.memory.ty().name());
-        depth
-            .builder()
-            .routine(name, &[sums, left, right, ahead], &numbers, || self.multiply_plainly());
+        let (arrays, body) = ([sums, left, right, ahead], || self.multiply_plainly());
+        depth.builder().routine(name, &arrays, &numbers, &[3, 4], body);
     }
 
     /// The same in plain loops.
@@ -92,7 +91,7 @@ impl<'b> Rows<'b> {
         let builder = self.start.builder();
         let name = format!("transpose_u{}", unit * self.memory.ty().bits() as usize);
         let strides = [self.stride, from.stride].map(|stride| (stride / unit).like(shape[0]));
-        builder.routine(name, &[self, from], &[strides, shape].concat(), || {
+        builder.routine(name, &[self, from], &[strides, shape].concat(), &[], || {
             builder.repeat(shape[0], |row| {
                 builder.repeat(shape[1], |column| {
                     for part in 0..unit {
@@ -107,7 +106,7 @@ impl<'b> Rows<'b> {
     /// Fills the first row, which is of `f32`, with `count` elements of `f16`.
     pub fn widen_from(self, from: Self, count: Value<'b>) {
         let builder = count.builder();
-        builder.routine("widen_f16".to_owned(), &[self, from], &[count], || {
+        builder.routine("widen_f16".to_owned(), &[self, from], &[count], &[], || {
             builder.repeat(count, |nth| {
                 let element = from.memory.load(from.start + nth).cast(Type::F32);
                 self.memory.store(self.start + nth, &[element]);
@@ -117,10 +116,17 @@ impl<'b> Rows<'b> {
 }
 
 impl Builder {
-    fn routine(&self, name: String, arrays: &[Rows], numbers: &[Value], body: impl FnOnce()) {
+    fn routine(
+        &self,
+        name: String,
+        arrays: &[Rows],
+        numbers: &[Value],
+        unrolled: &'static [usize],
+        body: impl FnOnce(),
+    ) {
         let pointers = arrays.iter().map(|it| (it.memory.id(), it.start.operand())).collect();
         let numbers = numbers.iter().map(|number| number.operand()).collect();
         let body = self.capture(body);
-        self.push(Statement::Routine { name, pointers, numbers, body });
+        self.push(Statement::Routine { name, pointers, numbers, unrolled, body });
     }
 }

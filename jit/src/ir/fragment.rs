@@ -30,7 +30,7 @@ pub fn place(lane: usize, nth: usize, run: usize) -> [usize; 2] {
 }
 
 /// Something that all lanes of a warp do together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum WarpOp {
     /// Takes the runs of a left and a right factor of these types, then a lane's sums, and gives
     /// the sums plus the product. `i32` sums wrap. `f32` sums have no set order or rounding.

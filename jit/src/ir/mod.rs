@@ -42,6 +42,8 @@ pub struct Kernel {
     pub most_trips: u64,
     /// An argument to fetch into the cache while the kernel before is still running.
     pub prefetch: Option<ArrayId>,
+    /// The argument that holds the numbers of a [general](crate::general) kernel. It is the last.
+    pub numbers: Option<ArrayId>,
     /// The groups that should fit a multiprocessor at once. A compiler may then use all their registers.
     pub resident_groups: Option<u32>,
     /// The kernels that were merged into this one. Only the interpreter reads them.
@@ -80,6 +82,7 @@ impl Kernel {
             fault_register,
             most_trips,
             prefetch,
+            numbers: None,
             resident_groups: None,
             parts: Vec::new(),
         }
@@ -120,14 +123,14 @@ impl Kernel {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Array {
     pub ty: Type,
     pub len: usize,
     pub space: Space,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Space {
     /// Device memory. No element that the kernel writes is also reached through another argument.
     Argument { writable: bool },
@@ -137,7 +140,7 @@ pub enum Space {
     Private,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Register {
     pub ty: Type,
     pub mutable: bool,
@@ -205,7 +208,7 @@ pub enum Operand {
     Register(RegisterId),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Expression {
     Copy(Operand),
     Unary(UnaryOp, Operand),
@@ -249,7 +252,7 @@ pub enum Expression {
     ThreadIndex,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Statement {
     Let(RegisterId, Expression),
     /// Assigns to a mutable register.
@@ -304,6 +307,8 @@ pub enum Statement {
         name: String,
         pointers: Vec<(ArrayId, Operand)>,
         numbers: Vec<Operand>,
+        /// The positions of the numbers that must be constants for it to be quick.
+        unrolled: &'static [usize],
         body: Vec<Statement>,
     },
     /// Waits for the whole group, and makes its writes to shared arrays visible.
@@ -327,7 +332,7 @@ pub enum Statement {
 }
 
 /// What a loop asks of the device's compiler.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum LoopHint {
     None,
     Unroll,
@@ -336,7 +341,7 @@ pub enum LoopHint {
     Simd,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Piece {
     Text(String),
     /// A `bool`, an `i64`, a `u64`, an `f32` or an `f64`, and for a float how many decimals to show.

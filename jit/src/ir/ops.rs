@@ -1,6 +1,6 @@
 //! The IR's operators and mathematical functions.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum UnaryOp {
     Neg,
     /// Logical on `bool`, bitwise on integers.
@@ -11,7 +11,7 @@ pub enum UnaryOp {
     ReverseBits,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum AtomicOp {
     Add,
     /// On floats, this and `Max` pass over a NaN.
@@ -22,7 +22,7 @@ pub enum AtomicOp {
     Load,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum BinaryOp {
     Add,
     Sub,
@@ -55,7 +55,7 @@ impl BinaryOp {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Comparison {
     Eq,
     Ne,
@@ -95,7 +95,7 @@ mod math {
 macro_rules! functions {
     ($($variant:ident $name:ident($($argument:ident),+),)*) => {
         /// A function of C's mathematics library, on `f32` or `f64`.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum Function {
             $($variant,)*
         }

@@ -4,7 +4,7 @@
 
 use super::{Scalar, Type};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum PackedOp {
     /// Of the eight bytes of two words, those that the four low nibbles of a third number.
     Permute,

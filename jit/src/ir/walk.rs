@@ -95,7 +95,17 @@ impl Statement {
 
     /// Visits every register that it names, leaving out the statements that it holds.
     pub fn each_register(&mut self, visit: &mut dyn FnMut(&mut RegisterId)) {
-        let (ids, operands): (&mut [RegisterId], Vec<&mut Operand>) = match self {
+        let (ids, operands) = self.parts_mut();
+        let read = operands.into_iter().filter_map(|operand| match operand {
+            Operand::Register(id) => Some(id),
+            Operand::Constant(_) => None,
+        });
+        ids.iter_mut().chain(read).for_each(visit);
+    }
+
+    /// The registers that it declares or assigns, and what it reads.
+    pub(crate) fn parts_mut(&mut self) -> (&mut [RegisterId], Vec<&mut Operand>) {
+        match self {
             Self::Let(id, expression) => (std::slice::from_mut(id), expression.operands_mut()),
             Self::Set(id, one) | Self::For { counter: id, end: one, .. } => {
                 (std::slice::from_mut(id), vec![one])
@@ -125,13 +135,8 @@ impl Statement {
             | Self::AwaitCopies(_)
             | Self::Block { .. }
             | Self::Break(_)
-            | Self::Line(_) => return,
-        };
-        let read = operands.into_iter().filter_map(|operand| match operand {
-            Operand::Register(id) => Some(id),
-            Operand::Constant(_) => None,
-        });
-        ids.iter_mut().chain(read).for_each(visit);
+            | Self::Line(_) => (&mut [], Vec::new()),
+        }
     }
 }
 

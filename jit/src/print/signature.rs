@@ -9,6 +9,11 @@ impl Printer<'_> {
     pub(super) fn signature(&mut self) {
         let Self { kernel, dialect, team, .. } = *self;
         let (mut parameters, mut declarations) = self.arguments();
+        if let Some((id, [ty, parameter])) = kernel.numbers.zip(dialect.numbers) {
+            self.line(&fill(ty, &[("len", &kernel.arrays[id].len)]));
+            parameters[kernel.arguments().count() - 1] =
+                fill(parameter, &[("name", &self.array(id))]);
+        }
         parameters.extend(dialect.last_parameters.iter().map(|&it| it.to_owned()));
         parameters.extend(team.then(|| "u32 thread, kw_team *team, state *self".to_owned()));
         declarations.extend(self.own_arrays());

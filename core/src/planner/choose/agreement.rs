@@ -13,7 +13,7 @@ pub(super) struct Tolerance<'a> {
     tasks: Vec<&'a Task>,
     target: &'a Target,
     /// The most terms in one of their sums of floats.
-    terms: usize,
+    pub terms: usize,
 }
 
 impl<'a> Tolerance<'a> {

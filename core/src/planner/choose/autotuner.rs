@@ -207,6 +207,14 @@ impl<'a> Autotuner<'a> {
         Ok(verdict)
     }
 
+    /// The verdict on an `offer`, if it has been tried.
+    pub fn known_verdict(&self, offer: &ValidatedOffer) -> Option<&Verdict> {
+        [true, false]
+            .iter()
+            .find_map(|&needed| self.verdicts.get(&(offer.digest, needed)))
+            .map(|it| &**it)
+    }
+
     /// The microseconds that `steps` take one by one, if each can be timed.
     pub fn total_time<'s>(
         &mut self,
@@ -378,7 +386,7 @@ impl<'a> Autotuner<'a> {
     }
 
     /// How the sums of a `step` drift, if they are long and do.
-    fn drift(&self, step: &Step, check: &mut Option<Check<'a>>) -> Result<Option<String>> {
+    pub fn drift(&self, step: &Step, check: &mut Option<Check<'a>>) -> Result<Option<String>> {
         let Context { graph, runtime, options, .. } = self.context;
         let is_checked = options.checks_drift && !runtime.backend.is_offline();
         match Tolerance::new(self.context, &step.tasks).data_for_drift() {
@@ -424,16 +432,9 @@ impl<'a> Autotuner<'a> {
         candidate: &CandidateParts,
         needed: bool,
     ) -> Result<Arc<Library>> {
-        let compiled = self.binaries.get(offer, candidate, needed)?;
-        let mut library = Library {
-            digest: identity(offer, candidate),
-            provider: offer.provider.clone(),
-            candidate: candidate.clone(),
-            target: self.context.target.clone(),
-            compiled,
-            workspace_bytes: 0,
-            spare: Default::default(),
-        };
+        let digest = identity(offer, candidate);
+        let mut library = Library::new(digest, &offer.provider, candidate, &self.context.target);
+        library.compiled = self.binaries.get(offer, candidate, needed)?;
         let Context { runtime, graph, .. } = self.context;
         let prepare =
             || Ok(library.prepare(&runtime.heap, graph, &offer.operands)?.workspace_bytes);
@@ -478,7 +479,7 @@ fn by_rank(offer: &ValidatedOffer) -> Vec<&CandidateParts> {
     candidates
 }
 
-fn identity(offer: &ValidatedOffer, candidate: &CandidateParts) -> Digest {
+pub(super) fn identity(offer: &ValidatedOffer, candidate: &CandidateParts) -> Digest {
     Digest::of(&(offer.digest, candidate))
 }
 

@@ -14,21 +14,26 @@ use crate::backend::Codegen;
 use crate::cache::Digest;
 use crate::graph::TaskId;
 use crate::planner::step::Generated;
-use crate::planner::{Generator, Lowered, Ordered, Problem, Program, Step, Work};
-use crate::{Planner, Runtime};
+use crate::planner::{
+    Generator, Loaded, Lowered, Ordered, Problem, Program, SharedCode, Step, Work,
+};
+use crate::{Options, Planner, Runtime};
 
 pub(super) struct KernelCache<'a> {
     graph: &'a Ordered,
     runtime: &'a Runtime,
     generator: &'a dyn Generator,
     codegen: Codegen,
+    /// Where sizes are free: the general kernels to run in place of exact ones.
+    shared: Option<Arc<SharedCode>>,
     known: Rc<RefCell<HashMap<Digest, Arc<Generated>>>>,
 }
 
 impl<'a> KernelCache<'a> {
-    pub fn new(graph: &'a Ordered, planner: &'a Planner, codegen: Codegen) -> Self {
+    pub fn new(graph: &'a Ordered, planner: &'a Planner, options: &Options) -> Self {
         let (runtime, generator) = (&planner.runtime, &*planner.generator);
-        Self { graph, runtime, generator, codegen, known: Rc::default() }
+        let (codegen, shared) = (options.codegen(), options.shared_code().cloned());
+        Self { graph, runtime, generator, codegen, shared, known: Rc::default() }
     }
 
     /// A cache for another `graph`, which shares this one's code.
@@ -41,6 +46,7 @@ impl<'a> KernelCache<'a> {
             runtime: self.runtime,
             generator: self.generator,
             codegen: self.codegen.clone(),
+            shared: self.shared.clone(),
             known: self.known.clone(),
         }
     }
@@ -53,7 +59,9 @@ impl<'a> KernelCache<'a> {
         let is_apart = |&task: &TaskId| is_checked && self.graph.task(task).is_users_empty();
         let (apart, tasks): (Vec<_>, Vec<_>) =
             tasks.into_iter().filter(primitive).partition(is_apart);
-        let device = self.runtime.backend.info().capabilities;
+        let mut device = self.runtime.backend.info().capabilities;
+        // A general kernel's numbers take the place of one.
+        device.operands -= usize::from(self.shared.is_some());
         let cover = |tasks: &[TaskId]| self.generator.cover(self.graph, tasks, fuse, device);
         let (mut groups, mut steps) = (cover(&tasks), Vec::new());
         groups.extend(apart.chunks(1).flat_map(cover));
@@ -80,25 +88,27 @@ impl<'a> KernelCache<'a> {
     ) -> Result<()> {
         let mut seen = HashSet::new();
         let missing = |(graph, step): (&Ordered, &'s Step)| match &step.work {
-            Work::Generated(code) if code.functions.get().is_none() => {
+            Work::Generated(code) if code.loaded.get().is_none() => {
                 seen.insert(Arc::as_ptr(code)).then(|| (code, graph.task(step.tasks[0]).origin()))
             }
             _ => None,
         };
         let missing: Vec<_> = steps.into_iter().filter_map(missing).collect();
-        let (Runtime { backend, cache, .. }, codegen) = (self.runtime, &self.codegen);
-        let kernels = missing.iter().flat_map(|(code, _)| &code.program.kernels);
-        backend.precompile(&Vec::from_iter(kernels), codegen, cache);
+        let (runtime @ Runtime { backend, cache, .. }, codegen) = (self.runtime, &self.codegen);
+        let general = self.shared.as_ref().map(|shared| &shared.kernels);
+        let general = general.filter(|_| !backend.info().capabilities.is_interpreted);
+        if general.is_none() {
+            let kernels = missing.iter().flat_map(|(code, _)| &code.program.kernels);
+            backend.precompile(&Vec::from_iter(kernels), codegen, cache);
+        }
         missing.into_par_iter().try_for_each(|(code, origin)| {
-            let load = |kernel: &Arc<Kernel>| {
-                backend.info().capabilities.admit(kernel, &backend.info().name)?;
-                backend.load(kernel, codegen, cache)
+            let load = |kernel: &Arc<Kernel>| match general {
+                Some(general) => general.load(kernel, runtime, codegen),
+                None => runtime.load(kernel, codegen).map(Loaded::exact),
             };
-            let foreign = code
-                .program
-                .foreign
-                .iter()
-                .map(|launch| backend.load_foreign(launch, codegen, cache));
+            let foreign = code.program.foreign.iter();
+            let foreign = foreign
+                .map(|launch| backend.load_foreign(launch, codegen, cache).map(Loaded::exact));
             // A program may run one kernel many times, as a sort does for each digit.
             let kernels = &code.program.kernels;
             let first = |nth| kernels.iter().position(|it| Arc::ptr_eq(it, &kernels[nth]));
@@ -113,7 +123,7 @@ impl<'a> KernelCache<'a> {
                     .collect()
             });
             let functions = functions.map_err(|error| origin.blame(error))?;
-            code.functions.get_or_init(|| functions);
+            code.loaded.get_or_init(|| functions);
             Ok(())
         })
     }
@@ -128,10 +138,14 @@ impl<'a> KernelCache<'a> {
         let generated = known.entry(key).or_insert_with(|| {
             let (device, program) = (self.runtime.backend.info(), program());
             let source = |kernel: &Arc<Kernel>| (print(kernel, device.dialect), kernel.groups);
-            let sources: Vec<_> = program.kernels.iter().map(source).collect();
-            let digest =
-                Digest::of(&(device.dialect.prelude, sources, &program.foreign, &self.codegen));
-            Arc::new(Generated { digest, program, functions: OnceLock::new() })
+            // What replays times nothing, and has no time to print its kernels.
+            let digest = if self.shared.is_some() {
+                key
+            } else {
+                let sources: Vec<_> = program.kernels.iter().map(source).collect();
+                Digest::of(&(device.dialect.prelude, sources, &program.foreign, &self.codegen))
+            };
+            Arc::new(Generated { digest, program, loaded: OnceLock::new() })
         });
         Work::Generated(generated.clone())
     }

@@ -12,6 +12,7 @@ mod decision_log;
 mod kernel_cache;
 mod offers;
 mod reference;
+mod replay;
 mod scratch;
 mod selector;
 mod small;
@@ -20,21 +21,26 @@ mod trial;
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 
 use autotuner::Autotuner;
 use cover::Cover;
 pub(crate) use decision_log::DecisionLog;
 pub use decision_log::Rival;
 use kernel_cache::KernelCache;
+use kernweave_provider::host::CandidateParts;
 use kernweave_provider::{Result, Target};
+use offers::{Filter, ValidatedOffers};
+use replay::Replay;
 use selector::{Rule, Selector};
 use trial::Trial;
 
 use super::step::is_prepared;
 use super::{Dag, Ordered, Step, body, dag_of, predecessors, print_after};
-use crate::backend::Replay;
+use crate::backend;
 use crate::cache::Digest;
-use crate::graph::StorageId;
+use crate::graph::{StorageId, TaskId};
+use crate::registered::Registered;
 use crate::{Options, Planner, Runtime, Tune};
 
 /// Above this many steps, timing whole plans would take longer than it is worth.
@@ -49,6 +55,7 @@ pub(crate) struct Chosen {
 
 struct Context<'a> {
     graph: &'a Ordered,
+    planner: &'a Planner,
     runtime: &'a Runtime,
     options: &'a Options,
     target: Target,
@@ -57,22 +64,49 @@ struct Context<'a> {
     trial_values: HashMap<StorageId, Range<i64>>,
 }
 
-pub(super) fn choose(graph: &Ordered, planner: &Planner, options: &Options) -> Result<Chosen> {
-    let runtime = &planner.runtime;
-    let tune = if runtime.backend.is_offline() { Tune::Off } else { options.tune };
-    let options = &options.clone().tune(tune);
-    let target = options.target(&runtime.backend.info().target);
-    let kernels = KernelCache::new(graph, planner, options.codegen());
-    let trial_values = scratch::trial_values(graph);
-    let context = Context { graph, runtime, options, target, kernels, trial_values };
-    let mut log = DecisionLog::default();
+impl<'a> Context<'a> {
+    fn new(graph: &'a Ordered, planner: &'a Planner, options: &'a Options) -> Self {
+        let runtime = &planner.runtime;
+        let target = options.target(&runtime.backend.info().target);
+        let (kernels, trial_values) =
+            (KernelCache::new(graph, planner, options), scratch::trial_values(graph));
+        Self { graph, planner, runtime, options, target, kernels, trial_values }
+    }
 
-    let offers = offers::gather(graph, planner, options, &context.target, &mut log)?;
-    let mut steps = context.kernels.cover(graph.task_ids(), options.fuse);
-    steps.extend(body::steps(graph, planner, options)?);
-    let start = Cover::new(graph, steps);
-    let mut selector =
-        Selector { context: &context, offers: &offers, start, autotuner: Autotuner::new(&context) };
+    fn offers(&self, log: &mut DecisionLog) -> Result<ValidatedOffers> {
+        let mut offers = offers::gather(self, Filter::all(self.options), log)?;
+        offers.drop_size_bound(self, log);
+        Ok(offers)
+    }
+
+    fn selector(&'a self, offers: &'a ValidatedOffers, bodies: Vec<Step>) -> Selector<'a> {
+        let steps = [self.kernels.cover(self.graph.task_ids(), self.options.fuse), bodies].concat();
+        let start = Cover::new(self.graph, steps);
+        Selector { context: self, offers, start, autotuner: Autotuner::new(self) }
+    }
+}
+
+/// Nothing is timed where nothing runs, or where the choices have been made.
+fn in_effect(options: &Options, runtime: &Runtime) -> Options {
+    let can_time = !runtime.backend.is_offline() && options.shared_code().is_none();
+    options.clone().tune(if can_time { options.tune } else { Tune::Off })
+}
+
+pub(super) fn choose(graph: &Ordered, planner: &Planner, options: &Options) -> Result<Chosen> {
+    let (runtime, bodies) = (&planner.runtime, body::steps(graph, planner, options)?);
+    let options = &in_effect(options, runtime);
+    let context = Context::new(graph, planner, options);
+    if let Some(sizing) = options.sizing.as_ref().filter(|sizing| sizing.code.is_some())
+        && let Some(steps) =
+            (Replay { context: &context, sizing, builds: true }).steps(bodies.clone())?
+    {
+        context.kernels.load(&steps)?;
+        return Ok(Chosen::new(graph, steps));
+    }
+
+    let mut log = DecisionLog::default();
+    let offers = context.offers(&mut log)?;
+    let mut selector = context.selector(&offers, bodies);
     selector.take_clear_winners(&mut log)?;
     selector.compile_ahead(offers.all.iter())?;
     let rule = if options.timed() { Rule::Time } else { Rule::Rank };
@@ -81,8 +115,9 @@ pub(super) fn choose(graph: &Ordered, planner: &Planner, options: &Options) -> R
         chosen = Chosen::new(graph, fastest_finalist(&mut selector, chosen.steps, &mut log)?);
     }
 
-    let launches_cost = runtime.backend.info().capabilities.thread_groups;
-    if launches_cost && options.fuse && options.replay() != Replay::Stepwise {
+    // Steps that are merged would multiply the forms that free sizes give their kernels.
+    let may_merge = runtime.backend.info().capabilities.thread_groups && options.sizing.is_none();
+    if may_merge && options.fuse && options.replay() != backend::Replay::Stepwise {
         chosen = small::merged(&context, chosen);
     }
     if options.timed() {
@@ -91,11 +126,42 @@ pub(super) fn choose(graph: &Ordered, planner: &Planner, options: &Options) -> R
         );
     }
     log.notes.extend(chosen.steps.iter().filter_map(|step| note_if_unprepared(runtime, step)));
-    context.kernels.load(&chosen.steps)?;
+    match &options.sizing {
+        Some(sizing) if sizing.code.is_none() => replay::note(&selector, &chosen.steps, sizing),
+        _ => context.kernels.load(&chosen.steps)?,
+    }
     log.notes.extend(selector.autotuner.mishap.take());
     log.tune_time = selector.autotuner.tune_time.get();
     (log.times, log.flaws) = (selector.autotuner.times, selector.autotuner.flaws);
     Ok(Chosen { log, ..chosen })
+}
+
+/// The steps that replaying would give, but for the bodies', with nothing compiled.
+pub(super) fn sketch(graph: &Ordered, planner: &Planner, options: &Options) -> Result<Vec<Step>> {
+    let (context, sizing) = (&Context::new(graph, planner, options), options.sizing.as_ref());
+    let replay = Replay { context, sizing: sizing.expect("these options replay"), builds: false };
+    Ok(replay.steps(Vec::new())?.unwrap_or_default())
+}
+
+/// An offer's provider, tasks and candidates.
+type Offered = (Arc<Registered>, Vec<TaskId>, Vec<CandidateParts>);
+
+pub(super) fn all_offers(
+    graph: &Ordered,
+    planner: &Planner,
+    options: &Options,
+) -> Result<Vec<Offered>> {
+    let context = Context::new(graph, planner, options);
+    let offers = offers::gather(&context, Filter::all(options), &mut DecisionLog::default())?;
+    Ok(offers.all.into_iter().map(|it| (it.provider, it.tasks, it.candidates)).collect())
+}
+
+/// Puts into the cache what [`choose`] is likely to compile.
+pub(super) fn compile_ahead(graph: &Ordered, planner: &Planner, options: &Options) -> Result<()> {
+    let options = &in_effect(options, &planner.runtime);
+    let context = Context::new(graph, planner, options);
+    let offers = context.offers(&mut DecisionLog::default())?;
+    context.selector(&offers, Vec::new()).compile_ahead(offers.all.iter())
 }
 
 fn note_if_unprepared(runtime: &Runtime, step: &Step) -> Option<String> {

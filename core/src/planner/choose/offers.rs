@@ -6,12 +6,13 @@ use kernweave_provider::fusion::{LoadFunction, LoadPrinter, LoadRequest};
 use kernweave_provider::host::{CandidateParts, GraphAccess, OfferParts, Side};
 use kernweave_provider::{Error, ErrorKind, GraphView, Layout, Result, Target};
 
-use super::DecisionLog;
+use super::{Context, DecisionLog};
 use crate::cache::Digest;
 use crate::graph::{Input, TaskId, View};
+use crate::planner::sized::OfferKeys;
 use crate::planner::{Access, Generator, JIT, Ordered};
 use crate::registered::Registered;
-use crate::{Options, Planner, Runtime, Tune, unknown_name};
+use crate::{Options, Runtime, Tune, unknown_name};
 
 /// An offer that may be taken.
 pub(super) struct ValidatedOffer {
@@ -48,14 +49,32 @@ impl LoadPrinter for Loads<'_> {
     }
 }
 
+/// Which offers are of interest.
+#[derive(Clone, Copy)]
+pub(super) struct Filter<'f> {
+    /// By the provider's name.
+    pub asks: &'f dyn Fn(&str) -> bool,
+    /// By that and the offer's tasks.
+    pub keeps: &'f dyn Fn(&str, &[TaskId]) -> bool,
+    pub takes_long_shots: bool,
+}
+
+impl Filter<'_> {
+    pub fn all(options: &Options) -> Self {
+        Self {
+            asks: &|_| true,
+            keeps: &|_, _| true,
+            takes_long_shots: options.tune == Tune::Thorough,
+        }
+    }
+}
+
 pub(super) fn gather(
-    graph: &Ordered,
-    planner: &Planner,
-    options: &Options,
-    target: &Target,
+    context: &Context<'_>,
+    filter: Filter<'_>,
     log: &mut DecisionLog,
 ) -> Result<ValidatedOffers> {
-    let runtime = &planner.runtime;
+    let &Context { graph, planner, runtime, options, ref target, .. } = context;
     let mut pins: Vec<_> = graph.task_ids().map(|id| graph.task(id).pin.clone()).collect();
     let plan_pin = options.provider.as_deref();
     plan_pin.map_or(Ok(()), |name| check_pin(name, runtime))?;
@@ -66,7 +85,7 @@ pub(super) fn gather(
 
     let (loads, mut offers) = (Loads { graph, generator: &*planner.generator }, Vec::new());
     for provider in runtime.providers.iter().chain([&planner.jit_offers]) {
-        if !provider.serves(target.kind())? {
+        if !(filter.asks)(&provider.name) || !provider.serves(target.kind())? {
             continue;
         }
         check_definitions(graph, provider)?;
@@ -93,8 +112,7 @@ pub(super) fn gather(
         for mut offer in answers.offers {
             let Some(&first) = offer.tasks.first() else { continue };
             offer.last_resort &= options.fuse;
-            let is_skipped =
-                |it: &mut CandidateParts| it.long_shot && options.tune != Tune::Thorough;
+            let is_skipped = |it: &mut CandidateParts| it.long_shot && !filter.takes_long_shots;
             if offer.candidates.extract_if(.., is_skipped).count() > 0
                 && offer.candidates.is_empty()
             {
@@ -112,7 +130,10 @@ pub(super) fn gather(
             let allowed = plan_pin.is_none_or(|pin| pin == provider.name)
                 || provider.name == JIT
                 || tasks.iter().any(wanted);
-            if allowed && (options.fuse || offer.tasks.len() == 1) {
+            if allowed
+                && (options.fuse || offer.tasks.len() == 1)
+                && (filter.keeps)(&provider.name, &tasks)
+            {
                 match validate(graph, provider, target, offer, &tasks, anchor) {
                     Ok(offer) => offers.push(offer),
                     Err(reason) => log.refuse(anchor, &provider.name, &tasks, reason),
@@ -130,6 +151,26 @@ pub(super) fn gather(
         (offer.weight.max(1), std::cmp::Reverse(offer.tasks.len()), offer.last_resort)
     });
     Ok(ValidatedOffers { all: offers, pins })
+}
+
+impl ValidatedOffers {
+    /// Where sizes are free, drops the offers that would compile for each, unless the plan needs them.
+    pub fn drop_size_bound(&mut self, context: &Context<'_>, log: &mut DecisionLog) {
+        let (graph, Some(sizing)) = (context.graph, &context.options.sizing) else { return };
+        let (keys, size_bound) = (OfferKeys::new(graph), sizing.choices.size_bound.read());
+        let is_needed = |&id: &TaskId| {
+            self.pins[id].as_deref().is_some_and(|pin| pin != JIT)
+                || graph.task(id).operation.primitive().is_none()
+        };
+        let is_dropped = |offer: &mut ValidatedOffer| {
+            size_bound.contains(&(sizing.path.clone(), keys.of(&offer.provider.name, &offer.tasks)))
+                && !offer.tasks.iter().any(is_needed)
+        };
+        for offer in self.all.extract_if(.., is_dropped) {
+            let reason = "it needs new code for each size".to_owned();
+            log.refuse(offer.anchor, &offer.provider.name, &offer.tasks, reason);
+        }
+    }
 }
 
 /// A provider knows its operations by name, and relies on its own shape rules for them.

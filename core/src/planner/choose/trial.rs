@@ -1,5 +1,8 @@
 //! Runs steps on scratch memory, to check and time them.
 
+use std::sync::Arc;
+
+use crate::runtime::faults::Faults;
 use kernweave_provider::{Error, ErrorKind, Result};
 
 use super::reference::Reference;
@@ -24,11 +27,14 @@ pub(super) struct Trial<'a> {
     bytes: usize,
 }
 
+/// What keeps the addresses of some commands valid.
+type Owners = (Executable, Option<Arc<Faults>>);
+
 /// What is timed: a recording that holds it so many times.
 struct Lap {
     recording: Box<dyn Recording>,
     repeats: usize,
-    _executable: Executable,
+    _owners: Owners,
 }
 
 impl<'a> Trial<'a> {
@@ -70,8 +76,8 @@ impl<'a> Trial<'a> {
         )?;
         let placed =
             place(graph, Chosen::new(graph, steps), runtime, Budget::now(runtime, options)?)?;
-        let (_executable, commands) = trial.commands(placed)?;
-        let lap = Lap { recording: trial.record(commands)?, repeats: 1, _executable };
+        let (_owners, commands) = trial.commands(placed)?;
+        let lap = Lap { recording: trial.record(commands)?, repeats: 1, _owners };
         Ok(trial.medians_us(&[lap])?[0])
     }
 
@@ -89,7 +95,7 @@ impl<'a> Trial<'a> {
     }
 
     pub fn run(&self, step: &Step) -> Result<()> {
-        let (_executable, commands) = self.in_sequence(vec![step.clone()])?;
+        let (_owners, commands) = self.in_sequence(vec![step.clone()])?;
         self.batch_us(&*self.record(commands)?, 1).map(drop)
     }
 
@@ -105,9 +111,10 @@ impl<'a> Trial<'a> {
         let executable =
             Executable::new(&runtime.heap, runtime.arena(), &graph, &schedule(placed))?;
         let outside = |storage, offset| self.scratch.address(originals[&storage], offset);
-        let commands = executable.commands(executable.arena.hold().address(), outside);
-        self.batch_us(&*self.record(commands)?, 1)?;
-        executable.faults.as_ref().map_or(Ok(false), |faults| faults.has_report())
+        let (arena, faults) =
+            (executable.arena.hold().address(), executable.faults(&runtime.backend)?);
+        self.batch_us(&*self.record(executable.commands(arena, faults.as_ref(), outside))?, 1)?;
+        faults.map_or(Ok(false), |faults| faults.has_report())
     }
 
     pub fn time(&self, step: &Step) -> Result<f64> {
@@ -118,12 +125,12 @@ impl<'a> Trial<'a> {
     fn laps(&self, steps: &[&Step], may_repeat: bool) -> Result<Vec<Lap>> {
         let (mut laps, mut commands, mut is_short) = (Vec::new(), Vec::new(), false);
         for &step in steps {
-            let (_executable, once) = self.in_sequence(vec![step.clone()])?;
+            let (_owners, once) = self.in_sequence(vec![step.clone()])?;
             let recording = self.record(once.clone())?;
             is_short |= may_repeat
                 && recording.graphs() > 0
                 && self.batch_us(&*recording, 1).and(self.batch_us(&*recording, 1))? <= SHORT_US;
-            laps.push(Lap { recording, repeats: 1, _executable });
+            laps.push(Lap { recording, repeats: 1, _owners });
             commands.extend(once);
         }
         for (lap, command) in laps.iter_mut().zip(commands).filter(|_| is_short) {
@@ -137,19 +144,20 @@ impl<'a> Trial<'a> {
         Ok(laps)
     }
 
-    fn in_sequence(&self, steps: Vec<Step>) -> Result<(Executable, Vec<Command>)> {
+    fn in_sequence(&self, steps: Vec<Step>) -> Result<(Owners, Vec<Command>)> {
         // Every operand lies in the scratch memory, so only workspaces need a place.
         self.commands(place_serially(&[], Chosen::new(self.context.graph, steps)))
     }
 
-    fn commands(&self, placed: Placed) -> Result<(Executable, Vec<Command>)> {
+    fn commands(&self, placed: Placed) -> Result<(Owners, Vec<Command>)> {
         let (graph, runtime) = (&*self.scratch.graph, self.context.runtime);
         self.context.kernels.load(&placed.chosen.steps)?;
         let executable = Executable::new(&runtime.heap, runtime.arena(), graph, &schedule(placed))?;
-        let arena = executable.arena.hold().address();
-        let commands =
-            executable.commands(arena, |storage, offset| self.scratch.address(storage, offset));
-        Ok((executable, commands))
+        let (arena, faults) =
+            (executable.arena.hold().address(), executable.faults(&runtime.backend)?);
+        let outside = |storage, offset| self.scratch.address(storage, offset);
+        let commands = executable.commands(arena, faults.as_ref(), outside);
+        Ok(((executable, faults), commands))
     }
 
     fn record(&self, commands: Vec<Command>) -> Result<Box<dyn Recording>> {

@@ -223,7 +223,7 @@ pub enum Replay {
 }
 
 /// A place in an allocation. The parts stay apart for devices whose allocations are handles.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Address {
     pub base: usize,
     pub offset: usize,
@@ -374,6 +374,23 @@ impl Repeat {
 pub struct KernelLaunch {
     pub function: Function,
     pub arguments: Vec<Address>,
+    /// For a function that serves many sizes.
+    pub sized: Option<Arc<SizedLaunch>>,
+}
+
+impl KernelLaunch {
+    /// The groups to launch, where they are not those that the function was loaded with.
+    pub fn groups(&self) -> Option<u32> {
+        self.sized.as_ref().map(|sized| sized.groups)
+    }
+}
+
+/// What makes a general kernel the one for a size.
+#[derive(PartialEq, Eq)]
+pub struct SizedLaunch {
+    pub groups: u32,
+    /// Unless the dialect takes these by value, their address is among the launch's arguments.
+    pub numbers: Vec<u32>,
 }
 
 /// Readings of the device's time in nanoseconds, which by turns start and end a span.

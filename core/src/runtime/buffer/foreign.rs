@@ -81,7 +81,7 @@ impl Buffer {
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
         let start = |buffer: &Self| buffer.address().pointer().addr();
         let reaches = |a: &Self, b: &Self| start(b) < start(a) + a.0.bytes && !b.is_empty();
-        self.identity() == other.identity()
+        self.allocation() == other.allocation()
             || (self.is_imported() || other.is_imported())
                 && Arc::ptr_eq(self.backend(), other.backend())
                 && reaches(self, other)

@@ -54,6 +54,8 @@ struct Inner {
     /// How many plans hold this as a constant. Writers share the lock while they queue.
     holds: RwLock<usize>,
     repacked: Arc<Repacked>,
+    /// The buffer that this is the start of.
+    whole: Option<Buffer>,
 }
 
 impl Inner {
@@ -66,6 +68,15 @@ impl Inner {
 impl Drop for Inner {
     fn drop(&mut self) {
         self.forget_copies();
+    }
+}
+
+/// The memory of a prefix, which its whole keeps alive.
+struct Within(Address);
+
+impl Memory for Within {
+    fn address(&self) -> Address {
+        self.0
     }
 }
 
@@ -98,7 +109,31 @@ impl Buffer {
             source,
             holds: RwLock::new(0),
             repacked,
+            whole: None,
         }))
+    }
+
+    /// Its start, as a buffer of a `ty` that is no larger.
+    pub(crate) fn prefix(&self, ty: &TensorType) -> Result<Self> {
+        if *ty == self.0.ty {
+            return Ok(self.clone());
+        }
+        let bytes = checked_bytes(ty)?;
+        assert!(bytes <= self.0.bytes && self.0.whole.is_none());
+        Ok(Self(Arc::new(Inner {
+            backend: self.0.backend.clone(),
+            memory: Box::new(Within(self.address())),
+            ty: ty.clone(),
+            bytes,
+            source: self.0.source,
+            holds: RwLock::new(0),
+            repacked: self.0.repacked.clone(),
+            whole: Some(self.clone()),
+        })))
+    }
+
+    fn whole(&self) -> &Self {
+        self.0.whole.as_ref().unwrap_or(self)
     }
 
     /// The element type.
@@ -192,6 +227,11 @@ impl Buffer {
         Arc::as_ptr(&self.0).addr()
     }
 
+    /// As [`identity`](Self::identity), and the same for its prefixes too.
+    pub(crate) fn allocation(&self) -> usize {
+        self.whole().identity()
+    }
+
     #[doc(hidden)]
     pub fn check_device(&self, backend: &Arc<dyn Backend>) -> Result<()> {
         if Arc::ptr_eq(&self.0.backend, backend) {
@@ -214,9 +254,9 @@ impl Buffer {
             return Err(Error::new(ErrorKind::Access, problem).with_help("write a copy of it"));
         }
         // A run takes several permits, so a waiting `hold` must not block the later ones.
-        let holds = self.0.holds.read_recursive();
+        let holds = self.whole().0.holds.read_recursive();
         if *holds == 0 {
-            self.0.forget_copies();
+            self.whole().0.forget_copies();
             return Ok(holds);
         }
         let problem = format!("the buffer {self:?} is written while a plan holds it as a constant");
@@ -225,8 +265,8 @@ impl Buffer {
     }
 
     pub(crate) fn hold_constant(&self) -> ConstantHold {
-        *self.0.holds.write() += 1;
-        ConstantHold(self.clone())
+        *self.whole().0.holds.write() += 1;
+        ConstantHold(self.whole().clone())
     }
 }
 

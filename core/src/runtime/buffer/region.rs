@@ -206,7 +206,7 @@ impl<'b> Region<'b> {
                 .with_help("copy between buffers of one type, or cast in a graph"));
         }
         self.check_data(source.buffer.dtype(), source.end - source.start)?;
-        let is_apart = match self.buffer.identity() == source.buffer.identity() {
+        let is_apart = match self.buffer.allocation() == source.buffer.allocation() {
             true => self.end <= source.start || source.end <= self.start,
             false => !self.buffer.overlaps(source.buffer),
         };

@@ -33,6 +33,8 @@ pub struct Dialect {
     pub(super) parameter: &'static str,
     /// What the kernel declares first for each argument, with the same words.
     pub(super) binding: Option<&'static str>,
+    /// Where a general kernel takes its numbers by value: the type of `{len}` of them, and the parameter.
+    pub(super) numbers: Option<[&'static str; 2]>,
     /// The parameters after those of the arguments, such as the thread's position.
     pub(super) last_parameters: &'static [&'static str],
     pub(super) restrict: &'static str,
@@ -110,6 +112,11 @@ pub(super) enum WideAccess {
 }
 
 impl Dialect {
+    /// Whether a launch passes a general kernel's numbers themselves, and not their address.
+    pub fn takes_numbers_by_value(&self) -> bool {
+        self.numbers.is_some()
+    }
+
     /// The kernel as it is printed. It may have more shared memory, and a [log](crate::lower::Log).
     pub fn lower<'k>(&self, kernel: &'k Kernel) -> Cow<'k, Kernel> {
         let apply = |kernel: Cow<'k, Kernel>, pass: &Pass| pass(&kernel).map_or(kernel, Cow::Owned);

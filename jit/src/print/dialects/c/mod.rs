@@ -28,6 +28,7 @@ pub const C: Dialect = Dialect {
     kernel: "static inline u32",
     parameter: "{qualifier}{type} *{restrict}{name}",
     binding: None,
+    numbers: None,
     last_parameters: &["u32 group"],
     restrict: "restrict ",
     own_space: None,

@@ -18,6 +18,10 @@ pub const CUDA: Dialect = Dialect {
     kernel: "extern \"C\" __global__ void __launch_bounds__({threads}{resident})",
     parameter: "{qualifier}{type} *{restrict}{name}",
     binding: None,
+    numbers: Some([
+        "struct Numbers { u32 at[{len}]; __device__ u32 operator[](u32 nth) const { return at[nth]; } };",
+        "const Numbers {name}",
+    ]),
     last_parameters: &[],
     restrict: "__restrict__ ",
     own_space: Some(""),

@@ -22,6 +22,7 @@ pub const METAL: Dialect = Dialect {
     kernel: "[[max_total_threads_per_threadgroup({threads})]] kernel void",
     parameter: "device {qualifier}{type} *{name} [[buffer({index})]]",
     binding: None,
+    numbers: None,
     last_parameters: &[
         "u32 group_index [[threadgroup_position_in_grid]]",
         "u32 thread_index [[thread_position_in_threadgroup]]",

@@ -21,6 +21,7 @@ pub const OPENCL: Dialect = Dialect {
         "__global {qualifier}{type} *const {name} = \
          (__global {qualifier}{type} *)({name}_buffer + {name}_offset);",
     ),
+    numbers: None,
     last_parameters: &[],
     restrict: "restrict ",
     own_space: None,

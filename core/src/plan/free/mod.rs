@@ -1,0 +1,130 @@
+//! Plans whose sizes change from run to run.
+
+mod family;
+mod shapes;
+mod sizes;
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+pub use family::Build;
+use family::{Family, KEPT_SIZES};
+use kernweave_provider::{DType, Error, ErrorKind, Result, TensorType};
+use lru::LruCache;
+pub(super) use shapes::Given;
+use shapes::{Known, within};
+use sizes::Bounds;
+pub use sizes::Sizes;
+
+use super::ports::{Direction, Ports};
+use super::{Instance, Plan, no_result};
+use crate::{Options, Planner, called};
+
+/// What a plan with free sizes has beyond another.
+pub(super) struct FreeSizes {
+    family: Arc<Family>,
+    /// Those that the user has set.
+    set: Vec<Known>,
+    /// Each has fault words of its own, which a fork does not share.
+    instances: LruCache<Sizes, Arc<Instance>>,
+}
+
+impl FreeSizes {
+    fn new(family: Arc<Family>, set: Vec<Known>) -> Self {
+        Self { family, set, instances: LruCache::new(KEPT_SIZES) }
+    }
+
+    pub fn fork(&self) -> Self {
+        Self::new(self.family.clone(), self.set.clone())
+    }
+
+    /// The type of data for an input, if some sizes can give it that many `bytes`.
+    pub fn flat_type(&self, port: usize, dtype: Option<DType>, bytes: usize) -> Result<TensorType> {
+        let largest = &self.family.largest.interface.ports[port].ty;
+        let len = bytes / dtype.unwrap_or(largest.dtype()).size();
+        self.check_alone(port, Given::Len(len)).map(|()| TensorType::new(largest.dtype(), [len]))
+    }
+
+    /// Inputs may disagree until all have their new data, so each is first checked by itself.
+    pub fn check_alone(&self, port: usize, given: Given<'_>) -> Result<()> {
+        let Family { shapes, largest, .. } = &*self.family;
+        let input = [(port, &*largest.interface.ports[port].name, given)];
+        shapes.solve(&input, self.family.bounds(), &mut vec![None; self.set.len()])
+    }
+
+    fn sizes(&self, ports: &Ports) -> Result<Sizes> {
+        let (bounds, mut known) = (self.family.bounds(), self.set.clone());
+        self.family.shapes.solve(&ports.given(), bounds, &mut known)?;
+        let value = |(nth, known): (usize, Known)| match (known, bounds.of(nth)) {
+            (Some((value, _)), _) => Ok(value),
+            (None, only) if only.start() == only.end() => Ok(*only.start()),
+            (None, _) => ports.check_set().and_then(|()| {
+                let problem = format!(
+                    "the size `{}` does not follow from the inputs",
+                    bounds.least.name(nth)
+                );
+                Err(Error::new(ErrorKind::NotReady, problem).with_help("give it with `set_size`"))
+            }),
+        };
+        let values: Result<Vec<_>> = known.into_iter().enumerate().map(value).collect();
+        Ok(bounds.least.with(values?))
+    }
+}
+
+impl Planner {
+    /// As `Device::compile_sized`.
+    #[track_caller]
+    pub fn compile_sized(
+        self: &Arc<Self>,
+        sizes: &[(&str, RangeInclusive<usize>)],
+        options: &Options,
+        build: Box<Build>,
+    ) -> Result<Plan> {
+        called("compile_sized", || {
+            let family = Family::compile(self, Bounds::new(sizes)?, options, build)?;
+            let largest = family.largest.clone();
+            let ports = Ports::new(&self.runtime.heap, &largest.interface)?;
+            Plan::new(
+                largest,
+                ports,
+                Some(FreeSizes::new(Arc::new(family), vec![None; sizes.len()])),
+            )
+        })
+    }
+}
+
+impl Plan {
+    /// Gives a free size its value for the runs that follow, where the inputs cannot tell it, as when
+    /// data of `[batch, length]` is written flat.
+    #[track_caller]
+    pub fn set_size(&mut self, name: &str, size: usize) -> Result<()> {
+        called("set_size", || {
+            let nth = self.explain().sizes.position(name)?;
+            let free = self.free.as_mut().expect("it has a free size of that name");
+            free.set[nth] = Some(within(free.family.bounds(), nth, size, "`set_size`".to_owned())?);
+            self.ports.rebound = true;
+            Ok(())
+        })
+    }
+
+    /// Takes on the sizes that the inputs now have, as the next run would, and returns them.
+    /// [`shape`](Self::shape), [`output`](Self::output) and [`explain`](Self::explain) are then for those.
+    #[track_caller]
+    pub fn resize(&mut self) -> Result<&Sizes> {
+        called("resize", || self.follow_inputs())?;
+        Ok(&self.explain().sizes)
+    }
+
+    pub(super) fn follow_inputs(&mut self) -> Result<()> {
+        let Some(free) = self.free.as_mut().filter(|_| self.ports.rebound) else { return Ok(()) };
+        let sizes = free.sizes(&self.ports)?;
+        if sizes != self.instance.compiled.explanation.sizes {
+            let new = || Instance::new(free.family.at(&sizes)?);
+            let instance = free.instances.try_get_or_insert_ref(&sizes, new)?.clone();
+            self.ports.resize(&instance.compiled.interface)?;
+            self.instance = instance;
+            self.last_run = Err(no_result("the plan has not run since its sizes changed"));
+        }
+        self.ports.check_shapes(Direction::In, &sizes)
+    }
+}

@@ -1,0 +1,227 @@
+//! How the shapes of a plan's inputs follow its free sizes, and so what sizes some data has.
+
+use kernweave_provider::{Error, ErrorKind, Result};
+
+use super::sizes::{Bounds, Sizes};
+use crate::plan::ports::Interface;
+
+/// The length of an axis.
+#[derive(Clone, Copy)]
+enum Extent {
+    Fixed(usize),
+    /// So many `times` one of the sizes, `plus` some.
+    Linear {
+        size: usize,
+        times: i128,
+        plus: i128,
+    },
+    /// Only the graph can tell.
+    Other,
+}
+
+/// What is known of an input.
+#[derive(Clone, Copy)]
+pub(in crate::plan) enum Given<'a> {
+    Shape(&'a [usize]),
+    Len(usize),
+}
+
+/// A size, and what has given it.
+pub(super) type Known = Option<(usize, String)>;
+
+/// By port.
+pub(super) struct Shapes(Vec<Option<Vec<Extent>>>);
+
+impl Shapes {
+    /// Some of the `samples` differ in one size alone.
+    pub fn fit(samples: &[(Sizes, Interface)]) -> Self {
+        let extents = |port: usize| {
+            let shapes = Vec::from_iter(
+                samples.iter().map(|(sizes, it)| (sizes, it.ports[port].ty.shape())),
+            );
+            let rank = shapes[0].1.len();
+            let along =
+                |axis| Vec::from_iter(shapes.iter().map(|&(sizes, shape)| (sizes, shape[axis])));
+            let has_one_rank = shapes.iter().all(|(_, shape)| shape.len() == rank);
+            has_one_rank.then(|| (0..rank).map(|axis| Extent::fit(&along(axis))).collect())
+        };
+        Self((0..samples[0].1.ports.len()).map(extents).collect())
+    }
+
+    /// Adds to the `known` sizes what the `inputs` tell. Each comes with its port and its name.
+    pub fn solve(
+        &self,
+        inputs: &[(usize, &str, Given<'_>)],
+        bounds: &Bounds,
+        known: &mut [Known],
+    ) -> Result<()> {
+        let mut solver = Solver { bounds, known };
+        // An input of two sizes tells one, once another input has told the other.
+        for _ in 0..solver.known.len() {
+            for &(port, name, given) in inputs {
+                match (&self.0[port], given) {
+                    (Some(extents), Given::Shape(shape)) => {
+                        solver.by_shape(name, extents, shape)?
+                    }
+                    (Some(extents), Given::Len(len)) => solver.by_len(name, extents, len)?,
+                    (None, _) => {}
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Extent {
+    fn fit(samples: &[(&Sizes, usize)]) -> Self {
+        let (first, extent) = samples[0];
+        let Some(&(other, different)) = samples.iter().find(|it| it.1 != extent) else {
+            return Self::Fixed(extent);
+        };
+        let linear = |size: usize| {
+            let run = other.values[size] as i128 - first.values[size] as i128;
+            let times =
+                (different as i128 - extent as i128).checked_div(run).filter(|&it| it > 0)?;
+            let line = Self::Linear {
+                size,
+                times,
+                plus: extent as i128 - times * first.values[size] as i128,
+            };
+            let holds = |&(sizes, extent): &(&Sizes, usize)| {
+                line.at(|nth| sizes.values[nth]) == extent as i128
+            };
+            samples.iter().all(holds).then_some(line)
+        };
+        (0..first.values.len()).find_map(linear).unwrap_or(Self::Other)
+    }
+
+    fn at(self, value_of: impl Fn(usize) -> usize) -> i128 {
+        match self {
+            Self::Fixed(extent) => extent as i128,
+            Self::Linear { size, times, plus } => times * value_of(size) as i128 + plus,
+            Self::Other => unreachable!("it is checked against the graph instead"),
+        }
+    }
+
+    fn size(self) -> Option<usize> {
+        if let Self::Linear { size, .. } = self { Some(size) } else { None }
+    }
+
+    fn describe(self, names: &Sizes) -> String {
+        match self {
+            Self::Fixed(extent) => extent.to_string(),
+            Self::Linear { size, times, plus } => {
+                let times = if times == 1 { String::new() } else { format!("{times}·") };
+                let plus = if plus == 0 { String::new() } else { format!("{plus:+}") };
+                format!("{times}{}{plus}", names.name(size))
+            }
+            Self::Other => "?".to_owned(),
+        }
+    }
+}
+
+struct Solver<'a> {
+    bounds: &'a Bounds,
+    known: &'a mut [Known],
+}
+
+impl Solver<'_> {
+    fn by_shape(&mut self, name: &str, extents: &[Extent], shape: &[usize]) -> Result<()> {
+        let misfit = self.misfit(name, extents);
+        let misfit = || misfit(format!("the buffer is {shape:?}"));
+        if shape.len() != extents.len() {
+            return Err(misfit());
+        }
+        for (&extent, &given) in extents.iter().zip(shape) {
+            match extent {
+                Extent::Fixed(extent) if extent != given => return Err(misfit()),
+                Extent::Linear { size, times, plus } => {
+                    let rest = given as i128 - plus;
+                    if rest < 0 || rest % times != 0 {
+                        return Err(misfit());
+                    }
+                    self.learn(size, (rest / times) as usize, name)?;
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn by_len(&mut self, name: &str, extents: &[Extent], len: usize) -> Result<()> {
+        let mut sizes = Vec::from_iter(extents.iter().filter_map(|it| it.size()));
+        sizes.sort_unstable();
+        sizes.dedup();
+        if sizes.len() > 1 {
+            sizes.retain(|&size| self.known[size].is_none());
+        }
+        let (&[size], false) = (&sizes[..], extents.iter().any(|it| matches!(it, Extent::Other)))
+        else {
+            return Ok(());
+        };
+        let len_at = |value: usize| {
+            let of = |nth: usize| {
+                if nth == size { value } else { self.known[nth].as_ref().map_or(0, |it| it.0) }
+            };
+            extents.iter().fold(1, |len: i128, extent| len.saturating_mul(extent.at(of).max(0)))
+        };
+        let (mut least, mut most) = (0, isize::MAX as usize);
+        if len_at(most) == 0 {
+            return Ok(());
+        }
+        // Empty data may fit several sizes, and those within the bounds are meant.
+        if len == 0 && len_at(*self.bounds.of(size).start()) == 0 {
+            least = *self.bounds.of(size).start();
+        }
+        while least < most {
+            let middle = least.midpoint(most);
+            if len_at(middle) < len as i128 { least = middle + 1 } else { most = middle }
+        }
+        if len_at(least) != len as i128 {
+            return Err(self.misfit(name, extents)(format!(
+                "no size gives it the data's {len} elements"
+            )));
+        }
+        self.learn(size, least, name)
+    }
+
+    fn learn(&mut self, size: usize, value: usize, input: &str) -> Result<()> {
+        let (name, source) = (self.bounds.least.name(size), || format!("the input `{input}`"));
+        match &self.known[size] {
+            Some((known, _)) if *known == value => {}
+            Some((known, other)) => {
+                let problem =
+                    format!("`{name}` is {known} by {other}, and {value} by {}", source());
+                return Err(Error::new(ErrorKind::Shape, problem)
+                    .with_help("give every input its data for the same sizes"));
+            }
+            None => self.known[size] = Some(within(self.bounds, size, value, source())?),
+        }
+        Ok(())
+    }
+
+    fn misfit(&self, name: &str, extents: &[Extent]) -> impl Fn(String) -> Error + use<> {
+        let extents = extents.iter().map(|extent| extent.describe(&self.bounds.least));
+        let shape = format!("`{name}` is [{}]", Vec::from_iter(extents).join(", "));
+        move |but| {
+            Error::new(ErrorKind::Shape, format!("{shape}, and {but}"))
+                .with_help("give data of that shape")
+        }
+    }
+}
+
+/// The `value` of a `size` and its `source`, if it is within the bounds.
+pub(super) fn within(
+    bounds: &Bounds,
+    size: usize,
+    value: usize,
+    source: String,
+) -> Result<(usize, String)> {
+    let (name, allowed) = (bounds.least.name(size), bounds.of(size));
+    if allowed.contains(&value) {
+        return Ok((value, source));
+    }
+    let problem = format!("`{name}` is {value} by {source}, and its bounds are {allowed:?}");
+    Err(Error::new(ErrorKind::Shape, problem)
+        .with_help("compile the plan with wider bounds, or split the data"))
+}

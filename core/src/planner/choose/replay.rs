@@ -1,0 +1,204 @@
+//! Notes which offers won at one size, and takes the same at another, with no trial.
+
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use kernweave_provider::Result;
+use kernweave_provider::host::CandidateParts;
+
+use super::agreement::Tolerance;
+use super::autotuner::{Autotuner, Outcome, identity};
+use super::cover::Cover;
+use super::offers::{self, ValidatedOffer, ValidatedOffers};
+use super::selector::Selector;
+use super::{Context, DecisionLog};
+use crate::graph::TaskId;
+use crate::planner::sized::{Choice, OfferKey, OfferKeys, Sizing, Way};
+use crate::planner::step::Library;
+use crate::planner::{JIT, Step, Work};
+
+/// A candidate within this ratio of the fastest may well be the fastest at a smaller size.
+const CONTENDS: f64 = 1.08;
+
+/// Notes the offers among the chosen `steps`.
+pub(super) fn note(selector: &Selector<'_>, steps: &[Step], sizing: &Sizing) {
+    let keys = OfferKeys::new(selector.context.graph);
+    let mut ways = HashMap::<_, Vec<_>>::new();
+    for offer in &selector.offers.all {
+        let Some(verdict) = selector.autotuner.known_verdict(offer) else { continue };
+        let Some(best) = &verdict.best else { continue };
+        let least = verdict.outcomes.iter().filter_map(|it| it.2.time()).fold(f64::MAX, f64::min);
+        let contenders = verdict.outcomes.iter().filter(|(_, _, outcome)| match outcome {
+            Outcome::Took(time) => *time <= CONTENDS * least,
+            other => matches!(other, Outcome::Untimed(_)),
+        });
+        let labels = Vec::from_iter(contenders.map(|(label, ..)| label.clone()));
+        let are_all_sound = verdict
+            .outcomes
+            .iter()
+            .all(|it| matches!(it.2, Outcome::Took(_) | Outcome::Untimed(_)));
+        let trusts_order =
+            are_all_sound && labels.first() == verdict.outcomes.first().map(|it| &it.0);
+        let way = Way { offer: keys.of(&offer.provider.name, &offer.tasks), labels, trusts_order };
+        ways.entry(way.offer.core.clone()).or_default().push((
+            way,
+            best.digest,
+            &offer.tasks,
+            least,
+        ));
+    }
+    let choice = |step: &Step| {
+        let Work::Library(library) = &step.work else { return None };
+        let mut ways = ways.remove(&keys.of(&library.provider.name, &step.tasks).core)?;
+        let size = |way: &Way| way.offer.task_count();
+        ways.sort_by_key(|(way, digest, tasks, time)| {
+            let is_other = (*digest, *tasks) != (library.digest, &step.tasks);
+            (is_other, tasks.len() > step.tasks.len(), Reverse(size(way)), time.to_bits())
+        });
+        let terms = Tolerance::new(selector.context, &step.tasks).terms;
+        Some(Choice { ways: ways.into_iter().map(|it| it.0).collect(), terms, last: None.into() })
+    };
+    sizing
+        .choices
+        .made
+        .write()
+        .insert(sizing.path.clone(), steps.iter().filter_map(choice).collect());
+}
+
+pub(super) struct Replay<'a> {
+    pub context: &'a Context<'a>,
+    pub sizing: &'a Sizing,
+    /// Whether candidates are compiled and prepared, and not only named.
+    pub builds: bool,
+}
+
+impl Replay<'_> {
+    /// The steps, of which `bodies` are those of the loops and branches. There are none if the
+    /// choices leave out something that this size needs.
+    pub fn steps(&self, bodies: Vec<Step>) -> Result<Option<Vec<Step>>> {
+        let Context { graph, kernels, options, .. } = self.context;
+        let choices = self.sizing.choices.made.read().get(&self.sizing.path).cloned();
+        let mut open = Vec::from_iter(choices.iter().flat_map(|choices| choices.iter()));
+        let (mut taken, mut held, mut pins) = (Vec::new(), HashSet::<TaskId>::new(), Vec::new());
+        // Asking takes time, so the losers are asked only if a winner is missing.
+        for ways in [0..1, 1..usize::MAX] {
+            let ways = |choice: &'_ Choice| ways.start..ways.end.min(choice.ways.len());
+            let wanted = open.iter().flat_map(|&it| &it.ways[ways(it)]).map(|way| &way.offer);
+            let (offers, keys) = self.offers(wanted.collect())?;
+            let mut missing = Vec::new();
+            for choice in open {
+                let is_free =
+                    |offer: &&ValidatedOffer| offer.tasks.iter().all(|it| !held.contains(it));
+                let step = choice.ways[ways(choice)].iter().find_map(|way| {
+                    let alike = keys.get(&way.offer)?.iter().map(|&nth| &offers.all[nth]);
+                    self.take(choice, way, &Vec::from_iter(alike.filter(is_free)))
+                });
+                held.extend(step.iter().flat_map(|step| &step.tasks));
+                missing.extend(step.is_none().then_some(choice));
+                taken.extend(step);
+            }
+            (open, pins) = (missing, offers.pins);
+            if open.is_empty() {
+                break;
+            }
+        }
+
+        let mut rest =
+            kernels.cover(graph.task_ids().filter(|id| !held.contains(id)), options.fuse);
+        rest.extend(bodies);
+        let mut cover = Cover::new(graph, rest);
+        taken.into_iter().for_each(|step| self.insert(&mut cover, step));
+        let is_met = |id: TaskId| match cover.step_of(id) {
+            Some(step) => pins[id].as_deref().is_none_or(|pin| pin == step.work.provider()),
+            None => !self.builds,
+        };
+        Ok(graph.task_ids().all(is_met).then(|| cover.into_steps()))
+    }
+
+    /// The `wanted` offers, and the positions of those that have each key.
+    fn offers(
+        &self,
+        wanted: HashSet<&OfferKey>,
+    ) -> Result<(ValidatedOffers, HashMap<OfferKey, Vec<usize>>)> {
+        let Context { graph, options, .. } = self.context;
+        let keys = OfferKeys::new(graph);
+        let asks = |name: &str| {
+            options.provider.as_deref() == Some(name).filter(|&it| it != JIT)
+                || wanted.iter().any(|key| &*key.provider == name)
+        };
+        let keeps = |provider: &str, tasks: &[TaskId]| wanted.contains(&keys.of(provider, tasks));
+        let filter = offers::Filter { asks: &asks, keeps: &keeps, takes_long_shots: true };
+        let offers = offers::gather(self.context, filter, &mut DecisionLog::default())?;
+        let mut positions = HashMap::<_, Vec<_>>::new();
+        for (nth, offer) in offers.all.iter().enumerate() {
+            positions.entry(keys.of(&offer.provider.name, &offer.tasks)).or_default().push(nth);
+        }
+        Ok((offers, positions))
+    }
+
+    /// The best candidate that works, among some `offers` that are alike.
+    fn take(&self, choice: &Choice, way: &Way, offers: &[&ValidatedOffer]) -> Option<Step> {
+        let contends = |candidate: &CandidateParts| way.labels.contains(&candidate.label);
+        let offer =
+            offers.iter().find(|it| it.candidates.iter().any(contends)).or(offers.first())?;
+        let mut candidates = Vec::from_iter(&offer.candidates);
+        candidates.sort_by_key(|it| {
+            let is_likely = contends(it) || (way.trusts_order && !it.long_shot);
+            (!is_likely, Reverse(it.rank))
+        });
+        let built = |candidate| self.build(choice, offer, candidate).ok().flatten();
+        candidates.into_iter().find_map(built).map(|library| offer.step(&library))
+    }
+
+    /// There is none if its sums drift.
+    fn build(
+        &self,
+        choice: &Choice,
+        offer: &ValidatedOffer,
+        candidate: &CandidateParts,
+    ) -> Result<Option<Arc<Library>>> {
+        let Context { graph, runtime, options, target, .. } = self.context;
+        let (digest, code) =
+            (identity(offer, candidate), options.shared_code().expect("this replays"));
+        let mut library = Library::new(digest, &offer.provider, candidate, target);
+        if !self.builds {
+            return Ok(Some(Arc::new(library)));
+        }
+        if let Some(last) = choice.last.lock().clone().filter(|last| last.digest == digest) {
+            return Ok(Some(last));
+        }
+        library.compiled =
+            code.images.compile((&offer.provider, &candidate.config), runtime, options)?;
+        library.images = Some(code.images.clone());
+        library.workspace_bytes =
+            library.prepare(&runtime.heap, graph, &offer.operands)?.workspace_bytes;
+        let library = Arc::new(library);
+        if Tolerance::new(self.context, &offer.tasks).terms > choice.terms
+            && Autotuner::new(self.context).drift(&offer.step(&library), &mut None)?.is_some()
+        {
+            return Ok(None);
+        }
+        *choice.last.lock() = Some(library.clone());
+        Ok(Some(library))
+    }
+
+    /// The JIT has fused the other tasks with no regard to the offers, which can close a cycle.
+    fn insert(&self, cover: &mut Cover<'_>, step: Step) {
+        let Context { graph, kernels, .. } = self.context;
+        let with_feeders_apart = |_| {
+            let feeders = Vec::from_iter(step.tasks.iter().flat_map(|&id| graph.predecessors(id)));
+            let fused = cover.steps_holding(&feeders).into_iter();
+            let fused = fused.filter(|it| matches!(it.work, Work::Generated(_)));
+            let mut tasks = Vec::from_iter(fused.flat_map(|it| it.tasks.iter().copied()));
+            tasks.sort_unstable();
+            cover.propose([vec![step.clone()], kernels.cover(tasks, false)].concat())
+        };
+        let by_the_jit = |_| cover.propose(kernels.cover(step.tasks.iter().copied(), false));
+        if let Ok(swap) =
+            cover.propose(vec![step.clone()]).or_else(with_feeders_apart).or_else(by_the_jit)
+        {
+            cover.apply(swap);
+        }
+    }
+}
