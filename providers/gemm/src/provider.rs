@@ -52,10 +52,7 @@ unsafe impl Provider for TensorCores {
     fn offer(&self, graph: GraphView<'_>, target: &Target, offers: &mut Offers) -> Result<()> {
         // A model's layers are alike.
         let mut known = HashMap::new();
-        for mut matched in FusedMatch::for_the_jit(graph, offers) {
-            if target.has_free_sizes() {
-                matched.free_sizes();
-            }
+        for matched in FusedMatch::for_the_jit(graph, target, offers) {
             let gemm = matched.gemm();
             if let Err(reason) = check(gemm, target) {
                 if matched.is_bare() {

@@ -24,7 +24,7 @@ impl Free {
 
 impl FusedMatch<'_> {
     /// Frees all but the extents of constants, and the widths of a chain, which size its shared memory.
-    pub(crate) fn free_sizes(&mut self) {
+    pub(super) fn free_sizes(&mut self) {
         let ([left, right], gemm) = (self.constant_sides().map(|it| !it), &mut self.gemm);
         let n = right && gemm.links.is_empty();
         gemm.free =

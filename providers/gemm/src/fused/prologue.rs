@@ -61,9 +61,15 @@ impl Load {
 
 impl<'g> Sides<'g> {
     /// Takes the longest loads that can be printed. `inputs` are the left side, and then each right one.
-    pub fn computed(graph: GraphView<'g>, gemm: &FusedGemm, inputs: &[Value<'g>]) -> Vec<Self> {
+    pub fn computed(
+        graph: GraphView<'g>,
+        gemm: &FusedGemm,
+        inputs: &[Value<'g>],
+        loads_left: bool,
+    ) -> Vec<Self> {
         let (left, right) = inputs.split_at(1);
-        let alone = [left, right].map(|wanted| Self::longest(graph, gemm, inputs, wanted));
+        let alone = [loads_left.then_some(left), Some(right)]
+            .map(|wanted| Self::longest(graph, gemm, inputs, wanted?));
         let is_promising = |it: &Option<Self>| it.as_ref().map(|it| it.is_promising);
         let both = match alone.each_ref().map(is_promising) {
             [Some(left), Some(right)] => Self::longest(graph, gemm, inputs, inputs)

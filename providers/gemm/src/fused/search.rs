@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use kernweave_provider::network::Convolution;
-use kernweave_provider::{DType, GraphView, Offers, Task};
+use kernweave_provider::{DType, GraphView, Offers, Target, Task};
 
 use super::growth::{Epilogue, Reach};
 use super::sum::Sum;
@@ -18,7 +18,7 @@ enum Taker {
     /// They read each side from memory as it is.
     AnyProvider,
     /// They also take prologues, paired columns, spans, sums, chains, f64 and grouped products.
-    Jit,
+    Jit { loads_left: bool },
 }
 
 impl<'g> FusedMatch<'g> {
@@ -29,8 +29,18 @@ impl<'g> FusedMatch<'g> {
         Self::search(graph, offers, Taker::AnyProvider)
     }
 
-    pub(crate) fn for_the_jit(graph: GraphView<'g>, offers: &mut Offers) -> Vec<Self> {
-        Self::search(graph, offers, Taker::Jit)
+    pub(crate) fn for_the_jit(
+        graph: GraphView<'g>,
+        target: &Target,
+        offers: &mut Offers,
+    ) -> Vec<Self> {
+        // A load has its sizes compiled in, and a left side's rows are the likeliest to change.
+        let mut matches =
+            Self::search(graph, offers, Taker::Jit { loads_left: !target.has_free_sizes() });
+        if target.has_free_sizes() {
+            matches.iter_mut().for_each(Self::free_sizes);
+        }
+        matches
     }
 
     /// Each convolution alone and with its element-wise epilogue, as products that only the JIT knows
@@ -66,16 +76,19 @@ impl<'g> FusedMatch<'g> {
     fn search(graph: GraphView<'g>, offers: &mut Offers, taker: Taker) -> Vec<Self> {
         let is_product = |task: &Task<'g>| {
             task.operation() == "matmul"
-                || (taker == Taker::Jit && task.operation() == "grouped_matmul")
+                || (taker != Taker::AnyProvider && task.operation() == "grouped_matmul")
         };
         let variants = |found: Self| {
-            let others = if taker == Taker::Jit { found.with_prologues(graph) } else { Vec::new() };
+            let others = match taker {
+                Taker::Jit { loads_left } => found.with_prologues(graph, loads_left),
+                Taker::AnyProvider => Vec::new(),
+            };
             [found].into_iter().chain(others)
         };
         let (mut matches, mut singles) = (Vec::new(), Vec::new());
         for product in graph.tasks().filter(is_product) {
             match Self::new(graph, &Epilogue::bare(&[product])) {
-                Ok(bare) if taker != Taker::Jit && bare.gemm.sum_type == DType::F64 => {
+                Ok(bare) if taker == Taker::AnyProvider && bare.gemm.sum_type == DType::F64 => {
                     offers.decline(product, "it sums in f64, and this kind of kernel in f32 or i32")
                 }
                 Ok(bare) => {
@@ -102,10 +115,10 @@ impl<'g> FusedMatch<'g> {
             let longer = longer_epilogues(graph, epilogue, taker).into_iter();
             matches.extend(longer.flat_map(|it| Self::new(graph, &it)).flat_map(variants));
         }
-        if taker == Taker::Jit {
+        if taker != Taker::AnyProvider {
             matches.extend(Self::chains(&matches));
             matches.extend(
-                graph.tasks().filter_map(Sum::of).flat_map(|sum| Self::summed(graph, &sum)),
+                graph.tasks().filter_map(Sum::of).flat_map(|sum| Self::summed(graph, &sum, taker)),
             );
         }
         let mut families: Vec<_> = alike.into_values().collect();
@@ -151,9 +164,9 @@ impl<'g> FusedMatch<'g> {
         chains
     }
 
-    fn summed(graph: GraphView<'g>, sum: &Sum<'g>) -> Vec<Self> {
+    fn summed(graph: GraphView<'g>, sum: &Sum<'g>, taker: Taker) -> Vec<Self> {
         let shortest = Epilogue::grown(graph, &sum.products, Reach::Independent);
-        let longer = longer_epilogues(graph, &shortest, Taker::Jit);
+        let longer = longer_epilogues(graph, &shortest, taker);
         longer
             .iter()
             .chain([&shortest])
@@ -173,8 +186,9 @@ fn longer_epilogues<'g>(
     }
     let [waiting, reduced] = [Reach::Waiting, Reach::Reductions]
         .map(|reach| Epilogue::grown(graph, &epilogue.products, reach));
-    let viewed = waiting.viewed(graph, taker == Taker::Jit);
-    let spanning = (taker == Taker::Jit).then(|| Epilogue::spanning(graph, &epilogue.products));
+    let viewed = waiting.viewed(graph, taker != Taker::AnyProvider);
+    let spanning =
+        (taker != Taker::AnyProvider).then(|| Epilogue::spanning(graph, &epilogue.products));
     let spanning = spanning.flatten().filter(|it| it.len() > reduced.len());
     let reduced = (reduced.len() > waiting.len()).then_some(reduced);
     let waiting = (waiting.len() > epilogue.len()).then_some(waiting);

@@ -1,6 +1,6 @@
 //! Graphs that follow a size, which together reach every part of the tensor-core kernels.
 
-use kernweave::DType::{BF16, Bool, F8E4M3, F32, I32};
+use kernweave::DType::{BF16, Bool, F8E4M3, F32, I8, I32};
 use kernweave::Quantization;
 use kernweave::prelude::*;
 
@@ -92,6 +92,11 @@ pub const GRAPHS: &[(&str, Build)] = &[
             codes.dequantize_to(scales, BF16, Quantization::new().block([block, 128]))
         };
         side("x", n, 1).matmul(side("w", 256, 128).t())
+    }),
+    ("quantised", |it, n| {
+        let codes = it.1.constant(&it.0.zeros(I8, [512, 512]).unwrap());
+        let weights = codes.dequantize(it.constant([512, 4]), Quantization::new().group(128));
+        it.input("x", [n, 512]).matmul(weights.t())
     }),
     ("attention", |it, n| it.attention(n, 4, Attention::new())),
     ("attention_causal", |it, n| it.attention(n, 2, Attention::new().causal(true))),

@@ -26,16 +26,14 @@ cases! {
     SM_90_AND_NVRTC: free_kernels_compile_and_take_what_is_launched;
 }
 
-/// The configuration of each label, in the JIT's largest offer that fuses no load.
+/// The configuration of each label, in the JIT's largest offer.
 fn candidates(gpu: &str, build: Build, size: usize) -> Vec<(String, Vec<u8>)> {
     let (device, graph) = (builder().open(gpu).unwrap(), Graph::new());
     let (device, offers) = steered::with_free_sizes(&device);
     graph.output("y", build(&Maker(&device, &graph), size));
     device.compile_with(&graph, &untimed()).unwrap();
     let offers = std::mem::take(&mut *offers.lock()).into_iter();
-    let stored =
-        offers.filter(|it| !str::from_utf8(&it.candidates[0].config).unwrap().contains("Computed"));
-    let largest = stored.max_by_key(|offer| offer.tasks.len()).unwrap();
+    let largest = offers.max_by_key(|offer| offer.tasks.len()).unwrap();
     largest.candidates.into_iter().map(|it| (it.label, it.config)).collect()
 }
 
