@@ -70,6 +70,7 @@ impl Role for Exchange {
             capturable: false,
             on_host: false,
             long_shot: false,
+            slow_to_prepare: false,
         };
         let (offers, parts) = (&mut offers.parts_mut().offers, self.offered.parts.clone());
         offers.push(OfferParts { candidates: vec![candidate], last_resort: false, ..parts });
