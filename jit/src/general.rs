@@ -48,14 +48,15 @@ impl Instance {
                 constants.push(std::mem::replace(constant, Scalar::from_bits(constant.ty(), 0)));
             }
         });
-        let unsized_argument = |array: &Array| match array.space {
-            Space::Argument { .. } => Array { len: 0, ..*array },
-            _ => array.clone(),
+        // Spare shared memory would cost a multiprocessor some of its groups.
+        let without_len = |array: &Array| match array.space {
+            Space::Shared => array.clone(),
+            _ => Array { len: 0, ..*array },
         };
         let form = Form {
             body,
             registers: kernel.registers.clone(),
-            arrays: kernel.arrays.iter().map(unsized_argument).collect(),
+            arrays: kernel.arrays.iter().map(without_len).collect(),
             launch: [kernel.group_size, kernel.cluster_size],
             resident_groups: kernel.resident_groups,
             prefetch: kernel.prefetch,
@@ -92,6 +93,14 @@ impl General {
         if self.covers(instance) {
             return false;
         }
+        if !self.has_room_for(instance) {
+            let arrays = Arc::make_mut(&mut self.example).arrays.iter_mut();
+            for (own, other) in
+                arrays.zip(&instance.kernel.arrays).filter(|it| it.0.space == Space::Private)
+            {
+                own.len = own.len.max(other.len);
+            }
+        }
         let mut firsts = HashMap::new();
         for (at, (slot, &constant)) in self.slots.iter_mut().zip(&instance.constants).enumerate() {
             if *slot != Slot::Fixed(constant) {
@@ -101,11 +110,18 @@ impl General {
         true
     }
 
-    pub fn covers(&self, Instance { constants, .. }: &Instance) -> bool {
-        self.slots.iter().zip(constants).all(|(slot, constant)| match *slot {
-            Slot::Fixed(fixed) => fixed == *constant,
-            Slot::Like(first) => constants[first] == *constant,
-        })
+    pub fn covers(&self, instance @ Instance { constants, .. }: &Instance) -> bool {
+        self.has_room_for(instance)
+            && self.slots.iter().zip(constants).all(|(slot, constant)| match *slot {
+                Slot::Fixed(fixed) => fixed == *constant,
+                Slot::Like(first) => constants[first] == *constant,
+            })
+    }
+
+    /// A thread's arrays may be longer than an instance needs.
+    fn has_room_for(&self, instance: &Instance) -> bool {
+        let mut both = self.example.arrays.iter().zip(&instance.kernel.arrays);
+        both.all(|(own, other)| own.space != Space::Private || own.len >= other.len)
     }
 
     /// Its code, and how to get the numbers that it takes. There is none if those are too many.

@@ -71,6 +71,7 @@ mod random_graphs;
 mod reductions;
 mod running;
 mod service;
+mod sizes;
 mod small_steps;
 mod sparse;
 #[cfg(all(feature = "cublas", feature = "cutlass"))]
@@ -275,6 +276,8 @@ const MODULES: &[&[Case]] = &[
     #[cfg(feature = "nccl")]
     service::nccl::CASES,
     service::streams::CASES,
+    sizes::operations::CASES,
+    sizes::using::CASES,
     small_steps::CASES,
     sparse::CASES,
     #[cfg(all(feature = "cublas", feature = "cusparse", feature = "cutlass"))]

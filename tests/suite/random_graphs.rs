@@ -9,10 +9,11 @@ use kernweave::prelude::*;
 use rand::RngExt;
 
 use crate::providers::mocks::Negations;
+use crate::sizes::{Guarded, sized};
 use crate::support::*;
 
 cases! {
-    EVERY: every_planned_run_equals_the_tasks_in_order;
+    EVERY: every_planned_run_equals_the_tasks_in_order, free_sizes_equal_the_tasks_in_order;
     CHECK: shrinking_keeps_only_the_steps_that_matter;
 }
 
@@ -30,6 +31,8 @@ struct Twin<'g> {
 /// Builds a graph, and runs each task at once in plain Rust.
 struct Model<'g> {
     random: Random,
+    /// The input's rows, and one of the sizes that steps draw.
+    free: usize,
     memory: Vec<f64>,
     twins: Vec<Twin<'g>>,
     outputs: Vec<Vec<f64>>,
@@ -104,7 +107,7 @@ impl<'g> Model<'g> {
     }
 
     fn size(&mut self) -> usize {
-        [1, 3, 4, 4, SIDE, SIDE, SIDE][self.random.random_range(0..7)]
+        [1, 3, 4, 4, SIDE, self.free, self.free][self.random.random_range(0..7)]
     }
 
     fn step(&mut self) {
@@ -298,7 +301,7 @@ struct Recipe {
 struct Built<'g> {
     model: Model<'g>,
     starts: [Vec<f64>; 4],
-    buffers: [Buffer; 4],
+    buffers: [Buffer; 3],
 }
 
 impl Recipe {
@@ -308,28 +311,39 @@ impl Recipe {
         Self { data: seed, steps }
     }
 
-    fn build<'g>(&self, device: &Device, graph: &'g Graph) -> Built<'g> {
-        let (memory, twins, outputs) = Default::default();
-        let mut model = Model { random: random(self.data), memory, twins, outputs };
-        let starts = [(); 4].map(|()| draw(&mut model.random, DType::I8, &[SIDE, SIDE], 4.0));
-        let buffers =
-            starts.each_ref().map(|start| upload(device, DType::F32, &[SIDE, SIDE], start));
+    fn starts(&self) -> [Vec<f64>; 4] {
+        let mut random = random(self.data);
+        [(); 4].map(|()| draw(&mut random, DType::I8, &[SIDE, SIDE], 4.0))
+    }
+
+    fn buffers(&self, device: &Device) -> [Buffer; 3] {
+        let starts = self.starts();
+        std::array::from_fn(|nth| upload(device, DType::F32, &[SIDE, SIDE], &starts[nth]))
+    }
+
+    fn build<'g>(&self, buffers: &[Buffer; 3], graph: &'g Graph, free: usize) -> Built<'g> {
+        let ((memory, twins, outputs), mut starts) = (Default::default(), self.starts());
+        let mut model = Model { random: random(self.data), free, memory, twins, outputs };
+        starts[3].truncate(free * SIDE);
         model.add(graph.buffer(&buffers[0]), starts[0].clone(), true);
         model.add(graph.buffer(&buffers[1]), starts[1].clone(), true);
         model.add(graph.constant(&buffers[2]), starts[2].clone(), false);
-        model.add(graph.input("x", DType::F32, [SIDE, SIDE]), starts[3].clone(), false);
+        model.add(graph.input("x", DType::F32, [free, SIDE]), starts[3].clone(), false);
         for &seed in &self.steps {
             model.random = random(seed);
             model.step();
         }
         model.twins.clone().iter().rev().step_by(3).take(3).for_each(|twin| model.output(twin));
-        Built { model, starts, buffers }
+        Built { model, starts, buffers: buffers.clone() }
     }
 
     /// How the device departs from the model under these `options`, if it does.
     fn failure(&self, device: &Device, options: &Options) -> Option<String> {
         let graph = Graph::new();
-        let compare = || self.build(device, &graph).difference(device, &graph, options);
+        let compare = || {
+            let built = self.build(&self.buffers(device), &graph, SIDE);
+            built.difference(device, &mut device.compile_with(&graph, options)?)
+        };
         match catch_unwind(AssertUnwindSafe(compare)) {
             Ok(compared) => compared.unwrap_or_else(|error| Some(error.to_string())),
             Err(_) => Some("it panics, as printed above".to_owned()),
@@ -357,19 +371,19 @@ impl Recipe {
 }
 
 impl Built<'_> {
-    fn difference(
-        &self,
-        device: &Device,
-        graph: &Graph,
-        options: &Options,
-    ) -> kernweave::Result<Option<String>> {
+    fn difference(&self, device: &Device, plan: &mut Plan) -> kernweave::Result<Option<String>> {
         let Self { model, starts, buffers } = self;
-        let mut plan = device.compile_with(graph, options)?;
-        plan.bind("x", &buffers[3])?;
+        let mut guarded = vec![Guarded::new(device, DType::F32, &[model.free, SIDE])];
+        guarded[0].buffer.write_bytes(&DType::F32.encode(starts[3].clone()))?;
+        plan.bind("x", &guarded[0].buffer)?;
+        plan.resize()?;
         let mut checks = Vec::new();
         for (nth, expected) in model.outputs.iter().enumerate() {
             let name = format!("out{nth}");
-            checks.push((plan.output(&name)?.clone(), expected.clone(), name));
+            let output = Guarded::new(device, DType::F32, plan.shape(&name)?);
+            plan.bind(&name, &output.buffer)?;
+            checks.push((output.buffer.clone(), expected.clone(), name));
+            guarded.push(output);
         }
         let written = |nth: usize| {
             (buffers[nth].clone(), model.read(&model.twins[nth]), format!("buffer {nth}"))
@@ -391,6 +405,7 @@ impl Built<'_> {
                 }
             }
         }
+        guarded.iter().for_each(|buffer| drop(buffer.values()));
         Ok(None)
     }
 }
@@ -425,11 +440,32 @@ fn every_planned_run_equals_the_tasks_in_order(device: &Device) {
     }
 }
 
+/// The steps' views depend on the size, so even the graph's structure changes with it.
+fn free_sizes_equal_the_tasks_in_order(device: &Device) {
+    let device = &builder().provider(Negations).open(device.name()).unwrap();
+    let (count, bounds) = match device.name() {
+        "check" => (60, 1..=SIDE),
+        _ if compiles_slowly(device) => (1, 5..=7),
+        _ => (6, 1..=SIDE),
+    };
+    for recipe in seeds(count).map(Recipe::random) {
+        let buffers = recipe.buffers(device);
+        let (shared, own) = (buffers.clone(), recipe.clone());
+        let build = move |graph: &Graph, free| drop(own.build(&shared, graph, free));
+        let mut plan = sized(device, bounds.clone(), &untimed(), build);
+        for free in bounds.clone() {
+            let difference =
+                recipe.build(&buffers, &Graph::new(), free).difference(device, &mut plan);
+            assert_eq!(difference.unwrap(), None, "seed {} at {free}", recipe.data);
+        }
+    }
+}
+
 fn shrinking_keeps_only_the_steps_that_matter(device: &Device) {
     // Stands for a fault in negation.
     let negates = |recipe: &Recipe| {
         let graph = Graph::new();
-        recipe.build(device, &graph);
+        recipe.build(&recipe.buffers(device), &graph, SIDE);
         let plan = device.compile_with(&graph, &untimed().fuse(false)).unwrap();
         tasks(&plan).contains(&"jit: neg".to_owned())
     };

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use crate::support::*;
 
 cases! {
-    HOST: a_plugin_for_version_one_runs, a_plugin_grows_its_core;
+    HOST: a_plugin_for_version_one_runs, a_plugin_for_version_one_serves_free_sizes, a_plugin_grows_its_core;
     CHECK: a_file_that_is_no_plugin_is_refused, a_faulty_table_is_refused,
         a_shorter_or_longer_table_loads, a_name_is_never_given_twice,
         a_plugin_takes_the_place_of_its_bundled_namesake, a_faulty_step_loses_to_the_jit,
@@ -67,6 +67,22 @@ fn scaling(device: &Device, dtype: DType, attributes: Attributes) -> Graph {
     let x = graph.buffer(&upload(device, dtype, &[3], &[1.0, -2.0, 3.0]));
     graph.output("y", graph.call("scale", &[x.into()], attributes)[0].abs());
     graph
+}
+
+fn a_plugin_for_version_one_serves_free_sizes(device: &Device) {
+    let device = Built::sound().on(device).unwrap();
+    let mut plan = crate::sizes::sized(&device, 1..=6, &untimed(), |graph, n| {
+        let x = graph.input("x", DType::F32, [n]);
+        graph.output(
+            "y",
+            graph.call("scale", &[x.into()], Attributes::new().with("by", -3))[0].abs(),
+        );
+    });
+    for x in [&[1.0_f32, -2.0, 3.0][..], &[5.0; 5]] {
+        plan.write("x", x).and_then(|()| plan.run()).unwrap();
+        assert!(x.iter().map(|it| 3.0 * it.abs()).eq(plan.read::<f32>("y").unwrap()));
+        assert_eq!(tasks(&plan), ["first: scale abs"]);
+    }
 }
 
 fn a_plugin_for_version_one_runs(device: &Device) {

@@ -10,13 +10,17 @@ use rayon::prelude::*;
 
 use super::{Images, OfferKey, OfferKeys};
 use crate::cache::Digest;
+use crate::graph::Task;
+use crate::ops::Primitive;
 use crate::planner::order::{order, order_body};
 use crate::planner::{Ordered, Step, Work, choose};
 use crate::registered::Registered;
 use crate::{Graph, Options, Planner};
 
 /// A step with more kinds of code than this needs new code for each size, in effect.
-const MOST_KINDS: usize = 256;
+const MOST_KINDS: usize = 1024;
+/// A transform has other stages for each length, so it is known to sooner.
+const MOST_LENGTHS: usize = 16;
 
 /// Tells a step from the others of its graph, at any size: where it was called, its operations, and
 /// how many steps before it have the same.
@@ -29,6 +33,9 @@ enum Code {
     Kernel(Box<Instance>),
     /// With its [identity](Images::identity).
     Candidate(Digest, Arc<Registered>, Vec<u8>),
+    Transform {
+        len: usize,
+    },
 }
 
 /// The code of all the sizes so far.
@@ -39,11 +46,12 @@ pub(crate) struct Survey(BTreeMap<Site, Kinds>);
 struct Kinds {
     kernels: HashMap<Form, General>,
     candidates: HashMap<Digest, (Arc<Registered>, Vec<u8>)>,
+    lengths: HashSet<usize>,
 }
 
 impl Kinds {
     fn are_endless(&self) -> bool {
-        self.kernels.len() + self.candidates.len() > MOST_KINDS
+        self.kernels.len() + self.candidates.len() > MOST_KINDS || self.lengths.len() > MOST_LENGTHS
     }
 }
 
@@ -62,6 +70,7 @@ impl Survey {
                         kinds.kernels.insert(instance.form, general).is_none()
                     }
                 },
+                Code::Transform { len } => kinds.lengths.insert(len),
                 Code::Candidate(identity, provider, config) => {
                     kinds.candidates.insert(identity, (provider, config)).is_none()
                 }
@@ -108,6 +117,12 @@ impl Survey {
     }
 }
 
+fn transform_len(task: &Task) -> Option<usize> {
+    matches!(task.operation.primitive(), Some(Primitive::Fourier(_))).then_some(())?;
+    let axis = *task.attributes.list("axes").ok()?.first()? as usize;
+    task.views().map(|view| view.layout.shape()[axis]).max()
+}
+
 impl Planner {
     /// The code that `graph` would run under `options` that replay.
     pub(crate) fn sight(&self, graph: &Graph, options: &Options) -> Result<Sighting> {
@@ -120,6 +135,8 @@ impl Planner {
                 let earlier =
                     sites.entry(place.clone()).and_modify(|count| *count += 1).or_insert(0);
                 let site = (place.0, place.1, *earlier);
+                let lengths = tasks.iter().filter_map(|&id| transform_len(graph.task(id)));
+                found.extend(lengths.map(|len| (site.clone(), Code::Transform { len })));
                 match work {
                     Work::Generated(code)
                         if !device.capabilities.is_interpreted && seen.insert(code.digest) =>

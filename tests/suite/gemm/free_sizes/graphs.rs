@@ -1,19 +1,46 @@
 //! Graphs that follow a size, which together reach every part of the tensor-core kernels.
 
+use std::cell::Cell;
+
 use kernweave::DType::{BF16, Bool, F8E4M3, F32, I8, I32};
 use kernweave::Quantization;
 use kernweave::prelude::*;
+use parking_lot::Mutex;
+
+use crate::sizes::data;
+use crate::support::random;
 
 /// Makes the operands of one graph.
-pub struct Maker<'g>(pub &'g Device, pub &'g Graph);
+pub struct Maker<'g> {
+    device: &'g Device,
+    graph: &'g Graph,
+    constants: &'g Constants,
+    made: Cell<usize>,
+}
+
+/// Those of one graph in the order of their use, which every size shares.
+pub type Constants = Mutex<Vec<Buffer>>;
 
 impl<'g> Maker<'g> {
+    pub fn new(device: &'g Device, graph: &'g Graph, constants: &'g Constants) -> Self {
+        Self { device, graph, constants, made: Cell::new(0) }
+    }
+
+    fn typed_constant(&self, dtype: DType, shape: &[usize]) -> Tensor<'g> {
+        let (nth, mut constants) = (self.made.replace(self.made.get() + 1), self.constants.lock());
+        if nth == constants.len() {
+            let bytes = data(&mut random(nth as u64), dtype, shape);
+            constants.push(self.device.upload_bytes(&bytes, dtype, shape).unwrap());
+        }
+        self.graph.constant(&constants[nth])
+    }
+
     fn input<const N: usize>(&self, name: &str, shape: [usize; N]) -> Tensor<'g> {
-        self.1.input(name, BF16, shape)
+        self.graph.input(name, BF16, shape)
     }
 
     fn constant<const N: usize>(&self, shape: [usize; N]) -> Tensor<'g> {
-        self.1.constant(&self.0.zeros(BF16, shape).unwrap())
+        self.typed_constant(BF16, &shape)
     }
 
     fn linear(&self, x: Tensor<'g>, width: usize) -> Tensor<'g> {
@@ -57,7 +84,7 @@ pub const GRAPHS: &[(&str, Build)] = &[
     }),
     ("ranges", |it, n| {
         let y = it.input("x", [n, 512]).matmul(it.input("w", [24 * n, 512]).t());
-        it.1.output("first", y.slice(1, ..8 * n).relu());
+        it.graph.output("first", y.slice(1, ..8 * n).relu());
         y.slice(1, 8 * n..).tanh()
     }),
     ("by_heads", |it, n| {
@@ -66,8 +93,8 @@ pub const GRAPHS: &[(&str, Build)] = &[
     }),
     ("totals", |it, n| {
         let y = it.input("x", [n, 256]).matmul(it.input("w", [256, 8 * n])).cast(F32);
-        it.1.output("columns", y.mean([0]));
-        it.1.output("all", y.max_all());
+        it.graph.output("columns", y.mean([0]));
+        it.graph.output("all", y.max_all());
         y.argmax([1])
     }),
     ("top_k", |it, n| it.input("x", [n, 256]).matmul(it.input("w", [256, 64 * n])).top_k(4, 1).1),
@@ -78,30 +105,30 @@ pub const GRAPHS: &[(&str, Build)] = &[
         it.input("x", [n, 512]).matmul(it.constant([512, 512])) + low_rank * 0.5
     }),
     ("siblings", |it, n| {
-        it.1.output("other", it.linear(it.input("h", [n, 512]), 256).relu());
+        it.graph.output("other", it.linear(it.input("h", [n, 512]), 256).relu());
         it.linear(it.input("x", [n, 512]), 256).relu()
     }),
     ("grouped", |it, n| {
         it.input("x", [n, 512])
-            .grouped_matmul(it.constant([8, 512, 256]), it.1.input("sizes", I32, [8]))
+            .grouped_matmul(it.constant([8, 512, 256]), it.graph.input("sizes", I32, [8]))
     }),
     ("block_scaled", |it, n| {
         let side = |name: &str, rows: usize, block: usize| {
-            let scales = it.1.input(&format!("{name}_scales"), F32, [rows / block, 4]);
-            let codes = it.1.input(name, F8E4M3, [rows, 512]);
+            let scales = it.graph.input(&format!("{name}_scales"), F32, [rows / block, 4]);
+            let codes = it.graph.input(name, F8E4M3, [rows, 512]);
             codes.dequantize_to(scales, BF16, Quantization::new().block([block, 128]))
         };
         side("x", n, 1).matmul(side("w", 256, 128).t())
     }),
     ("quantised", |it, n| {
-        let codes = it.1.constant(&it.0.zeros(I8, [512, 512]).unwrap());
+        let codes = it.typed_constant(I8, &[512, 512]);
         let weights = codes.dequantize(it.constant([512, 4]), Quantization::new().group(128));
         it.input("x", [n, 512]).matmul(weights.t())
     }),
     ("attention", |it, n| it.attention(n, 4, Attention::new())),
     ("attention_causal", |it, n| it.attention(n, 2, Attention::new().causal(true))),
     ("attention_lengths", |it, n| {
-        it.attention(n, 4, Attention::new().key_len(it.1.input("lengths", I32, [n / 8 + 2])))
+        it.attention(n, 4, Attention::new().key_len(it.graph.input("lengths", I32, [n / 8 + 2])))
     }),
     ("attention_bias", |it, n| {
         it.attention(n, 4, Attention::new().mask(it.input("bias", [1, 4, n, 3 * n])))
@@ -110,7 +137,7 @@ pub const GRAPHS: &[(&str, Build)] = &[
         it.attention(
             n,
             4,
-            Attention::new().mask(it.1.input("mask", Bool, [n / 8 + 2, 1, n, 3 * n])),
+            Attention::new().mask(it.graph.input("mask", Bool, [n / 8 + 2, 1, n, 3 * n])),
         )
     }),
     ("convolution", |it, n| {

@@ -1,6 +1,6 @@
 //! With free sizes, one tensor-core kernel serves them all. None of this needs a GPU.
 
-mod graphs;
+pub mod graphs;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::c_void;
@@ -30,7 +30,7 @@ cases! {
 fn candidates(gpu: &str, build: Build, size: usize) -> Vec<(String, Vec<u8>)> {
     let (device, graph) = (builder().open(gpu).unwrap(), Graph::new());
     let (device, offers) = steered::with_free_sizes(&device);
-    graph.output("y", build(&Maker(&device, &graph), size));
+    graph.output("y", build(&Maker::new(&device, &graph, &Default::default()), size));
     device.compile_with(&graph, &untimed()).unwrap();
     let offers = std::mem::take(&mut *offers.lock()).into_iter();
     let largest = offers.max_by_key(|offer| offer.tasks.len()).unwrap();

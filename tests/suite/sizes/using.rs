@@ -1,0 +1,261 @@
+//! How sizes are given and found, what goes wrong with them, and what a new one costs.
+
+use kernweave::DType::{BF16, F32, I32};
+use kernweave::prelude::*;
+use kernweave::{ErrorKind, Sizes};
+use rand::RngExt;
+
+use super::{assert_equals_fixed, data, sized};
+use crate::support::*;
+
+cases! {
+    CHECK: sizes_follow_from_the_inputs, mistaken_sizes_are_clear_errors, a_size_may_be_zero,
+        a_fault_names_the_bound_of_its_own_size, a_graph_may_refuse_some_sizes;
+    EVERY: forks_run_at_their_own_sizes_in_flat_memory, many_addresses_take_turns;
+    COMPILED: a_new_size_compiles_nothing;
+    SM_90: each_range_has_its_own_kernels, a_transform_says_that_it_compiles_for_each_length;
+}
+
+/// `y` is `ids`, which is `[batch, length]`, plus one of the `offsets` in each row.
+fn batched(device: &Device) -> Plan {
+    let build = |graph: &Graph, sizes: &Sizes| {
+        let ids = graph.input("ids", I32, [sizes["batch"], sizes["length"]]);
+        graph.output(
+            "y",
+            ids + graph.input("offsets", I32, [sizes["batch"] + 1]).slice(0, 1..).insert_axis(1),
+        );
+        Ok(())
+    };
+    device.compile_sized(&[("batch", 1..=4), ("length", 2..=5)], &untimed(), build).unwrap()
+}
+
+fn sizes_follow_from_the_inputs(device: &Device) {
+    let mut plan = batched(device);
+    plan.write("ids", &[1, 2, 3, 4, 5, 6]).unwrap();
+    for (offsets, shape, expected) in [
+        (&[0, 10, 20][..], [2, 3], [11, 12, 13, 24, 25, 26]),
+        (&[0, 10, 20, 30], [3, 2], [11, 12, 23, 24, 35, 36]),
+    ] {
+        plan.write("offsets", offsets).unwrap();
+        plan.run().unwrap();
+        assert_eq!(plan.read::<i32>("y").unwrap(), expected);
+        assert_eq!(
+            (plan.shape("y").unwrap(), plan.output("y").unwrap().shape()),
+            (&shape[..], &shape[..])
+        );
+    }
+
+    plan.bind("ids", &device.upload(&[7, 8], [1, 2]).unwrap()).unwrap();
+    plan.write("offsets", &[0, 1]).unwrap();
+    assert_eq!(plan.resize().unwrap().to_string(), "batch=1, length=2");
+    assert_error(plan.read::<i32>("y"), ErrorKind::NotReady, "since its sizes changed");
+    let mut fork = plan.fork().unwrap();
+    fork.run().unwrap();
+    assert_eq!(fork.read::<i32>("y").unwrap(), [8, 9]);
+
+    // At another size it is still the same memory.
+    plan.run().unwrap();
+    let mut doubling =
+        sized(device, 1..=4, &untimed(), |it, n| it.output("y", it.input("x", I32, [n]) * 2));
+    doubling.write("x", &[1, 2]).and_then(|()| doubling.run()).unwrap();
+    let own = doubling.output("y").unwrap().clone();
+    doubling.write("x", &[1, 2, 3]).and_then(|()| doubling.run()).unwrap();
+    doubling.bind("x", &own).unwrap();
+    assert_error(doubling.run(), ErrorKind::Access, "the same memory");
+}
+
+fn mistaken_sizes_are_clear_errors(device: &Device) {
+    use ErrorKind::{Argument, Name, NotReady, Shape, Type};
+    let mut plan = batched(device);
+    let buffer = |shape: &[usize]| device.zeros(I32, shape).unwrap();
+    assert_error(plan.run(), NotReady, "the input `ids` is not set");
+    assert_error(
+        plan.write("offsets", &[0; 6]),
+        Shape,
+        "`batch` is 5 by the input `offsets`, and its bounds are 1..=4",
+    );
+    assert_error(plan.write("offsets", &[0_u8; 2]), Type, "the host's type is u8");
+    assert_error(
+        plan.bind("ids", &buffer(&[6])),
+        Shape,
+        "`ids` is [batch, length], and the buffer is [6]",
+    );
+    assert_error(plan.set_size("length", 1), Shape, "its bounds are 2..=5");
+    assert_error(plan.set_size("rows", 1), Name, "use one of: batch, length");
+
+    plan.bind("ids", &buffer(&[2, 3])).and_then(|()| plan.write("offsets", &[0; 4])).unwrap();
+    assert_error(
+        plan.run(),
+        Shape,
+        "`batch` is 2 by the input `ids`, and 3 by the input `offsets`",
+    );
+    plan.write("ids", &[0; 7]).unwrap();
+    assert_error(plan.run(), Shape, "no size gives it the data's 7 elements");
+    plan.write("ids", &[5; 6]).and_then(|()| plan.bind("y", &buffer(&[2, 3]))).unwrap();
+    assert_error(
+        plan.run(),
+        Shape,
+        "at batch=3, length=2, `y` is i32[3, 2], and its buffer is [2, 3]",
+    );
+    plan.bind("y", &buffer(&[3, 2])).and_then(|()| plan.run()).unwrap();
+    assert_eq!(plan.read::<i32>("y").unwrap(), [5; 6]);
+
+    let mut counting = sized(device, 1..=9, &untimed(), |it, n| it.output("y", it.arange(n)));
+    assert_error(counting.run(), NotReady, "the size `n` does not follow from the inputs");
+
+    let compile = |sizes: &[_], name: fn(usize) -> &'static str| {
+        device.compile_sized(sizes, &untimed(), move |graph, sizes| {
+            graph.output(name(sizes["n"]), graph.arange(3));
+            Ok(())
+        })
+    };
+    let (four, two) = (4, 2);
+    assert_error(compile(&[("n", four..=two)], |_| "y"), Argument, "no size lies in 4..=2");
+    assert_error(compile(&[("n", 1..=2), ("n", 1..=2)], |_| "y"), Argument, "two free sizes");
+    assert_error(compile(&[("n", 1..=2)], |n| ["y", "z"][n - 1]), Name, "change with its sizes");
+}
+
+fn a_size_may_be_zero(device: &Device) {
+    let mut plan = sized(device, 0..=3, &untimed(), |it, n| {
+        it.output("y", it.input("x", I32, [n, 2]).sum([0]))
+    });
+    for (x, y) in [(&[1, 2, 3, 4][..], [4, 6]), (&[], [0, 0])] {
+        plan.write("x", x).and_then(|()| plan.run()).unwrap();
+        assert_eq!(plan.read::<i32>("y").unwrap(), y);
+    }
+}
+
+fn a_fault_names_the_bound_of_its_own_size(device: &Device) {
+    let mut plan = sized(device, 1..=9, &untimed(), |it, n| {
+        it.output("y", it.input("x", I32, [n]).gather(it.input("at", I32, [1]), 0));
+    });
+    plan.write("at", &[4]).and_then(|()| plan.write("x", &[0; 3])).unwrap();
+    assert_error(plan.run(), ErrorKind::Fault, "3");
+    plan.write("x", &[0, 1, 2, 3, 9]).and_then(|()| plan.run()).unwrap();
+    assert_eq!(plan.read::<i32>("y").unwrap(), [9]);
+}
+
+fn a_graph_may_refuse_some_sizes(device: &Device) {
+    let pairs =
+        |it: &Graph, n| it.output("y", it.input("x", I32, [n]).reshape([n / 2, 2]).sum([1]));
+    let mut plan = sized(device, 1..=32, &untimed(), pairs);
+    plan.write("x", &[1, 2, 3]).unwrap();
+    assert_error(plan.run(), ErrorKind::Shape, "the sizes were n=3");
+    plan.write("x", &[1, 2, 3, 4]).and_then(|()| plan.run()).unwrap();
+    assert_eq!(plan.read::<i32>("y").unwrap(), [3, 7]);
+}
+
+fn forks_run_at_their_own_sizes_in_flat_memory(device: &Device) {
+    let device = &builder().open(device.name()).unwrap();
+    let plan = sized(device, 101..=123, &untimed(), |it, n| {
+        let x = it.input("x", I32, [n]);
+        it.output("y", x.flip([0]) - x.sum_all());
+    });
+    let mut forks = [(); 4].map(|()| plan.fork().unwrap());
+    let mut serve = |sizes: &(dyn Fn(&mut Random) -> Vec<usize> + Sync)| {
+        std::thread::scope(|scope| {
+            for (seed, fork) in forks.iter_mut().enumerate() {
+                scope.spawn(move || {
+                    let mut random = random(seed as u64);
+                    for size in sizes(&mut random) {
+                        let x = Vec::from_iter((0..size).map(|_| random.random_range(-99..99)));
+                        fork.write("x", &x).and_then(|()| fork.run()).unwrap();
+                        let sum: i32 = x.iter().sum();
+                        assert!(
+                            x.iter().rev().map(|it| it - sum).eq(fork.read::<i32>("y").unwrap())
+                        );
+                    }
+                });
+            }
+        });
+        device.memory().unwrap().used
+    };
+    let after_each = serve(&|_| (101..=123).collect());
+    assert_eq!(
+        serve(&|random| (0..100).map(|_| random.random_range(101..=123)).collect()),
+        after_each
+    );
+}
+
+/// More than a plan keeps recordings for, so that the oldest are patched.
+fn many_addresses_take_turns(device: &Device) {
+    let dtype = if device.name().starts_with("cuda") { BF16 } else { F32 };
+    let weights = upload(
+        device,
+        dtype,
+        &[16, 16],
+        &Vec::from_iter((0..256).map(|at| f64::from(at % 17 == 0))),
+    );
+    let mut plan = sized(device, 65..=68, &Options::new(), move |it, n| {
+        let y = it.input("x", dtype, [n, 16]).matmul(it.constant(&weights));
+        it.output("y", y - y.min([1]).insert_axis(1));
+    });
+    let mut random = random(0);
+    let requests = Vec::from_iter((0..300).map(|nth| {
+        let shape = [65 + nth % 3, 16];
+        [data(&mut random, dtype, &shape), data(&mut random, dtype, &shape)]
+            .map(|bytes| device.upload_bytes(&bytes, dtype, shape).unwrap())
+    }));
+    for [x, y] in &requests {
+        plan.bind("x", x).and_then(|()| plan.bind("y", y)).and_then(|()| plan.submit()).unwrap();
+    }
+    for [x, y] in &requests {
+        let x = values(x);
+        let rows = x.chunks(16).map(|row| (row, row.iter().copied().fold(f64::MAX, f64::min)));
+        let expected = rows.flat_map(|(row, least)| row.iter().map(move |it| it - least));
+        assert_eq!(values(y), Vec::from_iter(expected));
+    }
+}
+
+fn a_new_size_compiles_nothing(device: &Device) {
+    let (folder, is_cuda) = (tempfile::tempdir().unwrap(), device.name().starts_with("cuda"));
+    let entries = || std::fs::read_dir(folder.path().join("entries")).unwrap().count();
+    let fresh = builder().cache(folder.path()).open(device.name()).unwrap();
+    let (dtype, bounds) = if is_cuda { (BF16, 1..=600) } else { (F32, 130..=160) };
+    let build = move |it: &Graph, n| {
+        let y = it.input("x", dtype, [n, 256]).matmul(it.input("w", dtype, [256, 64]));
+        it.output("y", y.cast(F32).mean([0]));
+    };
+    let mut plan = sized(&fresh, bounds.clone(), &Options::new(), build);
+    let (before, mut random) = (entries(), random(0));
+    plan.write_bytes("w", &data(&mut random, dtype, &[256, 64])).unwrap();
+    for size in bounds {
+        plan.write_bytes("x", &data(&mut random, dtype, &[size, 256]))
+            .and_then(|()| plan.run())
+            .unwrap();
+    }
+    assert_eq!(entries(), before);
+    if !is_cuda {
+        assert_equals_fixed(&fresh, &mut plan, 141, build, "a mean");
+    }
+}
+
+fn each_range_has_its_own_kernels(device: &Device) {
+    let mut plan = sized(device, 1..=128, &untimed().provider("jit"), |it, n| {
+        it.output("y", it.input("x", BF16, [n, 512]).matmul(it.input("w", BF16, [512, 512]).t()));
+    });
+    let tops = plan.explain().ranges.iter().map(|range| range.up_to["n"]);
+    assert_eq!(Vec::from_iter(tops), [1, 2, 4, 8, 16, 32, 64, 128]);
+    for (size, is_on_tensor_cores) in [(3, false), (100, true)] {
+        plan.set_size("n", size).and_then(|()| plan.resize().map(drop)).unwrap();
+        let explanation = plan.explain();
+        assert_eq!(
+            explanation.tasks[0].label.contains("wgmma"),
+            is_on_tensor_cores,
+            "{explanation}"
+        );
+        assert!(
+            explanation.to_string().contains("up to n=128, as chosen at n=127"),
+            "{explanation}"
+        );
+    }
+}
+
+fn a_transform_says_that_it_compiles_for_each_length(device: &Device) {
+    let plan = sized(device, 1000..=1040, &untimed(), |it, n| {
+        it.output("y", it.input("x", DType::C32, [n]).fft([0]));
+    });
+    let says_so =
+        |note: &String| note.starts_with("fft") && note.contains("new code for each size");
+    assert!(plan.explain().notes.iter().any(says_so), "{}", plan.explain());
+}
