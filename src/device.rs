@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 use std::{env, fmt};
 
 use kernweave_codegen::Jit;
-use kernweave_core::backend::Progress;
+use kernweave_core::backend::{Progress, to_standard_error};
 use kernweave_core::cache::Cache;
 use kernweave_core::planner::JIT;
 use kernweave_core::registered::Registered;
@@ -19,7 +19,7 @@ use kernweave_provider::{
 
 #[cfg(feature = "nccl")]
 use crate::NcclId;
-use crate::selection;
+use crate::{bundle, selection};
 
 /// Where buffers live and plans run, with the providers that may run them. Clones are cheap.
 ///
@@ -55,6 +55,7 @@ pub struct DeviceBuilder {
     progress: Option<Box<Progress>>,
     memory_limit: Option<usize>,
     target: Option<String>,
+    pub(crate) bundling: bundle::Settings,
     /// The id, the rank and the ranks.
     #[cfg(feature = "nccl")]
     nccl: Option<(NcclId, usize, usize)>,
@@ -170,7 +171,7 @@ impl DeviceBuilder {
                 continue;
             }
             let name = self.held(&gpu);
-            match kernweave_devices::open(&name) {
+            match kernweave_devices::open_with(&name, self.bundling.compiler()) {
                 Ok(_) => return self.build(&name, passed_over),
                 // No other device would know the target either.
                 Err(error) if error.kind() == ErrorKind::Name => return Err(error),
@@ -211,8 +212,10 @@ impl DeviceBuilder {
             }
         }
         providers.extend(register(self.providers)?);
-        let backend = selection::open(name)?;
-        let cache = Cache::new(self.cache, self.cache_limit)?;
+        let backend = self.bundling.open(name)?;
+        let progress = self.progress.unwrap_or_else(|| Box::new(to_standard_error));
+        let bundling = self.bundling.apply(&*backend, &progress, &mut notes)?;
+        let cache = Cache::new(self.cache, self.cache_limit)?.with_bundling(bundling);
         cache.trim();
         #[cfg(feature = "nccl")]
         if let Some((id, rank, ranks)) = &self.nccl {
@@ -223,7 +226,7 @@ impl DeviceBuilder {
         let heap = Heap::new(backend, self.memory_limit);
         let mut runtime = Runtime::new(heap, providers, cache);
         runtime.notes.extend(notes);
-        runtime.progress = self.progress.unwrap_or(runtime.progress);
+        runtime.progress = progress;
         Planner::new(runtime, Box::new(Jit), Box::new(TensorCores)).map(Device)
     }
 }

@@ -29,6 +29,7 @@
 //! | Say what to compute | [`Graph`], [`Tensor`] |
 //! | Write your own code for the device | [`macro@kernel`], [`macro@device`], [`ForeignKernel`] |
 //! | Compile and run | [`Options`], [`Plan`], [`Stream`] |
+//! | Deploy with no compiler | [`Device::save_bundle`], [`DeviceBuilder::bundle`] |
 //! | See what runs, and for how long | [`Explanation`], [`RunProfile`], [`Doctor`] |
 //! | Add a library or an operation | [`provider`], [`Plugin`], [`Operation`] |
 //!
@@ -48,6 +49,7 @@
 //!
 //! The narrow and complex numbers stay those of `half` 2, `float8` 0.7 and `num-complex` 0.4.
 
+mod bundle;
 mod device;
 #[cfg(feature = "dlpack")]
 mod dlpack;
@@ -123,6 +125,7 @@ macro_rules! tested {
 #[cfg(doctest)]
 tested! {
     readme "README.md",
+    bundles "docs/bundles.md",
     coming_from "docs/coming-from.md",
     #[cfg(feature = "cuda")]
     devices "docs/devices.md",

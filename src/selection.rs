@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use kernweave_core::backend::Backend;
+use kernweave_devices::{Compiler, open_with};
 use kernweave_provider::{Error, ErrorKind, Result};
 
 /// The back ends that open, best first.
@@ -10,27 +11,27 @@ pub(crate) fn present() -> impl Iterator<Item = Arc<dyn Backend>> {
     kernweave_devices::names().into_iter().filter_map(|name| kernweave_devices::open(&name).ok())
 }
 
-pub(crate) fn open(name: &str) -> Result<Arc<dyn Backend>> {
+pub(crate) fn open(name: &str, compiler: Compiler) -> Result<Arc<dyn Backend>> {
     // A processor's description may hold an `@` too, and a GPU's does not.
     match name.split_once('@').filter(|_| name.starts_with("cuda:")) {
         Some((gpu, target)) => {
-            kernweave_devices::open(&format!("{}@{target}", find(gpu)?.info().name))
+            open_with(&format!("{}@{target}", find(gpu, compiler)?.info().name), compiler)
         }
-        None => find(name),
+        None => find(name, compiler),
     }
 }
 
-fn find(name: &str) -> Result<Arc<dyn Backend>> {
+fn find(name: &str, compiler: Compiler) -> Result<Arc<dyn Backend>> {
     let is_text = |(_, wanted): &(_, &str)| !wanted.chars().all(|it| it.is_ascii_digit());
     let Some((kind, wanted)) = name.split_once(':').filter(is_text) else {
-        return kernweave_devices::open(name);
+        return open_with(name, compiler);
     };
     // This tells why, if there is no device of the kind at all.
-    kernweave_devices::open(kind)?;
+    open_with(kind, compiler)?;
     let names = kernweave_devices::names();
     let of_kind = names.iter().filter(|name| name.split(':').next() == Some(kind));
     let mut others = Vec::new();
-    for backend in of_kind.filter_map(|name| kernweave_devices::open(name).ok()) {
+    for backend in of_kind.filter_map(|name| open_with(name, compiler).ok()) {
         let info = backend.info();
         if info.description.to_lowercase().contains(&wanted.to_lowercase()) {
             return Ok(backend);

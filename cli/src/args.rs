@@ -192,6 +192,15 @@ pub struct Flags {
     /// Limit the plan's device memory: bytes, or a number with KB, MB, GB, KiB, MiB or GiB
     #[arg(long, value_name = "SIZE", value_parser = kernweave_core::size::parse)]
     memory_limit: Option<usize>,
+    /// Take kernels and choices from a bundle, which holds code and so must be trusted
+    #[arg(long, value_name = "FILE")]
+    pub bundle: Option<PathBuf>,
+    /// Write the kernels and choices that were used as a bundle
+    #[arg(long, value_name = "FILE")]
+    pub save_bundle: Option<PathBuf>,
+    /// Fail rather than compile or tune what the bundle lacks
+    #[arg(long, requires = "bundle")]
+    no_compile: bool,
     /// Profile the plan, and write its timeline for Perfetto or chrome://tracing
     #[arg(long, value_name = "FILE", help_heading = None)]
     pub trace: Option<PathBuf>,
@@ -215,7 +224,17 @@ impl Flags {
     pub fn open_device(&self) -> Result<Device> {
         let builder =
             self.plugins.load()?.into_iter().fold(Device::builder(), DeviceBuilder::plugin);
-        let builder = self.target.as_deref().into_iter().fold(builder, DeviceBuilder::target);
+        let mut builder = self.target.as_deref().into_iter().fold(builder, DeviceBuilder::target);
+        if let Some(file) = &self.bundle {
+            // SAFETY: by naming the file, the user vouches for it.
+            builder = unsafe { builder.bundle(file) };
+        }
+        if self.save_bundle.is_some() {
+            builder = builder.collect_bundle();
+        }
+        if self.no_compile {
+            builder = builder.forbid_compiling();
+        }
         Ok(match &self.device {
             Some(name) => builder.open(name)?,
             None => builder.best()?,

@@ -22,7 +22,7 @@ pub fn bench(args: &args::Bench) -> Result<()> {
         .profiled(html.is_some() || trace.is_wanted())
         .progress(|step| tell_progress(step));
     let mut reports = Vec::new();
-    each_workload(&args.workloads, &args.flags, |workload| {
+    each_workload(&args.workloads, &args.flags, &sources, |workload| {
         let report = bench.run(workload)?;
         let gap = if reports.is_empty() { "" } else { "\n" };
         if args.json { print(report.to_json()) } else { print(format_args!("{gap}{report}")) }?;

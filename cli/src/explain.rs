@@ -11,7 +11,7 @@ use crate::trace::TraceFile;
 pub fn explain(args: &Explain) -> Result<()> {
     let sources = Sources::of(&args.pipeline, &args.inputs, &args.flags)?;
     let trace = TraceFile::claim(&args.flags, &sources)?;
-    with_job(&args.pipeline, &args.inputs, &args.flags, |job| {
+    with_job(&args.pipeline, &args.inputs, &args.flags, &sources, |job| {
         let program = job.program(&job.pipeline().last_names())?;
         let mut plan = compiling(|| program.compile(&args.flags.options()))?;
         let explanation = plan.explain();

@@ -21,7 +21,7 @@ struct Line<'a> {
 pub fn profile(args: &Profiling) -> Result<()> {
     let sources = Sources::of_workloads(&args.workloads, &args.flags)?;
     let (mut trace, mut gap) = (TraceFile::claim(&args.flags, &sources)?, "");
-    each_workload(&args.workloads, &args.flags, |workload| {
+    each_workload(&args.workloads, &args.flags, &sources, |workload| {
         let name = workload.name();
         let profile = measure(&mut compiling(|| workload.compile(&args.flags.options()))?)?;
         match args.json {

@@ -30,7 +30,7 @@ pub fn run(args: &Run) -> Result<()> {
         .bad_usage());
     }
     let summarise = args.out.is_empty();
-    with_job(&args.pipeline, &args.inputs, &args.flags, |job| {
+    with_job(&args.pipeline, &args.inputs, &args.flags, &sources, |job| {
         let names = if summarise { job.pipeline().last_names() } else { destinations.names() };
         // A trace runs the plan again.
         let program =

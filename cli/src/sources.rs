@@ -9,7 +9,11 @@ use kernweave_tools::{Error, Result};
 
 use crate::args::{Flags, Workloads};
 
-pub struct Sources(Vec<Source>);
+pub struct Sources {
+    files: Vec<Source>,
+    /// That of `--save-bundle`. It may replace the bundle that is read, and nothing else may be it.
+    pub new_bundle: Option<WholeFile>,
+}
 
 struct Source {
     path: PathBuf,
@@ -33,7 +37,11 @@ impl Sources {
         let plugins = flags.plugins.files.iter().map(|file| source(file, "a plugin".into(), None));
         let pipeline =
             Pipeline::file(pipeline).map(|file| source(file, "the pipeline".into(), None));
-        Ok(Self(files.into_iter().chain(plugins).chain(pipeline).collect()))
+        let files = files.into_iter().chain(plugins).chain(pipeline).collect();
+        let mut sources = Self { files, new_bundle: None };
+        sources.new_bundle = sources.claim("--save-bundle", flags.save_bundle.as_deref())?;
+        sources.files.extend(flags.bundle.iter().map(|it| source(it, "the bundle".into(), None)));
+        Ok(sources)
     }
 
     pub fn of_workloads(workloads: &Workloads, flags: &Flags) -> Result<Self> {
@@ -58,7 +66,8 @@ impl Sources {
     pub fn spare(&self, file: &WholeFile, format: Option<Format>) -> Result<()> {
         let is_lost =
             |it: &&Source| file.is_at(&it.path) && (format.is_none() || it.format != format);
-        self.0.iter().find(is_lost).map_or(Ok(()), |Source { role, .. }| {
+        let saved = self.new_bundle.as_ref().filter(|it| it.is(file)).map(|_| "--save-bundle");
+        self.files.iter().find(is_lost).map(|it| &*it.role).or(saved).map_or(Ok(()), |role| {
             Err(Error::new(ErrorKind::Argument, format!("this would replace the file of {role}"))
                 .with_help("name another file")
                 .bad_usage())

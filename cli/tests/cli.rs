@@ -3,6 +3,8 @@
 //! `KERNWEAVE_BIN` names another binary to test. A test that needs `cuda` or the `data` in
 //! `KERNWEAVE_TEST_DATA` is ignored without it, and fails if `KERNWEAVE_REQUIRE` names it.
 
+#[path = "cli/bundles.rs"]
+mod bundles;
 #[path = "cli/cache.rs"]
 mod cache;
 #[path = "cli/check_provider.rs"]
@@ -41,6 +43,7 @@ use libtest_mimic::Arguments;
 
 fn main() {
     let mut trials = commands::trials();
+    trials.extend(bundles::trials());
     trials.extend(cache::trials());
     trials.extend(check_provider::trials());
     trials.extend(conformance::trials());

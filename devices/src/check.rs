@@ -1,7 +1,7 @@
 //! The checking device. It interprets the kernels that a GPU would get, and runs a plan's steps in
 //! an order as far from the schedule's as their dependencies allow.
 
-use kernweave_core::backend::{Capabilities, DeviceInfo};
+use kernweave_core::backend::{Capabilities, DeviceInfo, Platform};
 use kernweave_core::provider::{DeviceKind, Result, Target, Version};
 use kernweave_jit::print::CUDA;
 
@@ -19,5 +19,5 @@ pub(crate) fn open() -> Result<Host> {
         dialect: &CUDA,
         note: None,
     };
-    Host::new(info, Box::new(Interpreter))
+    Host::new(info, Platform::meeting(Vec::new()), Box::new(Interpreter))
 }

@@ -61,9 +61,24 @@ pub fn add(backend: Arc<dyn Backend>) {
     OPEN.lock().push(backend);
 }
 
+/// Whether a CUDA device may be opened without NVRTC, to run a bundle's code.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Compiler {
+    /// Opening fails without it.
+    Required,
+    /// Only compiling fails without it.
+    Optional,
+}
+
 /// The back end called `name`. A process has one of each, so that its buffers and its queue are
 /// shared by all who open it.
 pub fn open(name: &str) -> Result<Arc<dyn Backend>> {
+    open_with(name, Compiler::Required)
+}
+
+/// As [`open`]. A back end that is open already is given as it is.
+#[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
+pub fn open_with(name: &str, compiler: Compiler) -> Result<Arc<dyn Backend>> {
     let (device, target) = name.split_at(name.find('@').unwrap_or(name.len()));
     let device = match device {
         "cuda" => "cuda:0",
@@ -81,10 +96,10 @@ pub fn open(name: &str) -> Result<Arc<dyn Backend>> {
     let generation = target.map(cuda::Generation::named).transpose()?;
     let backend: Arc<dyn Backend> = match (kind, number) {
         #[cfg(feature = "cuda")]
-        ("cuda", Some(ordinal)) => Arc::new(cuda::Cuda::open(ordinal, generation)?),
+        ("cuda", Some(ordinal)) => Arc::new(cuda::Cuda::open(ordinal, generation, compiler)?),
         #[cfg(feature = "cuda")]
         _ if let ("nvrtc", Some(it)) = (device, generation) => {
-            Arc::new(cuda::Offline::compiling(it)?)
+            Arc::new(cuda::Offline::compiling(it, compiler)?)
         }
         _ if let Some(target) = target => {
             let problem =

@@ -44,6 +44,9 @@ class Device:
         target: str | None,
         plugins: Sequence[str | os.PathLike[str]],
         providers: Sequence[object],
+        bundle: str | None,
+        save_bundle: str | None,
+        may_compile: bool,
     ) -> None: ...
     @property
     def name(self) -> str: ...

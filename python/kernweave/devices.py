@@ -5,7 +5,7 @@ import functools
 import os
 import threading
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from . import _native
 from .errors import Error
@@ -14,6 +14,17 @@ if TYPE_CHECKING:
     from .providers import Provider
 
 Plugin = str | os.PathLike[str]
+
+
+class Bundling(NamedTuple):
+    """A device's options about bundles."""
+
+    bundle: str | None = None
+    save_bundle: str | None = None
+    compile: bool = True
+
+
+_NO_BUNDLES = Bundling()
 
 is_forked = False
 """This process has a copy of its parent's devices, and none of the threads that they need."""
@@ -57,9 +68,12 @@ def check_process() -> None:
 
 @functools.lru_cache(maxsize=64)
 def open_device(
-    name: str | None, target: str | None = None, providers: "tuple[Provider | Plugin, ...]" = ()
+    name: str | None,
+    target: str | None = None,
+    providers: "tuple[Provider | Plugin, ...]" = (),
+    bundling: Bundling = _NO_BUNDLES,
 ) -> _native.Device:
     """With no name, the best device."""
     files = [it for it in providers if isinstance(it, str | os.PathLike)]
     in_python = [it for it in providers if not isinstance(it, str | os.PathLike)]
-    return _native.Device(name, target, files, in_python)
+    return _native.Device(name, target, files, in_python, *bundling)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 from . import _native, reports, tracing
 from .arrays import HOST
 from .calls import Call
-from .devices import Plugin, check_process, open_device
+from .devices import Bundling, Plugin, check_process, open_device
 from .errors import ArgumentError
 from .plans import Compiled, traced
 
@@ -30,6 +30,9 @@ class Options(TypedDict, total=False):
     device: str | None
     target: str | None
     providers: Sequence[Provider | Plugin]
+    bundle: str | os.PathLike[str] | None
+    save_bundle: str | os.PathLike[str] | None
+    compile: bool
     pin: str | None
     tune: Literal["off", "quick", "thorough"]
     profile: Literal["default", "fast", "debug", "repro"]
@@ -39,7 +42,7 @@ class Options(TypedDict, total=False):
     memory_limit: int | None
 
 
-_DEVICE_OPTIONS = ("device", "target", "providers")
+_DEVICE_OPTIONS = ("device", "target", "providers", *Bundling._fields)
 _PLAN_DEFAULTS: dict[str, Any] = {
     "pin": None,
     "tune": "quick",
@@ -62,6 +65,12 @@ class Function:
         if not isinstance(providers, list | tuple) or not all(map(_is_provider, providers)):
             help = "give a list of plugins' paths, and of functions under `@provider`"
             raise ArgumentError(f"`providers` cannot be {providers!r}", help)
+        files = options.get("bundle"), options.get("save_bundle")
+        if not all(isinstance(it, str | os.PathLike | None) for it in files):
+            raise ArgumentError("a bundle is not named by a path", "give a text or a `Path`")
+        # A file is opened only at a call, which may be in another folder.
+        bundle, saved = (None if it is None else os.path.abspath(it) for it in files)
+        self._bundling = Bundling(bundle, saved, options.get("compile", True))
         functools.update_wrapper(self, function, updated=())
         self.function, self.options = function, options
         self._plans: dict[Hashable, Compiled] = {}
@@ -118,7 +127,7 @@ class Function:
         elif name is None and target is None:
             name = "cpu"
         providers: Any = tuple(self.options.get("providers", ()))
-        return open_device(None if name == "best" else name, target, providers)
+        return open_device(None if name == "best" else name, target, providers, self._bundling)
 
     def _options(self, device: _native.Device) -> _native.Options:
         given: dict[str, Any] = {

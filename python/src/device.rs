@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::thread;
 
 use kernweave::{Buffer, DType, DeviceKind, Plugin};
+use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::convert::Type;
@@ -15,7 +16,11 @@ use crate::provider::PythonProvider;
 
 #[pyclass(frozen)]
 #[derive(Clone)]
-pub struct Device(pub kernweave::Device);
+pub struct Device(
+    pub kernweave::Device,
+    /// The file for its bundle. Threads take turns, so that the last to write it has all.
+    Option<Arc<Mutex<PathBuf>>>,
+);
 
 /// Memory for a result. It is freed with its last clone.
 #[pyclass(frozen)]
@@ -39,12 +44,16 @@ impl Drop for Owned {
 #[pymethods]
 impl Device {
     #[new]
+    #[expect(clippy::too_many_arguments, reason = "they are the options of a device")]
     fn new(
         py: Python<'_>,
         name: Option<&str>,
         target: Option<&str>,
         plugins: Vec<PathBuf>,
         providers: Vec<PythonProvider>,
+        bundle: Option<PathBuf>,
+        save_bundle: Option<PathBuf>,
+        may_compile: bool,
     ) -> Result<Self> {
         py.detach(|| {
             let mut builder = kernweave::Device::builder();
@@ -54,10 +63,21 @@ impl Device {
             }
             builder = providers.into_iter().fold(builder, |builder, it| builder.provider(it));
             builder = target.into_iter().fold(builder, |builder, target| builder.target(target));
-            Ok(Self(match name {
+            if let Some(file) = bundle {
+                // SAFETY: by naming the file, the user vouches for it.
+                builder = unsafe { builder.bundle(file) };
+            }
+            if save_bundle.is_some() {
+                builder = builder.collect_bundle();
+            }
+            if !may_compile {
+                builder = builder.forbid_compiling();
+            }
+            let device = match name {
                 Some(name) => builder.open(name),
                 None => builder.best(),
-            }?))
+            }?;
+            Ok(Self(device, save_bundle.map(|file| Arc::new(Mutex::new(file)))))
         })
     }
 
@@ -77,6 +97,11 @@ impl Device {
 }
 
 impl Device {
+    /// Brings its bundle up to date, if it has one.
+    pub fn save_bundle(&self) -> kernweave::Result<()> {
+        self.1.iter().try_for_each(|file| self.0.save_bundle(&*file.lock()))
+    }
+
     pub fn is_host(&self) -> bool {
         matches!(self.0.kind(), DeviceKind::Cpu | DeviceKind::Check)
     }

@@ -228,6 +228,7 @@ impl Graph {
         interruptible(py, move |flag| {
             let plan =
                 device.0.compile_with(built.lock().borrow_owner(), &options.cancel_on(flag))?;
+            device.save_bundle()?;
             Ok(Plan::new(device, plan, ports))
         })
     }

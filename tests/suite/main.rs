@@ -19,6 +19,8 @@ mod arrays;
 mod batches;
 mod bits;
 mod bookkeeping;
+#[cfg(all(feature = "cpu", feature = "cublas", feature = "cutlass"))]
+mod bundles;
 #[cfg(feature = "cublas")]
 mod cublas;
 #[cfg(feature = "cuda")]
@@ -179,6 +181,8 @@ const MODULES: &[&[Case]] = &[
     batches::CASES,
     bits::CASES,
     bookkeeping::CASES,
+    #[cfg(all(feature = "cpu", feature = "cublas", feature = "cutlass"))]
+    bundles::CASES,
     #[cfg(feature = "cublas")]
     cublas::CASES,
     #[cfg(feature = "cuda")]

@@ -174,6 +174,7 @@ fn is_present(need: &str) -> bool {
     static DOCTOR: LazyLock<Value> = LazyLock::new(|| Sandbox::new().json(&["doctor"]));
     match need {
         "data" => return test_data().is_some(),
+        "nvrtc" => return crate::bundles::nvrtc_folder().is_some(),
         "linux" => return cfg!(target_os = "linux"),
         _ => {}
     }

@@ -79,7 +79,8 @@ impl<'a> Ceilings<'a> {
             .iter()
             .filter(|it| it.serves(device.target.kind()).unwrap_or(false));
         let providers = Vec::from_iter(serving.map(|it| (&it.name, it.version().ok())));
-        Digest::of(&("ceiling", &device.fingerprint, providers, product, self.options.tf32))
+        // By the card's own name, since a bundle also serves others of its generation.
+        Digest::of(&("ceiling", &device.description, providers, product, self.options.tf32))
     }
 
     fn measure(&self, product: Option<DType>) -> Result<f64> {

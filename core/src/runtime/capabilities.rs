@@ -4,7 +4,7 @@ use kernweave_jit::ir::{Expression, Kernel, Statement, Type};
 use kernweave_provider::{Error, ErrorKind, Result};
 
 /// What the planner and the JIT may ask about a device. Neither asks its name.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Hash)]
 pub struct Capabilities {
     /// Commands that do not wait for one another may run at once or in any order.
     pub concurrent: bool,

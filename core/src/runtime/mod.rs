@@ -15,14 +15,13 @@ pub(crate) mod staging;
 
 use std::any::Any;
 use std::ffi::c_void;
-use std::io::Write;
 use std::sync::Arc;
 
 pub use arena::Arena;
-use backend::{Backend, Progress};
+use backend::{Backend, Progress, to_standard_error};
 use buffer::check_data;
 pub use buffer::{Buffer, Pinned, Region};
-use cache::Cache;
+use cache::{Bundling, Cache};
 pub use element::Element;
 use element::as_bytes;
 pub use errors::{called, is_near, unknown_name};
@@ -45,9 +44,12 @@ impl Runtime {
     pub fn new(heap: Arc<Heap>, providers: Vec<Arc<Registered>>, cache: Cache) -> Self {
         let backend = heap.backend.clone();
         let uncached = cache.folder().err().map(|why| format!("nothing is cached: {why}"));
-        let notes = backend.info().note.iter().cloned().chain(uncached).collect();
-        let progress = Box::new(|line: &str| _ = writeln!(std::io::stderr(), "kernweave: {line}"));
-        Self { backend, heap, providers, progress, notes, cache }
+        let cache = cache.for_device(&backend.info().fingerprint);
+        // With a bundle, only a plan that it lacks is told.
+        let uncompiled =
+            backend.platform().missing_compiler.filter(|_| !cache.bundling().has_bundle());
+        let notes = backend.info().note.iter().cloned().chain(uncompiled).chain(uncached).collect();
+        Self { backend, heap, providers, progress: Box::new(to_standard_error), notes, cache }
     }
 
     #[track_caller]
@@ -58,6 +60,10 @@ impl Runtime {
     #[track_caller]
     pub fn pinned<T: Element>(&self, len: usize) -> Result<Pinned<T>> {
         called("pinned", || Pinned::zeroed(&self.backend, len))
+    }
+
+    pub fn bundling(&self) -> &Bundling {
+        self.cache.bundling()
     }
 
     pub fn arena(&self) -> Arena {

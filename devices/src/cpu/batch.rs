@@ -3,7 +3,7 @@
 //!
 //! Each kernel still has its own entry in the cache, which then only says where its code is.
 
-use kernweave_core::cache::{Cache, Digest};
+use kernweave_core::cache::{Cache, Digest, Key};
 use kernweave_jit::print::{C, C_ENTRY};
 
 /// The source in one batch. It takes about as long to compile as the tools take to start three
@@ -22,7 +22,7 @@ pub(super) struct Member<'a> {
     /// Without the prelude.
     pub source: String,
     /// Of its entry in the cache.
-    pub key: Digest,
+    pub key: Key,
 }
 
 /// The `members` in runs that are each worth one compile. Those left alone are dropped.
@@ -56,10 +56,15 @@ pub(super) fn source(members: &[Member<'_>]) -> String {
 /// Stores the `binary` of the `members`' [`source`], and then an entry for each.
 pub(super) fn store(cache: &Cache, members: &[Member<'_>], binary: &[u8]) {
     let name = Digest::of(&Vec::from_iter(members.iter().map(|member| member.key))).to_string();
-    cache.put(Digest::of(&name), binary);
+    cache.put(key(&name), binary);
     for (nth, member) in members.iter().enumerate() {
         cache.put(member.key, format!("{POINTER}{name} {nth}").as_bytes());
     }
+}
+
+/// The name already covers the compiler.
+fn key(name: &str) -> Key {
+    Key::made_by(&(), &name)
 }
 
 /// The binary that a kernel's cache `entry` is or points to, and the kernel's symbol in it. There is
@@ -69,5 +74,5 @@ pub(super) fn resolve(cache: &Cache, entry: Vec<u8>) -> Option<(Vec<u8>, String)
         return Some((entry, C_ENTRY.to_owned()));
     };
     let (name, nth) = str::from_utf8(pointer).ok()?.split_once(' ')?;
-    Some((cache.get(Digest::of(&name))?, format!("{C_ENTRY}_member{nth}")))
+    Some((cache.get(key(name))?, format!("{C_ENTRY}_member{nth}")))
 }

@@ -2,13 +2,14 @@
 
 use std::collections::HashSet;
 use std::ffi::c_void;
+use std::hash::Hash;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::{env, fs, io};
 
 use kernweave_core::backend::{Address, Codegen};
-use kernweave_core::cache::{Cache, Digest};
+use kernweave_core::cache::{Cache, Digest, Key};
 use kernweave_core::provider::{Error, ErrorKind, Result};
 use kernweave_ffi::Scratch;
 use kernweave_jit::ir::{Kernel, Space};
@@ -94,12 +95,6 @@ impl Compiler {
         (!is_for_windows || links().is_ok()).then_some(compiler)
     }
 
-    fn print<'k>(&self, kernel: &'k Kernel, flags: &[&str]) -> Member<'k> {
-        let source = print(kernel, &C);
-        let key = Digest::of(&(self.identity, flags, C.prelude, &source));
-        Member { name: &kernel.name, source, key }
-    }
-
     fn compile(&self, source: &str, flags: &[&str], folder: &Path) -> io::Result<Vec<u8>> {
         let (input, output) = (folder.join("kernel.c"), folder.join("kernel.so"));
         fs::write(&input, source)?;
@@ -133,14 +128,17 @@ impl Loader for Compiler {
             )
         };
         let flags = flags(codegen);
-        let Member { source, key, .. } = self.print(kernel, &flags);
+        let Member { source, key, .. } = printed(&self.identity, kernel, &flags);
         let compile = || {
             let source = format!("{}\n{source}", C.prelude);
             in_private_folder(cache, |folder| self.compile(&source, &flags, folder)).map_err(failed)
         };
         let (binary, symbol) = match batch::resolve(cache, cache.get_or_make(key, compile)?) {
             Some(found) => found,
-            None => (compile().inspect(|binary| cache.put(key, binary))?, C_ENTRY.to_owned()),
+            None => {
+                cache.bundling().miss("a kernel is not in the bundle")?;
+                (compile().inspect(|binary| cache.put(key, binary))?, C_ENTRY.to_owned())
+            }
         };
         let open = |folder: &Path| Compiled::open(&binary, &symbol, kernel, folder);
         Ok(Box::new(in_private_folder(cache, open).map_err(failed)?))
@@ -151,9 +149,13 @@ impl Loader for Compiler {
             return;
         }
         let (flags, mut seen) = (flags(codegen), HashSet::new());
-        let printed = kernels.par_iter().map(|kernel| self.print(kernel, &flags));
-        let mut missing: Vec<_> = printed.filter(|it| cache.get(it.key).is_none()).collect();
+        let all = kernels.par_iter().map(|kernel| printed(&self.identity, kernel, &flags));
+        let mut missing: Vec<_> = all.filter(|it| cache.get(it.key).is_none()).collect();
         missing.retain(|member| seen.insert(member.key));
+        // `load` gives the error.
+        if missing.is_empty() || cache.bundling().miss("").is_err() {
+            return;
+        }
         batch::pack(missing).into_par_iter().for_each(|members| {
             // After a failure each is compiled alone, and so the error names the right one.
             _ = cache.scratch().and_then(|folder| {
@@ -162,6 +164,30 @@ impl Loader for Compiler {
             });
         });
     }
+}
+
+/// A kernel from a bundle, if that has it.
+pub(super) fn load_bundled(
+    kernel: &Kernel,
+    codegen: &Codegen,
+    cache: &Cache,
+) -> Option<Result<Box<dyn HostKernel>>> {
+    let key = cache.bundling().has_bundle().then(|| printed(&(), kernel, &flags(codegen)).key)?;
+    let (binary, symbol) = batch::resolve(cache, cache.get(key)?)?;
+    let opened =
+        in_private_folder(cache, |folder| Compiled::open(&binary, &symbol, kernel, folder));
+    Some(opened.map(|it| Box::new(it) as _).map_err(|error| {
+        let problem = format!("the bundle's kernel {} cannot be loaded: {error}", kernel.name);
+        Error::new(ErrorKind::Compile, problem).with_help(
+            "make the bundle on a system like this one, and name a folder that you can write to in KERNWEAVE_CACHE",
+        )
+    }))
+}
+
+fn printed<'k>(compiler: &impl Hash, kernel: &'k Kernel, flags: &[&str]) -> Member<'k> {
+    let source = print(kernel, &C);
+    let key = Key::made_by(compiler, &(flags, C.prelude, &source));
+    Member { name: &kernel.name, source, key }
 }
 
 fn flags(codegen: &Codegen) -> Vec<&str> {

@@ -33,7 +33,7 @@ use cudarc::driver::sys::{CUdevice, CUdevice_attribute, CUevent_flags};
 use driver::{call, driver};
 use kernweave_core::backend::{
     Address, Backend, Codegen, Command, DeviceInfo, Dma, Fence, ForeignCode, ForeignLaunch,
-    Function, Interop, Memory, Progress, Recording, Replay, copy_by_host,
+    Function, Interop, Memory, Platform, Progress, Recording, Replay, copy_by_host,
 };
 use kernweave_core::cache::Cache;
 use kernweave_core::provider::host::{CompilerAccess, ModuleAccess};
@@ -41,6 +41,7 @@ use kernweave_core::provider::{DeviceKind, Error, ErrorKind, Result, Target, Ver
 use kernweave_jit::ir::Kernel;
 use kernweave_jit::print::{CUDA, STATIC_SHARED, print};
 use module::{CudaLaunch, Entry, Module};
+use nvrtc::DeviceCompiler;
 pub use nvrtc::Nvrtc;
 pub(crate) use offline::Offline;
 use recording::CudaRecording;
@@ -49,6 +50,8 @@ use ring::Ring;
 pub(crate) use targets::Generation;
 use targets::{capabilities, sm};
 pub use toolchain::Toolchain;
+
+use crate::Compiler;
 
 const LOOP_TEST: &str = include_str!("loop_test.cu");
 
@@ -60,12 +63,12 @@ pub(crate) struct Cuda {
     info: DeviceInfo,
     context: Arc<Context>,
     ring: Ring,
-    nvrtc: Nvrtc,
+    compiler: DeviceCompiler,
 }
 
 impl Cuda {
     /// The GPU as it is, or `held` to the features and the shared memory of a generation.
-    pub fn open(ordinal: usize, held: Option<&Generation>) -> Result<Self> {
+    pub fn open(ordinal: usize, held: Option<&Generation>, compiler: Compiler) -> Result<Self> {
         let driver = driver()?;
         if ordinal >= driver.devices {
             let problem =
@@ -73,7 +76,6 @@ impl Cuda {
             return Err(Error::new(ErrorKind::Unavailable, problem)
                 .with_help("`kernweave doctor` lists the devices"));
         }
-        let nvrtc = Nvrtc::load(driver.version.major())?;
         let (mut device, mut name) = (0, [0_u8; 256]);
         // SAFETY: the out-pointers are to locals, and the name's length is given.
         unsafe {
@@ -92,17 +94,17 @@ impl Cuda {
             CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
         )? as usize;
         let hardware = Version::new(major, minor, 0);
-        nvrtc.check_support(hardware)?;
+        held.map_or(Ok(()), |held| held.check_runs_on(&format!("cuda:{ordinal}"), hardware))?;
+        let compiled_for = [hardware, held.map_or(hardware, |held| held.capability)];
+        let compiler = DeviceCompiler::load(driver.version.major(), &compiled_for, compiler)?;
         let mut description = format!(
-            "{card}, {}, {units} multiprocessors; CUDA {} driver, NVRTC {}",
+            "{card}, {}, {units} multiprocessors; CUDA {} driver, {}",
             sm(hardware),
             driver.version,
-            nvrtc.version
+            compiler.describe()
         );
         let (mut name, mut capability, mut note) = (format!("cuda:{ordinal}"), hardware, None);
         if let Some(held) = held {
-            held.check_runs_on(&name, hardware)?;
-            nvrtc.check_support(held.capability)?;
             (capability, shared_bytes) = (held.capability, shared_bytes.min(held.shared_bytes));
             name += &format!("@{}", held.name);
             description += &format!("; held to {}", held.name);
@@ -125,11 +127,12 @@ impl Cuda {
         };
         let context = Context::of(device)?;
         let ring = Ring::new(&context);
-        Ok(Self { info, context, ring, nvrtc })
+        Ok(Self { info, context, ring, compiler })
     }
 
     fn compile(&self, source: String, codegen: &Codegen, cache: &Cache) -> Result<Vec<u8>> {
-        Toolchain::new(&self.nvrtc, &self.info.target, codegen, cache, &|_| ()).cubin(source)
+        Toolchain::of(self.compiler.nvrtc.as_ref(), &self.info.target, codegen, cache, &|_| ())
+            .cubin(source)
     }
 
     fn module(&self, image: &[u8]) -> Result<Arc<Module>> {
@@ -139,7 +142,8 @@ impl Cuda {
     /// One of the back end's own kernels. They are no part of a plan's code, so no target holds them.
     fn helper(&self, source: &str, name: &str, codegen: &Codegen, cache: &Cache) -> Result<Entry> {
         let native = Target::new(DeviceKind::Cuda, self.info.target.hardware());
-        let toolchain = Toolchain::new(&self.nvrtc, &native, codegen, cache, &|_| ());
+        let toolchain =
+            Toolchain::of(self.compiler.nvrtc.as_ref(), &native, codegen, cache, &|_| ());
         self.module(&toolchain.cubin(source.to_owned())?)?.entry(name, 0)
     }
 }
@@ -158,6 +162,10 @@ fn attribute(device: CUdevice, attribute: CUdevice_attribute) -> Result<u32> {
 impl Backend for Cuda {
     fn info(&self) -> &DeviceInfo {
         &self.info
+    }
+
+    fn platform(&self) -> Platform {
+        self.compiler.platform()
     }
 
     fn allocate(&self, bytes: usize) -> Result<Box<dyn Memory>> {
@@ -263,7 +271,13 @@ impl Backend for Cuda {
         cache: &'a Cache,
         progress: &'a Progress,
     ) -> Option<Box<dyn CompilerAccess + 'a>> {
-        Some(Box::new(Toolchain::new(&self.nvrtc, &self.info.target, codegen, cache, progress)))
+        Some(Box::new(Toolchain::of(
+            self.compiler.nvrtc.as_ref(),
+            &self.info.target,
+            codegen,
+            cache,
+            progress,
+        )))
     }
 
     fn load_image(&self, image: &[u8]) -> Result<Arc<dyn ModuleAccess>> {

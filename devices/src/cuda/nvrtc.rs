@@ -7,6 +7,7 @@ use std::ffi::{CString, c_char, c_int, c_void};
 use std::path::PathBuf;
 use std::ptr::{null, null_mut};
 
+use kernweave_core::backend::Platform;
 use kernweave_core::provider::{Error, ErrorKind, Result, Version};
 use kernweave_ffi::nvidia::MAJORS;
 use kernweave_ffi::{Library, bind};
@@ -14,6 +15,7 @@ use parking_lot::Mutex;
 
 use super::compilers::{Handle, call, fetch, on_deep_stack, with_log};
 use super::ptx;
+use crate::Compiler;
 
 bind! {
     struct Api {
@@ -54,6 +56,39 @@ pub struct Nvrtc {
     pub version: Version,
     api: Api,
     path: PathBuf,
+}
+
+/// A device's NVRTC, or why it has none.
+pub(super) struct DeviceCompiler {
+    pub nvrtc: Result<Nvrtc>,
+    /// The newest major release of CUDA whose code the device runs.
+    newest: u32,
+}
+
+impl DeviceCompiler {
+    /// One that compiles for each of the `capabilities`.
+    pub fn load(newest: u32, capabilities: &[Version], compiler: Compiler) -> Result<Self> {
+        let nvrtc = Nvrtc::load(newest).and_then(|nvrtc| {
+            capabilities.iter().try_for_each(|&it| nvrtc.check_support(it)).map(|()| nvrtc)
+        });
+        match nvrtc {
+            Err(error) if compiler == Compiler::Required => Err(error),
+            nvrtc => Ok(Self { nvrtc, newest }),
+        }
+    }
+
+    pub fn describe(&self) -> String {
+        self.nvrtc.as_ref().map_or("no NVRTC".to_owned(), |it| format!("NVRTC {}", it.version))
+    }
+
+    pub fn platform(&self) -> Platform {
+        let driver = |major: u32| format!("a driver for CUDA {major}");
+        Platform {
+            needs: self.nvrtc.iter().map(|nvrtc| driver(nvrtc.version.major())).collect(),
+            meets: MAJORS.into_iter().filter(|&major| major <= self.newest).map(driver).collect(),
+            missing_compiler: self.nvrtc.as_ref().err().map(Error::one_line),
+        }
+    }
 }
 
 impl Nvrtc {

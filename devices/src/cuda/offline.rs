@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use kernweave_core::backend::{
     ALIGNMENT, Address, Backend, Codegen, Command, DeviceInfo, Fence, ForeignCode, ForeignLaunch,
-    Function, Memory, Progress, Recording, Replay,
+    Function, Memory, Platform, Progress, Recording, Replay,
 };
 use kernweave_core::cache::Cache;
 use kernweave_core::provider::host::{CompilerAccess, KernelAccess, ModuleAccess};
@@ -18,13 +18,15 @@ use kernweave_core::provider::{DeviceKind, Error, ErrorKind, Result, Target};
 use kernweave_jit::ir::Kernel;
 use kernweave_jit::print::CUDA;
 
+use super::nvrtc::DeviceCompiler;
 use super::targets::{Generation, capabilities, check_shared};
-use super::{LOOP_TEST, Nvrtc, Toolchain, source_of};
+use super::{LOOP_TEST, Toolchain, source_of};
+use crate::Compiler;
 
 pub(crate) struct Offline {
     info: DeviceInfo,
     absent: Absent,
-    nvrtc: Option<Nvrtc>,
+    compiler: Option<DeviceCompiler>,
     allocations: AtomicUsize,
 }
 
@@ -41,18 +43,21 @@ impl Offline {
     }
 
     /// The device `nvrtc@sm_N`, which also compiles its plans.
-    pub fn compiling(generation: &'static Generation) -> Result<Self> {
-        let nvrtc = Nvrtc::load(u32::MAX)?;
-        nvrtc.check_support(generation.capability)?;
-        Ok(Self::new(format!("nvrtc@{}", generation.name), generation, Some(nvrtc)))
+    pub fn compiling(generation: &'static Generation, compiler: Compiler) -> Result<Self> {
+        let compiler = DeviceCompiler::load(u32::MAX, &[generation.capability], compiler)?;
+        Ok(Self::new(format!("nvrtc@{}", generation.name), generation, Some(compiler)))
     }
 
-    fn new(name: String, generation: &'static Generation, nvrtc: Option<Nvrtc>) -> Self {
+    fn new(
+        name: String,
+        generation: &'static Generation,
+        compiler: Option<DeviceCompiler>,
+    ) -> Self {
         let Generation { name: sm, capability, shared_bytes, card, multiprocessors } = *generation;
-        let compiler = nvrtc.as_ref().map(|nvrtc| format!("; NVRTC {}", nvrtc.version));
+        let nvrtc = compiler.as_ref().map(|compiler| format!("; {}", compiler.describe()));
         let description = format!(
             "an absent {card}, {sm}, {multiprocessors} multiprocessors{}",
-            compiler.unwrap_or_default()
+            nvrtc.unwrap_or_default()
         );
         let info = DeviceInfo {
             name,
@@ -66,7 +71,7 @@ impl Offline {
                 "this plan is for an absent {card}, so ranks decide and it cannot run"
             )),
         };
-        Self { info, absent: Absent(generation), nvrtc, allocations: AtomicUsize::new(0) }
+        Self { info, absent: Absent(generation), compiler, allocations: AtomicUsize::new(0) }
     }
 
     fn compile(
@@ -75,8 +80,9 @@ impl Offline {
         codegen: &Codegen,
         cache: &Cache,
     ) -> Result<Function> {
-        if let Some(nvrtc) = &self.nvrtc {
-            Toolchain::new(nvrtc, &self.info.target, codegen, cache, &|_| ()).cubin(source())?;
+        if let Some(DeviceCompiler { nvrtc, .. }) = &self.compiler {
+            Toolchain::of(nvrtc.as_ref(), &self.info.target, codegen, cache, &|_| ())
+                .cubin(source())?;
         }
         Ok(Arc::new(()))
     }
@@ -105,6 +111,12 @@ impl Backend for Offline {
 
     fn is_offline(&self) -> bool {
         true
+    }
+
+    fn platform(&self) -> Platform {
+        self.compiler
+            .as_ref()
+            .map_or_else(|| Platform::meeting(Vec::new()), DeviceCompiler::platform)
     }
 
     fn allocate(&self, _: usize) -> Result<Box<dyn Memory>> {
@@ -156,8 +168,8 @@ impl Backend for Offline {
         cache: &'a Cache,
         progress: &'a Progress,
     ) -> Option<Box<dyn CompilerAccess + 'a>> {
-        let nvrtc = self.nvrtc.as_ref()?;
-        Some(Box::new(Toolchain::new(nvrtc, &self.info.target, codegen, cache, progress)))
+        let nvrtc = self.compiler.as_ref()?.nvrtc.as_ref();
+        Some(Box::new(Toolchain::of(nvrtc, &self.info.target, codegen, cache, progress)))
     }
 
     fn load_image(&self, _: &[u8]) -> Result<Arc<dyn ModuleAccess>> {

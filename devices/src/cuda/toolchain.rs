@@ -1,9 +1,11 @@
 //! From source to cubins and LTO-IR, for generated kernels and for providers alike.
 
+use std::hash::Hash;
+
 use kernweave_core::backend::{Codegen, Progress};
-use kernweave_core::cache::{Cache, Digest};
+use kernweave_core::cache::{Cache, Key};
 use kernweave_core::provider::host::{AS_CALLBACK, CompilerAccess, SourceParts};
-use kernweave_core::provider::{Error, ErrorKind, Result, Target};
+use kernweave_core::provider::{Error, ErrorKind, Result, Target, Version};
 use kernweave_jit::print::CUDA;
 
 use super::nvjitlink::Linker;
@@ -13,7 +15,8 @@ use super::{heavy, ptx};
 
 /// NVRTC and nvJitLink, set up for one architecture and one profile. It needs no device.
 pub struct Toolchain<'a> {
-    nvrtc: &'a Nvrtc,
+    /// Without it, only what a bundle holds is found.
+    nvrtc: Result<&'a Nvrtc, &'a Error>,
     /// A real architecture, since a driver refuses PTX that is newer than itself.
     architecture: String,
     /// That of the GPU which loads the code. It is newer where a plan is held to a target.
@@ -32,6 +35,16 @@ impl<'a> Toolchain<'a> {
         cache: &'a Cache,
         progress: &'a Progress,
     ) -> Self {
+        Self::of(Ok(nvrtc), target, codegen, cache, progress)
+    }
+
+    pub(super) fn of(
+        nvrtc: Result<&'a Nvrtc, &'a Error>,
+        target: &Target,
+        codegen: &'a Codegen,
+        cache: &'a Cache,
+        progress: &'a Progress,
+    ) -> Self {
         let [architecture, hardware] = [target.architecture(), target.hardware()].map(|it| {
             format!("-arch={}{}", sm(it), if has_own_instructions(it) { "a" } else { "" })
         });
@@ -40,6 +53,17 @@ impl<'a> Toolchain<'a> {
 
     pub(super) fn cubin(&self, text: String) -> Result<Vec<u8>> {
         self.compile(&SourceParts { text, ..SourceParts::default() }, false)
+    }
+
+    /// The entry for `what`, which `make` builds if neither the bundle nor the disk has it.
+    fn cached(
+        &self,
+        what: &impl Hash,
+        make: impl FnOnce(&Nvrtc) -> Result<Vec<u8>>,
+    ) -> Result<Vec<u8>> {
+        let version = self.nvrtc.map_or(Version::new(0, 0, 0), |nvrtc| nvrtc.version);
+        let key = Key::made_by(&version, &(ptx::REVISION, &self.hardware, what));
+        self.cache.get_or_make(key, || make(self.nvrtc.map_err(Error::clone)?))
     }
 
     fn is_held(&self) -> bool {
@@ -53,6 +77,22 @@ impl<'a> Toolchain<'a> {
         let retarget =
             |it: &String| if *it == self.architecture { &self.hardware } else { it }.clone();
         assemble(nvrtc, &assembly, &Vec::from_iter(options.iter().map(retarget)))
+    }
+
+    fn linked(&self, nvrtc: &Nvrtc, parts: &[&[u8]]) -> Result<Vec<u8>> {
+        let linker = Linker::load(nvrtc.version)?;
+        let (architecture, line_info) =
+            ((true, &*self.architecture), (self.codegen.line_info, "-lineinfo"));
+        let unfused = !self.codegen.contract;
+        let by_ptx = linker.version < ptx::FIXED_IN || self.is_held();
+        let switches =
+            [(true, "-lto"), (by_ptx, "-ptx"), architecture, (unfused, "-fma=0"), line_info];
+        let linked = linker.link(parts, chosen(&switches))?;
+        if !by_ptx {
+            return Ok(linked);
+        }
+        let switches = [(true, &*self.hardware), (unfused, "-fmad=false"), line_info];
+        assemble(nvrtc, &linked, &Vec::from_iter(chosen(&switches)))
     }
 
     fn options(&self, for_linking: bool) -> Vec<String> {
@@ -76,8 +116,7 @@ impl CompilerAccess for Toolchain<'_> {
 
     fn compile(&self, source: &SourceParts, for_linking: bool) -> Result<Vec<u8>> {
         let mut options = [self.options(for_linking), source.options.clone()].concat();
-        let compiler = (self.nvrtc.version, ptx::REVISION, &self.hardware);
-        let key = Digest::of(&(compiler, &options, &source.header_version, &source.text));
+        let what = (options.clone(), &source.header_version, &source.text);
         let is_callback = options.extract_if(.., |option| option == AS_CALLBACK).count() > 0;
         options.extend(source.include.iter().map(|folder| format!("-I{folder}")));
         let build = |nvrtc: &Nvrtc| match for_linking {
@@ -90,28 +129,16 @@ impl CompilerAccess for Toolchain<'_> {
             false if self.is_held() => self.compile_held(nvrtc, &source.text, &options),
             false => nvrtc.compile(&source.text, &options),
         };
-        self.cache.get_or_make(key, || match &source.heavy {
+        self.cached(&what, |nvrtc| match &source.heavy {
             Some((name, time, bytes)) => {
-                heavy::run(name, *time, *bytes, self.progress, || self.nvrtc.apart(build))
+                heavy::run(name, *time, *bytes, self.progress, || nvrtc.apart(build))
             }
-            None => build(self.nvrtc),
+            None => build(nvrtc),
         })
     }
 
     fn link(&self, parts: &[&[u8]]) -> Result<Vec<u8>> {
-        let linker = Linker::load(self.nvrtc.version)?;
-        let (architecture, line_info) =
-            ((true, &*self.architecture), (self.codegen.line_info, "-lineinfo"));
-        let unfused = !self.codegen.contract;
-        let by_ptx = linker.version < ptx::FIXED_IN || self.is_held();
-        let switches =
-            [(true, "-lto"), (by_ptx, "-ptx"), architecture, (unfused, "-fma=0"), line_info];
-        let linked = linker.link(parts, chosen(&switches))?;
-        if !by_ptx {
-            return Ok(linked);
-        }
-        let switches = [(true, &*self.hardware), (unfused, "-fmad=false"), line_info];
-        assemble(self.nvrtc, &linked, &Vec::from_iter(chosen(&switches)))
+        self.cached(&("link", self.options(true), parts), |nvrtc| self.linked(nvrtc, parts))
     }
 }
 

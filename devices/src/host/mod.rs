@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use kernweave_core::backend::{
     Address, Backend, Codegen, Command, DeviceInfo, Fence, Function, HostMemory, Interop, Memory,
-    Recording, Replay,
+    Platform, Recording, Replay,
 };
 use kernweave_core::cache::Cache;
 use kernweave_core::provider::{Error, ErrorKind, Result};
@@ -85,6 +85,7 @@ pub(crate) fn thread_count() -> usize {
 
 pub(crate) struct Host {
     info: DeviceInfo,
+    platform: Platform,
     loader: Box<dyn Loader>,
     queue: Arc<Queue>,
 }
@@ -97,13 +98,13 @@ struct Queue {
 }
 
 impl Host {
-    pub fn new(info: DeviceInfo, loader: Box<dyn Loader>) -> Result<Self> {
+    pub fn new(info: DeviceInfo, platform: Platform, loader: Box<dyn Loader>) -> Result<Self> {
         let threads = ThreadPoolBuilder::new().num_threads(thread_count()).stack_size(STACK_BYTES);
         let pool =
             threads.thread_name(|index| format!("kernweave-{index}")).build().map_err(|error| {
                 Error::new(ErrorKind::Unavailable, format!("no threads could be started: {error}"))
             })?;
-        Ok(Self { info, loader, queue: Arc::new(Queue { turn: Mutex::new(()), pool }) })
+        Ok(Self { info, platform, loader, queue: Arc::new(Queue { turn: Mutex::new(()), pool }) })
     }
 }
 
@@ -118,6 +119,10 @@ impl Fence for Finished {
 impl Backend for Host {
     fn info(&self) -> &DeviceInfo {
         &self.info
+    }
+
+    fn platform(&self) -> Platform {
+        self.platform.clone()
     }
 
     fn allocate(&self, bytes: usize) -> Result<Box<dyn Memory>> {

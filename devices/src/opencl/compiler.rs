@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use kernweave_core::backend::Codegen;
-use kernweave_core::cache::{Cache, Digest};
+use kernweave_core::cache::{Cache, Key};
 use kernweave_core::provider::{Error, ErrorKind, Result};
 use kernweave_jit::print::{Dialect, OPENCL, OPENCL_CPU, OPENCL_PTX};
 use opencl3::kernel::{
@@ -71,7 +71,7 @@ impl Compiler {
         cache: &Cache,
     ) -> Result<Owned> {
         let (source, options) = (self.after_prelude(text), self.options(codegen)?);
-        let (key, mut built) = (Digest::of(&(&self.identity, &options, &source)), None);
+        let (key, mut built) = (Key::made_by(&self.identity, &(&options, &source)), None);
         let build = || {
             let program = self.build_source(&source, &options)?;
             let binary = binary_of(&program)?;

@@ -418,7 +418,7 @@ impl<'a> Autotuner<'a> {
 
     /// Learns that a candidate works, and what workspace it needs. Preparing can be slow, so one that
     /// the cache knows waits until it wins.
-    fn build(
+    pub fn build(
         &mut self,
         offer: &ValidatedOffer,
         candidate: &CandidateParts,

@@ -17,7 +17,7 @@ const QUICK_COMPILE: Duration = Duration::from_secs(2);
 
 pub(super) struct Binaries<'a> {
     context: &'a Context<'a>,
-    /// All that compiled code and its speed depend on, apart from the candidate.
+    /// All that compiled code and its speed depend on, apart from the candidate and the device.
     pub toolchain: Digest,
     compiled: HashMap<Digest, Result<Vec<u8>>>,
 }
@@ -25,12 +25,8 @@ pub(super) struct Binaries<'a> {
 impl<'a> Binaries<'a> {
     pub fn new(context: &'a Context<'a>) -> Self {
         let device = context.runtime.backend.info();
-        let toolchain = Digest::of(&(
-            &device.fingerprint,
-            device.dialect.prelude,
-            &context.target,
-            context.options.codegen(),
-        ));
+        let toolchain =
+            Digest::of(&(device.dialect.prelude, &context.target, context.options.codegen()));
         Self { context, toolchain, compiled: HashMap::new() }
     }
 

@@ -6,6 +6,7 @@
 mod agreement;
 mod autotuner;
 mod binaries;
+mod bundled;
 mod check;
 mod cover;
 mod decision_log;
@@ -66,6 +67,9 @@ pub(super) fn choose(graph: &Ordered, planner: &Planner, options: &Options) -> R
     let trial_values = scratch::trial_values(graph);
     let context = Context { graph, runtime, options, target, kernels, trial_values };
     let mut log = DecisionLog::default();
+    if let Some(chosen) = bundled::recall(&context, planner, &mut log)? {
+        return Ok(chosen);
+    }
 
     let offers = offers::gather(graph, planner, options, &context.target, &mut log)?;
     let mut steps = context.kernels.cover(graph.task_ids(), options.fuse);
@@ -81,10 +85,8 @@ pub(super) fn choose(graph: &Ordered, planner: &Planner, options: &Options) -> R
         chosen = Chosen::new(graph, fastest_finalist(&mut selector, chosen.steps, &mut log)?);
     }
 
-    let launches_cost = runtime.backend.info().capabilities.thread_groups;
-    if launches_cost && options.fuse && options.replay() != Replay::Stepwise {
-        chosen = small::merged(&context, chosen);
-    }
+    bundled::keep(&context, &chosen.steps, &selector.autotuner.times)?;
+    chosen = with_small_merged(&context, chosen);
     if options.timed() {
         log.notes.extend(
             chosen.steps.iter().filter_map(|step| selector.autotuner.note_if_unchecked(step)),
@@ -96,6 +98,13 @@ pub(super) fn choose(graph: &Ordered, planner: &Planner, options: &Options) -> R
     log.tune_time = selector.autotuner.tune_time.get();
     (log.times, log.flaws) = (selector.autotuner.times, selector.autotuner.flaws);
     Ok(Chosen { log, ..chosen })
+}
+
+fn with_small_merged(context: &Context<'_>, chosen: Chosen) -> Chosen {
+    let Context { runtime, options, .. } = context;
+    let launches_cost = runtime.backend.info().capabilities.thread_groups;
+    let merges = launches_cost && options.fuse && options.replay() != Replay::Stepwise;
+    if merges { small::merged(context, chosen) } else { chosen }
 }
 
 fn note_if_unprepared(runtime: &Runtime, step: &Step) -> Option<String> {

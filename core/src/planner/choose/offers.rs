@@ -55,6 +55,18 @@ pub(super) fn gather(
     target: &Target,
     log: &mut DecisionLog,
 ) -> Result<ValidatedOffers> {
+    gather_from(|_| true, graph, planner, options, target, log)
+}
+
+/// The offers of the providers whose names are `asked`. No other's library is loaded.
+pub(super) fn gather_from(
+    asked: impl Fn(&str) -> bool,
+    graph: &Ordered,
+    planner: &Planner,
+    options: &Options,
+    target: &Target,
+    log: &mut DecisionLog,
+) -> Result<ValidatedOffers> {
     let runtime = &planner.runtime;
     let mut pins: Vec<_> = graph.task_ids().map(|id| graph.task(id).pin.clone()).collect();
     let plan_pin = options.provider.as_deref();
@@ -66,7 +78,7 @@ pub(super) fn gather(
 
     let (loads, mut offers) = (Loads { graph, generator: &*planner.generator }, Vec::new());
     for provider in runtime.providers.iter().chain([&planner.jit_offers]) {
-        if !provider.serves(target.kind())? {
+        if !asked(&provider.name) || !provider.serves(target.kind())? {
             continue;
         }
         check_definitions(graph, provider)?;

@@ -2,10 +2,12 @@
 
 mod checker;
 mod optional;
+mod platform;
 mod threads;
 
 use std::any::Any;
 use std::ffi::c_void;
+use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
@@ -17,6 +19,7 @@ use kernweave_jit::print::Dialect;
 use kernweave_provider::host::{CompilerAccess, ModuleAccess};
 use kernweave_provider::{Error, ErrorKind, Location, Result, Target};
 pub use optional::{Dma, Interop};
+pub use platform::Platform;
 pub use threads::{copy_in_parallel, wait_on};
 
 use crate::cache::Cache;
@@ -35,6 +38,11 @@ pub trait Backend: Send + Sync {
     /// Whether it stands for a device that is not there, so that plans are made and nothing runs.
     fn is_offline(&self) -> bool {
         false
+    }
+
+    /// By default, compiled code is only for the same device with the same driver.
+    fn platform(&self) -> Platform {
+        Platform::meeting(vec![self.info().fingerprint.clone()])
     }
 
     /// Zeroed memory. It is freed only after the work queued before its drop.
@@ -165,12 +173,17 @@ pub unsafe fn copy_by_host(
 /// Takes a line about a long build.
 pub type Progress = dyn Fn(&str) + Send + Sync;
 
+/// The default [`Progress`].
+pub fn to_standard_error(line: &str) {
+    _ = writeln!(std::io::stderr(), "kernweave: {line}");
+}
+
 pub struct DeviceInfo {
     /// What `Device::open` takes.
     pub name: String,
     /// The hardware and the compiler, for people.
     pub description: String,
-    /// All that a timing on this device depends on.
+    /// All that a timing on this device depends on. The cache adds it to each key on disk.
     pub fingerprint: String,
     pub ordinal: usize,
     pub target: Target,

@@ -1,21 +1,23 @@
 //! The disk cache of compiled code and timings. It is disposable: whatever is wrong with an
-//! entry or with the folder is a miss.
+//! entry or with the folder is a miss. A bundle's entries lie over it.
 
+mod bundling;
+mod key;
 mod usage;
 
 use std::fs::File;
-use std::hash::{Hash, Hasher};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
-use std::{env, fmt, fs};
+use std::{env, fs};
 
+pub use bundling::{Bundling, Entries};
 use kernweave_ffi::{Scratch, store};
 use kernweave_provider::{Error, ErrorKind, Result};
+pub use key::{Digest, Key};
 use parking_lot::{Condvar, Mutex};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use sha2::{Digest as _, Sha256};
 use usage::Usage;
 
 use crate::size;
@@ -25,44 +27,16 @@ const LIMIT_VARIABLE: &str = "KERNWEAVE_CACHE_LIMIT";
 /// Among the entries, so that one can be renamed out of it.
 const SCRATCH: &str = "scratch";
 
-/// The SHA-256 of a value, which identifies it in memory and on disk.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Digest([u8; 32]);
-
-impl Digest {
-    pub fn of(value: &impl Hash) -> Self {
-        struct Feed(Sha256);
-
-        impl Hasher for Feed {
-            fn write(&mut self, bytes: &[u8]) {
-                self.0.update(bytes);
-            }
-
-            fn finish(&self) -> u64 {
-                unreachable!("`Hash` only writes")
-            }
-        }
-
-        let mut feed = Feed(Sha256::new());
-        (env!("CARGO_PKG_VERSION"), value).hash(&mut feed);
-        Self(feed.0.finalize().into())
-    }
-}
-
-impl fmt::Display for Digest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
-    }
-}
-
 /// An entry is one file: a checksum of its key and contents, then the contents. Its time of
 /// modification is that of its last use.
-#[derive(Debug)]
 pub struct Cache {
     /// The folder, or why there is none.
     folder: Result<PathBuf, String>,
     /// For all the entries, in bytes.
     limit: u64,
+    /// The fingerprint of the device that it serves.
+    device: Option<Digest>,
+    bundling: Bundling,
 }
 
 impl Cache {
@@ -82,7 +56,23 @@ impl Cache {
             Some(root) => Self::open(&root).folder,
             None => Err("there is no home folder; set KERNWEAVE_CACHE".to_owned()),
         };
-        Ok(Self { folder, limit })
+        Ok(Self::at(folder, limit))
+    }
+
+    fn at(folder: Result<PathBuf, String>, limit: u64) -> Self {
+        Self { folder, limit, device: None, bundling: Bundling::default() }
+    }
+
+    pub fn with_bundling(self, bundling: Bundling) -> Self {
+        Self { bundling, ..self }
+    }
+
+    pub fn bundling(&self) -> &Bundling {
+        &self.bundling
+    }
+
+    pub(crate) fn for_device(self, fingerprint: &str) -> Self {
+        Self { device: Some(Digest::of(&fingerprint)), ..self }
     }
 
     /// Also removes what interrupted compiles, setups and downloads have left under `root`.
@@ -96,7 +86,7 @@ impl Cache {
             kernweave_ffi::create_private(&folder, "its `entries` folder").map(|()| folder)
         });
         let folder = folder.map_err(|error| format!("{}: {error}", root.display()));
-        Self { folder, limit: DEFAULT_LIMIT }
+        Self::at(folder, DEFAULT_LIMIT)
     }
 
     /// Drops entries if they are over the limit, as they may be when that has been lowered.
@@ -131,7 +121,26 @@ impl Cache {
         Ok(format!("{folder}, {used} of {limit}{remark}"))
     }
 
-    pub fn get(&self, key: Digest) -> Option<Vec<u8>> {
+    pub fn get(&self, key: impl Into<Key>) -> Option<Vec<u8>> {
+        let key = key.into();
+        let bundled = self.bundling.get(key.in_bundle).map(<[u8]>::to_vec);
+        let found = bundled.or_else(|| self.read(self.on_disk(key)));
+        found.inspect(|contents| self.bundling.put(key.in_bundle, contents))
+    }
+
+    /// Stores an entry if it can. Readers see the whole entry or none of it.
+    pub fn put(&self, key: impl Into<Key>, contents: &[u8]) {
+        let key = key.into();
+        self.bundling.put(key.in_bundle, contents);
+        self.write(self.on_disk(key), contents);
+    }
+
+    fn on_disk(&self, key: Key) -> Digest {
+        let of_device = || self.device.map(|device| Digest::of(&(device, key.in_bundle)));
+        key.on_disk.or_else(of_device).unwrap_or(key.in_bundle)
+    }
+
+    fn read(&self, key: Digest) -> Option<Vec<u8>> {
         let path = self.folder().ok()?.join(key.to_string());
         let entry = fs::read(&path).ok()?;
         // A cache that is read-only is never pruned.
@@ -143,8 +152,7 @@ impl Cache {
         (*checksum == Digest::of(&(key, contents)).0).then(|| contents.to_vec())
     }
 
-    /// Stores an entry if it can. Readers see the whole entry or none of it.
-    pub fn put(&self, key: Digest, contents: &[u8]) {
+    fn write(&self, key: Digest, contents: &[u8]) {
         let bytes = (size_of::<Digest>() + contents.len()) as u64;
         let Some(usage) = self.usage().ok().filter(|it| it.could_hold(bytes)) else { return };
         _ = self.scratch().and_then(|scratch| {
@@ -159,10 +167,11 @@ impl Cache {
         });
     }
 
-    /// A thread that asks for an entry which another is making waits for that one.
+    /// For compiled code, so `make` is refused where compiling is forbidden. A thread that asks for
+    /// an entry which another is making waits for that one.
     pub fn get_or_make(
         &self,
-        key: Digest,
+        key: impl Into<Key>,
         make: impl FnOnce() -> Result<Vec<u8>>,
     ) -> Result<Vec<u8>> {
         static MAKING: (Mutex<Vec<Digest>>, Condvar) = (Mutex::new(Vec::new()), Condvar::new());
@@ -175,18 +184,20 @@ impl Cache {
             }
         }
 
-        let mut making = MAKING.0.lock();
-        MAKING.1.wait_while(&mut making, |keys| keys.contains(&key));
-        making.push(key);
+        let key = key.into();
+        let (file, mut making) = (self.on_disk(key), MAKING.0.lock());
+        MAKING.1.wait_while(&mut making, |files| files.contains(&file));
+        making.push(file);
         drop(making);
-        let _claim = Claim(key);
-        match self.get(key) {
-            Some(contents) => Ok(contents),
-            None => make().inspect(|contents| self.put(key, contents)),
+        let _claim = Claim(file);
+        if let Some(contents) = self.get(key) {
+            return Ok(contents);
         }
+        self.bundling.miss("a kernel is not in the bundle")?;
+        make().inspect(|contents| self.put(key, contents))
     }
 
-    /// As [`get_or_make`](Self::get_or_make), for a value that is stored as JSON.
+    /// A value that is stored as JSON, or else is made and stored.
     pub fn remember<T: Serialize + DeserializeOwned>(
         &self,
         key: Digest,
