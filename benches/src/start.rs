@@ -14,7 +14,7 @@ use anyhow::{Result, ensure};
 use kernweave::{Device, Doctor, Options, Plan};
 use kernweave_tools::bench::Workload;
 
-const STARTS: usize = 3;
+const STARTS: usize = 2;
 /// Makes this process one of the starts.
 const BUNDLE: &str = "KERNWEAVE_BENCH_BUNDLE";
 

@@ -12,7 +12,7 @@ import kernweave as kw
 SCRIPT = """
 import sys, numpy as np, kernweave as kw
 layer = kw.jit(lambda x: (x @ x.T).sum(0) * 2, bundle=sys.argv[1], compile=False)
-for rows in (3, 5):
+for rows in (3, 6):
     x = np.ones((rows, 4), np.float32)
     print(layer(x).tolist(), "interpreted" in layer.explain(x).text)
 """
@@ -25,7 +25,7 @@ def layer(x):
 def test_a_process_with_no_compiler_runs_what_was_saved(tmp_path):
     file = tmp_path / "layer.kwb"
     saving = kw.jit(layer, save_bundle=file)
-    expected = [f"{saving(np.ones((rows, 4), np.float32)).tolist()} False" for rows in (3, 5)]
+    expected = [f"{saving(np.ones((rows, 4), np.float32)).tolist()} False" for rows in (3, 6)]
     fresh = os.environ | {"CC": "no-such-compiler", "KERNWEAVE_CACHE": str(tmp_path / "cache")}
     ran = subprocess.run(
         [sys.executable, "-c", SCRIPT, file], env=fresh, capture_output=True, text=True, check=True

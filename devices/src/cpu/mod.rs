@@ -27,7 +27,7 @@ pub(crate) fn open() -> Result<Host> {
         }
         Err(why) => {
             let note = format!(
-                "kernels are interpreted, which is slow: {why}; install a C compiler, or name one in CC"
+                "kernels that no bundle holds are interpreted, which is slow: {why}; install a C compiler, or name one in CC"
             );
             (note.clone(), String::new(), Some(note), Box::new(Uncompiled))
         }
