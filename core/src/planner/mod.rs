@@ -25,7 +25,7 @@ pub use order::{Ordered, is_cheap};
 pub(crate) use place::Placed;
 pub use providers::Planner;
 pub(crate) use schedule::{Schedule, Slot};
-pub(crate) use sized::{Choices, SharedCode, Survey};
+pub(crate) use sized::{Choices, SavedChoices, SharedCode, Survey};
 pub(crate) use step::{Library, Loaded, Step, Work};
 
 use self::{

@@ -4,7 +4,7 @@ use kernweave_jit::ir::{Expression, Kernel, Statement, Type};
 use kernweave_provider::{Error, ErrorKind, Result};
 
 /// What the planner and the JIT may ask about a device. Neither asks its name.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Hash)]
 pub struct Capabilities {
     /// Commands that do not wait for one another may run at once or in any order.
     pub concurrent: bool,
@@ -35,8 +35,6 @@ pub struct Capabilities {
     pub f64: bool,
     /// Atomics on elements of 8 bytes.
     pub wide_atomics: bool,
-    /// Kernels are not compiled, so each size may as well have its own.
-    pub is_interpreted: bool,
 }
 
 impl Capabilities {
@@ -62,7 +60,6 @@ impl Capabilities {
             bf16_pairs: false,
             f64: true,
             wide_atomics: true,
-            is_interpreted: false,
         }
     }
 

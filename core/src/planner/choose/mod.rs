@@ -6,6 +6,7 @@
 mod agreement;
 mod autotuner;
 mod binaries;
+mod bundled;
 mod check;
 mod cover;
 mod decision_log;
@@ -93,9 +94,15 @@ fn in_effect(options: &Options, runtime: &Runtime) -> Options {
 }
 
 pub(super) fn choose(graph: &Ordered, planner: &Planner, options: &Options) -> Result<Chosen> {
-    let (runtime, bodies) = (&planner.runtime, body::steps(graph, planner, options)?);
+    let runtime = &planner.runtime;
     let options = &in_effect(options, runtime);
-    let context = Context::new(graph, planner, options);
+    let (context, mut log) = (Context::new(graph, planner, options), DecisionLog::default());
+    if options.sizing.is_none()
+        && let Some(chosen) = bundled::recall(&context, &mut log)?
+    {
+        return Ok(chosen);
+    }
+    let bodies = body::steps(graph, planner, options)?;
     if let Some(sizing) = options.sizing.as_ref().filter(|sizing| sizing.code.is_some())
         && let Some(steps) =
             (Replay { context: &context, sizing, builds: true }).steps(bodies.clone())?
@@ -104,7 +111,6 @@ pub(super) fn choose(graph: &Ordered, planner: &Planner, options: &Options) -> R
         return Ok(Chosen::new(graph, steps));
     }
 
-    let mut log = DecisionLog::default();
     let offers = context.offers(&mut log)?;
     let mut selector = context.selector(&offers, bodies);
     selector.take_clear_winners(&mut log)?;
@@ -115,10 +121,10 @@ pub(super) fn choose(graph: &Ordered, planner: &Planner, options: &Options) -> R
         chosen = Chosen::new(graph, fastest_finalist(&mut selector, chosen.steps, &mut log)?);
     }
 
-    // Steps that are merged would multiply the forms that free sizes give their kernels.
-    let may_merge = runtime.backend.info().capabilities.thread_groups && options.sizing.is_none();
-    if may_merge && options.fuse && options.replay() != backend::Replay::Stepwise {
-        chosen = small::merged(&context, chosen);
+    if options.sizing.is_none() {
+        bundled::keep(&context, &chosen.steps, &selector.autotuner.times)?;
+        // Where sizes are free, merging would multiply the forms of the kernels.
+        chosen = with_small_merged(&context, chosen);
     }
     if options.timed() {
         log.notes.extend(
@@ -143,6 +149,11 @@ pub(super) fn sketch(graph: &Ordered, planner: &Planner, options: &Options) -> R
     Ok(replay.steps(Vec::new())?.unwrap_or_default())
 }
 
+/// Equal for graphs and options that a bundle's choices serve alike.
+pub(super) fn bundle_key(graph: &Ordered, planner: &Planner, options: &Options) -> Digest {
+    bundled::key(&Context::new(graph, planner, options))
+}
+
 /// An offer's provider, tasks and candidates.
 type Offered = (Arc<Registered>, Vec<TaskId>, Vec<CandidateParts>);
 
@@ -162,6 +173,13 @@ pub(super) fn compile_ahead(graph: &Ordered, planner: &Planner, options: &Option
     let context = Context::new(graph, planner, options);
     let offers = context.offers(&mut DecisionLog::default())?;
     context.selector(&offers, Vec::new()).compile_ahead(offers.all.iter())
+}
+
+fn with_small_merged(context: &Context<'_>, chosen: Chosen) -> Chosen {
+    let Context { runtime, options, .. } = context;
+    let launches_cost = runtime.backend.info().capabilities.thread_groups;
+    let merges = launches_cost && options.fuse && options.replay() != backend::Replay::Stepwise;
+    if merges { small::merged(context, chosen) } else { chosen }
 }
 
 fn note_if_unprepared(runtime: &Runtime, step: &Step) -> Option<String> {

@@ -52,7 +52,7 @@ impl LoadPrinter for Loads<'_> {
 /// Which offers are of interest.
 #[derive(Clone, Copy)]
 pub(super) struct Filter<'f> {
-    /// By the provider's name.
+    /// By the provider's name. No other's library is loaded.
     pub asks: &'f dyn Fn(&str) -> bool,
     /// By that and the offer's tasks.
     pub keeps: &'f dyn Fn(&str, &[TaskId]) -> bool,

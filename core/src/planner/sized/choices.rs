@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
+use serde::{Deserialize, Serialize};
 
 use super::BodyPath;
 use crate::graph::TaskId;
@@ -17,16 +18,35 @@ pub(crate) struct Choices {
     pub(in crate::planner) size_bound: RwLock<HashSet<(BodyPath, OfferKey)>>,
 }
 
+/// As a bundle holds them.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SavedChoices(Vec<(BodyPath, Arc<[Choice]>)>);
+
+impl Choices {
+    pub fn saved(&self) -> SavedChoices {
+        SavedChoices(self.made.read().clone().into_iter().collect())
+    }
+}
+
+impl From<SavedChoices> for Choices {
+    fn from(saved: SavedChoices) -> Self {
+        Self { made: RwLock::new(saved.0.into_iter().collect()), ..Self::default() }
+    }
+}
+
 /// How to run one task, and what goes with it.
+#[derive(Serialize, Deserialize)]
 pub(in crate::planner) struct Choice {
     /// The winner, and then what else could run it, for a size at which that is not on offer.
     pub ways: Vec<Way>,
     /// The most terms in a sum, where the winner was checked.
     pub terms: usize,
     /// What the last size ran. A step that the sizes do not change is thus prepared once.
+    #[serde(skip)]
     pub last: Mutex<Option<Arc<Library>>>,
 }
 
+#[derive(Serialize, Deserialize)]
 pub(in crate::planner) struct Way {
     pub offer: OfferKey,
     /// The candidates that were about as fast as the fastest.
@@ -36,7 +56,7 @@ pub(in crate::planner) struct Way {
 }
 
 /// Tasks are numbered differently from size to size, since copies and decompositions come and go.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(in crate::planner) struct OfferKey {
     pub provider: Arc<str>,
     /// The operation of its first task that is not element-wise, and how many such come before that.

@@ -91,9 +91,7 @@ impl GeneralKernels {
         runtime: &Runtime,
         codegen: &Codegen,
     ) -> Result<Option<Arc<Ready>>> {
-        if std::env::var_os("KWDEBUG").is_some() {
-            eprintln!("MISS");
-        }
+        tracing::debug!("a size needs a kernel that the survey did not find");
         let akin = self.unforeseen.lock().get(&instance.form).cloned();
         let akin = akin.or_else(|| self.foreseen.read().get(&instance.form)?.first().cloned());
         let mut general = akin.map_or_else(|| General::new(instance), |it| it.general.clone());

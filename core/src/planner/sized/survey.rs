@@ -8,7 +8,7 @@ use kernweave_provider::Result;
 use kernweave_provider::host::CandidateParts;
 use rayon::prelude::*;
 
-use super::{Images, OfferKey, OfferKeys};
+use super::{Images, OfferKey, OfferKeys, runs_general_kernels};
 use crate::cache::Digest;
 use crate::graph::Task;
 use crate::ops::Primitive;
@@ -90,9 +90,6 @@ impl Survey {
                 forms = kinds.kernels.len(),
                 sources = kinds.candidates.len()
             );
-            if std::env::var_os("KWDEBUG").is_some() {
-                eprintln!("{operations:?} {} {}", kinds.kernels.len(), kinds.candidates.len());
-            }
             if kinds.are_endless() {
                 let operations = operations.join(", ");
                 notes.push(format!(
@@ -139,7 +136,7 @@ impl Planner {
                 found.extend(lengths.map(|len| (site.clone(), Code::Transform { len })));
                 match work {
                     Work::Generated(code)
-                        if !device.capabilities.is_interpreted && seen.insert(code.digest) =>
+                        if runs_general_kernels(device) && seen.insert(code.digest) =>
                     {
                         let instances = code.program.kernels.iter().map(Instance::of);
                         found
@@ -211,6 +208,13 @@ impl Planner {
     pub(crate) fn compile_ahead(&self, graph: &Graph, options: &Options) -> Result<()> {
         let graphs = self.with_bodies(graph, options)?;
         graphs.iter().try_for_each(|(graph, options)| choose::compile_ahead(graph, self, options))
+    }
+
+    /// What a bundle knows `graph` and its `options` by.
+    pub(crate) fn bundle_key(&self, graph: &Graph, options: &Options) -> Result<Digest> {
+        let graphs = self.with_bodies(graph, options)?;
+        let keys = graphs.iter().map(|(graph, options)| choose::bundle_key(graph, self, options));
+        Ok(Digest::of(&Vec::from_iter(keys)))
     }
 
     /// The `graph` in order, and its bodies at every depth, each with its options.
