@@ -8,7 +8,19 @@ use crate::support::*;
 cases! {
     EVERY: a_complement_survives_a_branch_that_tells_its_operand, a_cast_to_an_integer_has_no_negative_zero,
         long_signed_sums_are_exact, a_complement_survives_at_every_width,
-        one_chain_of_f64_products_keeps_every_term;
+        one_chain_of_f64_products_keeps_every_term, a_kernel_that_crashes_a_vectoriser_still_runs;
+}
+
+/// Tuning's reference, in `f64`, is what crashes GCC 12 with AVX-512.
+fn a_kernel_that_crashes_a_vectoriser_still_runs(device: &Device) {
+    let (graph, data) = (Graph::new(), Vec::from_iter((0..20).map(f64::from)));
+    let x = graph.buffer(&upload(device, DType::F32, &[5, 4], &data));
+    graph.output("y", x.matmul(x.t()));
+    let transposed = Vec::from_iter((0..20).map(|at| data[at % 5 * 4 + at / 5]));
+    assert_eq!(
+        run_for_y(&mut device.compile(&graph).unwrap()),
+        product(&data, &transposed, [5, 5, 4])
+    );
 }
 
 fn a_complement_survives_a_branch_that_tells_its_operand(device: &Device) {

@@ -131,7 +131,13 @@ impl Loader for Compiler {
         let Member { source, key, .. } = printed(&self.identity, kernel, &flags);
         let compile = || {
             let source = format!("{}\n{source}", C.prelude);
-            in_private_folder(cache, |folder| self.compile(&source, &flags, folder)).map_err(failed)
+            // Vectorisers crash on some small loops, as GCC 12's does on a 5 × 4 transposition of doubles.
+            let unvectorised = [&flags[..], &["-O1"]].concat();
+            in_private_folder(cache, |folder| {
+                let again = |error| self.compile(&source, &unvectorised, folder).or(Err(error));
+                self.compile(&source, &flags, folder).or_else(again)
+            })
+            .map_err(failed)
         };
         let (binary, symbol) = match batch::resolve(cache, cache.get_or_make(key, compile)?) {
             Some(found) => found,

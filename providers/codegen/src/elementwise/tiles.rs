@@ -261,6 +261,10 @@ impl<'r> Tiles<'r> {
         // Neighbouring threads read a period apart. With an odd number of accesses in it, they use every bank.
         let period = match self.walk.axes[..] {
             [inner, next, ..] if inner == walk.axes[0] => strides[next],
+            // A thread's piece is all of its axis, so its neighbour is along the next.
+            [inner, next, ..] if self.extents[inner] == self.walk.lanes && next != walk.axes[0] => {
+                strides[next]
+            }
             _ => strides[self.walk.axes[0]] * self.walk.lanes,
         };
         let access = if self.walk.axes[0] == walk.axes[0] {
@@ -286,7 +290,7 @@ impl SharedTile {
             common_multiple([walk.lanes, self.gap, start_multiple(&self.strides, inner)]);
         Run {
             start: dense + dense / self.period * self.gap,
-            stride: self.strides[inner],
+            stride: self.strides[inner] + self.strides[inner] / self.period * self.gap,
             count: walk.lanes,
             multiple,
         }
