@@ -141,5 +141,6 @@ tested! {
     ranks "docs/ranks.md",
     service "docs/service.md",
     signals "docs/signals.md",
+    sizes "docs/sizes.md",
     sparse "docs/sparse.md",
 }

@@ -1,9 +1,10 @@
 //! An explanation as text and as a Graphviz graph.
 
+use std::collections::HashSet;
 use std::fmt;
 
 use super::{Explanation, Rival, SizeRange, TaskExplanation};
-use crate::planner::print_after;
+use crate::planner::{JIT, print_after};
 
 fn time(time_us: Option<f64>) -> String {
     time_us.map(|time| format!(", {time:.1} µs")).unwrap_or_default()
@@ -42,20 +43,32 @@ impl fmt::Display for Explanation {
             "{count} task{plural} on {}{sizes}, with an arena of {bytes} bytes",
             self.device
         )?;
-        write_tasks(f, &self.tasks, true)?;
+        write_tasks(f, &self.tasks)?;
         for (nth, range) in self.ranges.iter().enumerate() {
             write!(f, "\nup to {}, as chosen at {}:", range.up_to, range.tuned_at)?;
-            write_tasks(f, &range.tasks, nth == SizeRange::position(&self.ranges, &self.sizes))?;
+            match nth == SizeRange::position(&self.ranges, &self.sizes) {
+                true => write_tasks(f, &range.tasks)?,
+                false => write_winners(f, &range.tasks)?,
+            }
         }
         self.notes.iter().try_for_each(|note| write!(f, "\nnote: {note}"))
     }
 }
 
-fn write_tasks(
-    f: &mut fmt::Formatter<'_>,
-    tasks: &[TaskExplanation],
-    with_rivals: bool,
-) -> fmt::Result {
+/// Those that had rivals or are a library's, and of like layers only the first.
+fn write_winners(f: &mut fmt::Formatter<'_>, tasks: &[TaskExplanation]) -> fmt::Result {
+    let mut seen = HashSet::new();
+    for (id, TaskExplanation { provider, ops, label, rivals, time_us, .. }) in
+        tasks.iter().enumerate()
+    {
+        if (provider != JIT || !rivals.is_empty()) && seen.insert((provider, ops, label)) {
+            write!(f, "\n{id:>4}  {provider}: {} ({label}{})", ops.join(", "), time(*time_us))?;
+        }
+    }
+    if seen.is_empty() { f.write_str(" the JIT, with no rival") } else { Ok(()) }
+}
+
+fn write_tasks(f: &mut fmt::Formatter<'_>, tasks: &[TaskExplanation]) -> fmt::Result {
     for (id, task) in tasks.iter().enumerate() {
         let (ops, time) = (task.ops.join(", "), time(task.time_us));
         let (provider, label, after) =
@@ -73,7 +86,7 @@ fn write_tasks(
                 faster && (provider, ops) == (&rival.provider, &rival.ops)
             })
         };
-        for rival in task.rivals.iter().filter(|rival| with_rivals && !outdone(rival)) {
+        for rival in task.rivals.iter().filter(|rival| !outdone(rival)) {
             write!(f, "\n      {indent}  not {}: {}", rival.provider, rival.ops.join(", "))?;
             if !rival.label.is_empty() {
                 write!(f, " ({}{})", rival.label, self::time(rival.time_us))?;

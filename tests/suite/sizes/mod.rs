@@ -93,12 +93,10 @@ pub fn assert_equals_fixed(
     inputs.iter().for_each(|input| drop(input.values()));
     for (port, output) in outputs {
         let context = format!("`{port}` of {name} at {size}: {}", plan.explain());
-        assert_close(
-            &output.values(),
-            &output_values(&fixed, &port),
-            output.buffer.dtype(),
-            context,
-        );
+        let (actual, expected) = (output.values(), output_values(&fixed, &port));
+        if actual != expected {
+            assert_close(&actual, &expected, output.buffer.dtype(), context);
+        }
     }
 }
 

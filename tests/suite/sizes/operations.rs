@@ -114,7 +114,11 @@ fn kernels_and_loops_follow_their_size(device: &Device) {
             }),
             ("loop", |it, n| {
                 let (y, w) = (x(it, [n, 8]).copy(), it.input("w", F32, [8, 8]));
-                it.repeat_while(3, || y.max_all().lt(1000), || y.assign(y.matmul(w) + y.max([0])));
+                _ = it.repeat_while(
+                    3,
+                    || y.max_all().lt(1000),
+                    || y.assign(y.matmul(w) + y.max([0])),
+                );
                 y
             }),
         ],

@@ -240,7 +240,7 @@ fn each_range_has_its_own_kernels(device: &Device) {
         plan.set_size("n", size).and_then(|()| plan.resize().map(drop)).unwrap();
         let explanation = plan.explain();
         assert_eq!(
-            explanation.tasks[0].label.contains("wgmma"),
+            !explanation.tasks[0].label.ends_with("gemv"),
             is_on_tensor_cores,
             "{explanation}"
         );
