@@ -78,6 +78,13 @@ impl Error {
     pub fn is_bad_usage(&self) -> bool {
         self.is_bad_usage
     }
+
+    /// For a closure that the library calls.
+    pub(crate) fn into_library(self) -> kernweave::Error {
+        let lines = Vec::from_iter([self.problem].into_iter().chain(self.excerpt));
+        let error = kernweave::Error::new(self.kind, lines.join("\n"));
+        self.help.into_iter().fold(error, kernweave::Error::with_help)
+    }
 }
 
 impl From<kernweave::Error> for Error {

@@ -3,11 +3,13 @@
 use std::borrow::Borrow;
 use std::cell::RefCell;
 use std::fmt;
+use std::sync::Arc;
 
 use kernweave::{Buffer, DType, Device, Graph, Options, Plan, Tensor};
 use kernweave_formats::Array;
 
 use crate::Result;
+use crate::pipeline::{SizeValues, Template};
 
 /// A graph with a buffer for each of its inputs.
 // Like a `Graph`, it is built through a shared reference, which its tensors hold.
@@ -15,6 +17,10 @@ pub struct Program<G = Graph> {
     pub(crate) device: Device,
     pub(crate) graph: G,
     bindings: RefCell<Bindings>,
+    /// The named sizes that the graph and the buffers are for.
+    pub(crate) sizes: SizeValues,
+    /// If some of those are free, plans are compiled from this.
+    pub(crate) template: Option<Arc<Template>>,
 }
 
 #[derive(Default)]
@@ -42,6 +48,11 @@ pub struct Output {
     pub(crate) port: String,
 }
 
+/// An output's name in the graph, which must differ from every input's even after `x = x + 1`.
+pub(crate) fn result_port(name: &str) -> String {
+    format!("{name} (result)")
+}
+
 impl Program {
     pub(crate) fn new(device: &Device) -> Self {
         Self::around(device, device.graph())
@@ -61,8 +72,7 @@ impl Program {
 
     #[track_caller]
     pub(crate) fn output(&self, name: &str, tensor: Tensor<'_>) {
-        // It must differ from every input's even after `x = x + 1`.
-        let port = format!("{name} (result)");
+        let port = result_port(name);
         self.graph.output(&port, tensor);
         let (dtype, shape) = (tensor.dtype(), tensor.shape());
         self.add_output(Output { name: name.to_owned(), dtype, shape, port });
@@ -112,11 +122,13 @@ impl<G: Borrow<Graph>> Program<G> {
 
     /// Nothing of the `graph` is bound yet.
     pub(crate) fn around(device: &Device, graph: G) -> Self {
-        Self { device: device.clone(), graph, bindings: RefCell::default() }
+        let (bindings, sizes, template) = Default::default();
+        Self { device: device.clone(), graph, bindings, sizes, template }
     }
 
     pub(crate) fn map_graph<H>(self, hold: impl FnOnce(G) -> H) -> Program<H> {
-        Program { device: self.device, graph: hold(self.graph), bindings: self.bindings }
+        let Self { device, graph, bindings, sizes, template } = self;
+        Program { device, graph: hold(graph), bindings, sizes, template }
     }
 
     pub(crate) fn bind(&self, input: &str, buffer: &Buffer) {
@@ -143,9 +155,27 @@ impl<G: Borrow<Graph>> Program<G> {
 
     /// As [`compile`](Self::compile), with the providers of another `device` of the same name.
     pub(crate) fn compile_on(&self, device: &Device, options: &Options) -> kernweave::Result<Plan> {
-        let mut plan = device.compile_with(self.graph.borrow(), options)?;
+        self.adopt(match &self.template {
+            Some(template) => {
+                let outputs = self.outputs().into_iter().map(|output| output.name);
+                template.compile(device, outputs.collect(), options)?
+            }
+            None => device.compile_with(self.graph.borrow(), options)?,
+        })
+    }
+
+    /// Gives its inputs and sizes to a `plan` of its own, or of its template at other sizes.
+    pub(crate) fn adopt(&self, mut plan: Plan) -> kernweave::Result<Plan> {
         let inputs = &self.bindings.borrow().inputs;
         inputs.iter().try_for_each(|(name, buffer)| plan.bind(name, buffer))?;
+        if self.template.is_some() {
+            // No input tells a size that only the pipeline names.
+            let free = plan.explain().sizes.clone();
+            for (name, value) in self.sizes.iter().filter(|it| free.get(it.0).is_some()) {
+                plan.set_size(name, value)?;
+            }
+            plan.resize()?;
+        }
         Ok(plan)
     }
 }

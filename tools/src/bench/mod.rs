@@ -30,6 +30,7 @@ mod paths;
 pub(crate) mod reference;
 mod report;
 mod suite;
+mod sweep;
 mod timing;
 pub(crate) mod widened;
 mod workload;
@@ -46,10 +47,14 @@ use paths::{Outcome, Path};
 use reference::{POISON, Reference};
 pub use report::{Declined, Measured, Report};
 pub use suite::suite;
+pub use sweep::Sweep;
 pub use workload::Workload;
 use workload::{ComputeReference, Subject};
 
 use crate::{Result, profile};
+
+/// Gives a plan for the path of a name, which has these options.
+type Compile<'a> = dyn FnMut(&str, &Options) -> kernweave::Result<Plan> + 'a;
 
 /// How workloads are measured.
 #[must_use]
@@ -97,7 +102,10 @@ impl Bench {
     /// Buffers that the graph writes get their contents back.
     pub fn run(&self, workload: Workload<'_>) -> Result<Report> {
         let Workload { name, program, reference } = workload;
-        let (report, restored) = (self.compare(&name, &program, reference), program.reset());
+        let paths = paths::select(&program.device, &self.paths)?;
+        let mut compile = |_: &str, options: &Options| program.compile(options);
+        let report = self.compare(&name, &program, reference, &paths, self.profiled, &mut compile);
+        let restored = program.reset();
         report.and_then(|report| Ok(restored.map(|()| report)?))
     }
 
@@ -106,16 +114,19 @@ impl Bench {
         name: &str,
         program: &Subject<'_>,
         reference: ComputeReference<'_>,
+        paths: &[Path<'_>],
+        profiled: bool,
+        compile: &mut Compile<'_>,
     ) -> Result<Report> {
-        let tell = |step: &dyn fmt::Display| (self.progress)(&format!("measuring {name}: {step}"));
-        let paths = paths::select(&program.device, &self.paths)?;
+        let title = report::title(name, &program.sizes);
+        let tell = |step: &dyn fmt::Display| (self.progress)(&format!("measuring {title}: {step}"));
         tell(&paths::AUTOMATIC);
         let began = Instant::now();
-        let mut plan = program.compile(&self.options)?;
+        let mut plan = compile(paths::AUTOMATIC, &self.options)?;
         let compile_s = began.elapsed().as_secs_f64();
         let chosen = plan.explain().clone();
         let (results, median_us) = exercise(program, &mut plan)?;
-        let profile = self.profiled.then(|| profile::measure(&mut plan)).transpose()?;
+        let profile = profiled.then(|| profile::measure(&mut plan)).transpose()?;
         // The other paths may need its memory.
         drop(plan);
 
@@ -124,14 +135,14 @@ impl Bench {
         let reference = reference.map_err(|error| error.within("the reference"))?;
         let (automatic, basis) = (reference.assess(&results, median_us), reference.basis.clone());
         let mut report = Report::new(name, &program.device, chosen, compile_s, automatic, basis);
-        report.profile = profile;
+        (report.profile, report.sizes) = (profile, program.sizes.clone());
         for path in paths {
-            tell(&path);
-            let outcome = self.try_path(program, &path, &reference);
+            tell(path);
+            let outcome = self.try_path(program, path, &reference, compile);
             match outcome.map_err(|error| error.within(format!("path `{path}`")))? {
                 Outcome::Declined { reason }
                     if reason == paths::KNOWS_NONE && self.paths.is_empty() => {}
-                outcome => report.add(&path, outcome),
+                outcome => report.add(path, outcome),
             }
         }
         Ok(report)
@@ -142,8 +153,9 @@ impl Bench {
         program: &Subject<'_>,
         path: &Path<'_>,
         reference: &Reference,
+        compile: &mut Compile<'_>,
     ) -> Result<Outcome> {
-        Ok(match path.compile(program, &self.options)? {
+        Ok(match path.compile(compile, &self.options)? {
             Err(reason) => Outcome::Declined { reason },
             Ok(mut plan) => {
                 let (results, median_us) = exercise(program, &mut plan)?;

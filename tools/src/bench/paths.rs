@@ -7,10 +7,10 @@ use kernweave::provider::DeviceKind;
 use kernweave::{Device, ErrorKind, Options, Plan};
 use serde::Serialize;
 
-use super::workload::Subject;
+use super::Compile;
 use crate::{Error, Result};
 
-const JIT: &str = "jit";
+pub const JIT: &str = "jit";
 pub const KNOWS_NONE: &str = "it knows none of these operations";
 /// The name of the automatic choice.
 pub const AUTOMATIC: &str = "auto";
@@ -69,15 +69,20 @@ impl Path<'_> {
     /// The path that speed-ups are measured against.
     pub const BASELINE: Path<'static> = Path { provider: JIT, fused: true, captured: true };
 
+    /// Whether it is as a user gets it who only pins the provider.
+    pub fn is_plain(&self) -> bool {
+        self.fused && self.captured
+    }
+
     /// The plan, or the reason why this path cannot take the program.
     pub fn compile(
         &self,
-        program: &Subject<'_>,
+        compile: &mut Compile<'_>,
         options: &Options,
     ) -> Result<Result<Plan, String>> {
         let options =
             options.clone().provider(self.provider).fuse(self.fused).capture(self.captured);
-        match program.compile(&options) {
+        match compile(&self.to_string(), &options) {
             Ok(plan) => Ok(self.objection(&plan).map_or(Ok(plan), Err)),
             Err(error) if matches!(error.kind(), ErrorKind::Provider | ErrorKind::OutOfMemory) => {
                 Ok(Err(error.problem().to_owned()))

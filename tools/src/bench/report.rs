@@ -7,6 +7,7 @@ use serde::{Serialize, Serializer};
 
 use super::paths::{AUTOMATIC, Measurement, Outcome, Path};
 use super::reference::Basis;
+use crate::pipeline::SizeValues;
 
 /// From this tolerance on, a result could be wrong in its first digit and pass.
 const WEAK_TOLERANCE: f64 = 0.1;
@@ -16,6 +17,9 @@ const WEAK_TOLERANCE: f64 = 0.1;
 pub struct Report {
     /// The workload's name.
     pub workload: String,
+    /// The named sizes that it was measured at, if it has any.
+    #[serde(skip_serializing_if = "SizeValues::is_empty")]
+    pub sizes: SizeValues,
     /// The device's name.
     pub device: String,
     /// Its hardware.
@@ -69,6 +73,11 @@ impl Report {
         self.paths.iter().filter(|path| !path.measurement.correct).map(|path| path.name.as_str())
     }
 
+    /// The workload's name, and its sizes if it has any.
+    pub fn title(&self) -> String {
+        title(&self.workload, &self.sizes)
+    }
+
     /// One line, as `kernweave bench --json` prints it.
     pub fn to_json(&self) -> String {
         serde_json::to_string(self).expect("every key is a string")
@@ -84,6 +93,7 @@ impl Report {
     ) -> Self {
         Self {
             workload: workload.to_owned(),
+            sizes: SizeValues::default(),
             device: device.name().to_owned(),
             description: device.description().to_owned(),
             automatic,
@@ -109,6 +119,11 @@ impl Report {
                 self.paths.push(Measured { name, measurement });
             }
         }
+    }
+
+    /// That of the `path` of this name, if it ran.
+    pub(super) fn measurement(&self, path: &str) -> Option<Measurement> {
+        self.paths.iter().find(|it| it.name == path).map(|it| it.measurement)
     }
 
     /// How many times as fast as the JIT a path is that takes `median_us`.
@@ -152,9 +167,9 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { workload, device, description, chosen, compile_s, automatic, .. } = self;
+        let Self { device, description, chosen, compile_s, automatic, .. } = self;
         let (error, tolerance) = (scientific(automatic.rel_error), scientific(automatic.tolerance));
-        writeln!(f, "{workload}\non {device}: {description}\n\n{chosen}\n")?;
+        writeln!(f, "{}\non {device}: {description}\n\n{chosen}\n", self.title())?;
         writeln!(f, "compiled in {compile_s:.2} s")?;
         let reference = self.reference.name();
         writeln!(f, "relative error against {reference}: {error} ({tolerance} allowed)")?;
@@ -170,6 +185,10 @@ fn tasks_and_notes<S: Serializer>(plan: &Explanation, serializer: S) -> Result<S
         notes: &'a [String],
     }
     Fields { tasks: &plan.tasks, notes: &plan.notes }.serialize(serializer)
+}
+
+pub fn title(workload: &str, sizes: &SizeValues) -> String {
+    if sizes.is_empty() { workload.to_owned() } else { format!("{workload} at {sizes}") }
 }
 
 pub fn duration(microseconds: f64) -> String {

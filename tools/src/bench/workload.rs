@@ -6,9 +6,10 @@ use std::fmt;
 use kernweave::{Device, Graph};
 
 use super::reference::Reference;
+use super::report::title;
 use super::{WorkloadBuilder, suite, widened};
 use crate::Result;
-use crate::pipeline::Job;
+use crate::pipeline::{Job, SizeValues};
 use crate::program::Program;
 
 /// A graph with its inputs on a device, and what its results should be.
@@ -50,6 +51,16 @@ impl<'a> Workload<'a> {
     /// What reports call it.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// The named sizes that its data is for, if it has any.
+    pub fn sizes(&self) -> &SizeValues {
+        &self.program.sizes
+    }
+
+    /// Its name, and those sizes.
+    pub fn title(&self) -> String {
+        title(&self.name, self.sizes())
     }
 
     /// A plan of it with its inputs bound, to profile or explain.

@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use kernweave::{Attributes, DType, Graph, Number, Operand, SparseTensor, Tensor};
+use kernweave::{Attribute, Attributes, DType, Graph, Number, Operand, SparseTensor, Tensor};
 
 use super::fold::{fold, scalar_type};
-use super::{Action, Call, Pipeline, Span, Step, mistake};
+use super::{Action, Call, Computed, Pipeline, Span, Step, mistake};
 use crate::{Error, Result};
 
 #[derive(Clone, Copy)]
@@ -97,8 +97,14 @@ impl<'a, 'g> Evaluator<'a, 'g> {
             Action::Load => stack.push(self.load(self.pipeline.source.at(step.span))?),
             Action::Call(call) => {
                 self.locate(step.span);
+                let mut complete =
+                    Call::new(&call.operation, call.operands, call.attributes.clone());
+                for computed in call.computed.iter().rev() {
+                    let value = take_attribute(computed, stack)?;
+                    complete.attributes = complete.attributes.with(&computed.name, value);
+                }
                 let operands = stack.split_off(stack.len() - call.operands);
-                let results = self.call(call, &operands)?;
+                let results = self.call(&complete, &operands)?;
                 check_count(call, results.len())?;
                 stack.extend(results);
             }
@@ -213,6 +219,26 @@ impl<'g> Value<'g> {
             Self::Sparse(_) => None,
         }
     }
+}
+
+fn take_attribute(computed: &Computed, stack: &mut Vec<Value<'_>>) -> Result<Attribute> {
+    let Computed { name, list_len } = computed;
+    let values = stack.split_off(stack.len() - list_len.unwrap_or(1));
+    let Some(numbers) = values.into_iter().map(Value::literal).collect::<Option<Vec<_>>>() else {
+        return Err(mistake(format!("the attribute `{name}` needs a literal"))
+            .with_help("compute it from numbers, sizes and inputs that are whole numbers"));
+    };
+    let integer = |number: Number| {
+        let integer = if let Number::Int(it) = number { i64::try_from(it).ok() } else { None };
+        integer.ok_or_else(|| {
+            mistake(format!("`{name}` holds 64-bit integers, and {number} is none"))
+                .with_help("`/` gives a float, so halve with `>> 1`")
+        })
+    };
+    Ok(match list_len {
+        Some(_) => numbers.into_iter().map(integer).collect::<Result<Vec<_>>>()?.into(),
+        None => numbers[0].into(),
+    })
 }
 
 fn misused_sparse(problem: String) -> Error {

@@ -2,11 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use kernweave::{Buffer, DType, Device, MatrixMarket, Number, SparseElement, SparseMatrix, c64};
+use kernweave::{
+    Buffer, DType, Device, Graph, MatrixMarket, Number, SparseElement, SparseMatrix, Tensor, c64,
+};
 use kernweave_formats::{Format, matrix_market, npy, npz, safetensors};
 
 use super::lexer::{is_name, parse_number};
-use super::{has_extension, mistake};
+use super::shape::Shape;
+use super::{Size, SizeValues, Value, has_extension, mistake};
 use crate::random::random;
 use crate::{Error, Result};
 
@@ -36,7 +39,7 @@ enum Origin<'a> {
     },
     MatrixMarket(&'a Path),
     Number(Number),
-    Random(DType, Vec<usize>),
+    Random(DType, Shape),
 }
 
 /// An input that is ready for a graph.
@@ -51,13 +54,36 @@ pub enum Data {
     Sparse(SparseMatrix),
 }
 
+impl Data {
+    /// What the input of this `name` is in `graph`. A buffer enters through `place`.
+    pub(super) fn value<'g>(
+        &self,
+        name: &str,
+        graph: &'g Graph,
+        place: impl FnOnce(&Buffer) -> Result<Tensor<'g>>,
+    ) -> Result<Value<'g>> {
+        Ok(match *self {
+            Self::Buffer(ref buffer) => Value::Tensor(place(buffer)?),
+            Self::Sparse(ref matrix) => Value::Sparse(graph.sparse(matrix)),
+            Self::Number(Number::Float(x)) => Value::Tensor(graph.scalar(name, x)),
+            // No one type of scalar suits `i8`, `u8` and float tensors alike. A literal does.
+            Self::Number(whole) => Value::Literal(whole),
+        })
+    }
+}
+
 impl<'a> Input<'a> {
     /// Checks each argument, and that no name is given twice. It reads no file.
     pub fn parse_all(arguments: &'a [impl AsRef<str>]) -> Result<Vec<Self>> {
+        Self::parse_sized(arguments, &[])
+    }
+
+    /// As [`parse_all`](Self::parse_all), where random data may have `sizes` for axes: `x=bf16:Mx1024`.
+    pub fn parse_sized(arguments: &'a [impl AsRef<str>], sizes: &[Size]) -> Result<Vec<Self>> {
         let mut inputs = Vec::new();
         for argument in arguments.iter().map(AsRef::as_ref) {
             let blame = |error: Error| error.within(format!("input `{argument}`")).bad_usage();
-            inputs.push(Self::parse(argument, &inputs).map_err(blame)?);
+            inputs.push(Self::parse(argument, &inputs, sizes).map_err(blame)?);
         }
         Ok(inputs)
     }
@@ -93,11 +119,19 @@ impl<'a> Input<'a> {
         }
     }
 
+    /// Its type and shape, if it is random data that follows a size.
+    pub(super) fn with_named_axes(&self) -> Option<(DType, &Shape)> {
+        match &self.origin {
+            Origin::Random(dtype, shape) if shape.names().next().is_some() => Some((*dtype, shape)),
+            _ => None,
+        }
+    }
+
     fn blame(&self, error: Error) -> Error {
         error.within(format!("input `{}`", self.name))
     }
 
-    fn parse(argument: &'a str, earlier: &[Self]) -> Result<Self> {
+    fn parse(argument: &'a str, earlier: &[Self], sizes: &[Size]) -> Result<Self> {
         let (name, origin) = argument.split_once('=').ok_or_else(no_form)?;
         if !is_name(name) {
             return Err(mistake(format!("`{name}` cannot be a name")).with_help(
@@ -107,7 +141,7 @@ impl<'a> Input<'a> {
         if earlier.iter().any(|input| input.name == name) {
             return Err(mistake(format!("`{name}` is given twice")).with_help("remove one"));
         }
-        Ok(Self { name, origin: Origin::parse(origin)? })
+        Ok(Self { name, origin: Origin::parse(origin, sizes)? })
     }
 }
 
@@ -121,15 +155,13 @@ impl<'a> Origin<'a> {
             Self::Safetensors { path, key } | Self::Shards { path, key } => {
                 safetensors::load(path, *key, device)?
             }
-            // An absent GPU keeps no data, and its tensors may be larger than the host.
-            Self::Random(dtype, shape) if kernweave_devices::open(device.name())?.is_offline() => {
-                device.zeros(*dtype, shape)?
+            Self::Random(dtype, shape) => {
+                draw(name, *dtype, &shape.at(&SizeValues::default())?, device)?
             }
-            Self::Random(dtype, shape) => random(name, *dtype, shape, 1.0)?.into_buffer(device)?,
         }))
     }
 
-    fn parse(text: &'a str) -> Result<Self> {
+    fn parse(text: &'a str, sizes: &[Size]) -> Result<Self> {
         let cuts = text.match_indices(':').map(|(at, _)| (&text[..at], Some(&text[at + 1..])));
         let is_matrix = |path| has_extension(path, "mtx");
         if let Some(origin) =
@@ -145,7 +177,7 @@ impl<'a> Origin<'a> {
             && !text.contains(['/', '\\'])
             && !dtype.contains('.')
         {
-            Ok(Self::Random(dtype.parse()?, parse_shape(shape)?))
+            Ok(Self::Random(dtype.parse()?, Shape::parse(shape, sizes)?))
         } else {
             parse_number(text).map(Self::Number).ok_or_else(no_form)
         }
@@ -176,14 +208,13 @@ fn load_matrix(path: &Path, device: &Device) -> Result<Data> {
     }
 }
 
-fn parse_shape(text: &str) -> Result<Vec<usize>> {
-    if text.is_empty() {
-        return Ok(Vec::new());
+/// The random data of the input `name`.
+pub(super) fn draw(name: &str, dtype: DType, shape: &[usize], device: &Device) -> Result<Buffer> {
+    // An absent GPU keeps no data, and its tensors may be larger than the host.
+    if kernweave_devices::open(device.name())?.is_offline() {
+        return Ok(device.zeros(dtype, shape)?);
     }
-    text.split('x').map(str::parse).collect::<Result<_, _>>().map_err(|_| {
-        mistake(format!("`{text}` is no shape"))
-            .with_help("put `x` between the sizes, as in 8192x1024")
-    })
+    Ok(random(name, dtype, shape, 1.0)?.into_buffer(device)?)
 }
 
 fn no_form() -> Error {
@@ -214,10 +245,10 @@ mod tests {
             ("x=C:\\é 1.MTX", Origin::MatrixMarket(Path::new("C:\\é 1.MTX"))),
             ("x=-2.5e1", Origin::Number(Number::Float(-25.0))),
             ("x=-2", Origin::Number(Number::Int(-2))),
-            ("x=bf16:8x0x3", Origin::Random(DType::BF16, vec![8, 0, 3])),
-            ("x=u8:", Origin::Random(DType::U8, vec![])),
+            ("x=bf16:8x0x3", Origin::Random(DType::BF16, Shape::parse("8x0x3", &[]).unwrap())),
+            ("x=u8:", Origin::Random(DType::U8, Shape::parse("", &[]).unwrap())),
         ] {
-            assert_eq!(Input::parse(argument, &[]).unwrap().origin, origin);
+            assert_eq!(Input::parse(argument, &[], &[]).unwrap().origin, origin);
         }
     }
 
@@ -226,7 +257,7 @@ mod tests {
         for argument in
             ["x", "x=", "=1", "2x=1", "inf=1", "x=f31:2", "x=f32:2,3", "x=m.pt:w", "x=m.tar.gz"]
         {
-            let error = Input::parse(argument, &[]).expect_err(argument);
+            let error = Input::parse(argument, &[], &[]).expect_err(argument);
             assert!(error.to_string().contains("\nhelp: "), "{error}");
         }
     }

@@ -1,8 +1,11 @@
 //! A pipeline, with its inputs on a device.
 
-use kernweave::{Buffer, Device, Number, Tensor};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
 
-use super::{AsWritten, Data, Evaluator, Input, Pipeline, Semantics, Value};
+use kernweave::{Buffer, Device, Tensor};
+
+use super::{AsWritten, Data, Evaluator, Input, Pipeline, Semantics, Size, SizeValues, Template};
 use crate::Result;
 use crate::program::Program;
 
@@ -10,11 +13,14 @@ use crate::program::Program;
 const IN_PLACE_BYTES: usize = 64 << 20;
 
 /// A pipeline, with its inputs on a device.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Job {
-    pipeline: Pipeline,
+    pipeline: Arc<Pipeline>,
     pub(crate) device: Device,
     pub(crate) inputs: Vec<(String, Data)>,
+    sizes: SizeValues,
+    /// What it is at other sizes, if some are free.
+    template: Option<Arc<Template>>,
 }
 
 impl Job {
@@ -25,13 +31,36 @@ impl Job {
         inputs: impl IntoIterator<Item = (impl Into<String>, Data)>,
     ) -> Self {
         let inputs = inputs.into_iter().map(|(name, data)| (name.into(), data)).collect();
-        Self { pipeline, device: device.clone(), inputs }
+        let (pipeline, sizes) = (Arc::new(pipeline), SizeValues::default());
+        Self { pipeline, device: device.clone(), inputs, sizes, template: None }
     }
 
     /// As [`new`](Self::new), with the data that INPUT arguments name.
     pub fn load(pipeline: Pipeline, device: &Device, inputs: &[Input<'_>]) -> Result<Self> {
-        let inputs = inputs.iter().map(|input| Ok((input.name(), input.load(device)?)));
-        Ok(Self::new(pipeline, device, inputs.collect::<Result<Vec<_>>>()?))
+        Self::load_sized(pipeline, device, inputs, &[])
+    }
+
+    /// As [`load`](Self::load), with `sizes` that [the inputs](Input::parse_sized) and the pipeline
+    /// may name. The data is for each size's value, or else its largest. Plans serve the whole ranges.
+    pub fn load_sized(
+        pipeline: Pipeline,
+        device: &Device,
+        inputs: &[Input<'_>],
+        sizes: &[Size],
+    ) -> Result<Self> {
+        let template = Arc::new(Template::load(pipeline, device, inputs, sizes)?);
+        Self::of(&template, device, &SizeValues::asked(sizes))
+    }
+
+    /// The sizes that its data is for.
+    pub fn sizes(&self) -> &SizeValues {
+        &self.sizes
+    }
+
+    /// The sizes that have a range and no one value, with their bounds.
+    pub(crate) fn swept_sizes(&self) -> impl Iterator<Item = (&str, RangeInclusive<usize>)> {
+        let sizes = self.template.iter().flat_map(|template| &template.sizes);
+        sizes.filter_map(|size| Some((size.name(), size.swept_bounds()?)))
     }
 
     /// What it computes.
@@ -42,15 +71,18 @@ impl Job {
     /// The program that computes the names in `outputs`. Statements that they do not need are
     /// checked, and never run.
     pub fn program(&self, outputs: &[&str]) -> Result<Program> {
-        self.program_with(outputs, &mut AsWritten)
+        let mut program = self.program_with(outputs, &mut AsWritten)?;
+        (program.sizes, program.template) = (self.sizes.clone(), self.template.clone());
+        Ok(program)
     }
 
     /// As [`program`](Self::program), for a single run after which the inputs are not needed. The
     /// one result of an element-wise pipeline is written over an input of its type and shape, if
     /// that has 64 MiB or more. No other input may share that one's memory.
+    /// Where sizes are free, nothing is written over.
     pub fn program_in_place(&self, outputs: &[&str]) -> Result<Program> {
         let apart = self.program(outputs)?;
-        let [output] = &apart.outputs()[..] else { return Ok(apart) };
+        let ([output], None) = (&apart.outputs()[..], &self.template) else { return Ok(apart) };
         let spare = self.inputs.iter().find_map(|(name, data)| match data {
             Data::Buffer(buffer)
                 if (buffer.dtype(), buffer.shape()) == (output.dtype, &output.shape)
@@ -71,6 +103,30 @@ impl Job {
         let result = self.evaluate(&program, &mut AsWritten, place)?.result(&output.name)?;
         program.output_over(&output.name, result, buffer);
         Ok(program)
+    }
+
+    /// The same with data for other values of its free sizes.
+    pub(crate) fn at(&self, sizes: &SizeValues) -> Result<Self> {
+        match &self.template {
+            Some(template) if *sizes != self.sizes => Self::of(template, &self.device, sizes),
+            _ => Ok(self.clone()),
+        }
+    }
+
+    /// Fails if the pipeline is a mistake at those values. It needs no data for them.
+    pub(crate) fn check_at(&self, sizes: &SizeValues) -> Result<()> {
+        let outputs = self.pipeline.last_names();
+        self.template.iter().try_for_each(|it| it.build(&self.device.graph(), &outputs, sizes))
+    }
+
+    fn of(template: &Arc<Template>, device: &Device, sizes: &SizeValues) -> Result<Self> {
+        Ok(Self {
+            pipeline: template.pipeline.clone(),
+            device: device.clone(),
+            inputs: template.data(device, sizes)?,
+            sizes: sizes.clone(),
+            template: template.free_sizes().next().map(|_| template.clone()),
+        })
     }
 
     pub(crate) fn program_with(
@@ -108,13 +164,8 @@ impl Job {
         mut place: impl FnMut(&str, &Buffer) -> Result<Tensor<'g>>,
     ) -> Result<Evaluator<'a, 'g>> {
         let inputs = self.inputs.iter().map(|(name, data)| {
-            let value = match *data {
-                Data::Buffer(ref data) => Value::Tensor(semantics.input(place(name, data)?)),
-                Data::Sparse(ref matrix) => Value::Sparse(program.graph.sparse(matrix)),
-                Data::Number(Number::Float(x)) => Value::Tensor(program.graph.scalar(name, x)),
-                // No one type of scalar suits `i8`, `u8` and float tensors alike. A literal does.
-                Data::Number(whole) => Value::Literal(whole),
-            };
+            let value =
+                data.value(name, &program.graph, |it| Ok(semantics.input(place(name, it)?)))?;
             Ok((name.as_str(), value))
         });
         let inputs = inputs.collect::<Result<_>>()?;

@@ -26,8 +26,11 @@ mod input;
 mod job;
 mod lexer;
 mod parser;
+mod shape;
+mod size;
 mod source;
 mod subscript;
+mod template;
 #[cfg(test)]
 mod tests;
 
@@ -39,8 +42,10 @@ use evaluate::{Evaluator, Value};
 pub use input::{Data, Input};
 pub use job::Job;
 use kernweave::{Attributes, ErrorKind, Number};
+pub use size::{Size, SizeValues};
 use source::{Source, Span};
 use subscript::Subscript;
+pub(crate) use template::Template;
 
 pub use crate::program::{Output, Program};
 use crate::{Error, Result};
@@ -77,8 +82,25 @@ enum Action {
 struct Call {
     operation: String,
     attributes: Attributes,
+    /// More attributes, whose values lie on the stack after the operands.
+    computed: Vec<Computed>,
     operands: usize,
     results: usize,
+}
+
+impl Call {
+    /// With one result.
+    fn new(operation: &str, operands: usize, attributes: Attributes) -> Self {
+        let operation = operation.to_owned();
+        Self { operation, attributes, computed: Vec::new(), operands, results: 1 }
+    }
+}
+
+/// An attribute that has a name in its value, as in `shape=[M, 16]`.
+struct Computed {
+    name: String,
+    /// How many values it has, if it is a list.
+    list_len: Option<usize>,
 }
 
 impl Pipeline {
@@ -110,6 +132,12 @@ impl Pipeline {
     /// or running may.
     pub fn quote(&self, error: Error) -> Error {
         self.source.quote(error)
+    }
+
+    /// Whether any expression has this `name` in it.
+    fn reads(&self, name: &str) -> bool {
+        let mut steps = self.statements.iter().flat_map(|statement| &statement.steps);
+        steps.any(|step| matches!(step.action, Action::Load) && self.source.at(step.span) == name)
     }
 
     fn of(source: Source) -> Result<Self> {

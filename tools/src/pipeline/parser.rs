@@ -6,7 +6,7 @@ use kernweave::{Attribute, Attributes, DType, Number};
 
 use super::lexer::{Kind, OPERATORS, Token, tokenize};
 use super::mistake;
-use super::{Action, Call, Source, Span, Statement, Step, Subscript, fold};
+use super::{Action, Call, Computed, Source, Span, Statement, Step, Subscript, fold};
 use crate::{Error, Result};
 
 /// Each bracket takes a few frames of the stack.
@@ -186,29 +186,28 @@ impl Parser<'_> {
 
     fn call(&mut self) -> Result<()> {
         let name = self.advance();
-        let (mut operands, mut attributes) = (0, Attributes::new());
+        let mut call = Call::new(self.source.at(name), 0, Attributes::new());
         self.list(")", |parser| {
             if parser.name_is_before("=") {
-                attributes = parser.attribute(mem::take(&mut attributes))?;
-                return Ok(());
+                return parser.attribute(&mut call);
             }
-            if attributes.iter().next().is_some() {
+            if call.attributes.iter().next().is_some() || !call.computed.is_empty() {
                 return Err(parser
                     .expected("`attribute=value`")
                     .with_help("put the tensors first"));
             }
-            operands += 1;
+            call.operands += 1;
             parser.expression()
         })?;
-        self.emit(self.source.at(name), operands, attributes, name);
+        self.steps.push(Step { action: Action::Call(call), span: name });
         Ok(())
     }
 
-    /// Adds `name=value` to `attributes`.
-    fn attribute(&mut self, attributes: Attributes) -> Result<Attributes> {
+    /// Adds `name=value` to the `call`.
+    fn attribute(&mut self, call: &mut Call) -> Result<()> {
         let (span, _equals) = (self.advance(), self.advance());
         let name = self.source.at(span);
-        if attributes.get(name).is_some() {
+        if call.attributes.get(name).is_some() || call.computed.iter().any(|it| it.name == name) {
             return Err(self.refuse(span, "this attribute is set twice", "remove one"));
         }
         let value: Attribute = match self.peek().kind {
@@ -216,7 +215,12 @@ impl Parser<'_> {
                 return Err(self.expected("`true` or `false`").with_help("write it in lower case"));
             }
             Kind::Symbol("(") => return Err(self.expected("a list").with_help(LIST)),
-            Kind::Name => self.dtype()?.into(),
+            Kind::Name if name == "to" || self.is_at_dtype() => self.dtype()?.into(),
+            _ if self.value_has_name() => {
+                let list_len = self.computed_value()?;
+                call.computed.push(Computed { name: name.to_owned(), list_len });
+                return Ok(());
+            }
             Kind::Text => {
                 let quoted = self.source.at(self.advance());
                 quoted[1..quoted.len() - 1].into()
@@ -226,7 +230,37 @@ impl Parser<'_> {
                 .signed_number("a number, a list, a type, a text in quotes, `true` or `false`")?
                 .into(),
         };
-        Ok(attributes.with(name, value))
+        call.attributes = mem::take(&mut call.attributes).with(name, value);
+        Ok(())
+    }
+
+    fn is_at_dtype(&self) -> bool {
+        self.source.at(self.peek().span).parse::<DType>().is_ok()
+    }
+
+    /// Whether a name comes before the end of this attribute.
+    fn value_has_name(&self) -> bool {
+        let mut depth = 0;
+        for token in self.tokens {
+            match token.kind {
+                Kind::Name => return true,
+                Kind::Symbol("," | ")" | "]") if depth == 0 => break,
+                Kind::Symbol("(" | "[") => depth += 1,
+                Kind::Symbol(")" | "]") => depth -= 1,
+                _ => {}
+            }
+        }
+        false
+    }
+
+    /// An expression, or a list of them, whose length it then gives.
+    fn computed_value(&mut self) -> Result<Option<usize>> {
+        if self.peek().kind != Kind::Symbol("[") {
+            return self.expression().map(|()| None);
+        }
+        let mut len = 0;
+        self.list("]", |parser| parser.expression().map(|()| len += 1))?;
+        Ok(Some(len))
     }
 
     fn dtype(&mut self) -> Result<DType> {
@@ -300,7 +334,7 @@ impl Parser<'_> {
     }
 
     fn emit(&mut self, operation: &str, operands: usize, attributes: Attributes, span: Span) {
-        let call = Call { operation: operation.to_owned(), attributes, operands, results: 1 };
+        let call = Call::new(operation, operands, attributes);
         self.steps.push(Step { action: Action::Call(call), span });
     }
 

@@ -105,12 +105,7 @@ impl<'g> Evaluator<'_, 'g> {
         tensors: &[Tensor<'g>],
         attributes: Attributes,
     ) -> Result<Tensor<'g>> {
-        let call = Call {
-            operation: operation.to_owned(),
-            attributes,
-            operands: tensors.len(),
-            results: 1,
-        };
+        let call = Call::new(operation, tensors.len(), attributes);
         match self.call(&call, &Vec::from_iter(tensors.iter().copied().map(Value::Tensor)))?[..] {
             [Value::Tensor(result)] => Ok(result),
             _ => unreachable!("each of these gives a tensor"),

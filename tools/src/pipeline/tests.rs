@@ -110,6 +110,17 @@ fn attributes_take_numbers_flags_lists_and_types() {
 }
 
 #[test]
+fn attributes_may_be_computed_from_names() {
+    for (text, ty) in [
+        ("reshape(x, shape=[n + 1, -1, n >> 1])", "f32[3, 2, 1]"),
+        ("eye(n=2 * n, to=f16, m=n)", "f16[4, 2]"),
+        ("x[0] + sum(x, axis=n - 2)", "f32[3]"),
+    ] {
+        assert_eq!(type_of_y(&format!("n = 2; y = {text}"), &mut AsWritten).unwrap(), ty);
+    }
+}
+
+#[test]
 fn comments_line_ends_and_a_byte_order_mark_are_skipped() {
     let text = "\u{feff}# (first; \r\na = x # é\r\n\r\nb = f(a, # one\r\n  a);; y = b\r\n";
     assert_eq!(postfix(text), "x; a a f; b");
@@ -177,6 +188,11 @@ fn each_mistake_is_named() {
         ("y = cast(x, to=f16, to=f16)", "set twice"),
         ("y = reshape(x, shape=[1.5])", "64-bit integers"),
         ("y = reshape(x, shape=[[2]])", "write it as [2, -1]"),
+        ("y = reshape(x, shape=[x, 2])", "`shape` needs a literal"),
+        ("n = 6; y = reshape(x, shape=[n / 2, 2])", "3.0 is none"),
+        ("y = arange(len=count)", "no name `count`"),
+        ("n = 1; y = sum(x, axis=n, axis=0)", "set twice"),
+        ("n = 1; y = sum(axis=n, x)", "tensors first"),
         ("y = add(1, 2, axis=0)", "no attribute `axis`"),
         ("y = rleu(x)", "no operation `rleu`"),
         ("y = x + bias", "give it as an input"),

@@ -4,3 +4,4 @@ mod adder;
 mod bench;
 mod conformance;
 mod doubler;
+mod sweep;

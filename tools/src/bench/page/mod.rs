@@ -1,17 +1,22 @@
 //! One page that needs no script and no network.
 //!
-//! These modules make only numbers and plain text. All markup is in the template, which escapes
-//! whatever it is given.
+//! These modules make only numbers and plain text. All markup is in the templates, which escape
+//! whatever they are given.
 
 mod bars;
+mod curves;
 mod graph;
 mod tasks;
 mod timeline;
+
+use std::slice;
 
 use kernweave::{ErrorKind, RunProfile};
 use kernweave_core::scaled;
 use minijinja::{Environment, UndefinedBehavior, Value, context};
 
+use super::Sweep;
+use super::paths::AUTOMATIC;
 use super::report::{Report, duration, scientific};
 use crate::{Error, Result};
 
@@ -22,11 +27,13 @@ const HUES: usize = 7;
 struct Palette<'a>(Vec<&'a str>);
 
 impl<'a> Palette<'a> {
-    fn new(reports: &'a [Report]) -> Self {
+    /// The `paths` that are drawn as curves need colours too.
+    fn new(reports: &'a [Report], paths: impl IntoIterator<Item = &'a str>) -> Self {
         let mut providers = vec!["jit"];
-        for task in reports.iter().flat_map(|report| &report.chosen.tasks) {
-            if !providers.contains(&task.provider.as_str()) {
-                providers.push(&task.provider);
+        let tasks = reports.iter().flat_map(|report| &report.chosen.tasks);
+        for name in tasks.map(|task| task.provider.as_str()).chain(paths) {
+            if !providers.contains(&name) {
+                providers.push(name);
             }
         }
         Self(providers)
@@ -39,9 +46,25 @@ impl<'a> Palette<'a> {
 
 /// One self-contained HTML page, with each report's paths as bars, its graph and its timeline.
 pub fn page(reports: &[Report]) -> Result<String> {
-    let palette = Palette::new(reports);
+    whole(reports, &Palette::new(reports, []), String::new())
+}
+
+impl Sweep {
+    /// One self-contained HTML page, with each path as a curve over each size, and below those what
+    /// [`page`] shows of the [largest](Self::largest).
+    pub fn page(&self) -> Result<String> {
+        let paths = self.series().flat_map(|series| series.paths());
+        let palette = Palette::new(&self.reports, paths.filter(|&path| path != AUTOMATIC));
+        let series = Vec::from_iter(self.series().map(|series| curves::curves(&series, &palette)));
+        let fields = context! { series, name => self.largest().workload, notes => self.notes() };
+        whole(slice::from_ref(self.largest()), &palette, render(include_str!("sweep.html"), fields))
+    }
+}
+
+/// `curves` is markup from a template.
+fn whole(reports: &[Report], palette: &Palette<'_>, curves: String) -> Result<String> {
     let section = |report: &Report| match &report.profile {
-        Some(profile) => Ok(section(report, profile, &palette)),
+        Some(profile) => Ok(section(report, profile, palette)),
         None => {
             Err(Error::new(ErrorKind::NotReady, format!("`{}` has no profile", report.workload))
                 .with_help("measure it without `profiled(false)`"))
@@ -49,23 +72,28 @@ pub fn page(reports: &[Report]) -> Result<String> {
     };
     let page = context! {
         workloads => reports.iter().map(section).collect::<Result<Vec<_>>>()?,
+        curves => Value::from_safe_string(curves),
         style => Value::from_safe_string(include_str!("page.css").to_owned()),
         version => env!("CARGO_PKG_VERSION"),
     };
+    Ok(render(include_str!("page.html"), page))
+}
+
+fn render(template: &str, fields: Value) -> String {
     let mut environment = Environment::new();
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment.set_trim_blocks(true);
     environment.set_lstrip_blocks(true);
     // The name's ending is what turns escaping on.
-    let rendered = environment.render_named_str("page.html", include_str!("page.html"), page);
-    Ok(rendered.expect("the template is built in, and uses only what it is given"))
+    let rendered = environment.render_named_str("page.html", template, fields);
+    rendered.expect("the template is built in, and uses only what it is given")
 }
 
 fn section(report: &Report, profile: &RunProfile, palette: &Palette<'_>) -> Value {
     let automatic = report.automatic;
     let tasks = tasks::rows(profile, palette);
     context! {
-        name => report.workload,
+        name => report.title(),
         device => report.device,
         description => report.description,
         time => duration(automatic.median_us),
