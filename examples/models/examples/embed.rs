@@ -44,7 +44,7 @@ fn main() -> Result<()> {
     let Arguments { mut texts, model, json, check, settings } = Arguments::parse();
     let mut embedder = Embedder::load(&model, &settings.target()?)?;
     if let Some(file) = check {
-        return compare(&mut embedder, &file).and_then(|()| settings.report(embedder.plans()));
+        return compare(&mut embedder, &file).and_then(|()| settings.report([embedder.plan()]));
     }
     if texts.is_empty() {
         texts = io::stdin().lines().collect::<io::Result<_>>().context("cannot read the input")?;
@@ -63,7 +63,8 @@ fn main() -> Result<()> {
             writeln!(out, "{cosine:6.3}  {:?} is nearest to {nearest:?}", texts[at])?;
         }
     }
-    settings.report(embedder.plans())
+    // With no text, the plan has had no input.
+    settings.report((!texts.is_empty()).then(|| embedder.plan()))
 }
 
 fn compare(embedder: &mut Embedder, file: &Path) -> Result<()> {
@@ -77,7 +78,7 @@ fn compare(embedder: &mut Embedder, file: &Path) -> Result<()> {
         least = least.min(cosine);
     }
     println!("{} embeddings agree: the least cosine is {least:.6}", texts.len());
-    eprintln!("compiling and embedding took {:.1?}", began.elapsed());
+    eprintln!("embedding took {:.1?}", began.elapsed());
     Ok(())
 }
 

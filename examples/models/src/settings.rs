@@ -1,6 +1,9 @@
 //! Where and in what type a model runs.
 
+use std::ops::RangeInclusive;
+
 use anyhow::{Result, ensure};
+use kernweave::Sizes;
 use kernweave::prelude::*;
 
 const PROFILED_RUNS: usize = 3;
@@ -56,11 +59,26 @@ impl Target {
     }
 
     pub(crate) fn compile(&self, graph: &Graph) -> Result<Plan> {
-        let plan = self.device.compile(graph)?;
+        Ok(self.explained(self.device.compile(graph)?))
+    }
+
+    pub(crate) fn compile_sized(
+        &self,
+        sizes: &[(&str, RangeInclusive<usize>)],
+        build: impl Fn(&Graph, &Sizes) + Send + Sync + 'static,
+    ) -> Result<Plan> {
+        let plan = self.device.compile_sized(sizes, &Options::new(), move |graph, sizes| {
+            build(graph, sizes);
+            Ok(())
+        });
+        Ok(self.explained(plan?))
+    }
+
+    fn explained(&self, plan: Plan) -> Plan {
         if self.explains {
             eprintln!("{}", plan.explain());
         }
-        Ok(plan)
+        plan
     }
 
     /// A buffer of the model's type.

@@ -1,8 +1,7 @@
-//! Step 14: serve batches of any size from several threads, with a few plans.
+//! Step 14: serve batches of any size from several threads, with one plan.
 //!
-//! Shapes are static, so there is a plan for each of a few sizes. A batch goes to the smallest that
-//! holds it, and only its own rows are copied. The plans share the weights and one arena, and each
-//! thread forks them.
+//! The number of rows is a free size, which the plan takes from the data that it is given. Each thread
+//! has a fork, and all share the code, the weights and the arena.
 //!
 //! ```text
 //! cargo run --release -p kernweave-tutorial --example tutorial -- serving
@@ -15,31 +14,14 @@ use kernweave::prelude::*;
 use kernweave_tutorial::{check, gelu, linear, normal};
 
 const WIDTH: usize = 96;
-const CAPACITIES: [usize; 3] = [4, 16, 64];
+const MAX_ROWS: usize = 64;
 
-/// A plan for batches of up to `rows`, and the buffer that is its input.
-struct Lane {
-    rows: usize,
-    plan: Plan,
-    input: Buffer,
-}
-
-impl Lane {
-    fn fork(device: &Device, rows: usize, plan: &Plan) -> Result<Self> {
-        let (mut plan, input) = (plan.fork()?, device.zeros(DType::F32, [rows, WIDTH])?);
-        plan.bind("x", &input)?;
-        Ok(Self { rows, plan, input })
-    }
-}
-
-fn answer(lanes: &mut [Lane], batch: &[f32]) -> Result<Vec<f32>> {
-    let (largest, mut results) = (lanes.len() - 1, Vec::new());
-    for part in batch.chunks(lanes[largest].rows * WIDTH) {
-        let lane = &mut lanes[lanes.partition_point(|lane| lane.rows * WIDTH < part.len())];
-        // The other rows keep an earlier batch's data, which no row of this one reads.
-        lane.input.region(..part.len()).write(part)?;
-        lane.plan.submit()?;
-        results.extend(lane.plan.read_region::<f32>("y", ..part.len())?);
+fn answer(plan: &mut Plan, batch: &[f32]) -> Result<Vec<f32>> {
+    let mut results = Vec::new();
+    for part in batch.chunks(MAX_ROWS * WIDTH) {
+        plan.write("x", part)?;
+        plan.submit()?;
+        results.extend(plan.read::<f32>("y")?);
     }
     Ok(results)
 }
@@ -47,31 +29,31 @@ fn answer(lanes: &mut [Lane], batch: &[f32]) -> Result<Vec<f32>> {
 pub fn main() -> Result<()> {
     let host_weights = [1, 2].map(|seed| normal(WIDTH * WIDTH, seed));
     let device = Device::best()?;
+    // The closure builds the graph for many sizes, so the weights are uploaded before it.
     let up = device.upload(&host_weights[0], [WIDTH, WIDTH])?;
     let down = device.upload(&host_weights[1], [WIDTH, WIDTH])?;
 
-    let (options, mut plans) = (Options::new().arena(&device.arena()), Vec::new());
-    for rows in CAPACITIES {
-        let graph = Graph::new();
-        let hidden = graph.input("x", DType::F32, [rows, WIDTH]).matmul(graph.constant(&up).t());
-        graph.output("y", hidden.gelu().matmul(graph.constant(&down).t()));
-        plans.push((rows, device.compile_with(&graph, &options)?));
-    }
+    let bounds = [("rows", 1..=MAX_ROWS)];
+    let plan = device.compile_sized(&bounds, &Options::new(), move |graph, sizes| {
+        let x = graph.input("x", DType::F32, [sizes["rows"], WIDTH]);
+        let hidden = x.matmul(graph.constant(&up).t()).gelu();
+        graph.output("y", hidden.matmul(graph.constant(&down).t()));
+        Ok(())
+    })?;
 
-    let serve = |worker: usize, mut lanes: Vec<Lane>| {
+    let serve = |worker: usize, mut plan: Plan| {
         [1, 7, 64, 150].map(|rows| rows + worker).into_iter().try_for_each(|rows| {
             let (batch, no_bias) = (normal(rows * WIDTH, rows as u64), [0.0; WIDTH]);
             let hidden = linear(&batch, &host_weights[0], &no_bias).into_iter().map(gelu);
             let expected = linear(&Vec::from_iter(hidden), &host_weights[1], &no_bias);
-            check(&format!("{rows} rows"), &answer(&mut lanes, &batch)?, &expected, 1e-5)
+            check(&format!("{rows} rows"), &answer(&mut plan, &batch)?, &expected, 1e-5)
         })
     };
     thread::scope(|scope| {
         let mut workers = Vec::new();
         for worker in 0..3 {
-            let lanes = plans.iter().map(|(rows, plan)| Lane::fork(&device, *rows, plan));
-            let lanes = lanes.collect::<Result<_>>()?;
-            workers.push(scope.spawn(move || serve(worker, lanes)));
+            let fork = plan.fork()?;
+            workers.push(scope.spawn(move || serve(worker, fork)));
         }
         workers.into_iter().try_for_each(|worker| worker.join().expect("a worker does not panic"))
     })

@@ -1,5 +1,5 @@
 //! Text generation with a Llama model. One plan takes a token at any position and picks the next;
-//! another reads a prompt a block at a time. They share the weights and the cache.
+//! another reads any number of a prompt's tokens. They share the weights and the cache.
 
 mod chat;
 mod config;
@@ -7,6 +7,7 @@ mod llama;
 mod sampling;
 
 use std::iter;
+use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 pub use chat::Chat;
@@ -18,13 +19,14 @@ pub use sampling::Sampling;
 use crate::weights::Weights;
 use crate::{Model, Target};
 
-const BLOCK: usize = 32;
+/// The most tokens that one run reads. More would take longer to tune.
+const MAX_READ: usize = 64;
 /// A cache is a power of two and at least this long, so that most runs find their code compiled.
-const MIN_CACHE: usize = 8 * BLOCK;
+const MIN_CACHE: usize = 256;
 
 /// A language model on a device, with the cache of one text.
 pub struct Generator {
-    llama: Llama,
+    llama: Arc<Llama>,
     context: usize,
     reader: Plan,
     stepper: Plan,
@@ -47,7 +49,7 @@ impl Generator {
         let Some(cache) = context.max(MIN_CACHE).checked_next_power_of_two() else {
             bail!("a context of {context} tokens is too long");
         };
-        let llama = Llama::load(config, &Weights::read(model, target)?, cache)?;
+        let llama = Arc::new(Llama::load(config, &Weights::read(model, target)?, cache)?);
         let token = target.device.zeros(DType::U32, [1])?;
         let position = target.device.zeros(DType::I32, [])?;
 
@@ -59,9 +61,11 @@ impl Generator {
         let stepper = target.compile(&graph)?;
 
         // Only the cache is kept, so the planner drops all that follows the last layer's write.
-        let graph = Graph::new();
-        _ = llama.read(graph.input("tokens", DType::U32, [BLOCK]), graph.scalar("position", 0_i32));
-        let reader = target.compile(&graph)?;
+        let shared = llama.clone();
+        let reader = target.compile_sized(&[("count", 1..=MAX_READ)], move |graph, sizes| {
+            let tokens = graph.input("tokens", DType::U32, [sizes["count"]]);
+            _ = shared.read(tokens, graph.scalar("position", 0_i32));
+        })?;
         Ok(Self { llama, context, reader, stepper, token, position })
     }
 
@@ -77,12 +81,9 @@ impl Generator {
         if let Some(token) = prompt.iter().find(|&&token| token as usize >= words) {
             bail!("the prompt has token {token}, and the model only {words} words");
         }
-        for (index, tokens) in earlier.chunks(BLOCK).enumerate() {
-            // What the padding leaves in the cache is written again before any query sees it.
-            let mut block = [0; BLOCK];
-            block[..tokens.len()].copy_from_slice(tokens);
-            self.reader.write("tokens", &block)?;
-            self.reader.set("position", i32::try_from(index * BLOCK)?)?;
+        for (index, tokens) in earlier.chunks(MAX_READ).enumerate() {
+            self.reader.write("tokens", tokens)?;
+            self.reader.set("position", i32::try_from(index * MAX_READ)?)?;
             self.reader.run()?;
         }
         self.token.write(&[last])?;

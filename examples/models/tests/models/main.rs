@@ -100,7 +100,7 @@ fn a_text_goes_on_alike_from_a_prompt_of_any_length_and_weights_of_any_type() {
     let text = [vec![7], generate(&mut generator, &[7]).unwrap()].concat();
     assert_eq!(text.len(), CONTEXT);
     assert!(text[CONTEXT - 20..].windows(2).any(|pair| pair[0] != pair[1]), "{text:?}");
-    for len in [2, 32, 33, 34, 65, CONTEXT - 1] {
+    for len in [2, 3, 18, 33, 65, 66, CONTEXT - 1] {
         // Another text first, so that the cache does not hold the right one already.
         generate(&mut generator, &[3; CONTEXT - 1]).unwrap();
         assert_eq!(generate(&mut generator, &text[..len]).unwrap(), text[len..], "after {len}");
