@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser};
 use kernweave::{Device, DeviceBuilder, Options, Plugin, Profile, Tune};
 use kernweave_tools::Result;
+use kernweave_tools::pipeline::Size;
 
 const FORMS: &str = "\
 A PIPELINE is text such as 'h = x @ w.T + b; y = relu(h)', or a path ending in .kw.
@@ -15,7 +16,8 @@ An INPUT is one of:
   name=file.safetensors:KEY  or model.safetensors.index.json:KEY
   name=file.mtx              or file.mtx.gz
   name=2.5                   a number
-  name=bf16:8192x1024        random data, the same on every run";
+  name=bf16:8192x1024        random data, the same on every run
+  name=bf16:Mx1024           the same with an axis that --size M=1..4096 or --size M=777 sets";
 
 /// Runs tensor pipelines as one graph of generated kernels and native-library calls
 #[derive(Parser)]
@@ -98,7 +100,7 @@ kernweave bench [OPTIONS] <PIPELINE> [INPUT]...
 pub struct Bench {
     #[command(flatten)]
     pub workloads: Workloads,
-    /// Print one line of JSON for each workload
+    /// Print one line of JSON for each workload, or for each size that is tried
     #[arg(long)]
     pub json: bool,
     /// Run only these paths beside the automatic choice, as the table names them: auto,jit
@@ -159,7 +161,7 @@ pub struct Workloads {
     #[arg(value_name = "ARGUMENT")]
     pub arguments: Vec<String>,
     /// Measure the built-in workloads
-    #[arg(long)]
+    #[arg(long, conflicts_with = "sizes")]
     pub suite: bool,
 }
 
@@ -172,6 +174,9 @@ pub struct Flags {
     /// Plan for sm_75, sm_80, sm_86, sm_89, sm_90, sm_100 or sm_120: on a GPU that can run its code, or for `explain` with none
     #[arg(long, value_name = "SM")]
     target: Option<String>,
+    /// Name a size: NAME=LEAST..MOST compiles one plan for that range, ends included, and NAME=N is the value to run at [default: bench sweeps the range, and the others take its largest]
+    #[arg(long = "size", value_name = "NAME=RANGE")]
+    sizes: Vec<String>,
     /// Pin a provider: it takes every operation of a kind that it knows
     #[arg(long, value_name = "NAME")]
     provider: Option<String>,
@@ -220,6 +225,10 @@ impl Flags {
             Some(name) => builder.open(name)?,
             None => builder.best()?,
         })
+    }
+
+    pub fn sizes(&self) -> Result<Vec<Size>> {
+        Size::parse_all(&self.sizes)
     }
 
     pub fn options(&self) -> Options {

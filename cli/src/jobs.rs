@@ -14,8 +14,9 @@ pub fn with_job(
     flags: &Flags,
     work: impl FnOnce(&Job) -> Result<()>,
 ) -> Result<()> {
-    let inputs = Input::parse_all(inputs)?;
-    let job = Job::load(Pipeline::open(pipeline)?, &flags.open_device()?, &inputs)?;
+    let sizes = flags.sizes()?;
+    let inputs = Input::parse_sized(inputs, &sizes)?;
+    let job = Job::load_sized(Pipeline::open(pipeline)?, &flags.open_device()?, &inputs, &sizes)?;
     work(&job).map_err(|error| job.pipeline().quote(error))
 }
 

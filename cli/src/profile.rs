@@ -2,6 +2,7 @@
 
 use kernweave::RunProfile;
 use kernweave_tools::Result;
+use kernweave_tools::pipeline::SizeValues;
 use kernweave_tools::profile::measure;
 use serde::Serialize;
 
@@ -14,6 +15,8 @@ use crate::trace::TraceFile;
 #[derive(Serialize)]
 struct Line<'a> {
     workload: &'a str,
+    #[serde(skip_serializing_if = "SizeValues::is_empty")]
+    sizes: &'a SizeValues,
     #[serde(flatten)]
     profile: &'a RunProfile,
 }
@@ -22,14 +25,14 @@ pub fn profile(args: &Profiling) -> Result<()> {
     let sources = Sources::of_workloads(&args.workloads, &args.flags)?;
     let (mut trace, mut gap) = (TraceFile::claim(&args.flags, &sources)?, "");
     each_workload(&args.workloads, &args.flags, |workload| {
-        let name = workload.name();
+        let (name, sizes, title) = (workload.name(), workload.sizes(), workload.title());
         let profile = measure(&mut compiling(|| workload.compile(&args.flags.options()))?)?;
         match args.json {
-            true => print_json(&Line { workload: name, profile: &profile })?,
-            false => print(format_args!("{gap}{name}\n{profile}"))?,
+            true => print_json(&Line { workload: name, sizes, profile: &profile })?,
+            false => print(format_args!("{gap}{title}\n{profile}"))?,
         }
         gap = "\n";
-        trace.add(name, &profile);
+        trace.add(&title, &profile);
         Ok(())
     })?;
     trace.write()

@@ -43,6 +43,9 @@ pub fn run(args: &Run) -> Result<()> {
         plan.run()?;
         let buffers = program.buffers(&plan)?;
         let results = Vec::from_iter(names.into_iter().zip(&buffers));
+        if !job.sizes().is_empty() {
+            print(format_args!("at {}", job.sizes()))?;
+        }
         match summarise {
             true => results.iter().try_for_each(|(name, buffer)| print(summary(name, buffer)?))?,
             false => destinations.write_buffers(&results)?,

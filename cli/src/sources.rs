@@ -22,7 +22,7 @@ struct Source {
 impl Sources {
     pub fn of(pipeline: &str, inputs: &[String], flags: &Flags) -> Result<Self> {
         let source = |path: &Path, role, format| Source { path: path.to_owned(), role, format };
-        let inputs = Input::parse_all(inputs)?;
+        let inputs = Input::parse_sized(inputs, &flags.sizes()?)?;
         let mut files = Vec::new();
         for input in &inputs {
             let role = || format!("the input `{}`", input.name());

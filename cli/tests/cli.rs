@@ -30,6 +30,8 @@ mod reports;
 mod search;
 #[path = "cli/setup.rs"]
 mod setup;
+#[path = "cli/sizes.rs"]
+mod sizes;
 #[path = "cli/sparse.rs"]
 mod sparse;
 #[path = "cli/support.rs"]
@@ -54,6 +56,7 @@ fn main() {
     trials.extend(reports::trials());
     trials.extend(search::trials());
     trials.extend(setup::trials());
+    trials.extend(sizes::trials());
     trials.extend(sparse::trials());
     trials.extend(targets::trials());
     libtest_mimic::run(&Arguments::from_args(), trials).exit();
