@@ -1,7 +1,7 @@
 //! The checking device. It interprets the kernels that a GPU would get, and runs a plan's steps in
 //! an order as far from the schedule's as their dependencies allow.
 
-use kernweave_core::backend::{Capabilities, DeviceInfo};
+use kernweave_core::backend::{Capabilities, DeviceInfo, Platform};
 use kernweave_core::provider::{DeviceKind, Result, Target, Version};
 use kernweave_jit::print::CUDA;
 
@@ -15,9 +15,9 @@ pub(crate) fn open() -> Result<Host> {
         ordinal: 0,
         target: Target::new(DeviceKind::Check, Version::new(0, 0, 0)),
         // Few units, so that small problems reach the kernels for large ones.
-        capabilities: Capabilities { is_interpreted: true, ..Capabilities::unlimited(4) },
+        capabilities: Capabilities::unlimited(4),
         dialect: &CUDA,
         note: None,
     };
-    Host::new(info, Box::new(Interpreter))
+    Host::new(info, Platform::meeting(Vec::new()), Box::new(Interpreter))
 }

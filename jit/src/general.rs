@@ -132,6 +132,12 @@ impl General {
             builder.extend(body);
         });
         kernel.prefetch = kernel.prefetch.filter(|_| matches!(self.slots[0], Slot::Fixed(_)));
+        // Each instance keeps within its own lengths, which are no longer known.
+        for (id, array) in kernel.arrays.iter_mut().enumerate() {
+            if matches!(array.space, Space::Argument { .. }) && kernel.prefetch != Some(id) {
+                array.len = usize::MAX / array.ty.bytes();
+            }
+        }
         if let Some(id) = lifter.array {
             (kernel.numbers, kernel.arrays[id].len) = (Some(id), lifter.words.len());
         }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use kernweave_jit::ir::Kernel;
 use kernweave_jit::print::{Dialect, print};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::cache::Digest;
 use crate::planner::{Library, Ordered, Schedule, Work};
@@ -50,7 +50,7 @@ pub struct Explanation {
 }
 
 /// The operations that one provider runs together.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct TaskExplanation {
     /// The provider's name.

@@ -109,7 +109,7 @@ fn kernels_and_loops_follow_their_size(device: &Device) {
         &[
             ("kernel", |it, n| {
                 let y = it.empty(F32, [n]);
-                mirror::launch([n], x(it, [n]), y);
+                mirror::launch(n, x(it, [n]), y);
                 y
             }),
             ("loop", |it, n| {

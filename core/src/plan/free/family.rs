@@ -2,28 +2,22 @@
 
 use std::num::NonZero;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use kernweave_provider::{Error, Result};
 use lru::LruCache;
 use parking_lot::Mutex;
-use rayon::prelude::*;
 
 use super::shapes::Shapes;
 use super::sizes::{Bounds, Sizes};
-use crate::cache::Digest;
 use crate::explain::SizeRange;
 use crate::plan::compiled::{Compiled, hold_constants};
 use crate::plan::ports::Interface;
-use crate::planner::{Choices, SharedCode, Survey};
-use crate::{Explanation, Graph, Options, Planner};
+use crate::planner::{Choices, SharedCode};
+use crate::{Graph, Options, Planner};
 
 /// The sizes whose plans are kept. Each has some kilobytes for a step.
 pub(super) const KEPT_SIZES: NonZero<usize> = NonZero::new(1024).unwrap();
-
-/// The survey plans about so many tasks in all, at no fewer and no more sizes than these.
-const SURVEYED_TASKS: usize = 1 << 18;
-const SURVEYED_SIZES: [usize; 2] = [256, 4096];
 
 /// Makes a graph for exact sizes.
 pub type Build = dyn Fn(&Graph, &Sizes) -> Result<()> + Send + Sync;
@@ -37,16 +31,16 @@ pub(super) struct Family {
 }
 
 /// All that goes into the plan for a size.
-struct Source {
-    planner: Arc<Planner>,
-    options: Options,
-    bounds: Bounds,
+pub(super) struct Source {
+    pub planner: Arc<Planner>,
+    pub options: Options,
+    pub bounds: Bounds,
     build: Box<Build>,
-    code: Arc<SharedCode>,
+    pub code: Arc<SharedCode>,
     /// Rising, with the `choices` of each.
-    ranges: Arc<[SizeRange]>,
-    choices: Vec<Arc<Choices>>,
-    notes: Vec<String>,
+    pub ranges: Arc<[SizeRange]>,
+    pub choices: Vec<Arc<Choices>>,
+    pub notes: Vec<String>,
 }
 
 impl Family {
@@ -66,14 +60,8 @@ impl Family {
         let graph = source.graph(&source.bounds.most)?;
         let _constants = hold_constants(&source.planner, &graph)?;
         let shapes = source.shapes(&Interface::of(&graph.finished()?.storages))?;
-        let tune_time = source.choose()?;
-        if std::env::var_os("KWDEBUG").is_some() {
-            eprintln!("chosen {:?}", began.elapsed());
-        }
+        let tune_time = source.choose_or_recall(&graph)?;
         source.survey(graph.finished()?.tasks.len())?;
-        if std::env::var_os("KWDEBUG").is_some() {
-            eprintln!("surveyed {:?}", began.elapsed());
-        }
         source.notes.iter().for_each(|note| (source.planner.runtime.progress)(note));
         let mut largest = source.plan(&source.bounds.most, None)?;
         (largest.compile_time, largest.tune_time) = (began.elapsed(), tune_time);
@@ -107,7 +95,7 @@ impl Family {
 }
 
 impl Source {
-    fn graph(&self, sizes: &Sizes) -> Result<Graph> {
+    pub fn graph(&self, sizes: &Sizes) -> Result<Graph> {
         let graph = self.planner.graph();
         let built = (self.build)(&graph, sizes).and_then(|()| graph.finished().map(drop));
         built.map(|()| graph).map_err(|error| at(sizes, error))
@@ -129,7 +117,7 @@ impl Source {
         Ok(compiled)
     }
 
-    fn replaying(&self, sizes: &Sizes) -> Options {
+    pub fn replaying(&self, sizes: &Sizes) -> Options {
         self.options.replaying(&self.choices[SizeRange::position(&self.ranges, sizes)], &self.code)
     }
 
@@ -155,97 +143,9 @@ impl Source {
         }
         Ok(Shapes::fit(&samples))
     }
-
-    /// Makes the ranges and their choices. Returns the time that went into trials.
-    fn choose(&mut self) -> Result<Duration> {
-        let prepare = |top: Sizes| {
-            let Some((sizes, graph)) = [self.bounds.ragged(&top), top.clone()]
-                .into_iter()
-                .find_map(|it| Some((it.clone(), self.graph(&it).ok()?)))
-            else {
-                return Ok(None);
-            };
-            let choices = Arc::<Choices>::default();
-            let options = self.options.choosing(&choices);
-            let nearby = |step| -> Option<Vec<_>> {
-                let others = self.bounds.neighbours(&sizes, step)?;
-                others.iter().chain([&sizes]).map(|it| self.graph(it).ok()).collect()
-            };
-            if let Some(graphs) = [2, 1, 8, 64].into_iter().find_map(nearby) {
-                self.planner.find_size_bound_offers(&graphs, &options)?;
-            }
-            self.planner.compile_ahead(&graph, &options).map_err(|error| at(&sizes, error))?;
-            Ok(Some((top, sizes, choices)))
-        };
-        let prepared: Result<Vec<_>> =
-            self.bounds.range_tops().into_par_iter().map(prepare).collect();
-        if std::env::var_os("KWDEBUG").is_some() {
-            eprintln!("prepared");
-        }
-
-        let (mut ranges, mut tune_time, mut arena_bytes) = (Vec::new(), Duration::ZERO, 0);
-        for (up_to, tuned_at, choices) in prepared?.into_iter().flatten() {
-            let graph = self.graph(&tuned_at)?;
-            let _constants = hold_constants(&self.planner, &graph)?;
-            let planned = self.planner.plan(&graph, &self.options.choosing(&choices));
-            let (ordered, schedule) = planned.map_err(|error| at(&tuned_at, error))?;
-            let Explanation { tasks, .. } =
-                Explanation::new(&self.planner.runtime, &ordered, &schedule);
-            tune_time += schedule.tune_time();
-            arena_bytes = arena_bytes.max(schedule.arena.bytes);
-            ranges.push(SizeRange { up_to, tuned_at, tasks });
-            self.choices.push(choices);
-        }
-        self.ranges = ranges.into();
-        self.options.arena.iter().try_for_each(|arena| arena.reserve(arena_bytes))?;
-        Ok(tune_time)
-    }
-
-    /// Compiles the code that the sizes need. The few sizes that showed something new are cached, and
-    /// stand for all the others next time.
-    fn survey(&mut self, tasks: usize) -> Result<()> {
-        let runtime = &self.planner.runtime;
-        let chosen =
-            self.ranges.iter().flat_map(|range| &range.tasks).map(|it| (&it.label, &it.ops));
-        let key = (&runtime.backend.info().fingerprint, &self.bounds, Vec::from_iter(chosen));
-        let key = Digest::of(&("survey", key));
-        let cached = runtime
-            .cache
-            .get(key)
-            .and_then(|json| serde_json::from_slice::<Vec<Vec<usize>>>(&json).ok());
-        let sample = match &cached {
-            Some(cached) => {
-                cached.iter().map(|it| self.bounds.most.with(it.iter().copied())).collect()
-            }
-            None => self.bounds.sample(
-                (SURVEYED_TASKS / tasks.max(1)).clamp(SURVEYED_SIZES[0], SURVEYED_SIZES[1]),
-            ),
-        };
-
-        let (mut survey, mut telling) = (Survey::default(), Vec::new());
-        let sight = |sizes: &Sizes| self.planner.sight(&self.graph(sizes)?, &self.replaying(sizes));
-        for batch in sample.chunks(8 * rayon::current_num_threads()) {
-            self.options.check_cancelled()?;
-            let sightings: Vec<_> = batch.par_iter().map(sight).collect();
-            for (sizes, sighting) in batch.iter().zip(sightings) {
-                telling
-                    .extend(sighting.is_ok_and(|it| survey.add(it)).then_some(&sizes.values[..]));
-            }
-        }
-        if std::env::var_os("KWDEBUG").is_some() {
-            eprintln!("sighted {} telling {}", sample.len(), telling.len());
-        }
-        if cached.is_none() {
-            runtime
-                .cache
-                .put(key, &serde_json::to_vec(&telling).expect("numbers are serialisable"));
-        }
-        self.notes = survey.compile(&self.planner, &self.replaying(&self.bounds.most));
-        Ok(())
-    }
 }
 
-fn at(sizes: &Sizes, error: Error) -> Error {
+pub(super) fn at(sizes: &Sizes, error: Error) -> Error {
     let help = error.help().map(|help| format!("{help}; ")).unwrap_or_default();
     error.with_help(format!("{help}the sizes were {sizes}"))
 }

@@ -1,6 +1,7 @@
 //! Plans whose sizes change from run to run.
 
 mod family;
+mod preparing;
 mod shapes;
 mod sizes;
 

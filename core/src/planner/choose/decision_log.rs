@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::autotuner::{Outcome, Verdict};
 use super::offers::ValidatedOffer;
@@ -13,7 +13,7 @@ use crate::graph::TaskId;
 use crate::planner::{Ordered, Step, Work};
 
 /// A way to run some operations that was not chosen.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Rival {
     /// The provider's name.

@@ -13,6 +13,7 @@ use rayon::prelude::*;
 use crate::backend::Codegen;
 use crate::cache::Digest;
 use crate::graph::TaskId;
+use crate::planner::sized::runs_general_kernels;
 use crate::planner::step::Generated;
 use crate::planner::{
     Generator, Loaded, Lowered, Ordered, Problem, Program, SharedCode, Step, Work,
@@ -96,7 +97,7 @@ impl<'a> KernelCache<'a> {
         let missing: Vec<_> = steps.into_iter().filter_map(missing).collect();
         let (runtime @ Runtime { backend, cache, .. }, codegen) = (self.runtime, &self.codegen);
         let general = self.shared.as_ref().map(|shared| &shared.kernels);
-        let general = general.filter(|_| !backend.info().capabilities.is_interpreted);
+        let general = general.filter(|_| runs_general_kernels(backend.info()));
         if general.is_none() {
             let kernels = missing.iter().flat_map(|(code, _)| &code.program.kernels);
             backend.precompile(&Vec::from_iter(kernels), codegen, cache);

@@ -12,18 +12,25 @@ mod survey;
 use std::fmt;
 use std::sync::Arc;
 
-pub(crate) use choices::Choices;
 pub(super) use choices::{Choice, OfferKey, OfferKeys, Way};
+pub(crate) use choices::{Choices, SavedChoices};
 pub(super) use images::Images;
 use kernels::GeneralKernels;
+use kernweave_provider::DeviceKind;
 pub(crate) use survey::Survey;
 
 use crate::Options;
+use crate::backend::DeviceInfo;
 
 #[derive(Default)]
 pub(crate) struct SharedCode {
     pub(super) kernels: GeneralKernels,
     pub(super) images: Arc<Images>,
+}
+
+/// The checking device compiles nothing, and holds each access to the exact kernel's bounds.
+pub(super) fn runs_general_kernels(device: &DeviceInfo) -> bool {
+    device.target.kind() != DeviceKind::Check
 }
 
 /// Where a graph lies among the bodies of loops and branches: for each level, which of them it is.
