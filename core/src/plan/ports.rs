@@ -88,6 +88,8 @@ pub(super) struct Ports {
     own: Vec<Result<Buffer, TensorType>>,
     /// What each storage now is. Only inputs that are not set yet are missing.
     buffers: HashMap<StorageId, Buffer>,
+    /// By port: whether the user has written or bound it. Until then a scalar has its graph's value.
+    is_given: Vec<bool>,
     /// Some buffer or size is not the one that it was when this was last cleared.
     pub rebound: bool,
 }
@@ -112,7 +114,8 @@ impl Ports {
         own: Vec<Result<Buffer, TensorType>>,
     ) -> Self {
         let buffers = interface.shared.iter().cloned().collect();
-        Self { heap: heap.clone(), interface: interface.clone(), own, buffers, rebound: true }
+        let (heap, interface, is_given) = (heap.clone(), interface.clone(), vec![false; own.len()]);
+        Self { heap, interface, own, buffers, is_given, rebound: true }
     }
 
     /// New outputs, copies of the inputs that were written, and the same inputs that were bound.
@@ -122,6 +125,7 @@ impl Ports {
         };
         let mut fork =
             Self::unset(&self.heap, &self.interface, self.own.iter().map(ty).map(Err).collect());
+        fork.is_given.clone_from(&self.is_given);
         for (index, port) in self.interface.ports.iter().enumerate() {
             let buffer = match self.buffers.get(&port.storage) {
                 _ if port.direction == Direction::Out => fork.own_as(index, &port.ty)?,
@@ -140,6 +144,7 @@ impl Ports {
     /// Changes to the `interface` at other sizes. What the user has given stays as it is.
     pub fn resize(&mut self, interface: &Arc<Interface>) -> Result<()> {
         let mut resized = Self::unset(&self.heap, interface, self.own.clone());
+        resized.is_given.clone_from(&self.is_given);
         for (index, (old, new)) in self.interface.ports.iter().zip(&interface.ports).enumerate() {
             let buffer = match self.buffers.get(&old.storage) {
                 _ if old.direction == Direction::Out && self.is_own(index) => {
@@ -148,6 +153,9 @@ impl Ports {
                 Some(given) => given.clone(),
                 None => continue,
             };
+            if new.initial != old.initial && !self.is_given[index] {
+                new.initial.iter().try_for_each(|value| buffer.store(None, value))?;
+            }
             resized.attach(index, buffer);
         }
         *self = resized;
@@ -169,6 +177,7 @@ impl Ports {
         check_data(ty, dtype, bytes)?;
         let own = self.own_as(index, ty)?;
         own.store(dtype, bytes)?;
+        self.is_given[index] = true;
         self.attach(index, own);
         Ok(())
     }
@@ -197,6 +206,7 @@ impl Ports {
                 false => "declare the input with `graph.input_strided`",
             }));
         }
+        self.is_given[index] = true;
         Ok(self.attach(index, buffer.clone()) && is_output)
     }
 
