@@ -16,10 +16,11 @@ pub fn with_job(
     sources: &Sources,
     work: impl FnOnce(&Job) -> Result<()>,
 ) -> Result<()> {
-    let inputs = Input::parse_all(inputs)?;
+    let sizes = flags.sizes()?;
+    let inputs = Input::parse_sized(inputs, &sizes)?;
     let pipeline = Pipeline::open(pipeline)?;
     with_device(flags, sources, |device| {
-        let job = Job::load(pipeline, device, &inputs)?;
+        let job = Job::load_sized(pipeline, device, &inputs, &sizes)?;
         work(&job).map_err(|error| job.pipeline().quote(error))
     })
 }
