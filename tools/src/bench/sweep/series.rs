@@ -6,7 +6,7 @@ use crate::bench::Report;
 use crate::bench::paths::{AUTOMATIC, JIT};
 use crate::pipeline::SizeValues;
 
-/// A path leads only if it is this many times as fast, so that noise makes no crossovers.
+/// A path leads only if it is this many times as fast, so that small noise makes no crossovers.
 const LEAD: f64 = 1.05;
 
 pub struct Series<'a> {
