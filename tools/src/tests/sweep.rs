@@ -1,4 +1,4 @@
-use kernweave::Device;
+use kernweave::{Device, Options, Tune};
 use tempfile::TempDir;
 
 use super::doubler::Doubler;
@@ -12,7 +12,8 @@ fn sweep(doubler: Doubler, name: &str, input: &str, sizes: &str) -> Result<Sweep
     let (sizes, inputs) = (Size::parse_all(&[sizes])?, [input]);
     let inputs = Input::parse_sized(&inputs, &sizes)?;
     let job = Job::load_sized(Pipeline::parse("y = twice(x)")?, &device, &inputs, &sizes)?;
-    Bench::new().sweep(name, &job, |_| Ok(()))
+    // Tuning would find a wrong provider first, and decline it.
+    Bench::new().options(Options::new().tune(Tune::Off)).sweep(name, &job, |_| Ok(()))
 }
 
 #[test]
