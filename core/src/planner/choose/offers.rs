@@ -49,13 +49,15 @@ impl LoadPrinter for Loads<'_> {
     }
 }
 
+/// Is given an offer's provider and tasks, and may drop some of its candidates.
+type Keeps<'f> = dyn Fn(&str, &[TaskId], &mut Vec<CandidateParts>) -> bool + 'f;
+
 /// Which offers are of interest.
 #[derive(Clone, Copy)]
 pub(super) struct Filter<'f> {
     /// By the provider's name. No other's library is loaded.
     pub asks: &'f dyn Fn(&str) -> bool,
-    /// By that and the offer's tasks.
-    pub keeps: &'f dyn Fn(&str, &[TaskId]) -> bool,
+    pub keeps: &'f Keeps<'f>,
     pub takes_long_shots: bool,
 }
 
@@ -63,7 +65,7 @@ impl Filter<'_> {
     pub fn all(options: &Options) -> Self {
         Self {
             asks: &|_| true,
-            keeps: &|_, _| true,
+            keeps: &|_, _, _| true,
             takes_long_shots: options.tune == Tune::Thorough,
         }
     }
@@ -132,7 +134,7 @@ pub(super) fn gather(
                 || tasks.iter().any(wanted);
             if allowed
                 && (options.fuse || offer.tasks.len() == 1)
-                && (filter.keeps)(&provider.name, &tasks)
+                && (filter.keeps)(&provider.name, &tasks, &mut offer.candidates)
             {
                 match validate(graph, provider, target, offer, &tasks, anchor) {
                     Ok(offer) => offers.push(offer),

@@ -14,7 +14,7 @@ use super::offers::{self, ValidatedOffer, ValidatedOffers};
 use super::selector::Selector;
 use super::{Context, DecisionLog};
 use crate::graph::TaskId;
-use crate::planner::sized::{Choice, OfferKey, OfferKeys, Sizing, Way};
+use crate::planner::sized::{Choice, OfferKey, OfferKeys, Others, Sizing, Way};
 use crate::planner::step::Library;
 use crate::planner::{JIT, Step, Work};
 
@@ -24,9 +24,15 @@ const CONTENDS: f64 = 1.08;
 /// Notes the offers among the chosen `steps`.
 pub(super) fn note(selector: &Selector<'_>, steps: &[Step], sizing: &Sizing) {
     let keys = OfferKeys::new(selector.context.graph);
+    let tried = Vec::from_iter(selector.offers.all.iter().filter_map(|offer| {
+        let verdict = selector.autotuner.known_verdict(offer)?;
+        Some((offer, keys.of(&offer.provider.name, &offer.tasks), verdict))
+    }));
+    let can_run = |it: &(_, _, Outcome)| matches!(it.2, Outcome::Took(_) | Outcome::Untimed(_));
+    let doubted = tried.iter().filter(|(.., verdict)| !verdict.outcomes.iter().all(can_run));
+    let doubted = HashSet::<_>::from_iter(doubted.map(|(_, key, _)| key));
     let mut ways = HashMap::<_, Vec<_>>::new();
-    for offer in &selector.offers.all {
-        let Some(verdict) = selector.autotuner.known_verdict(offer) else { continue };
+    for (offer, key, verdict) in &tried {
         let Some(best) = &verdict.best else { continue };
         let least = verdict.outcomes.iter().filter_map(|it| it.2.time()).fold(f64::MAX, f64::min);
         let contenders = verdict.outcomes.iter().filter(|(_, _, outcome)| match outcome {
@@ -34,13 +40,12 @@ pub(super) fn note(selector: &Selector<'_>, steps: &[Step], sizing: &Sizing) {
             other => matches!(other, Outcome::Untimed(_)),
         });
         let labels = Vec::from_iter(contenders.map(|(label, ..)| label.clone()));
-        let are_all_sound = verdict
-            .outcomes
-            .iter()
-            .all(|it| matches!(it.2, Outcome::Took(_) | Outcome::Untimed(_)));
-        let trusts_order =
-            are_all_sound && labels.first() == verdict.outcomes.first().map(|it| &it.0);
-        let way = Way { offer: keys.of(&offer.provider.name, &offer.tasks), labels, trusts_order };
+        let others = match labels.first() == verdict.outcomes.first().map(|it| &it.0) {
+            _ if doubted.contains(key) => Others::Barred,
+            true => Others::InOrder,
+            false => Others::Last,
+        };
+        let way = Way { offer: key.clone(), labels, others };
         ways.entry(way.offer.core.clone()).or_default().push((
             way,
             best.digest,
@@ -84,8 +89,7 @@ impl Replay<'_> {
         // Asking takes time, so the losers are asked only if a winner is missing.
         for ways in [0..1, 1..usize::MAX] {
             let ways = |choice: &'_ Choice| ways.start..ways.end.min(choice.ways.len());
-            let wanted = open.iter().flat_map(|&it| &it.ways[ways(it)]).map(|way| &way.offer);
-            let (offers, keys) = self.offers(wanted.collect())?;
+            let (offers, keys) = self.offers(open.iter().flat_map(|&it| &it.ways[ways(it)]))?;
             let mut missing = Vec::new();
             for choice in open {
                 let is_free =
@@ -116,18 +120,25 @@ impl Replay<'_> {
         Ok(graph.task_ids().all(is_met).then(|| cover.into_steps()))
     }
 
-    /// The `wanted` offers, and the positions of those that have each key.
-    fn offers(
+    /// The offers for some `ways`, with their likeliest candidates, and the positions of those that
+    /// have each key.
+    fn offers<'w>(
         &self,
-        wanted: HashSet<&OfferKey>,
+        ways: impl Iterator<Item = &'w Way>,
     ) -> Result<(ValidatedOffers, HashMap<OfferKey, Vec<usize>>)> {
         let Context { graph, options, .. } = self.context;
-        let keys = OfferKeys::new(graph);
+        let (keys, mut wanted) = (OfferKeys::new(graph), HashMap::<_, Vec<_>>::new());
+        ways.for_each(|way| wanted.entry(&way.offer).or_default().push(way));
         let asks = |name: &str| {
             options.provider.as_deref() == Some(name).filter(|&it| it != JIT)
-                || wanted.iter().any(|key| &*key.provider == name)
+                || wanted.keys().any(|key| &*key.provider == name)
         };
-        let keeps = |provider: &str, tasks: &[TaskId]| wanted.contains(&keys.of(provider, tasks));
+        let keeps = |provider: &str, tasks: &[TaskId], candidates: &mut Vec<CandidateParts>| {
+            let Some(ways) = wanted.get(&keys.of(provider, tasks)) else { return false };
+            let way = ways.iter().find(|way| candidates.iter().any(|it| way.contends(it)));
+            way.unwrap_or(&ways[0]).narrow(candidates);
+            true
+        };
         let filter = offers::Filter { asks: &asks, keeps: &keeps, takes_long_shots: true };
         let offers = offers::gather(self.context, filter, &mut DecisionLog::default())?;
         let mut positions = HashMap::<_, Vec<_>>::new();
@@ -139,16 +150,11 @@ impl Replay<'_> {
 
     /// The best candidate that works, among some `offers` that are alike.
     fn take(&self, choice: &Choice, way: &Way, offers: &[&ValidatedOffer]) -> Option<Step> {
-        let contends = |candidate: &CandidateParts| way.labels.contains(&candidate.label);
-        let offer =
-            offers.iter().find(|it| it.candidates.iter().any(contends)).or(offers.first())?;
-        let mut candidates = Vec::from_iter(&offer.candidates);
-        candidates.sort_by_key(|it| {
-            let is_likely = contends(it) || (way.trusts_order && !it.long_shot);
-            (!is_likely, Reverse(it.rank))
-        });
+        let has_contender =
+            |offer: &&&ValidatedOffer| offer.candidates.iter().any(|it| way.contends(it));
+        let offer = offers.iter().find(has_contender).or(offers.first())?;
         let built = |candidate| self.build(choice, offer, candidate).ok().flatten();
-        candidates.into_iter().find_map(built).map(|library| offer.step(&library))
+        offer.candidates.iter().find_map(built).map(|library| offer.step(&library))
     }
 
     /// There is none if its sums drift.

@@ -1,8 +1,10 @@
 //! The offers that won at the top of a range of sizes, in terms that hold at the other sizes.
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use kernweave_provider::host::CandidateParts;
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 
@@ -51,8 +53,33 @@ pub(in crate::planner) struct Way {
     pub offer: OfferKey,
     /// The candidates that were about as fast as the fastest.
     pub labels: Vec<String>,
-    /// The provider's own first candidate was among those, so its order is a guide at other sizes.
-    pub trusts_order: bool,
+    pub others: Others,
+}
+
+/// How the candidates that did not contend may serve at another size.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(in crate::planner) enum Others {
+    /// The provider's first choice contended, so its order is a guide.
+    InOrder,
+    Last,
+    /// Some candidate was wrong, or was declined.
+    Barred,
+}
+
+impl Way {
+    pub fn contends(&self, candidate: &CandidateParts) -> bool {
+        self.labels.contains(&candidate.label)
+    }
+
+    /// Leaves the few `candidates` that are worth trying, best first.
+    pub fn narrow(&self, candidates: &mut Vec<CandidateParts>) {
+        candidates.retain(|it| self.others != Others::Barred || self.contends(it));
+        candidates.sort_by_key(|it| {
+            let is_likely = self.contends(it) || (self.others == Others::InOrder && !it.long_shot);
+            (!is_likely, Reverse(it.rank))
+        });
+        candidates.truncate(2);
+    }
 }
 
 /// Tasks are numbered differently from size to size, since copies and decompositions come and go.

@@ -12,7 +12,7 @@ mod survey;
 use std::fmt;
 use std::sync::Arc;
 
-pub(super) use choices::{Choice, OfferKey, OfferKeys, Way};
+pub(super) use choices::{Choice, OfferKey, OfferKeys, Others, Way};
 pub(crate) use choices::{Choices, SavedChoices};
 pub(super) use images::Images;
 use kernels::GeneralKernels;
