@@ -13,7 +13,18 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
 from . import _native, registry
-from .building import constant, full, ones, repeat_while, when, zeros
+from .building import (
+    clip,
+    constant,
+    full,
+    ones,
+    ravel,
+    repeat_while,
+    squeeze,
+    swapaxes,
+    when,
+    zeros,
+)
 from .calls import Spec
 from .dtypes import (
     DType,
@@ -50,6 +61,7 @@ from .named import Operation, operation
 from .providers import Operand, Provider, provider
 from .registry import call
 from .reports import Benchmark, Explanation, Profile
+from .sizes import Size
 from .tensor import Tensor
 
 if _TYPE_CHECKING:
@@ -60,10 +72,10 @@ __version__ = _native.VERSION
 __all__ = [
     "ArgumentError", "Benchmark", "DType", "DTypeError", "Error", "Explanation", "Fault",
     "Function", "IndexingError", "Operand", "Operation", "Options", "OutOfMemory", "Profile",
-    "Provider", "ShapeError", "Spec", "Tensor", "TracingError", "bench", "bf16", "bool_", "c32",
-    "c64", "call", "constant", "f8e4m3", "f8e5m2", "f16", "f32", "f64", "full", "i8", "i16", "i32",
-    "i64", "jit", "ones", "operation", "provider", "repeat_while", "u8", "u16", "u32", "u64",
-    "when", "zeros",
+    "Provider", "ShapeError", "Size", "Spec", "Tensor", "TracingError", "bench", "bf16", "bool_",
+    "c32", "c64", "call", "clip", "constant", "f8e4m3", "f8e5m2", "f16", "f32", "f64", "full", "i8",
+    "i16", "i32", "i64", "jit", "ones", "operation", "provider", "ravel", "repeat_while", "squeeze",
+    "swapaxes", "u8", "u16", "u32", "u64", "when", "zeros",
 ]  # fmt: skip
 
 

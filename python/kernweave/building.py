@@ -1,5 +1,6 @@
 """What a traced function can do besides calling operations."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -32,6 +33,20 @@ def zeros(shape: Shape, dtype: object = f32) -> Any:
 def ones(shape: Shape, dtype: object = f32) -> Any:
     """A new tensor of ones."""
     return full(shape, 1, dtype)
+
+
+def _of_method(name: str) -> Callable[..., Any]:
+    """A tensor's method, as a function that takes arrays too."""
+    method = getattr(Tensor, name)
+
+    @functools.wraps(method)
+    def function(x: Any, /, *arguments: Any, **named: Any) -> Any:
+        return method(tracing.current().tensor(x), *arguments, **named)
+
+    return jit(function)
+
+
+clip, ravel, squeeze, swapaxes = map(_of_method, ["clip", "ravel", "squeeze", "swapaxes"])
 
 
 def constant(array: Any) -> Tensor:

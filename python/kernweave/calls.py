@@ -1,6 +1,7 @@
 """The arguments of one call, sorted into what a plan depends on and what a run is given."""
 
-from collections.abc import Hashable, Sequence
+import copy
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,14 +11,19 @@ from . import _native, tracing, trees
 from .arrays import HOST, Layout, Library, Located, dense_layout, library_named, library_of
 from .dtypes import dtype_of
 from .errors import ArgumentError
+from .sizes import Size
 from .tensor import Constant, Tensor
 
 
 class Spec:
-    """Stands for a dense array in `explain`, which needs no data."""
+    """Stands for a dense array in `explain`, which needs no data. A `Size` stands at its most."""
 
-    def __init__(self, dtype: object, shape: Sequence[int]) -> None:
-        self.layout = dense_layout(dtype_of(dtype), tuple(shape))
+    def __init__(self, dtype: object, shape: Sequence[int | Size]) -> None:
+        self.sizes: Mapping[int, Size] = {
+            axis: it for axis, it in enumerate(shape) if isinstance(it, Size)
+        }
+        lengths = tuple(it.most if isinstance(it, Size) else it for it in shape)
+        self.layout = dense_layout(dtype_of(dtype), lengths)
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +110,18 @@ class Call:
         """The arguments, with these in place of its leaves."""
         rest, (by_position, by_name) = iter(leaves), self.structure
         return trees.unflatten(by_position, rest), trees.unflatten(by_name, rest) if by_name else {}
+
+    def copy(self) -> "Call":
+        other = copy.copy(self)
+        other.arrays, other.libraries = self.arrays.copy(), self.libraries.copy()
+        other.located, other.places = self.located.copy(), self.places.copy()
+        return other
+
+    def with_kinds(self, kinds: Sequence[Hashable]) -> "Call":
+        """One to trace, whose arrays have other layouts."""
+        other = self.copy()
+        other.kinds, other.has_data = tuple(kinds), False
+        return other
 
     def check_data(self) -> "Call":
         if not self.has_data:

@@ -6,27 +6,36 @@ import functools
 import os
 import sys
 import threading
+import time
 import types
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 from . import _native, reports, tracing
 from .arrays import HOST
-from .calls import Call
+from .calls import Call, Spec
 from .devices import Bundling, Plugin, check_process, open_device
+from .direct import MISSED, Shortcuts
 from .errors import ArgumentError
-from .plans import Compiled, traced
+from .families import Case, Families
+from .plans import Compiled, Watch, traced
+from .recent import Recent
+from .sizes import Numbers
+from .templates import Declared, Template, check_declaration, declared_sizes
 
 if TYPE_CHECKING:
     from .providers import Provider
 
 KEPT_PLANS = 64
+KEPT_SIZES = 1024
+"""Of plans with free sizes, all together."""
 PROFILED_RUNS = 20
 
 
 class Options(TypedDict, total=False):
     """What `jit` takes. docs/python.md describes each."""
 
+    sizes: Declared
     device: str | None
     target: str | None
     providers: Sequence[Provider | Plugin]
@@ -52,15 +61,17 @@ _PLAN_DEFAULTS: dict[str, Any] = {
     "tf32": False,
     "memory_limit": None,
 }
+_OPTIONS = ("sizes", *_DEVICE_OPTIONS, *_PLAN_DEFAULTS)
 
 
 class Function:
     """What `jit` gives. Calling it runs a plan, which is compiled for each new kind of call."""
 
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
-        if unknown := options.keys() - {*_DEVICE_OPTIONS, *_PLAN_DEFAULTS}:
-            known = ", ".join([*_DEVICE_OPTIONS, *_PLAN_DEFAULTS])
+        if unknown := options.keys() - set(_OPTIONS):
+            known = ", ".join(_OPTIONS)
             raise ArgumentError(f"there is no option `{min(unknown)}`", f"use one of: {known}")
+        check_declaration(function, options.get("sizes", {}))
         providers = options.get("providers", ())
         if not isinstance(providers, list | tuple) or not all(map(_is_provider, providers)):
             help = "give a list of plugins' paths, and of functions under `@provider`"
@@ -73,15 +84,26 @@ class Function:
         self._bundling = Bundling(bundle, saved, options.get("compile", True))
         functools.update_wrapper(self, function, updated=())
         self.function, self.options = function, options
-        self._plans: dict[Hashable, Compiled] = {}
+        self._fixed = Recent[Hashable, Compiled](KEPT_PLANS)
+        self._free = Recent[Hashable, Compiled](KEPT_SIZES)
+        self._kinds = Recent[Hashable, tuple[Watch, Families]](KEPT_PLANS)
+        self._shortcuts = Shortcuts(KEPT_SIZES)
         self._plan_options: dict[_native.Device, _native.Options] = {}
         self._compiling = threading.RLock()
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         if tracing.active():
             return self.function(*arguments, **named)
+        check_process()
+        shortcuts = self._shortcuts
+        if shortcuts.known and not named and (result := shortcuts.run(arguments)) is not MISSED:
+            return result
         call = Call(arguments, named).check_data()
-        return self._compiled(call).run(call)
+        compiled = self._compiled(call)
+        result = compiled.run(call)
+        if not named:
+            shortcuts.add(arguments, call, compiled)
+        return result
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -99,13 +121,22 @@ class Function:
 
     def explain(self, *arguments: Any, **named: Any) -> reports.Explanation:
         """What runs where for these arguments, and why. A `Spec` may stand for an array."""
-        return reports.Explanation(*self._compiled(Call(arguments, named)).plan.explain())
+        call = Call(arguments, named)
+        compiled = self._compiled(call)
+        if compiled.family is None:
+            return reports.Explanation(*compiled.plan.explain(None))
+        if call.has_data:
+            given, _results = compiled.interface.arguments(call)
+            return reports.Explanation(*compiled.plan.explain(given))
+        with self._compiling:
+            compiled.plan.prepare(None)
+            return reports.Explanation(*compiled.plan.explain(None))
 
     def profile(self, *arguments: Any, **named: Any) -> reports.Profile:
         """Each task's time, against the device's limits. It changes no argument."""
         call = Call(arguments, named).check_data()
         compiled = self._compiled(call)
-        given, _results = compiled.arguments(call)
+        given, _results = compiled.interface.arguments(call)
         call.wait()
         return reports.Profile(*compiled.plan.profile(given, PROFILED_RUNS))
 
@@ -135,34 +166,97 @@ class Function:
         }
         return _native.Options(device, **given)
 
+    def _families(self, device: _native.Device) -> Families:
+        if device not in self._plan_options:
+            self._plan_options[device] = self._options(device)
+        # A bundle's plans must not depend on the order of the calls, or on their times.
+        return Families(self._plan_options[device], may_guess=self._bundling == Bundling())
+
     def _compiled(self, call: Call) -> Compiled:
         check_process()
-        key = call.structure, call.kinds
-        return self._find(key, call) or self._compile(key, call)
+        key: Hashable = call.structure, call.kinds
+        if not call.has_data:
+            key = key, *(tuple(it.sizes.items()) for it in call.leaves if isinstance(it, Spec))
+        found = self._find(key, call)
+        return found if found and found.is_current() else self._compile(key, call)
 
     def _find(self, key: Hashable, call: Call) -> Compiled | None:
-        found = self._plans.get(key)
+        found = self._fixed.get(key) or self._free.get(key)
         if found is None and call.floats:
-            found = self._plans.get(_with_floats(key, call))
-        return found if found and found.is_current() else None
+            key = _with_floats(key, call)
+            return self._fixed.get(key) or self._free.get(key)
+        return found
 
     def _compile(self, key: Hashable, call: Call) -> Compiled:
         with self._compiling:
             if found := self._find(key, call):
-                return found
+                if found.is_current():
+                    return found
+                self._forget(found.watch)
             help = "call it once on such arguments before the capture"
             call.refuse_capture("the function is not compiled for these arguments", help)
-            device = self._device(call)
-            if device not in self._plan_options:
-                self._plan_options[device] = self._options(device)
-            compiled = Compiled(self.function, device, self._plan_options[device], call)
-            self._plans.pop(key, None)
-            self._plans[_with_floats(key, call) if compiled.interface.fixes_floats else key] = (
-                compiled
+            device, declared = self._device(call), self.options.get("sizes", {})
+            template = Template(call, declared_sizes(self.function, declared, call))
+            if (known := self._kinds.get(template.kind)) and not known[0].is_current():
+                self._forget(known[0])
+                known = None
+            watch, families = self._kinds.put(
+                template.kind, known or (Watch(), self._families(device))
             )
-            if len(self._plans) > KEPT_PLANS:
-                del self._plans[next(iter(self._plans))]
+            compiled = self._plan(call, device, template, watch, families)
+            key = _with_floats(key, call) if compiled.interface.fixes_floats else key
+            (self._fixed if compiled.family is None else self._free).put(key, compiled)
+            self._drop_unreachable()
             return compiled
+
+    def _plan(
+        self,
+        call: Call,
+        device: _native.Device,
+        template: Template,
+        watch: Watch,
+        families: Families,
+    ) -> Compiled:
+        has_traced_others = False
+
+        def graph_at(numbers: Numbers) -> _native.Graph:
+            nonlocal has_traced_others
+            has_traced_others = True
+            return traced(self.function, device, call.with_kinds(template.kinds(numbers)))[0]
+
+        began = time.perf_counter()
+        try:
+            graph, interface = traced(self.function, device, call)
+            seconds, watch.interface = time.perf_counter() - began, interface
+        finally:
+            watch.renew(self.function, call)
+        kept = call.copy()
+
+        @functools.cache
+        def arguments() -> tuple[_native.Arguments | None, object]:
+            return interface.arguments(kept) if call.has_data else (None, None)
+
+        numbers, names, declared = tuple(template.numbers), template.names, template.declared
+        case = Case(numbers, names, declared, graph, seconds, graph_at, lambda: arguments()[0])
+        try:
+            plan, family = families.plan(case, interface.fixes_floats and repr(call.floats))
+        finally:
+            if has_traced_others:
+                watch.renew(self.function, call)
+        return Compiled(interface, plan, watch, family)
+
+    def _forget(self, watch: Watch) -> None:
+        """All the sizes of a kind of call."""
+        self._kinds.discard(lambda it: it[0] is watch)
+        self._fixed.discard(lambda it: it.watch is watch)
+        self._drop_unreachable()
+
+    def _drop_unreachable(self) -> None:
+        """The sizes and shortcuts that would keep a plan that was dropped or widened."""
+        live = {id(it) for _, families in self._kinds.values() for it in families.current()}
+        self._free.discard(lambda it: id(it.family) not in live)
+        live = {id(it) for plans in (self._fixed, self._free) for it in plans.values()}
+        self._shortcuts.known.discard(lambda it: id(it[1]) not in live)
 
 
 def _is_provider(value: object) -> bool:

@@ -38,9 +38,11 @@ def common(a: Any, b: Any, at_least: Callable[[DType], DType] = lambda it: it) -
     def converted(operand: Any) -> Any:
         if isinstance(operand, bool):
             return operand if dtype is bool_ else int(operand)
-        if isinstance(operand, int | float) or (operand.is_number and operand.dtype.is_inexact):
+        if isinstance(operand, int | float) or operand.dtype is dtype:
             return operand
-        return operand if operand.dtype is dtype else operand.astype(dtype)
+        cast = operand.astype(dtype)
+        cast.is_number = operand.is_number
+        return cast
 
     return converted(operands[0]), converted(operands[1])
 

@@ -1,4 +1,4 @@
-"""A function's graph and its plan, for one kind of call."""
+"""A function's graph and its plan, for one kind of call at one size."""
 
 from __future__ import annotations
 
@@ -33,6 +33,24 @@ class Interface(NamedTuple):
     def add_captured(self, call: Call) -> None:
         for library, array, _ in self.captured:
             call.add(library, array)
+
+    def captures_lie_as_traced(self) -> bool:
+        return all(library.locate(array)[0] == layout for library, array, layout in self.captured)
+
+    def arguments(self, call: Call) -> tuple[_native.Arguments, list[tuple[Library, Any]]]:
+        """What a run is given, and the memory for its results. It adds to the `call`."""
+        wanted = [(call.library, layout) for layout in self.outputs]
+        self.add_captured(call)
+        for number, (dtype, shape) in self.written.items():
+            # Of the input's own library and device, since it is copied there.
+            gpu = call.located[number][0].gpu
+            wanted.append((call.libraries[number], dense_layout(dtype, shape, gpu)))
+        outputs, allocated = [], []
+        for library, layout in wanted:
+            address, memory = library.allocate(layout)
+            outputs.append((address, layout.gpu == HOST))
+            allocated.append((library, memory))
+        return (call.places, [] if self.fixes_floats else call.floats, outputs), allocated
 
 
 def traced(
@@ -95,46 +113,45 @@ def _trace(
     )
 
 
-class Compiled:
+class Watch:
+    """What a function read from outside, for all the sizes of one kind of call.
+
+    It is renewed after each trace, so that what a trace itself changes, such as a cache of masks by
+    length, does not make the other sizes stale.
+    """
+
+    def __init__(self) -> None:
+        self.bindings = Bindings([])
+        self.interface: Interface | None = None
+        """The last trace's."""
+
+    def renew(self, function: Callable[..., Any], call: Call) -> None:
+        self.bindings = Bindings([function, *(it for it in call.leaves if not library_of(it))])
+
+    def is_current(self) -> bool:
+        have_moved = self.interface and not self.interface.captures_lie_as_traced()
+        return not have_moved and self.bindings.are_unchanged()
+
+
+class Compiled(NamedTuple):
     """A plan, and how to give it a call's arguments."""
 
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        device: _native.Device,
-        options: _native.Options,
-        call: Call,
-    ) -> None:
-        graph, self.interface = traced(function, device, call)
-        self._bindings = Bindings([function, *(it for it in call.leaves if not library_of(it))])
-        self.plan = graph.compile(options)
+    interface: Interface
+    plan: _native.Plan
+    watch: Watch
+    family: object | None
+    """What it shares with the plans of other sizes, if its sizes are free."""
 
     def is_current(self) -> bool:
         """Whether tracing again would give the same graph, as far as can be told."""
-        for library, array, layout in self.interface.captured:
-            if library.locate(array)[0] != layout:
-                return False
-        return self._bindings.are_unchanged()
-
-    def arguments(self, call: Call) -> tuple[_native.Arguments, list[tuple[Library, Any]]]:
-        """What a run is given, and the memory for its results."""
         interface = self.interface
-        wanted = [(call.library, layout) for layout in interface.outputs]
-        interface.add_captured(call)
-        for number, (dtype, shape) in interface.written.items():
-            # Of the input's own library and device, since it is copied there.
-            gpu = call.located[number][0].gpu
-            wanted.append((call.libraries[number], dense_layout(dtype, shape, gpu)))
-        outputs, allocated = [], []
-        for library, layout in wanted:
-            address, memory = library.allocate(layout)
-            outputs.append((address, layout.gpu == HOST))
-            allocated.append((library, memory))
-        return (call.places, [] if interface.fixes_floats else call.floats, outputs), allocated
+        if interface.captured and not interface.captures_lie_as_traced():
+            return False
+        return self.watch.bindings.are_unchanged()
 
     def run(self, call: Call) -> Any:
         interface, library, gpu = self.interface, call.library, call.gpu
-        arguments, allocated = self.arguments(call)
+        arguments, allocated = interface.arguments(call)
         for number in interface.written:
             call.check_writable(number)
         # Only one stream orders the run, and work on another could make, change or free an array.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import indexing, operators, registry
 from .dtypes import DType
-from .errors import TracingError
+from .errors import ShapeError, TracingError
 
 if TYPE_CHECKING:
     from .arrays import Library, Located
@@ -34,8 +34,8 @@ def _reflected(operator: Callable[[Any, Any], Tensor]) -> Operator:
 def _in_place(operator: Callable[[Any, Any], Tensor]) -> Operator:
     def update(self: Tensor, other: Any) -> Tensor:
         result = operator(self, other)
-        # Python's numbers cannot change, nor can an element that NumPy gives by value.
-        if self.is_number or (self.is_copy and not self.shape):
+        # Python's numbers cannot change, nor can those that NumPy gives by value.
+        if self.is_number or self.is_scalar or (self.is_copy and not self.shape):
             return result
         self.assign(operators.narrowed(result, self.dtype))
         return self
@@ -66,6 +66,8 @@ class Tensor:
         """The input that it is a view of."""
         self.is_number = False
         """It stands for a Python number, and takes the type of the tensor that it meets."""
+        self.is_scalar = False
+        """NumPy would give a scalar for it, as for a sum, and not an array with no axes."""
         self.is_copy = False
         """It looks like a view, and a write to it would be lost."""
 
@@ -117,6 +119,37 @@ class Tensor:
 
     def flatten(self) -> Tensor:
         return registry.apply("copy", self).reshape(-1)
+
+    def ravel(self) -> Tensor:
+        return self.reshape(-1)
+
+    def squeeze(self, axis: int | Sequence[int] | None = None) -> Tensor:
+        """Without these axes of length 1, or without all such."""
+        ones = {at for at, length in enumerate(self.shape) if length == 1}
+        axes = (
+            ones
+            if axis is None
+            else set(map(self._axis, axis if isinstance(axis, Sequence) else [axis]))
+        )
+        if axes - ones:
+            problem = f"axis {min(axes - ones)} of {self!r} cannot be squeezed"
+            raise ShapeError(problem, "name only axes of length 1")
+        return self.reshape([length for at, length in enumerate(self.shape) if at not in axes])
+
+    def swapaxes(self, axis1: int, axis2: int) -> Tensor:
+        axes, a, b = list(range(self.ndim)), self._axis(axis1), self._axis(axis2)
+        axes[a], axes[b] = b, a
+        return self.transpose(axes)
+
+    def _axis(self, axis: int) -> int:
+        if not -self.ndim <= axis < self.ndim:
+            raise ShapeError(f"{self!r} has no axis {axis}", "count from 0, or back from -1")
+        return axis % self.ndim
+
+    def clip(self, min: Any = None, max: Any = None) -> Tensor:
+        """Either bound may be None. Types are promoted, as by an operator."""
+        raised = +self if min is None else operators.promoting("maximum")(self, min)
+        return raised if max is None else operators.promoting("minimum")(raised, max)
 
     def astype(self, dtype: object) -> Tensor:
         return registry.apply("cast", self, to=dtype)
@@ -202,3 +235,5 @@ class Constant(Tensor):
     def __init__(self, library: Library, located: Located) -> None:
         super().__init__(None, -1, located[0].dtype, located[0].shape)
         self.library, self.located = library, located
+        self.on_devices: dict[object, object] = {}
+        """Its buffers, which all plans and sizes share."""

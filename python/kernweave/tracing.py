@@ -139,8 +139,11 @@ class Trace:
 
     def _capture(self, value: Any) -> Tensor:
         if isinstance(value, Constant):
-            (dtype, shape, _, gpu, _), address, owner = value.located
-            return self._tensor(self.graph.constant((address, gpu == HOST), dtype, shape, owner))
+            if self.device not in value.on_devices:
+                (dtype, shape, _, gpu, _), address, owner = value.located
+                made = self.device.constant((address, gpu == HOST), dtype, shape, owner)
+                value.on_devices.setdefault(self.device, made)
+            return self._tensor(self.graph.constant(value.on_devices[self.device]))
         if (library := library_of(value)) is None:
             problem = f"a {type(value).__name__} cannot be an operand"
             raise ArgumentError(problem, "pass a tensor, an array or a number")
@@ -163,6 +166,9 @@ class Trace:
                 result.input_number, result.is_copy = tensors[0].input_number, tensors[0].is_copy
             is_of_numbers = bool(operands) and all(it.is_number for it in tensors)
             result.is_number = is_of_numbers and not result.shape and name != "cast"
+            keeps_kind = name in _VIEWS or name in ("copy", "cast")
+            is_of_scalar = bool(tensors) and tensors[0].is_scalar
+            result.is_scalar = not result.shape and (is_of_scalar or not keeps_kind)
         return results
 
     def _call(

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::convert::Type;
+use crate::detached::Detached;
 use crate::errors::Result;
 use crate::provider::PythonProvider;
 
@@ -26,6 +27,10 @@ pub struct Device(
 #[pyclass(frozen)]
 #[derive(Clone)]
 pub struct Allocation(#[expect(dead_code, reason = "it is only kept alive")] Arc<Owned>);
+
+/// A constant's elements on one device, for any number of graphs.
+#[pyclass(frozen)]
+pub struct Constant(pub Detached<Buffer>);
 
 struct Owned {
     buffer: Option<Buffer>,
@@ -84,6 +89,19 @@ impl Device {
     #[getter]
     fn name(&self) -> &str {
         self.0.name()
+    }
+
+    fn constant(
+        &self,
+        py: Python<'_>,
+        place: Place,
+        dtype: Type,
+        shape: Vec<usize>,
+        owner: Py<PyAny>,
+    ) -> Result<Constant> {
+        // SAFETY: the package gives a dense copy of its own, which the owner keeps.
+        let buffer = py.detach(|| unsafe { self.buffer_at(place, dtype.get(), &shape, owner) })?;
+        Ok(Constant(buffer.into()))
     }
 
     fn allocate(&self, py: Python<'_>, dtype: Type, len: usize) -> Result<(usize, Allocation)> {

@@ -5,11 +5,14 @@ mod convert;
 mod detached;
 mod device;
 mod dlpack;
+mod edits;
 mod errors;
+mod family;
 mod graph;
 mod interrupt;
 mod operation;
 mod plan;
+mod ports;
 mod provider;
 
 #[pyo3::pymodule]
@@ -22,6 +25,7 @@ mod _native {
     use crate::{
         device::Device,
         dlpack::{Exported, describe},
+        family::Family,
         graph::Graph,
         plan::{Options, Plan},
     };

@@ -17,7 +17,7 @@ const KEY: &str = "body";
 #[derive(FromPyObject)]
 pub struct Body(Vec<(String, Vec<Operand>, Settings)>, Vec<(usize, Type, Vec<usize>)>);
 
-struct Recorded {
+pub struct Recorded {
     calls: Vec<(String, Vec<Operand>, Attributes)>,
     results: Vec<usize>,
     types: Vec<TensorType>,
@@ -30,15 +30,19 @@ pub struct Bodies {
     by_key: Arc<Mutex<HashMap<String, Arc<Recorded>>>>,
 }
 
-impl Bodies {
-    pub fn define(&self, graph: &Graph, name: &str, key: String, Body(calls, results): Body) {
+impl From<Body> for Recorded {
+    fn from(Body(calls, results): Body) -> Self {
         let calls = calls.into_iter().map(|(name, operands, it)| (name, operands, attributes(it)));
         let typed =
             |(handle, dtype, shape): (_, Type, _)| (handle, TensorType::new(dtype.get(), shape));
         let (results, types) = results.into_iter().map(typed).unzip();
-        self.by_key
-            .lock()
-            .insert(key, Arc::new(Recorded { calls: calls.collect(), results, types }));
+        Self { calls: calls.collect(), results, types }
+    }
+}
+
+impl Bodies {
+    pub fn define(&self, graph: &Graph, name: &str, key: String, body: Arc<Recorded>) {
+        self.by_key.lock().insert(key, body);
         if self.defined.lock().insert(name.to_owned()) {
             let (for_types, for_calls) = (self.clone(), self.clone());
             graph.define(

@@ -1,17 +1,20 @@
 //! A compiled graph, run on the addresses of Python's arrays.
 
-use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use kernweave::{Buffer, DType, ErrorKind};
+use kernweave::ErrorKind;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::detached::Detached;
 use crate::device::{Device, Place, host_bytes, pointer};
 use crate::errors::Result;
+use crate::family::Size;
+use crate::ports::{Imports, Ports, Scalar};
 
-/// Dropping an imported buffer waits for the GPU, so a port drops this many at once.
-const KEPT_IMPORTS: usize = 64;
+/// For each port of a plan whose sizes are fixed, and of one whose sizes are free.
+const KEPT_IMPORTS: [usize; 2] = [64, 4096];
 
 #[pyclass(frozen)]
 pub struct Options(pub Detached<kernweave::Options>);
@@ -40,124 +43,118 @@ impl Options {
     }
 }
 
-#[derive(Clone)]
-pub struct Port {
-    pub name: String,
-    pub dtype: DType,
-    pub shape: Vec<usize>,
-    bound: Option<usize>,
-    /// By address. They own nothing, and are used only while an array of the caller's is there.
-    imports: HashMap<usize, Buffer>,
-}
-
-impl Port {
-    pub fn new(name: &str, dtype: DType, shape: Vec<usize>) -> Self {
-        Self { name: name.to_owned(), dtype, shape, bound: None, imports: HashMap::new() }
-    }
-
-    fn bytes(&self) -> usize {
-        self.shape.iter().product::<usize>() * self.dtype.size()
-    }
-
-    /// # Safety
-    /// The port's elements are at `address` on the device, until the next run has ended.
-    unsafe fn bind(
-        &mut self,
-        device: &Device,
-        plan: &mut kernweave::Plan,
-        address: usize,
-    ) -> Result<()> {
-        if self.bound == Some(address) {
-            return Ok(());
-        }
-        if !self.imports.contains_key(&address) {
-            if self.imports.len() == KEPT_IMPORTS {
-                self.imports.clear();
-            }
-            // SAFETY: the caller's promise, which it makes anew for each run.
-            let buffer = unsafe { device.0.import(pointer(address), self.dtype, &self.shape, ()) }?;
-            self.imports.insert(address, buffer);
-        }
-        plan.bind(&self.name, &self.imports[&address])?;
-        self.bound = Some(address);
-        Ok(())
-    }
-}
-
-/// In the order in which a run is given them.
-#[derive(Clone, Default)]
-pub struct Ports {
-    pub inputs: Vec<Port>,
-    pub floats: Vec<String>,
-    pub outputs: Vec<Port>,
-}
-
 struct Bound {
     plan: kernweave::Plan,
-    ports: Ports,
-    /// The bits of the floats as they were last set.
-    floats: Vec<Option<u64>>,
+    inputs: Vec<Imports>,
+    outputs: Vec<Imports>,
+    /// As they were last set.
+    scalars: Vec<Option<[u8; 16]>>,
+    /// The `id` of the [`Plan`] whose size it has.
+    sized_for: Option<u64>,
 }
 
-#[pyclass(frozen)]
-pub struct Plan {
+/// What the sizes of a plan have in common.
+pub struct Shared {
     device: Device,
     /// Locked only while detached, since a provider in Python runs under it.
-    bound: Detached<Mutex<Bound>>,
+    bound: Mutex<Bound>,
+}
+
+impl Shared {
+    pub fn new(device: Device, plan: kernweave::Plan, ports: &Ports) -> Arc<Self> {
+        let imports = Imports::new(KEPT_IMPORTS[usize::from(!plan.explain().sizes.is_empty())]);
+        let bound = Bound {
+            plan,
+            inputs: vec![imports.clone(); ports.inputs.len()],
+            outputs: vec![imports; ports.outputs.len()],
+            scalars: ports.scalars.iter().map(|it| Some(it.value.bytes())).collect(),
+            sized_for: None,
+        };
+        Arc::new(Self { device, bound: Mutex::new(bound) })
+    }
+}
+
+/// A plan at one size.
+#[pyclass(frozen)]
+pub struct Plan {
+    id: u64,
+    shared: Detached<Arc<Shared>>,
+    ports: Ports,
+    size: Option<Detached<Size>>,
 }
 
 impl Plan {
-    pub fn new(device: Device, plan: kernweave::Plan, ports: Ports) -> Self {
-        let floats = vec![None; ports.floats.len()];
-        Self { device, bound: Mutex::new(Bound { plan, ports, floats }).into() }
+    pub fn new(shared: Arc<Shared>, ports: Ports, size: Option<Size>) -> Self {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        let id = MADE.fetch_add(1, Ordering::Relaxed);
+        Self { id, shared: shared.into(), ports, size: size.map(Detached::from) }
     }
 
     fn is_staged(&self, (_, on_host): Place) -> bool {
-        on_host && !self.device.is_host()
+        on_host && !self.shared.device.is_host()
     }
 
-    /// Gives the plan its arguments, and does `work` with it.
-    ///
-    /// A run that `is_captured` gets a buffer of its own for each float, which later calls leave alone.
+    /// Gives the plan its arguments and its size, and does `work` with it.
     fn with_arguments<T: Send>(
         &self,
         py: Python<'_>,
-        Arguments(inputs, floats, outputs): &Arguments,
+        arguments: Option<&Arguments>,
         is_captured: bool,
-        work: impl FnOnce(&mut Bound) -> Result<T> + Send,
+        work: impl FnOnce(&mut kernweave::Plan) -> Result<T> + Send,
     ) -> Result<T> {
         py.detach(|| {
-            let mut bound = self.bound.lock();
-            let Bound { plan, ports, floats: known } = &mut *bound;
-            // A port that was left out would keep the address of an earlier call's array.
-            let wanted = [ports.inputs.len(), ports.floats.len(), ports.outputs.len()];
-            assert_eq!([inputs.len(), floats.len(), outputs.len()], wanted);
-            for (port, &place) in ports.inputs.iter_mut().zip(inputs) {
-                // SAFETY: the package gives live arrays of the layouts that it traced.
-                unsafe {
-                    match self.is_staged(place) {
-                        true => plan.write_bytes(&port.name, host_bytes(place.0, port.bytes()))?,
-                        false => port.bind(&self.device, plan, place.0)?,
-                    }
-                }
+            let bound = &mut *self.shared.bound.lock();
+            let new_size = self.size.as_ref().filter(|_| bound.sized_for != Some(self.id));
+            if let Some(size) = new_size {
+                bound.sized_for = None;
+                size.select(&mut bound.plan)?;
             }
-            for ((name, known), &value) in ports.floats.iter().zip(known).zip(floats) {
-                if is_captured {
-                    *known = None;
-                    plan.bind(name, &self.device.0.upload(&[value], [])?)?;
-                } else if *known != Some(value.to_bits()) {
-                    plan.set(name, value)?;
-                    *known = Some(value.to_bits());
-                }
+            arguments.map_or(Ok(()), |it| self.give(bound, it, is_captured))?;
+            if new_size.is_some() {
+                bound.plan.resize()?;
+                bound.sized_for = Some(self.id);
             }
-            for (port, &place) in ports.outputs.iter_mut().zip(outputs) {
-                if !self.is_staged(place) {
-                    // SAFETY: the package has just allocated it for this output.
-                    unsafe { port.bind(&self.device, plan, place.0) }?;
-                }
-            }
-            work(&mut bound)
+            work(&mut bound.plan)
         })
+    }
+
+    /// A run that `is_captured` gets a buffer of its own for each scalar, which later calls leave alone.
+    fn give(&self, bound: &mut Bound, arguments: &Arguments, is_captured: bool) -> Result<()> {
+        let (Arguments(inputs, floats, outputs), ports) = (arguments, &self.ports);
+        let (device, plan) = (&self.shared.device, &mut bound.plan);
+        // A port that was left out would keep the address of an earlier call's array.
+        let float_ports = ports.scalars.iter().filter(|it| it.is_argument).count();
+        let wanted = [ports.inputs.len(), float_ports, ports.outputs.len()];
+        assert_eq!([inputs.len(), floats.len(), outputs.len()], wanted);
+        for ((port, imports), &place) in ports.inputs.iter().zip(&mut bound.inputs).zip(inputs) {
+            // SAFETY: the package gives live arrays of the layouts that it traced.
+            unsafe {
+                match self.is_staged(place) {
+                    true => plan.write_bytes(&port.name, host_bytes(place.0, port.bytes()))?,
+                    false => imports.bind(device, plan, port, place.0)?,
+                }
+            }
+        }
+        let mut floats = floats.iter().copied().map(Scalar::Float);
+        for (port, known) in ports.scalars.iter().zip(&mut bound.scalars) {
+            let value = port.is_argument.then(|| floats.next()).flatten().unwrap_or(port.value);
+            let (dtype, padded) = (value.dtype(), value.bytes());
+            let bytes = &padded[..dtype.size()];
+            if is_captured {
+                *known = None;
+                plan.bind(&port.name, &device.0.upload_bytes(bytes, dtype, [])?)?;
+            } else if *known != Some(padded) {
+                plan.write_bytes(&port.name, bytes)?;
+                *known = Some(padded);
+            }
+        }
+        for ((port, imports), &place) in ports.outputs.iter().zip(&mut bound.outputs).zip(outputs) {
+            if !self.is_staged(place) {
+                // SAFETY: the package has just allocated it for this output.
+                unsafe { imports.bind(device, plan, port, place.0) }?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -170,29 +167,33 @@ impl Plan {
     /// On arrays of a GPU it only queues the run, unless it must `wait` or could fail on its data.
     fn run(&self, py: Python<'_>, arguments: Arguments, stream: usize, wait: bool) -> Result<()> {
         let on_host = || arguments.0.iter().chain(&arguments.2).map(|&(_, on_host)| on_host);
-        let is_all_on_host = on_host().all(|it| it);
+        let (is_all_on_host, is_any_on_host) = (on_host().all(|it| it), on_host().any(|it| it));
         // SAFETY: the package gives the current stream of the arrays' library.
-        let is_captured =
-            !is_all_on_host && unsafe { self.device.0.is_capturing(pointer(stream)) }?;
-        if is_captured && on_host().any(|it| it) {
+        let is_capturing = || unsafe { self.shared.device.0.is_capturing(pointer(stream)) };
+        // The driver is asked only where its answer matters.
+        let has_copies = !is_all_on_host && (is_any_on_host || !self.ports.scalars.is_empty());
+        let captures_copies = has_copies && is_capturing()?;
+        if captures_copies && is_any_on_host {
             let problem = "the stream is being captured, and an array is on the host";
             return Err(kernweave::Error::new(ErrorKind::Argument, problem)
                 .with_help("move it to the GPU before the capture")
                 .into());
         }
-        self.with_arguments(py, &arguments, is_captured, |Bound { plan, ports, .. }| {
+        self.with_arguments(py, Some(&arguments), captures_copies, |plan| {
             if is_all_on_host {
                 plan.run()?;
             } else {
                 // SAFETY: the package gives the current stream of the arrays' library.
                 let submission = unsafe { plan.submit_on(pointer(stream)) }?;
-                if !is_captured && (wait || plan.can_fault()) {
+                if (wait || plan.can_fault()) && !is_capturing()? {
                     submission.wait()?;
                 }
             }
-            for (port, &place) in ports.outputs.iter().zip(&arguments.2) {
+            for (port, &place) in self.ports.outputs.iter().zip(&arguments.2) {
                 if self.is_staged(place) && port.bytes() > 0 {
                     let bytes = plan.read_bytes(&port.name)?;
+                    // Where sizes are free, the plan's graph may be an earlier trace than the ports'.
+                    assert_eq!(bytes.len(), port.bytes());
                     // SAFETY: the package has just allocated it for this output.
                     unsafe { pointer(place.0).cast::<u8>().copy_from(bytes.as_ptr(), bytes.len()) };
                 }
@@ -201,20 +202,29 @@ impl Plan {
         })
     }
 
+    /// Plans its size, and fails as a run on these arguments would before it began.
+    fn prepare(&self, py: Python<'_>, arguments: Option<Arguments>) -> Result<()> {
+        let save = |_: &mut _| Ok(self.shared.device.save_bundle()?);
+        self.with_arguments(py, arguments.as_ref(), false, save)
+    }
+
     /// As a table, as JSON and as a trace.
     fn profile(&self, py: Python<'_>, arguments: Arguments, runs: usize) -> Result<[String; 3]> {
-        self.with_arguments(py, &arguments, false, |Bound { plan, .. }| {
+        self.with_arguments(py, Some(&arguments), false, |plan| {
             let profile = plan.profile(runs)?;
             Ok([profile.to_string(), profile.to_json(), profile.to_chrome_trace()])
         })
     }
 
-    /// As text, as JSON and as source.
-    fn explain(&self, py: Python<'_>) -> [String; 3] {
-        py.detach(|| {
-            let bound = self.bound.lock();
-            let explanation = bound.plan.explain();
-            [explanation.to_string(), explanation.to_json(), explanation.source()]
-        })
+    /// As text, as JSON and as source. Without `arguments`, it is for the size that the plan has now.
+    fn explain(&self, py: Python<'_>, arguments: Option<Arguments>) -> Result<[String; 3]> {
+        let explain = |plan: &mut kernweave::Plan| {
+            let explanation = plan.explain();
+            Ok([explanation.to_string(), explanation.to_json(), explanation.source()])
+        };
+        match arguments {
+            Some(arguments) => self.with_arguments(py, Some(&arguments), false, explain),
+            None => py.detach(|| explain(&mut self.shared.bound.lock().plan)),
+        }
     }
 }

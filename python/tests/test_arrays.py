@@ -168,3 +168,24 @@ def test_the_hosts_arrays_are_copied_to_another_device_and_back(device, random, 
     layer = kw.jit(lambda x, gain: (x @ w * gain, x[:0]), device=on_device(device))
     for gain in [2.0, 4.0]:
         np.testing.assert_array_equal(layer(x, gain)[0], x * gain, strict=True)
+
+
+def test_a_repeated_call_sees_all_that_changes_about_its_tensors(torch, torch_device):
+    shift = 0
+    function = kw.jit(lambda x, gain, rows: {"y": x[:rows] * gain + shift})
+
+    def check(x, gain=2.0, rows=2):
+        for _ in range(2):
+            torch.testing.assert_close(function(x, gain, rows), {"y": x[:rows] * gain + shift})
+
+    x = torch.randn(3, 3, device=torch_device)
+    for other in [x, x.T, x, torch._neg_view(x), x.flatten()[:5].unfold(0, 3, 1), x]:
+        check(other)
+    check(x, gain=3.0)
+    check(x, rows=1)
+    shift = 1
+    check(x)
+    with torch.no_grad():
+        check(x.requires_grad_())
+    with pytest.raises(kw.ArgumentError, match="gradient"):
+        function(x, 2.0, 2)

@@ -176,3 +176,51 @@ def test_a_tensor_that_escapes_its_trace_is_refused():
     for use in [lambda: kept[0] + 1, lambda: kw.exp(kept[0]), checked(lambda: kept[0] + 1)]:
         with pytest.raises(kw.TracingError):
             use()
+
+
+def test_an_update_of_a_scalar_leaves_its_aliases_as_in_numpy():
+    def function(x):
+        total = before = x.sum()
+        total += 1
+        cell = alias = x[:1].reshape(()).copy()
+        cell += 1
+        return total, before, alias
+
+    assert checked(function)(np.ones(3)) == function(np.ones(3)) == (4, 3, 2)
+
+
+@pytest.mark.parametrize("number", [lambda p: (p > 0) + 1, lambda p: (p > 0) * 1.5 + p])
+@pytest.mark.parametrize("dtype", ["float16", "int8"])
+def test_arithmetic_on_a_floats_comparison_stays_a_python_number(number, dtype):
+    x = np.ones(2, dtype)
+    np.testing.assert_array_equal(
+        checked(lambda x, p: x * number(p))(x, 0.5), x * number(0.5), strict=True
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("clip", (1, 4)),
+        ("clip", (None, 2.5)),
+        ("clip", (np.arange(3), None)),
+        ("ravel", ()),
+        ("squeeze", ()),
+        ("squeeze", (-2,)),
+        ("swapaxes", (0, -1)),
+    ],
+)
+def test_numpys_helpers_are_methods_and_functions(name, arguments):
+    x = np.arange(6).reshape(1, 2, 1, 3)
+    expected = getattr(np, name)(x, *arguments)
+    for function in [
+        lambda x: getattr(x, name)(*arguments),
+        lambda x: getattr(kw, name)(x, *arguments),
+    ]:
+        np.testing.assert_array_equal(checked(function)(x), expected, strict=True)
+
+
+def test_an_axis_that_is_absent_or_too_long_to_squeeze_is_refused():
+    for function in [lambda x: x.squeeze(0), lambda x: x.swapaxes(0, 1)]:
+        with pytest.raises(kw.ShapeError, match="axis"):
+            checked(function)(np.ones(2))

@@ -36,7 +36,7 @@ def agrees(torch, backend):
     return compare
 
 
-def test_each_size_of_a_dynamic_graph_gets_its_own_plan(torch, backend, randn):
+def test_a_dynamic_graph_follows_its_sizes(torch, backend, randn):
     def function(x, w):
         rows = x.reshape(x.shape[0] * x.shape[1], -1)[1:]
         return (rows @ w) / x.shape[1] ** 0.5 + torch.arange(len(rows), device=x.device)[:, None]

@@ -11,11 +11,16 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from ..errors import ArgumentError
-from ..functions import KEPT_PLANS, Function, Options
-from . import reports, rewrites, sizes
+from ..functions import KEPT_PLANS, KEPT_SIZES, Function, Options
+from ..recent import Recent
+from . import reports, sizes
 from .decompositions import decompositions
 from .partition import Program, partition
 from .regions import function_on
+from .symbols import Symbols
+
+# In all of a graph's programs, each of which has a copy of it.
+_KEPT_NODES = 1 << 18
 
 
 def backend(
@@ -35,6 +40,9 @@ def backend(
 def aot_settings(options: Options) -> dict[str, Any]:
     """What AOTAutograd is given."""
     functions = functools.cache(functools.partial(function_on, options=options))
+    if "sizes" in options:
+        help = "pass `dynamic=True`, or use `torch._dynamo.mark_dynamic`"
+        raise ArgumentError("`sizes` is no option of torch.compile's", help)
     # Names a wrong option now, also if no operation is taken.
     functions(torch.device("cpu"))
     return {
@@ -53,7 +61,9 @@ class Compiled:
     ) -> None:
         self._module, self._functions = module, functions
         self._symbolic = sizes.symbolic_inputs(module.graph)
-        self._programs: dict[Hashable, Program] = {}
+        self._symbols = Symbols(module)
+        kept = min(max(_KEPT_NODES // len(module.graph.nodes), KEPT_PLANS), KEPT_SIZES)
+        self._programs = Recent[Hashable, Program](kept)
         self._building = threading.Lock()
 
     def boxed(self) -> Callable[[list[Any]], Any]:
@@ -71,10 +81,6 @@ class Compiled:
     def _build(self, key: Hashable, arguments: list[Any]) -> Program:
         with self._building:
             if key not in self._programs:
-                graph = sizes.specialised(self._module, arguments)
-                rewrites.simplify(graph)
-                program = partition(self._module, graph, self._functions)
-                if len(self._programs) == KEPT_PLANS:
-                    del self._programs[next(iter(self._programs))]
-                self._programs[key] = program
+                graph, point = self._symbols.specialise(arguments)
+                self._programs.put(key, partition(self._module, graph, point, self._functions))
             return self._programs[key]

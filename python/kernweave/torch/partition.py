@@ -13,6 +13,7 @@ from .nodes import is_item, is_view, is_write, place_of, reads, refusal, source_
 from .regions import Region
 from .reports import Fallback
 from .sizes import Meta, meta_of
+from .symbols import Point
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,7 @@ class Program:
 def partition(
     module: fx.GraphModule,
     graph: fx.Graph,
+    point: Point,
     functions: Callable[[torch.device], Function],
 ) -> Program:
     """Keeps the graph's order, and so that of its random numbers and its side effects."""
@@ -50,7 +52,7 @@ def partition(
         outputs = [node for node in step if node in split.stored or is_write(node)]
         if outputs:
             function = functions(split.device)
-            regions.append(Region(nodes, inputs, outputs, split.device, function))
+            regions.append(Region(nodes, inputs, outputs, split.device, function, point))
             results = outer.call_function(regions[-1].run, tuple(map(value_of, inputs)))
             for at, node in enumerate(outputs):
                 values[node] = outer.call_function(operator.getitem, (results, at))

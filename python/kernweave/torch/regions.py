@@ -1,28 +1,36 @@
 """Part of a graph, as one plan."""
 
-from collections.abc import Callable, Sequence
+import functools
+import time
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import fx
 
 from .. import _native
-from ..arrays import HOST, Layout, library_named
+from ..arrays import HOST, Layout
 from ..calls import Call
 from ..devices import check_process
+from ..direct import Direct, low_bits
 from ..errors import ArgumentError
+from ..families import Case
 from ..functions import KEPT_PLANS, Function, Options, jit
+from ..plans import traced
+from ..recent import Recent
 from ..reports import Explanation
+from ..sizes import Numbers
 from ..tensor import Tensor
 from .lowerings.table import DTYPES
 from .nodes import is_write, lower, source_of
 from .sizes import Meta, meta_of
+from .symbols import Point
 
 _address = torch.Tensor.data_ptr
 
 
 class Region:
-    """`jit` compiles it. A run goes straight to the plan, since it has hundreds of arguments."""
+    """At one set of sizes. Its plan may serve others too."""
 
     def __init__(
         self,
@@ -31,16 +39,16 @@ class Region:
         outputs: list[fx.Node],
         device: torch.device,
         function: Function,
+        point: Point,
     ) -> None:
         self.nodes, self._inputs, self._outputs = nodes, inputs, outputs
         self._gpu = HOST if device.type == "cpu" else device.index
-        self._function = function
-        self._plans: dict[bytes, tuple[Callable[..., bool], _native.Plan]] = {}
-        """By the inputs' alignments: a check of their layouts, and the plan for those."""
-        self._on_host = [meta_of(node).device.type == "cpu" for node in inputs]
-        # The bits of an address that a plan can depend on.
-        self._low_bits = 15 if self._gpu == HOST else 255
-        self._allocators = [_allocator(meta_of(node), device) for node in outputs]
+        self._function, self._point = function, point
+        self._runs = Recent[bytes, Direct](KEPT_PLANS)
+        """By the low bits of the inputs' addresses."""
+        self._plans = Recent[tuple[Any, ...], _native.Plan](KEPT_PLANS)
+        """By the inputs' layouts."""
+        self._results = [_allocated(meta_of(node), self._gpu) for node in outputs]
         self._writes: dict[torch.dtype, list[tuple[int, int]]] = {}
         """An output, and the input that it replaces, as a plan cannot write one. Those of one type
         are copied in one launch."""
@@ -51,12 +59,6 @@ class Region:
                 self._writes.setdefault(meta_of(node).dtype, []).append((at, number))
             elif not meta_of(node).is_dense() or meta_of(node).device != device:
                 self._misplaced.append((at, meta_of(node)))
-
-    def traced(self, *tensors: Tensor) -> list[Tensor]:
-        values: dict[fx.Node, Any] = dict(zip(self._inputs, tensors, strict=True))
-        for node in self.nodes:
-            values[node] = lower(node, values.__getitem__)
-        return [values[it].transpose(meta_of(it).memory_order()) for it in self._outputs]
 
     def run(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
         results = self._computed(tensors)
@@ -71,28 +73,50 @@ class Region:
 
     def _computed(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         check_process()
-        addresses, low_bits = list(map(_address, tensors)), self._low_bits
-        key = bytes([it & low_bits for it in addresses])
-        fits, plan = self._plans.get(key, (None, None))
-        if not (fits and plan and fits(*tensors)):
+        addresses, bits = list(map(_address, tensors)), low_bits(self._gpu)
+        key = bytes([it & bits for it in addresses])
+        direct = self._runs.get(key)
+        if not (direct and direct.fits(*tensors)):
             self._check(tensors)
             with torch.no_grad():
-                call = Call((self, *tensors), {})
+                call = Call(tuple(tensors), {})
             read: list[Any] = [owner for _, _, owner in call.located]
             if list(map(_address, read)) != addresses:
                 # A plan cannot read a tensor that overlaps itself, so these are dense copies.
                 return self._computed(read)
-            plan = self._function._compiled(call).plan
-            if len(self._plans) >= KEPT_PLANS:
-                self._plans.clear()
-            self._plans[key] = _same_layouts(tensors), plan
-        results = [allocate() for allocate in self._allocators]
-        on_host = self._gpu == HOST
-        inputs = list(zip(addresses, self._on_host, strict=True))
-        outputs = [(_address(it), on_host) for it in results]
-        stream = 0 if on_host else torch._C._cuda_getCurrentRawStream(self._gpu)
-        plan.run((inputs, [], outputs), stream, on_host)
-        return results
+            with self._function._compiling:
+                plan = self._plans.get(call.kinds) or self._plans.put(call.kinds, self._plan(call))
+            direct = self._runs.put(key, Direct(plan, tensors, self._results, self._gpu))
+        return direct.run(addresses, [])
+
+    def _plan(self, call: Call) -> _native.Plan:
+        help = "call it once on such arguments before the capture"
+        call.refuse_capture("the graph is not compiled for these arguments", help)
+        device, point = self._function._device(call), self._point
+        parts = self.nodes, self._inputs, self._outputs
+        layouts = [layout for layout, _, _ in call.located]
+
+        def graph_at(numbers: Numbers) -> _native.Graph:
+            by_name = {node.name: node for node in point.graph_at(numbers).nodes}
+            nodes, inputs, outputs = ([by_name[it.name] for it in part] for part in parts)
+            kinds = list(map(_promised, layouts, inputs))
+            return traced(
+                functools.partial(_lowered, nodes, inputs, outputs), device, call.with_kinds(kinds)
+            )[0]
+
+        began = time.perf_counter()
+        graph, interface = traced(functools.partial(_lowered, *parts), device, call)
+        seconds = point.seconds + time.perf_counter() - began
+        arguments = functools.cache(lambda: interface.arguments(call))
+        case = Case(
+            point.numbers, point.names, {}, graph, seconds, graph_at, lambda: arguments()[0]
+        )
+        if not point.numbers or not all(map(_lies_as_promised, layouts, self._inputs)):
+            return self._function._families(device).plan(case)[0]
+        names = tuple(tuple(node.name for node in part) for part in parts)
+        kind = names, point.others, tuple(it.alignment for it in layouts)
+        families = point.families.get(kind) or self._function._families(device)
+        return point.families.put(kind, families).plan(case)[0]
 
     def _check(self, tensors: Sequence[torch.Tensor]) -> None:
         """Dynamo does not notice when a parameter's `data` is replaced."""
@@ -105,35 +129,40 @@ class Region:
 
     def explain(self) -> list[Explanation]:
         """One for each plan. Inputs that are aligned otherwise have a plan of their own."""
-        plans = dict.fromkeys(plan for _, plan in self._plans.values())
-        return [Explanation(*plan.explain()) for plan in plans]
+        return [Explanation(*plan.explain(None)) for plan in self._plans.values()]
+
+
+def _lowered(
+    nodes: list[fx.Node], inputs: list[fx.Node], outputs: list[fx.Node], *tensors: Tensor
+) -> list[Tensor]:
+    values: dict[fx.Node, Any] = dict(zip(inputs, tensors, strict=True))
+    for node in nodes:
+        values[node] = lower(node, values.__getitem__)
+    return [values[it].transpose(meta_of(it).memory_order()) for it in outputs]
 
 
 def function_on(device: torch.device, options: Options) -> Function:
-    """It compiles any region. The plans of one function share an arena."""
+    """It holds the options of every region there, whose plans share an arena."""
     if device.type != "cpu" and options.get("device") is None:
         options = options | {"device": str(device)}
-    return jit(Region.traced, **options)
+    return jit(_lowered, **options)
 
 
-def _same_layouts(tensors: Sequence[torch.Tensor]) -> Callable[..., bool]:
-    """Dynamo's own check of types, devices, sizes and strides, which is native code."""
-    guards: Any = torch._C._dynamo.guards.TensorGuards
-    check: Callable[..., bool] = guards(
-        *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
-    ).check
-    return check
+def _promised(like: Layout, node: fx.Node) -> Layout:
+    return like._replace(shape=meta_of(node).shape, strides=meta_of(node).strides)
 
 
-def _allocator(meta: Meta, device: torch.device) -> Callable[[], torch.Tensor]:
-    shape, strides, dtype = meta.shape, meta.strides, meta.dtype
+def _lies_as_promised(layout: Layout, node: fx.Node) -> bool:
+    """Only then do the sizes tell its strides."""
+    axes = zip(layout.shape, layout.strides, meta_of(node).strides, strict=True)
+    return all(length < 2 or stride == promised for length, stride, promised in axes)
+
+
+def _allocated(meta: Meta, gpu: int) -> Layout:
+    strides = meta.strides
     if not meta.is_dense():
-        strides = torch.empty_permuted(shape, meta.memory_order(), device="meta").stride()
-    if device.type != "cpu" or 0 in shape:
-        return lambda: torch.empty_strided(shape, strides, dtype=dtype, device=device)
-    # PyTorch aligns the host's memory to fewer bytes than an output needs.
-    library, layout = library_named("torch"), Layout(DTYPES[dtype], shape, strides, HOST, 256)
-    return lambda: library.finish(library.allocate(layout)[1])
+        strides = torch.empty_permuted(meta.shape, meta.memory_order(), device="meta").stride()
+    return Layout(DTYPES[meta.dtype], meta.shape, strides, gpu, 256)
 
 
 def _as_promised(result: torch.Tensor, meta: Meta) -> torch.Tensor:

@@ -68,16 +68,26 @@ def key(symbolic: list[int], arguments: list[Any]) -> Hashable:
     return tuple([_numbers(arguments[at]) for at in symbolic])
 
 
-class _Sizes:
-    """The values of a graph's symbols."""
+def given(graph: fx.Graph, arguments: list[Any]) -> dict[Any, Any]:
+    """The values of a graph's symbols, and of the expressions that those do not settle."""
+    known = {}
+    for value, argument in zip(_inputs(graph), arguments, strict=True):
+        for symbolic, number in zip(_numbers(value), _numbers(argument), strict=False):
+            if isinstance(symbolic, _SYMBOLIC) and symbolic.node.expr.free_symbols:
+                known[symbolic.node.expr] = number
+    return {it: n for it, n in known.items() if it.is_Symbol or it.free_symbols - known.keys()}
 
-    def __init__(self, graph: fx.Graph, arguments: list[Any]) -> None:
-        self._known: dict[Any, Any] = {}
-        for value, argument in zip(_inputs(graph), arguments, strict=True):
-            for symbolic, number in zip(_numbers(value), _numbers(argument), strict=False):
-                if isinstance(symbolic, _SYMBOLIC) and symbolic.node.expr.free_symbols:
-                    self._known[symbolic.node.expr] = number
-        self._given = dict(self._known)
+
+def symbols_of_sizes(graph: fx.Graph) -> set[Any]:
+    values = (node.meta.get("val") for node in graph.nodes)
+    numbers = (it for value in values if isinstance(value, torch.Tensor) for it in _numbers(value))
+    expressions = {it.node.expr for it in numbers if isinstance(it, torch.SymInt)}
+    return {symbol for it in expressions for symbol in it.free_symbols}
+
+
+class _Sizes:
+    def __init__(self, given: dict[Any, Any]) -> None:
+        self._given, self._known = given, dict(given)
 
     def number(self, value: Any) -> Any:
         """None if it depends on the values of a tensor."""
@@ -105,9 +115,9 @@ class _Sizes:
         return Meta(value.dtype, shape, strides, value.device)
 
 
-def specialised(module: fx.GraphModule, arguments: list[Any]) -> fx.Graph:
+def specialised(module: fx.GraphModule, given: dict[Any, Any]) -> fx.Graph:
     """A copy with numbers in place of the arithmetic on sizes, and a `meta_of` for each node."""
-    sizes, graph = _Sizes(module.graph, arguments), fx.Graph()
+    sizes, graph = _Sizes(given), fx.Graph()
     copies: dict[fx.Node, Any] = {}
     unreliable: set[fx.Node] = set()
     for node in module.graph.nodes:
