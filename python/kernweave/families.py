@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -14,9 +13,8 @@ from .recent import Recent
 from .sizes import Numbers, Pattern, Size, fitted
 
 FREE_AFTER = 8
-"""So many sizes get a plan of their own first. Free sizes cost about as much as those together."""
-LEAST_TRACES = 300
-"""What compiling for free sizes takes, however large the graph."""
+"""So many sizes get a plan of their own first, which together cost about as much as free sizes do.
+It is no measured time, since a second process must choose the same bounds to find them cached."""
 
 _KEPT_NUMBERS = 256
 _KEPT_GROUPS = 64
@@ -32,7 +30,6 @@ class Case(NamedTuple):
     declared: Mapping[int, Size]
     """By position in the numbers."""
     graph: _native.Graph
-    trace_seconds: float
     graph_at: Callable[[Numbers], _native.Graph]
     arguments: Callable[[], _native.Arguments | None]
     """Of a run, if the call has data."""
@@ -49,13 +46,11 @@ class _Group:
     def __init__(self) -> None:
         self.seen = Recent[Numbers, None](_KEPT_NUMBERS)
         self.family: _Family | None = None
-        self.misses, self.patience, self.seconds = 0, FREE_AFTER, 0.0
-        """Since the last try at free sizes: the plans of fixed sizes, and their time."""
+        self.misses, self.patience = 0, FREE_AFTER
+        """Fixed plans since the last try at free sizes, and how many the next waits for."""
 
-    def is_due(self, case: Case) -> bool:
-        """Going free once staying fixed has cost as much is never far worse than the better one."""
-        has_paid = self.seconds >= LEAST_TRACES * case.trace_seconds
-        return self.misses >= self.patience and has_paid and len(self.seen) > 1
+    def is_due(self) -> bool:
+        return self.misses >= self.patience and len(self.seen) > 1
 
 
 class Families:
@@ -74,8 +69,8 @@ class Families:
         if plan is None and case.declared and group.family is None:
             group.family = self._compile(group, case)
             plan = _member(group.family, case)
-        elif plan is None and self._may_guess and group.is_due(case):
-            group.misses, group.seconds = 0, 0.0
+        elif plan is None and self._may_guess and group.is_due():
+            group.misses = 0
             # Nobody asked for these bounds, so it is no mistake if they need too much memory.
             with contextlib.suppress(Error):
                 group.family = self._compile(group, case)
@@ -83,10 +78,8 @@ class Families:
             group.patience *= 1 if plan else 2
         if plan:
             return plan, group.family
-        began = time.perf_counter()
         plan = case.graph.compile(self._options)
         group.misses += 1
-        group.seconds += time.perf_counter() - began
         return plan, None
 
     def current(self) -> list[object]:

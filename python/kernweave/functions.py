@@ -6,7 +6,6 @@ import functools
 import os
 import sys
 import threading
-import time
 import types
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
@@ -169,7 +168,7 @@ class Function:
     def _families(self, device: _native.Device) -> Families:
         if device not in self._plan_options:
             self._plan_options[device] = self._options(device)
-        # A bundle's plans must not depend on the order of the calls, or on their times.
+        # A bundle's plans must not depend on the order of the calls.
         return Families(self._plan_options[device], may_guess=self._bundling == Bundling())
 
     def _compiled(self, call: Call) -> Compiled:
@@ -224,10 +223,9 @@ class Function:
             has_traced_others = True
             return traced(self.function, device, call.with_kinds(template.kinds(numbers)))[0]
 
-        began = time.perf_counter()
         try:
             graph, interface = traced(self.function, device, call)
-            seconds, watch.interface = time.perf_counter() - began, interface
+            watch.interface = interface
         finally:
             watch.renew(self.function, call)
         kept = call.copy()
@@ -237,7 +235,7 @@ class Function:
             return interface.arguments(kept) if call.has_data else (None, None)
 
         numbers, names, declared = tuple(template.numbers), template.names, template.declared
-        case = Case(numbers, names, declared, graph, seconds, graph_at, lambda: arguments()[0])
+        case = Case(numbers, names, declared, graph, graph_at, lambda: arguments()[0])
         try:
             plan, family = families.plan(case, interface.fixes_floats and repr(call.floats))
         finally:

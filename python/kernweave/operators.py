@@ -40,6 +40,9 @@ def common(a: Any, b: Any, at_least: Callable[[DType], DType] = lambda it: it) -
             return operand if dtype is bool_ else int(operand)
         if isinstance(operand, int | float) or operand.dtype is dtype:
             return operand
+        # The graph converts such a number itself, where a cast might be a launch.
+        if operand.is_number and operand.dtype.is_inexact and not operand.is_cast:
+            return operand
         cast = operand.astype(dtype)
         cast.is_number = operand.is_number
         return cast

@@ -93,5 +93,5 @@ def _around(name: str, seen: Numbers) -> Size:
     modest, since a plan has the memory of its largest size."""
     least, most = min(seen), max(seen)
     return Size(
-        name, least and max(1, (1 << least.bit_length()) // 4), 1 << (most * 5 // 4).bit_length()
+        name, least and max(1, (1 << least.bit_length()) // 4), 1 << (most * 3 // 2).bit_length()
     )

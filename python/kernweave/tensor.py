@@ -66,6 +66,8 @@ class Tensor:
         """The input that it is a view of."""
         self.is_number = False
         """It stands for a Python number, and takes the type of the tensor that it meets."""
+        self.is_cast = False
+        """It comes from a cast, so even as a number it has a type of its own in the graph."""
         self.is_scalar = False
         """NumPy would give a scalar for it, as for a sum, and not an array with no axes."""
         self.is_copy = False

@@ -166,6 +166,7 @@ class Trace:
                 result.input_number, result.is_copy = tensors[0].input_number, tensors[0].is_copy
             is_of_numbers = bool(operands) and all(it.is_number for it in tensors)
             result.is_number = is_of_numbers and not result.shape and name != "cast"
+            result.is_cast = name == "cast" or any(it.is_cast for it in tensors)
             keeps_kind = name in _VIEWS or name in ("copy", "cast")
             is_of_scalar = bool(tensors) and tensors[0].is_scalar
             result.is_scalar = not result.shape and (is_of_scalar or not keeps_kind)

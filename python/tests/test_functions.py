@@ -405,3 +405,9 @@ def test_the_package_has_the_command():
 
     assert "24" in command("run", "--device=cpu", "y = sum(0 * x + 2)", "x=f32:3x4").stdout
     assert command("run", "y = frobenius(x)", "x=f32:3").returncode == 1
+
+
+def test_a_float_adds_no_launch_to_a_product():
+    scaled = kw.jit(lambda x, gain: x @ x * gain, device="sm_90", target="sm_90", pin="jit")
+    (task,) = scaled.explain(kw.Spec("bf16", (64, 64)), 0.5).data["tasks"]
+    assert task["ops"] == ["matmul", "mul"]

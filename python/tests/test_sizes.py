@@ -19,9 +19,8 @@ ROWS = kw.Size("rows", 1, 12)
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    """The fourth size is free, whatever the first three took."""
+    """The fourth size is free."""
     monkeypatch.setattr(families, "FREE_AFTER", 3)
-    monkeypatch.setattr(families, "LEAST_TRACES", 0)
 
 
 def declared(function, size=ROWS, **options):

@@ -1,7 +1,6 @@
 """Part of a graph, as one plan."""
 
 import functools
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -104,13 +103,9 @@ class Region:
                 functools.partial(_lowered, nodes, inputs, outputs), device, call.with_kinds(kinds)
             )[0]
 
-        began = time.perf_counter()
         graph, interface = traced(functools.partial(_lowered, *parts), device, call)
-        seconds = point.seconds + time.perf_counter() - began
         arguments = functools.cache(lambda: interface.arguments(call))
-        case = Case(
-            point.numbers, point.names, {}, graph, seconds, graph_at, lambda: arguments()[0]
-        )
+        case = Case(point.numbers, point.names, {}, graph, graph_at, lambda: arguments()[0])
         if not point.numbers or not all(map(_lies_as_promised, layouts, self._inputs)):
             return self._function._families(device).plan(case)[0]
         names = tuple(tuple(node.name for node in part) for part in parts)

@@ -1,7 +1,6 @@
 """What the programs of one graph share: a plan with free sizes for each of their regions."""
 
 import functools
-import time
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -24,8 +23,6 @@ class Point(NamedTuple):
     others: Hashable
     """Those of the rest, such as a float's."""
     graph_at: Callable[[Numbers], fx.Graph]
-    seconds: float
-    """What `graph_at` takes."""
     families: Recent[Hashable, Families]
 
 
@@ -51,10 +48,8 @@ class Symbols:
             rewrites.simplify(graph)
             return graph
 
-        numbers, began = tuple(given[it] for it in free), time.perf_counter()
-        graph = graph_at(numbers)
-        seconds = time.perf_counter() - began
+        numbers = tuple(given[it] for it in free)
         others = repr([item for item in given.items() if item[0] not in free])
-        return graph, Point(
-            numbers, list(map(str, free)), others, graph_at, seconds, self._families
+        return graph_at(numbers), Point(
+            numbers, list(map(str, free)), others, graph_at, self._families
         )
