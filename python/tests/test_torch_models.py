@@ -23,7 +23,8 @@ def report(torch):
 
 
 @pytest.fixture
-def benchmark(torch):
+def models(torch):
+    """The name `benchmark` is taken: pytest-benchmark stops a run that redefines it."""
     optional("transformers")
     return runpy.run_path(str(Path(__file__).parents[2] / "benches/torch_models.py"))
 
@@ -36,15 +37,15 @@ def compiled(torch, model):
     ("name", "is_usual"), [*((it, True) for it in NAMES), ("llama-decode", False)]
 )
 def test_a_model_agrees_with_eager_mode_and_needs_no_fallback(
-    torch, torch_device, benchmark, report, name, is_usual
+    torch, torch_device, models, report, name, is_usual
 ):
     """The usual type is f32 on the CPU, and bf16 on a GPU."""
     dtype = torch.float32 if (torch_device == "cpu") == is_usual else torch.bfloat16
-    case = benchmark["MODELS"][name](tiny=True).to(torch_device, dtype)
+    case = models["MODELS"][name](tiny=True).to(torch_device, dtype)
     with torch.no_grad():
         exact = case.to(torch_device, torch.float32).runner(lambda it: it)()
         results = [case.runner(it)() for it in (lambda it: compiled(torch, it), lambda it: it)]
-    error, eager_error = (benchmark["error_of"](it, exact) for it in results)
+    error, eager_error = (models["error_of"](it, exact) for it in results)
     assert error <= max(2 * eager_error, 1e-5)
     assert report.graphs == 1 and not report.fallbacks
 
@@ -60,9 +61,9 @@ def test_a_model_of_timms_agrees_with_eager_mode(torch, torch_device, report):
 
 @pytest.mark.parametrize("cache", ["static", "dynamic"])
 def test_a_llama_generates_the_same_tokens_from_a_padded_batch(
-    torch, torch_device, benchmark, report, cache
+    torch, torch_device, models, report, cache
 ):
-    model = benchmark["MODELS"]["llama-prompt"](tiny=True).to(torch_device, torch.float32).model
+    model = models["MODELS"]["llama-prompt"](tiny=True).to(torch_device, torch.float32).model
     tokens = torch.randint(3, 96, (2, 5), device=torch_device)
     seen = torch.ones_like(tokens)
     seen[1, :2] = 0
@@ -91,10 +92,8 @@ def losses(torch, model, forward, batches):
         yield loss.item()
 
 
-def test_twenty_training_steps_follow_the_loss_of_eager_mode(
-    torch, torch_device, benchmark, report
-):
-    model = benchmark["MODELS"]["llama-prompt"](tiny=True).to(torch_device, torch.float32).model
+def test_twenty_training_steps_follow_the_loss_of_eager_mode(torch, torch_device, models, report):
+    model = models["MODELS"]["llama-prompt"](tiny=True).to(torch_device, torch.float32).model
     twin = copy.deepcopy(model.train())
     starts = torch.randint(16, (20, 4, 1), device=torch_device)
     batches = starts + torch.arange(16, device=torch_device)
