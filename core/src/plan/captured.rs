@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use kernweave_provider::Result;
 
-use super::{Plan, Run, Submission};
+use super::{Plan, Submission};
 use crate::backend::{Fence, Interop};
 
 /// The graph's owner launches it, and waits for it.
@@ -29,16 +29,12 @@ impl Plan {
         let block = arena.hold();
         self.addresses()?;
         self.ports.written().try_for_each(|buffer| buffer.permit_write().map(drop))?;
-        let faults = self.instance.faults.clone();
         // The graph outlasts a rebinding, the arena's growth and the plan.
-        let owners = (self.instance.clone(), self.ports.all(), block.memory());
+        let owners = (self.runnable.clone(), self.ports.all(), block.memory());
         let commands = self.commands(block.address());
         // SAFETY: the caller's promise, and the owners keep every address valid.
         let capture = || unsafe { interop.capture(stream, commands, Box::new(owners)) };
-        let run = match faults {
-            None => capture().map(|()| Run(None)),
-            Some(faults) => faults.watch(capture).map(|epoch| Run(Some((faults, epoch)))),
-        };
+        let run = self.watch_run(capture);
         Ok(Submission { run: self.note(run)?, fence: Box::new(Unqueued) })
     }
 }

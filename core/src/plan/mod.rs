@@ -6,6 +6,7 @@ mod free;
 mod ports;
 mod profiling;
 mod recordings;
+mod run;
 
 use std::ffi::c_void;
 use std::fmt;
@@ -19,15 +20,18 @@ use free::{FreeSizes, Given};
 use kernweave_provider::{DType, Error, ErrorKind, Result};
 use ports::{Direction, Ports};
 use recordings::Recordings;
+use run::Run;
+pub use run::Submission;
 use smallvec::SmallVec;
 
-use crate::backend::{Address, Backend, Command, Fence, Recording};
+use crate::backend::{Address, Backend, Command, Recording};
 use crate::runtime::buffer::interop;
 use crate::runtime::element::{Element, as_bytes};
 use crate::runtime::faults::{Epoch, Faults};
 use crate::{Arena, Buffer, Explanation, Graph, Options, Planner, called};
 
-/// A graph compiled for one device. A run compiles nothing and allocates no device memory.
+/// A graph compiled for one device. A run compiles nothing and allocates no device memory, unless it
+/// is the first at some [free sizes](crate::Sizes).
 ///
 /// Dropping a plan while its runs are queued is safe.
 ///
@@ -49,7 +53,7 @@ use crate::{Arena, Buffer, Explanation, Graph, Options, Planner, called};
 pub struct Plan {
     recordings: Recordings,
     /// For the current sizes.
-    instance: Arc<Instance>,
+    runnable: Arc<Runnable>,
     ports: Ports,
     /// The last run, or why the outputs hold no result.
     last_run: Result<Run>,
@@ -57,13 +61,13 @@ pub struct Plan {
 }
 
 /// One plan's use of a compiled graph.
-struct Instance {
+struct Runnable {
     compiled: Arc<Compiled>,
     /// `None` if no step can fault.
     faults: Option<Arc<Faults>>,
 }
 
-impl Instance {
+impl Runnable {
     fn new(compiled: Arc<Compiled>) -> Result<Arc<Self>> {
         let faults = compiled.executable.faults(&compiled.planner.runtime.backend)?;
         Ok(Arc::new(Self { compiled, faults }))
@@ -72,32 +76,6 @@ impl Instance {
     fn commands(&self, ports: &Ports, arena: Address) -> Vec<Command> {
         let outside = |storage, offset| ports.address(storage).plus(offset);
         self.compiled.executable.commands(arena, self.faults.as_ref(), outside)
-    }
-}
-
-/// A run that has been queued. It goes ahead, and stays safe, if this is dropped or forgotten.
-pub struct Submission {
-    fence: Box<dyn Fence>,
-    run: Run,
-}
-
-/// Where to look for a run's fault, if it can have one.
-#[derive(Clone)]
-struct Run(Option<(Arc<Faults>, Epoch)>);
-
-impl Run {
-    /// To be called once the run has finished.
-    fn check(&self) -> Result<()> {
-        self.0.as_ref().map_or(Ok(()), |(faults, epoch)| faults.check(epoch))
-    }
-}
-
-impl Submission {
-    /// Waits for the run to end. A kernel's fault also fails the plan's other runs that were
-    /// submitted and not yet waited for.
-    pub fn wait(self) -> Result<()> {
-        self.fence.wait()?;
-        self.run.check()
     }
 }
 
@@ -126,9 +104,9 @@ impl Plan {
     }
 
     fn new(compiled: Arc<Compiled>, ports: Ports, free: Option<FreeSizes>) -> Result<Self> {
-        let (instance, last_run) =
-            (Instance::new(compiled)?, Err(no_result("the plan has not run")));
-        Ok(Self { recordings: Recordings::new(), instance, ports, last_run, free })
+        let (runnable, last_run) =
+            (Runnable::new(compiled)?, Err(no_result("the plan has not run")));
+        Ok(Self { recordings: Recordings::new(), runnable, ports, last_run, free })
     }
 
     /// Another plan of the same graph, for another thread, without compiling.
@@ -155,13 +133,13 @@ impl Plan {
     pub fn fork(&self) -> Result<Self> {
         called("fork", || {
             let free = self.free.as_ref().map(FreeSizes::fork);
-            Self::new(self.instance.compiled.clone(), self.ports.fork()?, free)
+            Self::new(self.runnable.compiled.clone(), self.ports.fork()?, free)
         })
     }
 
     /// What runs where, and why.
     pub fn explain(&self) -> &Explanation {
-        &self.instance.compiled.explanation
+        &self.runnable.compiled.explanation
     }
 
     /// Gives an input its data, in row-major order, for this and later runs. The data goes to a
@@ -288,7 +266,7 @@ impl Plan {
     #[track_caller]
     pub unsafe fn submit_on(&mut self, stream: *mut c_void) -> Result<Submission> {
         called("submit_on", || {
-            let (backend, mut queued) = (self.backend().clone(), Run(None));
+            let (backend, mut queued) = (self.backend().clone(), Run::default());
             let interop = interop(&*backend)?;
             // SAFETY: the caller's promise.
             unsafe {
@@ -317,7 +295,7 @@ impl Plan {
     /// Whether a run can fail on its data, as on an index that is out of range. If not, a
     /// [`Submission`] has no fault to report.
     pub fn can_fault(&self) -> bool {
-        self.instance.faults.is_some()
+        self.runnable.faults.is_some()
     }
 
     pub(crate) fn inputs(&self) -> impl Iterator<Item = (&str, &Buffer)> {
@@ -325,19 +303,19 @@ impl Plan {
     }
 
     pub(crate) fn arena(&self) -> &Arena {
-        &self.instance.compiled.executable.arena
+        &self.runnable.compiled.executable.arena
     }
 
     /// Keeps the runs that nothing will wait for from failing a later one.
     pub(crate) fn discard_faults(&self) {
-        if let Some(faults) = &self.instance.faults {
+        if let Some(faults) = &self.runnable.faults {
             // A lost device runs nothing more.
             let _ = self.backend().synchronize().and_then(|()| faults.check(&Epoch::default()));
         }
     }
 
     fn backend(&self) -> &Arc<dyn Backend> {
-        &self.instance.compiled.planner.runtime.backend
+        &self.runnable.compiled.planner.runtime.backend
     }
 
     fn write_data(&mut self, name: &str, dtype: Option<DType>, bytes: &[u8]) -> Result<()> {
@@ -361,8 +339,9 @@ impl Plan {
     }
 
     fn time_runs(&mut self, runs: usize) -> Result<Duration> {
-        self.with_arena(Self::record)?;
-        let (backend, mut last) = (self.backend().clone(), Run(None));
+        // A new size is recorded only when it comes again.
+        (0..2).try_for_each(|_| self.with_arena(Self::record))?;
+        let (backend, mut last) = (self.backend().clone(), Run::default());
         let elapsed = backend
             .time(&mut || (0..runs).try_for_each(|_| self.enqueue().map(|run| last = run)))?;
         last.check().map(|()| elapsed)
@@ -393,10 +372,12 @@ impl Plan {
         // SAFETY: the recording is for the buffers that the plan now holds, and those, like the
         // executable's memory, are freed only after the work queued on them.
         let submit = || unsafe { recording.submit() };
-        match &self.instance.faults {
-            None => submit().map(|()| Run(None)),
-            Some(faults) => Ok(Run(Some((faults.clone(), faults.watch(submit)?)))),
-        }
+        self.watch_run(submit)
+    }
+
+    fn watch_run(&self, submit: impl FnOnce() -> Result<()>) -> Result<Run> {
+        let unchecked = self.free.as_ref().map(|free| &free.unchecked);
+        Run::watch(self.runnable.faults.as_ref(), unchecked, submit)
     }
 
     fn note(&mut self, run: Result<Run>) -> Result<Run> {
@@ -408,7 +389,7 @@ impl Plan {
     }
 
     fn commands(&self, arena: Address) -> Vec<Command> {
-        self.instance.commands(&self.ports, arena)
+        self.runnable.commands(&self.ports, arena)
     }
 
     /// The address of every input and output, if they are fit to run on.
@@ -421,16 +402,16 @@ impl Plan {
 
     /// Makes the current recording the one for the current sizes and addresses.
     fn record(&mut self, arena: Address) -> Result<()> {
-        if !self.ports.rebound && self.recordings.arena() == Some(arena) {
+        if !self.ports.rebound && self.recordings.is_settled(arena) {
             return Ok(());
         }
         // After a failure, the current recording is not known to be the right one.
         self.ports.rebound = true;
         let mut addresses = self.addresses()?;
         addresses.push(arena);
-        let commands = || self.instance.commands(&self.ports, arena);
+        let commands = || self.runnable.commands(&self.ports, arena);
         // SAFETY: a recording is submitted only while its addresses are the current ones.
-        unsafe { self.recordings.select(&self.instance, addresses, commands) }?;
+        unsafe { self.recordings.select(&self.runnable, addresses, commands) }?;
         self.ports.rebound = false;
         Ok(())
     }
@@ -439,11 +420,5 @@ impl Plan {
 impl fmt::Debug for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "a plan of {} steps on {}", self.explain().tasks.len(), self.explain().device)
-    }
-}
-
-impl fmt::Debug for Submission {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Submission").finish_non_exhaustive()
     }
 }

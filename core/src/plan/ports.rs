@@ -80,12 +80,36 @@ impl Interface {
     }
 }
 
+/// Where sizes are free, a port has a prefix of this.
+#[derive(Clone)]
+struct OwnMemory {
+    largest: TensorType,
+    /// An input has none until it is first written.
+    buffer: Option<Buffer>,
+}
+
+impl OwnMemory {
+    fn for_type(largest: &TensorType) -> Self {
+        Self { largest: largest.clone(), buffer: None }
+    }
+
+    /// Its start, as a `ty`.
+    fn prefix(&mut self, heap: &Arc<Heap>, ty: &TensorType) -> Result<Buffer> {
+        // A port need not be at its largest where the sizes are.
+        if checked_bytes(ty)? > checked_bytes(&self.largest)? {
+            *self = Self::for_type(ty);
+        }
+        let new = || Buffer::zeroed(heap, self.largest.clone());
+        let whole = self.buffer.clone().map_or_else(new, Ok)?;
+        self.buffer.insert(whole).prefix(ty)
+    }
+}
+
 pub(super) struct Ports {
     heap: Arc<Heap>,
     interface: Arc<Interface>,
-    /// By port: the plan's own memory, or its type while an input has not been written. Where sizes
-    /// are free, it is that of the largest, and the port has a prefix of it.
-    own: Vec<Result<Buffer, TensorType>>,
+    /// By port.
+    own: Vec<OwnMemory>,
     /// What each storage now is. Only inputs that are not set yet are missing.
     buffers: HashMap<StorageId, Buffer>,
     /// By port: whether the user has written or bound it. Until then a scalar has its graph's value.
@@ -96,7 +120,7 @@ pub(super) struct Ports {
 
 impl Ports {
     pub fn new(heap: &Arc<Heap>, interface: &Arc<Interface>) -> Result<Self> {
-        let own = interface.ports.iter().map(|port| Err(port.ty.clone())).collect();
+        let own = interface.ports.iter().map(|port| OwnMemory::for_type(&port.ty)).collect();
         let mut ports = Self::unset(heap, interface, own);
         for (index, port) in interface.ports.iter().enumerate() {
             if port.direction == Direction::Out || port.initial.is_some() {
@@ -108,11 +132,7 @@ impl Ports {
         Ok(ports)
     }
 
-    fn unset(
-        heap: &Arc<Heap>,
-        interface: &Arc<Interface>,
-        own: Vec<Result<Buffer, TensorType>>,
-    ) -> Self {
+    fn unset(heap: &Arc<Heap>, interface: &Arc<Interface>, own: Vec<OwnMemory>) -> Self {
         let buffers = interface.shared.iter().cloned().collect();
         let (heap, interface, is_given) = (heap.clone(), interface.clone(), vec![false; own.len()]);
         Self { heap, interface, own, buffers, is_given, rebound: true }
@@ -120,11 +140,8 @@ impl Ports {
 
     /// New outputs, copies of the inputs that were written, and the same inputs that were bound.
     pub fn fork(&self) -> Result<Self> {
-        let ty = |own: &Result<Buffer, TensorType>| {
-            own.as_ref().map_or_else(Clone::clone, |it| it.tensor_type().clone())
-        };
-        let mut fork =
-            Self::unset(&self.heap, &self.interface, self.own.iter().map(ty).map(Err).collect());
+        let own = self.own.iter().map(|own| OwnMemory::for_type(&own.largest)).collect();
+        let mut fork = Self::unset(&self.heap, &self.interface, own);
         fork.is_given.clone_from(&self.is_given);
         for (index, port) in self.interface.ports.iter().enumerate() {
             let buffer = match self.buffers.get(&port.storage) {
@@ -228,9 +245,9 @@ impl Ports {
                 Given::Shape(shape) if shape != ty.shape() => format!("its buffer is {shape:?}"),
                 _ => continue,
             };
-            let problem = format!("at {sizes}, `{name}` is {ty}, and {given}");
+            let problem = format!("`{name}` is {ty} at {sizes}, and {given}");
             return Err(Error::new(ErrorKind::Shape, problem)
-                .with_help("give every input and bound output the same sizes"));
+                .with_help("give the inputs, the bound outputs and `set_size` the same sizes"));
         }
         Ok(())
     }
@@ -254,22 +271,12 @@ impl Ports {
     }
 
     fn is_own(&self, index: usize) -> bool {
-        let both = self.own[index].as_ref().ok().zip(self.buffers.get(&self.port(index).storage));
+        let both = self.own[index].buffer.as_ref().zip(self.buffers.get(&self.port(index).storage));
         both.is_some_and(|(own, current)| own.allocation() == current.allocation())
     }
 
-    /// The start of a port's own memory, as a `ty`.
     fn own_as(&mut self, index: usize, ty: &TensorType) -> Result<Buffer> {
-        let bytes = checked_bytes(ty)?;
-        let own = match &self.own[index] {
-            Ok(own) if checked_bytes(own.tensor_type())? >= bytes => return own.prefix(ty),
-            Err(largest) if checked_bytes(largest)? >= bytes => {
-                Buffer::zeroed(&self.heap, largest.clone())?
-            }
-            _ => Buffer::zeroed(&self.heap, ty.clone())?,
-        };
-        self.own[index] = Ok(own.clone());
-        own.prefix(ty)
+        self.own[index].prefix(&self.heap, ty)
     }
 
     /// The inputs that are set, by name.

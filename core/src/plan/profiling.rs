@@ -35,7 +35,7 @@ impl Plan {
             let times = (0..runs).map(|_| Ok(self.time_runs(1)?.as_secs_f64() * 1e6));
             let run_us = median_by(times.collect::<Result<_>>()?, |&time| time);
             let spans = self.with_arena(|plan, arena| plan.watch(arena, runs))?;
-            let compiled = &self.instance.compiled.clone();
+            let compiled = &self.runnable.compiled.clone();
             let (costs, mut ceilings) = (
                 compiled.costs.iter().flatten().copied(),
                 Ceilings::new(&compiled.planner, &compiled.options),
@@ -56,7 +56,7 @@ impl Plan {
 
     /// The span of each task in the median one of `runs`.
     fn watch(&mut self, arena: Address, runs: usize) -> Result<Vec<Span>> {
-        let compiled = &self.instance.compiled.clone();
+        let compiled = &self.runnable.compiled.clone();
         let stamps = Stamps::new(
             &compiled.planner.runtime,
             &compiled.options,
@@ -87,7 +87,7 @@ impl Plan {
             let mut elapsed = began.elapsed();
             if direction == Direction::In {
                 let scratch = Buffer::zeroed(
-                    &self.instance.compiled.planner.runtime.heap,
+                    &self.runnable.compiled.planner.runtime.heap,
                     buffer.tensor_type().clone(),
                 )?;
                 backend.synchronize()?;

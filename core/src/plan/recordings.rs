@@ -5,20 +5,29 @@ use std::sync::Arc;
 use kernweave_provider::Result;
 use lru::LruCache;
 
-use super::Instance;
-use crate::backend::{Address, Command, Recording};
+use super::Runnable;
+use crate::backend::{Address, Command, Recording, Replay};
 
 /// So many steps are kept recorded in all. Switching between recordings costs nothing, and patching
-/// one costs a microsecond or two for each step.
+/// one costs some microseconds for each step that changes.
 const KEPT_STEPS: usize = 8192;
 /// At least enough for a stream's chunks in flight.
 const KEPT_RECORDINGS: [usize; 2] = [4, 128];
 
-/// The instance's own address, and those of the inputs, the outputs and the arena.
+/// The runnable's own address, and those of the inputs, the outputs and the arena.
 type Key = (usize, Vec<Address>);
 
-/// The most recently used is the current one. Each keeps alive the memory of its instance.
-pub(super) struct Recordings(LruCache<Key, (Box<dyn Recording>, Arc<Instance>)>);
+/// The most recently used is the current one.
+pub(super) struct Recordings(LruCache<Key, Entry>);
+
+struct Entry {
+    recording: Box<dyn Recording>,
+    /// It launches step by step, which takes the host less time than capturing would, and overlaps
+    /// with the device's work. A free size gets a graph once it comes again.
+    is_provisional: bool,
+    /// The recording uses its memory.
+    _runnable: Arc<Runnable>,
+}
 
 impl Recordings {
     pub fn new() -> Self {
@@ -26,12 +35,13 @@ impl Recordings {
     }
 
     pub fn current(&self) -> Option<&dyn Recording> {
-        self.0.peek_mru().map(|(_, (recording, _))| &**recording)
+        self.0.peek_mru().map(|(_, entry)| &*entry.recording)
     }
 
-    /// The address of the arena in the current one.
-    pub fn arena(&self) -> Option<Address> {
-        self.0.peek_mru().and_then(|((_, addresses), _)| addresses.last().copied())
+    /// Whether the current one is for this `arena`, and is there to stay.
+    pub fn is_settled(&self, arena: Address) -> bool {
+        let current = self.0.peek_mru();
+        current.is_some_and(|(key, entry)| key.1.last() == Some(&arena) && !entry.is_provisional)
     }
 
     /// Makes the one for these `addresses` the current one. If there is none, it is made of `commands`.
@@ -40,30 +50,32 @@ impl Recordings {
     /// Their addresses are valid now, and whenever it is submitted.
     pub unsafe fn select(
         &mut self,
-        instance: &Arc<Instance>,
+        runnable: &Arc<Runnable>,
         addresses: Vec<Address>,
         commands: impl FnOnce() -> Vec<Command>,
     ) -> Result<()> {
-        let key = (Arc::as_ptr(instance).addr(), addresses);
-        if self.0.promote(&key) {
+        let key = (Arc::as_ptr(runnable).addr(), addresses);
+        if self.0.get(&key).is_some_and(|entry| !entry.is_provisional) {
             return Ok(());
         }
-        let (commands, compiled) = (commands(), &instance.compiled);
+        let (commands, compiled) = (commands(), &runnable.compiled);
+        let is_provisional = compiled.options.replay() == Replay::Captured
+            && !compiled.explanation.sizes.is_empty()
+            && self.0.iter().all(|(known, _)| known.0 != key.0);
+        let replay = if is_provisional { Replay::Direct } else { compiled.options.replay() };
         let kept =
             (KEPT_STEPS / commands.len().max(1)).clamp(KEPT_RECORDINGS[0], KEPT_RECORDINGS[1]);
-        let mut oldest =
-            if self.0.len() < kept { None } else { self.0.pop_lru().map(|(_, it)| it) };
+        let mut oldest = if self.0.len() < kept { None } else { self.0.pop_lru().map(|it| it.1) };
         // SAFETY: the caller's promise.
         let recording = unsafe {
-            let is_patched = oldest.as_mut().map_or(Ok(false), |it| it.0.patch(&commands))?;
+            let alike = oldest.as_mut().filter(|oldest| oldest.is_provisional == is_provisional);
+            let is_patched = alike.map_or(Ok(false), |it| it.recording.patch(&commands))?;
             match oldest.filter(|_| is_patched) {
-                Some((recording, _)) => recording,
-                None => {
-                    compiled.planner.runtime.backend.record(commands, compiled.options.replay())?
-                }
+                Some(patched) => patched.recording,
+                None => compiled.planner.runtime.backend.record(commands, replay)?,
             }
         };
-        self.0.put(key, (recording, instance.clone()));
+        self.0.put(key, Entry { recording, is_provisional, _runnable: runnable.clone() });
         Ok(())
     }
 }

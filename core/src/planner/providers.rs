@@ -29,6 +29,15 @@ impl Planner {
         Ok(Arc::new(Self { runtime, generator, jit_offers }))
     }
 
+    /// Why the provider of this `name` cannot be used, if it cannot.
+    pub(crate) fn why_absent(&self, name: &str) -> Option<String> {
+        let mut providers = self.runtime.providers.iter().chain([&self.jit_offers]);
+        match providers.find(|provider| provider.name == name) {
+            None => Some("there is no such provider".to_owned()),
+            Some(provider) => provider.version().err().map(|error| error.problem().to_owned()),
+        }
+    }
+
     /// An empty graph that also knows the providers' operations.
     #[track_caller]
     pub fn graph(&self) -> Graph {

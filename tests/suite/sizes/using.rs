@@ -10,7 +10,8 @@ use crate::support::*;
 
 cases! {
     CHECK: sizes_follow_from_the_inputs, mistaken_sizes_are_clear_errors, a_size_may_be_zero,
-        a_fault_names_the_bound_of_its_own_size, a_graph_may_refuse_some_sizes;
+        a_fault_names_the_bound_of_its_own_size, a_graph_may_refuse_some_sizes,
+        a_fault_that_nothing_waited_for_fails_the_next_run_at_any_size;
     EVERY: forks_run_at_their_own_sizes_in_flat_memory, many_addresses_take_turns;
     COMPILED: a_new_size_compiles_nothing;
     SM_90: each_range_has_its_own_kernels, a_transform_says_that_it_compiles_for_each_length;
@@ -74,6 +75,7 @@ fn mistaken_sizes_are_clear_errors(device: &Device) {
         Shape,
         "`batch` is 5 by the input `offsets`, and its bounds are 1..=4",
     );
+    assert_error(plan.write("ids", &[0; 21]), Shape, "`ids` has at most 20 elements");
     assert_error(plan.write("offsets", &[0_u8; 2]), Type, "the host's type is u8");
     assert_error(
         plan.bind("ids", &buffer(&[6])),
@@ -95,7 +97,7 @@ fn mistaken_sizes_are_clear_errors(device: &Device) {
     assert_error(
         plan.run(),
         Shape,
-        "at batch=3, length=2, `y` is i32[3, 2], and its buffer is [2, 3]",
+        "`y` is i32[3, 2] at batch=3, length=2, and its buffer is [2, 3]",
     );
     plan.bind("y", &buffer(&[3, 2])).and_then(|()| plan.run()).unwrap();
     assert_eq!(plan.read::<i32>("y").unwrap(), [5; 6]);
@@ -123,6 +125,11 @@ fn a_size_may_be_zero(device: &Device) {
         plan.write("x", x).and_then(|()| plan.run()).unwrap();
         assert_eq!(plan.read::<i32>("y").unwrap(), y);
     }
+    let mut strided = sized(device, 0..=6, &untimed(), |it, n| {
+        it.output("y", it.input_strided("x", I32, &[n, 2], &[4, 1], 4).sum([0]));
+    });
+    strided.write("x", &[1, 2, 9, 9, 3, 4]).and_then(|()| strided.run()).unwrap();
+    assert_eq!(strided.read::<i32>("y").unwrap(), [4, 6]);
 }
 
 fn a_fault_names_the_bound_of_its_own_size(device: &Device) {
@@ -135,7 +142,24 @@ fn a_fault_names_the_bound_of_its_own_size(device: &Device) {
     assert_eq!(plan.read::<i32>("y").unwrap(), [9]);
 }
 
+fn a_fault_that_nothing_waited_for_fails_the_next_run_at_any_size(device: &Device) {
+    let mut plan = sized(device, 1..=9, &untimed(), |it, n| {
+        it.output("y", it.input("x", I32, [4]).gather(it.input("at", I32, [n]), 0));
+    });
+    plan.write("x", &[0; 4]).and_then(|()| plan.write("at", &[9, 9])).unwrap();
+    drop(plan.submit().unwrap());
+    plan.write("at", &[1, 1, 1]).unwrap();
+    assert_error(plan.run(), ErrorKind::Fault, "the index is 9");
+    plan.write("at", &[1, 1]).and_then(|()| plan.run()).unwrap();
+}
+
 fn a_graph_may_refuse_some_sizes(device: &Device) {
+    let mut rare = sized(device, 1..=1000, &untimed(), |it, n| {
+        it.output("y", it.input("x", I32, [n]).reshape((-1, 200)).sum([1]));
+    });
+    rare.write("x", &[1; 400]).and_then(|()| rare.run()).unwrap();
+    assert_eq!(rare.read::<i32>("y").unwrap(), [200; 2]);
+
     let pairs =
         |it: &Graph, n| it.output("y", it.input("x", I32, [n]).reshape([n / 2, 2]).sum([1]));
     let mut plan = sized(device, 1..=32, &untimed(), pairs);

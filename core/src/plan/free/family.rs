@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 
 use super::shapes::Shapes;
 use super::sizes::{Bounds, Sizes};
+use crate::cache::Digest;
 use crate::explain::SizeRange;
 use crate::plan::compiled::{Compiled, hold_constants};
 use crate::plan::ports::Interface;
@@ -18,6 +19,10 @@ use crate::{Graph, Options, Planner};
 
 /// The sizes whose plans are kept. Each has some kilobytes for a step.
 pub(super) const KEPT_SIZES: NonZero<usize> = NonZero::new(1024).unwrap();
+
+/// Shapes are fitted to so many sizes, and to some just below the greatest, for which so many are tried.
+const SHAPE_SAMPLES: usize = 32;
+const SEARCHED_SIZES: usize = 1024;
 
 /// Makes a graph for exact sizes.
 pub type Build = dyn Fn(&Graph, &Sizes) -> Result<()> + Send + Sync;
@@ -60,8 +65,10 @@ impl Family {
         let graph = source.graph(&source.bounds.most)?;
         let _constants = hold_constants(&source.planner, &graph)?;
         let shapes = source.shapes(&Interface::of(&graph.finished()?.storages))?;
-        let tune_time = source.choose_or_recall(&graph)?;
-        source.survey(graph.finished()?.tasks.len())?;
+        let key =
+            Digest::of(&(&source.bounds, source.planner.bundle_key(&graph, &source.options)?));
+        let tune_time = source.choose_or_recall(key)?;
+        source.survey(key, graph.finished()?.tasks.len())?;
         source.notes.iter().for_each(|note| (source.planner.runtime.progress)(note));
         let mut largest = source.plan(&source.bounds.most, None)?;
         (largest.compile_time, largest.tune_time) = (began.elapsed(), tune_time);
@@ -128,14 +135,17 @@ impl Source {
                 most.values.iter().enumerate().map(|(at, &it)| if at == nth { to } else { it }),
             )
         };
+        // The graph may be refused at most sizes, which say so when they are run.
+        let near = |nth: usize, size: usize| {
+            let below = (least.values[nth]..=size).rev().take(SEARCHED_SIZES);
+            below.map(|to| lowered(nth, to)).find(|sizes| self.graph(sizes).is_ok())
+        };
         let one_lower = (0..most.values.len()).flat_map(|nth| {
             let (least, most) = (least.values[nth], most.values[nth]);
-            [least, least.midpoint(most), most.saturating_sub(1).max(least)]
-                .map(|to| lowered(nth, to))
+            [least, least.midpoint(most), most.saturating_sub(1)].map(|size| near(nth, size))
         });
         let mut samples = Vec::new();
-        for sizes in one_lower.chain(self.bounds.range_tops()) {
-            // A size at which the graph is refused says so when it is run.
+        for sizes in one_lower.flatten().chain(self.bounds.sample(SHAPE_SAMPLES)) {
             let Ok(graph) = self.graph(&sizes) else { continue };
             let mut interface = Interface::of(&graph.finished()?.storages);
             interface.order_like(largest).map_err(|error| at(&sizes, error))?;

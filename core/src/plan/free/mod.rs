@@ -18,7 +18,9 @@ use sizes::Bounds;
 pub use sizes::Sizes;
 
 use super::ports::{Direction, Ports};
-use super::{Instance, Plan, no_result};
+use super::run::Unchecked;
+use super::{Plan, Runnable, no_result};
+use crate::runtime::buffer::check_dtype;
 use crate::{Options, Planner, called};
 
 /// What a plan with free sizes has beyond another.
@@ -27,12 +29,13 @@ pub(super) struct FreeSizes {
     /// Those that the user has set.
     set: Vec<Known>,
     /// Each has fault words of its own, which a fork does not share.
-    instances: LruCache<Sizes, Arc<Instance>>,
+    runnables: LruCache<Sizes, Arc<Runnable>>,
+    pub unchecked: Arc<Unchecked>,
 }
 
 impl FreeSizes {
     fn new(family: Arc<Family>, set: Vec<Known>) -> Self {
-        Self { family, set, instances: LruCache::new(KEPT_SIZES) }
+        Self { family, set, runnables: LruCache::new(KEPT_SIZES), unchecked: Arc::default() }
     }
 
     pub fn fork(&self) -> Self {
@@ -42,20 +45,31 @@ impl FreeSizes {
     /// The type of data for an input, if some sizes can give it that many `bytes`.
     pub fn flat_type(&self, port: usize, dtype: Option<DType>, bytes: usize) -> Result<TensorType> {
         let largest = &self.family.largest.interface.ports[port].ty;
-        let len = bytes / dtype.unwrap_or(largest.dtype()).size();
+        dtype.map_or(Ok(()), |dtype| check_dtype(largest, dtype))?;
+        let len = bytes / largest.dtype().size();
         self.check_alone(port, Given::Len(len)).map(|()| TensorType::new(largest.dtype(), [len]))
     }
 
     /// Inputs may disagree until all have their new data, so each is first checked by itself.
     pub fn check_alone(&self, port: usize, given: Given<'_>) -> Result<()> {
         let Family { shapes, largest, .. } = &*self.family;
+        if self.are_all_set() {
+            return Ok(());
+        }
         let input = [(port, &*largest.interface.ports[port].name, given)];
         shapes.solve(&input, self.family.bounds(), &mut vec![None; self.set.len()])
     }
 
+    /// The graph itself then says what fits, and not the shapes that were fitted to samples of it.
+    fn are_all_set(&self) -> bool {
+        !self.set.is_empty() && self.set.iter().all(Option::is_some)
+    }
+
     fn sizes(&self, ports: &Ports) -> Result<Sizes> {
         let (bounds, mut known) = (self.family.bounds(), self.set.clone());
-        self.family.shapes.solve(&ports.given(), bounds, &mut known)?;
+        if !self.are_all_set() {
+            self.family.shapes.solve(&ports.given(), bounds, &mut known)?;
+        }
         let value = |(nth, known): (usize, Known)| match (known, bounds.of(nth)) {
             (Some((value, _)), _) => Ok(value),
             (None, only) if only.start() == only.end() => Ok(*only.start()),
@@ -119,11 +133,11 @@ impl Plan {
     pub(super) fn follow_inputs(&mut self) -> Result<()> {
         let Some(free) = self.free.as_mut().filter(|_| self.ports.rebound) else { return Ok(()) };
         let sizes = free.sizes(&self.ports)?;
-        if sizes != self.instance.compiled.explanation.sizes {
-            let new = || Instance::new(free.family.at(&sizes)?);
-            let instance = free.instances.try_get_or_insert_ref(&sizes, new)?.clone();
-            self.ports.resize(&instance.compiled.interface)?;
-            self.instance = instance;
+        if sizes != self.runnable.compiled.explanation.sizes {
+            let new = || Runnable::new(free.family.at(&sizes)?);
+            let runnable = free.runnables.try_get_or_insert_ref(&sizes, new)?.clone();
+            self.ports.resize(&runnable.compiled.interface)?;
+            self.runnable = runnable;
             self.last_run = Err(no_result("the plan has not run since its sizes changed"));
         }
         self.ports.check_shapes(Direction::In, &sizes)

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kernweave_provider::Result;
+use rayon::ThreadPoolBuilder;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -12,11 +13,15 @@ use super::sizes::Sizes;
 use crate::cache::Digest;
 use crate::plan::compiled::hold_constants;
 use crate::planner::{Choices, SavedChoices, Survey};
-use crate::{Explanation, Graph, SizeRange, TaskExplanation};
+use crate::{Explanation, SizeRange, TaskExplanation};
 
-/// The survey plans about so many tasks in all, at no fewer and no more sizes than these.
-const SURVEYED_TASKS: usize = 1 << 18;
-const SURVEYED_SIZES: [usize; 2] = [256, 4096];
+/// The survey looks at every combination of sizes if they are so few, and have so few tasks in all.
+const EVERY_SIZE: usize = 8192;
+const EVERY_SIZE_TASKS: usize = 1 << 19;
+/// Otherwise it goes on until so many in a row, and half of all so far, have shown nothing new,
+const QUIET_SIZES: usize = 512;
+/// or until it has planned so many tasks.
+const MOST_TASKS: usize = 1 << 21;
 
 /// A range as a bundle holds it.
 #[derive(Serialize, Deserialize)]
@@ -28,25 +33,22 @@ struct SavedRange {
 }
 
 impl Source {
-    /// Makes the ranges and their choices, unless a bundle has them for the `largest` graph. Returns
-    /// the time that went into trials.
-    pub fn choose_or_recall(&mut self, largest: &Graph) -> Result<Duration> {
+    /// Makes the ranges and their choices, unless a bundle has them under this `key`. Returns the time
+    /// that went into trials.
+    pub fn choose_or_recall(&mut self, key: Digest) -> Result<Duration> {
         let planner = self.planner.clone();
         let bundling = planner.runtime.bundling();
-        let key = Digest::of(&(&self.bounds, planner.bundle_key(largest, &self.options)?));
-        if let Some((json, saved)) =
-            bundling.get(key).and_then(|json| Some((json, serde_json::from_slice(json).ok()?)))
-        {
-            bundling.put(key, json);
-            self.recall(saved);
-            return Ok(Duration::ZERO);
-        }
-        if bundling.has_bundle() {
-            let why = "the bundle has no plan for this graph with these sizes and options";
-            bundling.miss(why)?;
-            self.notes.push(format!("{why}, so it is compiled afresh"));
-        } else {
-            bundling.miss("there is no bundle")?;
+        let json = bundling.get(key).unwrap_or_default();
+        match self.recall(json) {
+            Ok(()) => {
+                bundling.put(key, json);
+                return Ok(Duration::ZERO);
+            }
+            Err(why) if bundling.has_bundle() => {
+                bundling.miss(&why)?;
+                self.notes.push(format!("{why}, so it is compiled afresh"));
+            }
+            Err(_) => bundling.miss("there is no bundle")?,
         }
         let tune_time = self.choose()?;
         let saved = self.ranges.iter().zip(&self.choices).map(|(range, choices)| SavedRange {
@@ -60,13 +62,25 @@ impl Source {
         Ok(tune_time)
     }
 
-    fn recall(&mut self, saved: Vec<SavedRange>) {
+    /// Fails with the reason why a bundle's `json` does not serve.
+    fn recall(&mut self, json: &[u8]) -> Result<(), String> {
+        let saved: Vec<SavedRange> = serde_json::from_slice(json)
+            .or(Err("the bundle has no plan for this graph with these sizes and options"))?;
+        for TaskExplanation { provider, ops, .. } in saved.iter().flat_map(|range| &range.tasks) {
+            if let Some(why) = self.planner.why_absent(provider) {
+                return Err(format!(
+                    "the bundle has `{provider}` run {}, and {why}",
+                    ops.join(", ")
+                ));
+            }
+        }
         let range = |SavedRange { sizes, tasks, choices }| {
             let [up_to, tuned_at] = sizes.map(|values| self.bounds.most.with(values));
             (SizeRange { up_to, tuned_at, tasks }, Arc::new(Choices::from(choices)))
         };
         let (ranges, choices): (Vec<_>, _) = saved.into_iter().map(range).unzip();
         (self.ranges, self.choices) = (ranges.into(), choices);
+        Ok(())
     }
 
     fn choose(&mut self) -> Result<Duration> {
@@ -89,8 +103,14 @@ impl Source {
             self.planner.compile_ahead(&graph, &options).map_err(|error| at(&sizes, error))?;
             Ok(Some((top, sizes, choices)))
         };
-        let prepared: Result<Vec<_>> =
-            self.bounds.range_tops().into_par_iter().map(prepare).collect();
+        let tops = self.bounds.range_tops();
+        // Ranges ask for the same code, and a thread that waits for another's compile does nothing.
+        let threads = tops.len().min(4) * rayon::current_num_threads();
+        let prepare_all = || tops.into_par_iter().map(prepare).collect::<Result<Vec<_>>>();
+        let prepared = match ThreadPoolBuilder::new().num_threads(threads).build() {
+            Ok(pool) => pool.install(prepare_all),
+            Err(_) => prepare_all(),
+        };
 
         let (mut ranges, mut tune_time, mut arena_bytes) = (Vec::new(), Duration::ZERO, 0);
         for (up_to, tuned_at, choices) in prepared?.into_iter().flatten() {
@@ -112,42 +132,59 @@ impl Source {
 
     /// Compiles the code that the sizes need. The few sizes that showed something new are cached, and
     /// stand for all the others next time.
-    pub fn survey(&mut self, tasks: usize) -> Result<()> {
-        let runtime = &self.planner.runtime;
+    pub fn survey(&mut self, graph: Digest, tasks: usize) -> Result<()> {
+        let (cache, most) = (&self.planner.runtime.cache, &self.bounds.most);
         let chosen =
             self.ranges.iter().flat_map(|range| &range.tasks).map(|it| (&it.label, &it.ops));
-        let key = (&self.bounds, Vec::from_iter(chosen));
-        let key = Digest::of(&("survey", key));
-        let cached = runtime
-            .cache
-            .get(key)
-            .and_then(|json| serde_json::from_slice::<Vec<Vec<usize>>>(&json).ok());
-        let sample = match &cached {
-            Some(cached) => {
-                cached.iter().map(|it| self.bounds.most.with(it.iter().copied())).collect()
+        let key = Digest::of(&("survey", graph, Vec::from_iter(chosen)));
+        let mut survey = Survey::default();
+        match cache.get(key).and_then(|json| serde_json::from_slice::<Vec<Vec<usize>>>(&json).ok())
+        {
+            Some(telling) => {
+                let telling = Vec::from_iter(telling.into_iter().map(|it| most.with(it)));
+                self.look_at(&telling, usize::MAX, &mut survey)?;
             }
-            None => self.bounds.sample(
-                (SURVEYED_TASKS / tasks.max(1)).clamp(SURVEYED_SIZES[0], SURVEYED_SIZES[1]),
-            ),
-        };
+            None => {
+                let (all, tasks) = (self.bounds.combinations(), tasks.max(1));
+                let telling = if all <= (EVERY_SIZE_TASKS / tasks).clamp(QUIET_SIZES, EVERY_SIZE) {
+                    self.look_at(&self.bounds.all(), usize::MAX, &mut survey)?
+                } else {
+                    let count = (MOST_TASKS / tasks).clamp(QUIET_SIZES, 2 * EVERY_SIZE);
+                    self.look_at(&self.bounds.sample(count), QUIET_SIZES, &mut survey)?
+                };
+                cache.put(key, &serde_json::to_vec(&telling).expect("numbers are serialisable"));
+            }
+        }
+        let notes = survey.compile(&self.planner, &self.replaying(most))?;
+        self.notes.extend(notes);
+        Ok(())
+    }
 
-        let (mut survey, mut telling) = (Survey::default(), Vec::new());
+    /// Returns those of the `sample` that showed something new. It may stop after `patience` that did not.
+    fn look_at(
+        &self,
+        sample: &[Sizes],
+        patience: usize,
+        survey: &mut Survey,
+    ) -> Result<Vec<Vec<usize>>> {
         let sight = |sizes: &Sizes| self.planner.sight(&self.graph(sizes)?, &self.replaying(sizes));
+        let (mut telling, mut seen, mut quiet) = (Vec::new(), 0, 0);
         for batch in sample.chunks(8 * rayon::current_num_threads()) {
             self.options.check_cancelled()?;
             let sightings: Vec<_> = batch.par_iter().map(sight).collect();
-            for (sizes, sighting) in batch.iter().zip(sightings) {
-                telling
-                    .extend(sighting.is_ok_and(|it| survey.add(it)).then_some(&sizes.values[..]));
+            // A size at which the graph is refused says nothing either way.
+            for (sizes, sighting) in
+                batch.iter().zip(sightings).filter_map(|(sizes, it)| Some((sizes, it.ok()?)))
+            {
+                (seen, quiet) = (seen + 1, quiet + 1);
+                if survey.add(sighting) {
+                    telling.push(sizes.values.to_vec());
+                    quiet = 0;
+                } else if quiet >= patience.max(seen / 2) {
+                    return Ok(telling);
+                }
             }
         }
-        if cached.is_none() {
-            runtime
-                .cache
-                .put(key, &serde_json::to_vec(&telling).expect("numbers are serialisable"));
-        }
-        let notes = survey.compile(&self.planner, &self.replaying(&self.bounds.most));
-        self.notes.extend(notes);
-        Ok(())
+        Ok(telling)
     }
 }

@@ -5,11 +5,13 @@ use kernweave_provider::{Error, ErrorKind, Result};
 use super::sizes::{Bounds, Sizes};
 use crate::plan::ports::Interface;
 
+const WIDEN: &str = "compile the plan with wider bounds, or split the data";
+
 /// The length of an axis.
 #[derive(Clone, Copy)]
 enum Extent {
     Fixed(usize),
-    /// So many `times` one of the sizes, `plus` some.
+    /// So many `times` one of the sizes, `plus` some, or else zero.
     Linear {
         size: usize,
         times: i128,
@@ -30,7 +32,13 @@ pub(in crate::plan) enum Given<'a> {
 pub(super) type Known = Option<(usize, String)>;
 
 /// By port.
-pub(super) struct Shapes(Vec<Option<Vec<Extent>>>);
+pub(super) struct Shapes(Vec<Shape>);
+
+struct Shape {
+    /// There are none if its rank varies.
+    extents: Option<Vec<Extent>>,
+    most_elements: usize,
+}
 
 impl Shapes {
     /// Some of the `samples` differ in one size alone.
@@ -43,7 +51,12 @@ impl Shapes {
             let along =
                 |axis| Vec::from_iter(shapes.iter().map(|&(sizes, shape)| (sizes, shape[axis])));
             let has_one_rank = shapes.iter().all(|(_, shape)| shape.len() == rank);
-            has_one_rank.then(|| (0..rank).map(|axis| Extent::fit(&along(axis))).collect())
+            let lens = shapes.iter().map(|(_, shape)| shape.iter().product());
+            Shape {
+                extents: has_one_rank
+                    .then(|| (0..rank).map(|axis| Extent::fit(&along(axis))).collect()),
+                most_elements: lens.max().unwrap_or(0),
+            }
         };
         Self((0..samples[0].1.ports.len()).map(extents).collect())
     }
@@ -57,14 +70,23 @@ impl Shapes {
     ) -> Result<()> {
         let mut solver = Solver { bounds, known };
         // An input of two sizes tells one, once another input has told the other.
-        for _ in 0..solver.known.len() {
+        for _ in 0..solver.known.len().max(1) {
             for &(port, name, given) in inputs {
-                match (&self.0[port], given) {
+                let Shape { extents, most_elements } = &self.0[port];
+                match (extents, given) {
                     (Some(extents), Given::Shape(shape)) => {
                         solver.by_shape(name, extents, shape)?
                     }
                     (Some(extents), Given::Len(len)) => solver.by_len(name, extents, len)?,
                     (None, _) => {}
+                }
+                if let Given::Len(len) = given
+                    && len > *most_elements
+                {
+                    let problem = format!(
+                        "`{name}` has at most {most_elements} elements, and the data has {len}"
+                    );
+                    return Err(Error::new(ErrorKind::Shape, problem).with_help(WIDEN));
                 }
             }
         }
@@ -74,8 +96,9 @@ impl Shapes {
 
 impl Extent {
     fn fit(samples: &[(&Sizes, usize)]) -> Self {
-        let (first, extent) = samples[0];
-        let Some(&(other, different)) = samples.iter().find(|it| it.1 != extent) else {
+        let &(first, extent) = samples.iter().max_by_key(|it| it.1).expect("there are samples");
+        let others = samples.iter().filter(|it| it.1 != extent);
+        let Some(&(other, different)) = others.max_by_key(|it| it.1) else {
             return Self::Fixed(extent);
         };
         let linear = |size: usize| {
@@ -98,7 +121,7 @@ impl Extent {
     fn at(self, value_of: impl Fn(usize) -> usize) -> i128 {
         match self {
             Self::Fixed(extent) => extent as i128,
-            Self::Linear { size, times, plus } => times * value_of(size) as i128 + plus,
+            Self::Linear { size, times, plus } => (times * value_of(size) as i128 + plus).max(0),
             Self::Other => unreachable!("it is checked against the graph instead"),
         }
     }
@@ -135,6 +158,11 @@ impl Solver<'_> {
         for (&extent, &given) in extents.iter().zip(shape) {
             match extent {
                 Extent::Fixed(extent) if extent != given => return Err(misfit()),
+                Extent::Linear { size, .. }
+                    if given == 0 && extent.at(|_| *self.bounds.of(size).start()) == 0 =>
+                {
+                    self.learn(size, *self.bounds.of(size).start(), name)?;
+                }
                 Extent::Linear { size, times, plus } => {
                     let rest = given as i128 - plus;
                     if rest < 0 || rest % times != 0 {
@@ -149,6 +177,13 @@ impl Solver<'_> {
     }
 
     fn by_len(&mut self, name: &str, extents: &[Extent], len: usize) -> Result<()> {
+        let unfit = |solver: &Self| {
+            solver.misfit(name, extents)(format!("no size gives it the data's {len} elements"))
+        };
+        if extents.iter().all(|it| matches!(it, Extent::Fixed(_))) {
+            let own: i128 = extents.iter().map(|it| it.at(|_| 0)).product();
+            return if own == len as i128 { Ok(()) } else { Err(unfit(self)) };
+        }
         let mut sizes = Vec::from_iter(extents.iter().filter_map(|it| it.size()));
         sizes.sort_unstable();
         sizes.dedup();
@@ -163,7 +198,7 @@ impl Solver<'_> {
             let of = |nth: usize| {
                 if nth == size { value } else { self.known[nth].as_ref().map_or(0, |it| it.0) }
             };
-            extents.iter().fold(1, |len: i128, extent| len.saturating_mul(extent.at(of).max(0)))
+            extents.iter().fold(1, |len: i128, extent| len.saturating_mul(extent.at(of)))
         };
         let (mut least, mut most) = (0, isize::MAX as usize);
         if len_at(most) == 0 {
@@ -178,9 +213,7 @@ impl Solver<'_> {
             if len_at(middle) < len as i128 { least = middle + 1 } else { most = middle }
         }
         if len_at(least) != len as i128 {
-            return Err(self.misfit(name, extents)(format!(
-                "no size gives it the data's {len} elements"
-            )));
+            return Err(unfit(self));
         }
         self.learn(size, least, name)
     }
@@ -193,7 +226,7 @@ impl Solver<'_> {
                 let problem =
                     format!("`{name}` is {known} by {other}, and {value} by {}", source());
                 return Err(Error::new(ErrorKind::Shape, problem)
-                    .with_help("give every input its data for the same sizes"));
+                    .with_help("give the inputs and `set_size` the same sizes"));
             }
             None => self.known[size] = Some(within(self.bounds, size, value, source())?),
         }
@@ -222,6 +255,5 @@ pub(super) fn within(
         return Ok((value, source));
     }
     let problem = format!("`{name}` is {value} by {source}, and its bounds are {allowed:?}");
-    Err(Error::new(ErrorKind::Shape, problem)
-        .with_help("compile the plan with wider bounds, or split the data"))
+    Err(Error::new(ErrorKind::Shape, problem).with_help(WIDEN))
 }

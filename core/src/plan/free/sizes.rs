@@ -166,32 +166,44 @@ impl Bounds {
         Some([1, 2, 3].map(moved)).filter(|moved| moved[0] != *sizes)
     }
 
-    /// Every combination, if there are up to `count`, and else so many. Small and round sizes have
-    /// the most kernels of their own, so those come up most.
-    pub fn sample(&self, count: usize) -> Vec<Sizes> {
-        let spans = || self.each().map(|it| (it.end() - it.start()).saturating_add(1));
-        let all = spans().fold(1, usize::saturating_mul);
-        if all <= count {
-            let combination = |mut nth: usize| {
-                let digit = |(span, least): (usize, &usize)| {
-                    let digit = nth % span;
-                    nth /= span;
-                    least + digit
-                };
-                self.least.with(spans().zip(&self.least.values).map(digit))
+    pub fn combinations(&self) -> usize {
+        self.spans().fold(1, usize::saturating_mul)
+    }
+
+    fn spans(&self) -> impl Iterator<Item = usize> {
+        self.each().map(|it| (it.end() - it.start()).saturating_add(1))
+    }
+
+    pub fn all(&self) -> Vec<Sizes> {
+        let combination = |mut nth: usize| {
+            let digit = |(span, least): (usize, &usize)| {
+                let digit = nth % span;
+                nth /= span;
+                least + digit
             };
-            return (0..all).map(combination).collect();
-        }
+            self.least.with(self.spans().zip(&self.least.values).map(digit))
+        };
+        (0..self.combinations()).map(combination).collect()
+    }
+
+    /// Up to `count` of the combinations. Small sizes, round ones and those next to a power of two have
+    /// the most kernels of their own, so they come up most.
+    pub fn sample(&self, count: usize) -> Vec<Sizes> {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(0);
         let mut draw = |bounds: RangeInclusive<usize>| {
             let (least, most) = bounds.into_inner();
-            let scale = random.random_range(0..=most.max(1).ilog2());
-            let reach = if random.random() { most } else { (least + (2 << scale)).min(most) };
+            let power = 1_usize << random.random_range(0..=most.max(1).ilog2());
+            let reach = if random.random() { most } else { least.saturating_add(power).min(most) };
             let size = random.random_range(least..=reach);
-            let zeros = random.random::<u32>().trailing_zeros().min(size.max(1).ilog2());
-            if random.random() { size } else { (size >> zeros << zeros).max(least) }
+            let drawn = match random.random_range(0..8) {
+                0 => power.saturating_add(random.random_range(0..8)).saturating_sub(5),
+                1..=3 => size & (usize::MAX << random.random::<u32>().trailing_zeros()),
+                _ => size,
+            };
+            drawn.clamp(least, most)
         };
-        let drawn = std::iter::repeat_with(|| self.least.with(self.each().map(&mut draw)));
+        let drawn =
+            std::iter::repeat_with(|| self.least.with(self.each().map(&mut draw))).take(8 * count);
         let mut seen = std::collections::HashSet::new();
         let sample = self.range_tops().into_iter().chain([self.least.clone()]).chain(drawn);
         sample.filter(|sizes| seen.insert(sizes.clone())).take(count).collect()

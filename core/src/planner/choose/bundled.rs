@@ -14,14 +14,13 @@ use serde::{Deserialize, Serialize};
 use super::autotuner::Autotuner;
 use super::offers::{self, Filter, ValidatedOffer};
 use super::{Chosen, Context, DecisionLog, note_if_unprepared, with_small_merged};
-use crate::Planner;
 use crate::cache::Digest;
 use crate::graph::{Input, Role, Storage, Task, TaskId};
 use crate::planner::{Access, Step, Work, body};
 
 /// One step, before small ones are merged.
 #[derive(Serialize, Deserialize)]
-struct Choice {
+struct SavedStep {
     tasks: Vec<TaskId>,
     /// The provider, and the [`identity`] of its candidate. Other steps are the JIT's own.
     offered: Option<(String, Digest)>,
@@ -93,7 +92,7 @@ pub(super) fn keep(context: &Context<'_>, steps: &[Step], times: &Times) -> Resu
                 _ = library.provider.compile(&setup.with_compiler(compiler.as_deref()));
             }
         }
-        choices.push(Choice { tasks: tasks.clone(), offered, time_us });
+        choices.push(SavedStep { tasks: tasks.clone(), offered, time_us });
     }
     let json = serde_json::to_vec(&choices).expect("strings and numbers are serialisable");
     runtime.cache.bundling().put(key(context), &json);
@@ -103,7 +102,7 @@ pub(super) fn keep(context: &Context<'_>, steps: &[Step], times: &Times) -> Resu
 /// The steps for `choices`, or why they no longer hold.
 fn steps(
     context: &Context<'_>,
-    choices: Vec<Choice>,
+    choices: Vec<SavedStep>,
 ) -> Result<Result<(Vec<Step>, Times), String>> {
     let Context { graph, planner, options, kernels, .. } = context;
     let winners: HashSet<_> = choices.iter().flat_map(|it| &it.offered).map(|it| &*it.0).collect();
@@ -119,7 +118,7 @@ fn steps(
 
     let (mut autotuner, mut libraries) = (Autotuner::new(context), HashMap::new());
     let (mut steps, mut times) = (Vec::new(), Times::new());
-    for Choice { tasks, offered, time_us } in &choices {
+    for SavedStep { tasks, offered, time_us } in &choices {
         let made = match offered {
             None => bodies.remove(tasks).map_or_else(
                 || kernels.cover(tasks.iter().copied(), options.fuse),
@@ -135,7 +134,8 @@ fn steps(
                     .flat_map(|&offer| offer.candidates.iter().map(move |it| (offer, it)))
                     .find(|(offer, candidate)| identity(candidate, &offer.operands) == *wanted);
                 let Some((offer, candidate)) = found else {
-                    return unmet(&why_not_offered(planner, provider));
+                    let why = planner.why_absent(provider);
+                    return unmet(why.as_deref().unwrap_or("it no longer makes that offer"));
                 };
                 let library = match libraries.entry((offer.digest, candidate)) {
                     Entry::Occupied(known) => Arc::clone(known.get()),
@@ -155,15 +155,6 @@ fn steps(
         steps.extend(made);
     }
     Ok(Ok((steps, times)))
-}
-
-fn why_not_offered(planner: &Planner, name: &str) -> String {
-    let mut providers = planner.runtime.providers.iter().chain([&planner.jit_offers]);
-    match providers.find(|provider| provider.name == name).map(|provider| provider.version()) {
-        None => "there is no such provider".to_owned(),
-        Some(Err(error)) => error.problem().to_owned(),
-        Some(Ok(_)) => "it no longer makes that offer".to_owned(),
-    }
 }
 
 /// Leaves out the library's version, since a release that offers the same can run it.

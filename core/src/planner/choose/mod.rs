@@ -104,8 +104,7 @@ pub(super) fn choose(graph: &Ordered, planner: &Planner, options: &Options) -> R
     }
     let bodies = body::steps(graph, planner, options)?;
     if let Some(sizing) = options.sizing.as_ref().filter(|sizing| sizing.code.is_some())
-        && let Some(steps) =
-            (Replay { context: &context, sizing, builds: true }).steps(bodies.clone())?
+        && let Some(steps) = Replay::new(&context, sizing, true).steps(bodies.clone())?
     {
         context.kernels.load(&steps)?;
         return Ok(Chosen::new(graph, steps));
@@ -145,7 +144,7 @@ pub(super) fn choose(graph: &Ordered, planner: &Planner, options: &Options) -> R
 /// The steps that replaying would give, but for the bodies', with nothing compiled.
 pub(super) fn sketch(graph: &Ordered, planner: &Planner, options: &Options) -> Result<Vec<Step>> {
     let (context, sizing) = (&Context::new(graph, planner, options), options.sizing.as_ref());
-    let replay = Replay { context, sizing: sizing.expect("these options replay"), builds: false };
+    let replay = Replay::new(context, sizing.expect("these options replay"), false);
     Ok(replay.steps(Vec::new())?.unwrap_or_default())
 }
 

@@ -1,11 +1,13 @@
 //! Notes which offers won at one size, and takes the same at another, with no trial.
 
+use std::cell::RefCell;
 use std::cmp::Reverse;
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use kernweave_provider::Result;
 use kernweave_provider::host::CandidateParts;
+use kernweave_provider::{Error, ErrorKind, Result};
 
 use super::agreement::Tolerance;
 use super::autotuner::{Autotuner, Outcome, identity};
@@ -13,6 +15,7 @@ use super::cover::Cover;
 use super::offers::{self, ValidatedOffer, ValidatedOffers};
 use super::selector::Selector;
 use super::{Context, DecisionLog};
+use crate::cache::Digest;
 use crate::graph::TaskId;
 use crate::planner::sized::{Choice, OfferKey, OfferKeys, Others, Sizing, Way};
 use crate::planner::step::Library;
@@ -72,13 +75,19 @@ pub(super) fn note(selector: &Selector<'_>, steps: &[Step], sizing: &Sizing) {
 }
 
 pub(super) struct Replay<'a> {
-    pub context: &'a Context<'a>,
-    pub sizing: &'a Sizing,
+    context: &'a Context<'a>,
+    sizing: &'a Sizing,
     /// Whether candidates are compiled and prepared, and not only named.
-    pub builds: bool,
+    builds: bool,
+    /// Like layers have one candidate.
+    compiled: RefCell<HashMap<Digest, Vec<u8>>>,
 }
 
-impl Replay<'_> {
+impl<'a> Replay<'a> {
+    pub fn new(context: &'a Context<'a>, sizing: &'a Sizing, builds: bool) -> Self {
+        Self { context, sizing, builds, compiled: RefCell::default() }
+    }
+
     /// The steps, of which `bodies` are those of the loops and branches. There are none if the
     /// choices leave out something that this size needs.
     pub fn steps(&self, bodies: Vec<Step>) -> Result<Option<Vec<Step>>> {
@@ -87,17 +96,17 @@ impl Replay<'_> {
         let mut open = Vec::from_iter(choices.iter().flat_map(|choices| choices.iter()));
         let (mut taken, mut held, mut pins) = (Vec::new(), HashSet::<TaskId>::new(), Vec::new());
         // Asking takes time, so the losers are asked only if a winner is missing.
-        for ways in [0..1, 1..usize::MAX] {
-            let ways = |choice: &'_ Choice| ways.start..ways.end.min(choice.ways.len());
-            let (offers, keys) = self.offers(open.iter().flat_map(|&it| &it.ways[ways(it)]))?;
+        for ways_of in [Choice::winner, Choice::losers] {
+            let (offers, keys) = self.offers(open.iter().flat_map(|&choice| ways_of(choice)))?;
             let mut missing = Vec::new();
             for choice in open {
                 let is_free =
-                    |offer: &&ValidatedOffer| offer.tasks.iter().all(|it| !held.contains(it));
-                let step = choice.ways[ways(choice)].iter().find_map(|way| {
+                    |it: &&ValidatedOffer| it.tasks.iter().all(|task| !held.contains(task));
+                let step = ways_of(choice).iter().find_map(|way| {
                     let alike = keys.get(&way.offer)?.iter().map(|&nth| &offers.all[nth]);
                     self.take(choice, way, &Vec::from_iter(alike.filter(is_free)))
                 });
+                let step = step.transpose()?;
                 held.extend(step.iter().flat_map(|step| &step.tasks));
                 missing.extend(step.is_none().then_some(choice));
                 taken.extend(step);
@@ -130,7 +139,7 @@ impl Replay<'_> {
         let (keys, mut wanted) = (OfferKeys::new(graph), HashMap::<_, Vec<_>>::new());
         ways.for_each(|way| wanted.entry(&way.offer).or_default().push(way));
         let asks = |name: &str| {
-            options.provider.as_deref() == Some(name).filter(|&it| it != JIT)
+            (name != JIT && options.provider.as_deref() == Some(name))
                 || wanted.keys().any(|key| &*key.provider == name)
         };
         let keeps = |provider: &str, tasks: &[TaskId], candidates: &mut Vec<CandidateParts>| {
@@ -149,12 +158,18 @@ impl Replay<'_> {
     }
 
     /// The best candidate that works, among some `offers` that are alike.
-    fn take(&self, choice: &Choice, way: &Way, offers: &[&ValidatedOffer]) -> Option<Step> {
+    fn take(&self, choice: &Choice, way: &Way, offers: &[&ValidatedOffer]) -> Option<Result<Step>> {
         let has_contender =
             |offer: &&&ValidatedOffer| offer.candidates.iter().any(|it| way.contends(it));
         let offer = offers.iter().find(has_contender).or(offers.first())?;
-        let built = |candidate| self.build(choice, offer, candidate).ok().flatten();
-        offer.candidates.iter().find_map(built).map(|library| offer.step(&library))
+        let is_declined =
+            |error: &Error| !matches!(error.kind(), ErrorKind::DeviceLost | ErrorKind::OutOfMemory);
+        let built = |candidate| {
+            self.build(choice, offer, candidate)
+                .transpose()
+                .filter(|it| !it.as_ref().is_err_and(is_declined))
+        };
+        Some(offer.candidates.iter().find_map(built)?.map(|library| offer.step(&library)))
     }
 
     /// There is none if its sums drift.
@@ -174,13 +189,22 @@ impl Replay<'_> {
         if let Some(last) = choice.last.lock().clone().filter(|last| last.digest == digest) {
             return Ok(Some(last));
         }
-        library.compiled =
-            code.images.compile((&offer.provider, &candidate.config), runtime, options)?;
+        library.compiled = match self.compiled.borrow_mut().entry(digest) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => new
+                .insert(code.images.compile(
+                    (&offer.provider, &candidate.config),
+                    runtime,
+                    options,
+                )?)
+                .clone(),
+        };
         library.images = Some(code.images.clone());
         library.workspace_bytes =
             library.prepare(&runtime.heap, graph, &offer.operands)?.workspace_bytes;
         let library = Arc::new(library);
-        if Tolerance::new(self.context, &offer.tasks).terms > choice.terms
+        // A range is tuned just below its top, which that check covers too.
+        if Tolerance::new(self.context, &offer.tasks).terms > choice.terms + choice.terms / 8
             && Autotuner::new(self.context).drift(&offer.step(&library), &mut None)?.is_some()
         {
             return Ok(None);

@@ -19,7 +19,11 @@ impl Budget {
     pub fn now(runtime: &Runtime, options: &Options) -> Result<Self> {
         Ok(Self {
             limit: options.memory_limit,
-            available: runtime.heap.usage()?.available(),
+            // Asking can take a millisecond, and the largest of some free sizes has already fitted.
+            available: match options.shared_code() {
+                Some(_) => None,
+                None => runtime.heap.usage()?.available(),
+            },
             shared: options.arena.as_ref().map_or(0, Arena::bytes),
         })
     }

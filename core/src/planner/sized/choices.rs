@@ -66,6 +66,16 @@ pub(in crate::planner) enum Others {
     Barred,
 }
 
+impl Choice {
+    pub fn winner(&self) -> &[Way] {
+        &self.ways[..1]
+    }
+
+    pub fn losers(&self) -> &[Way] {
+        &self.ways[1..]
+    }
+}
+
 impl Way {
     pub fn contends(&self, candidate: &CandidateParts) -> bool {
         self.labels.contains(&candidate.label)

@@ -38,8 +38,13 @@ impl Default for GeneralKernels {
 }
 
 impl GeneralKernels {
-    /// Compiles them in parallel. One that fails is left for a size that needs it to report.
-    pub(super) fn add(&self, kernels: Vec<(Form, General)>, runtime: &Runtime, codegen: &Codegen) {
+    /// Compiles them in parallel.
+    pub(super) fn add(
+        &self,
+        kernels: Vec<(Form, General)>,
+        runtime: &Runtime,
+        codegen: &Codegen,
+    ) -> Result<()> {
         let lifted = |(form, general): (Form, General)| {
             let (kernel, numbering) = general.lifted()?;
             Some((form, general, Arc::new(kernel), numbering))
@@ -47,13 +52,14 @@ impl GeneralKernels {
         let lifted: Vec<_> = kernels.into_par_iter().filter_map(lifted).collect();
         let kernels = Vec::from_iter(lifted.iter().map(|(_, _, kernel, _)| kernel));
         runtime.backend.precompile(&kernels, codegen, &runtime.cache);
-        let loaded = lifted.into_par_iter().filter_map(|(form, general, kernel, numbering)| {
-            let function = runtime.load(&kernel, codegen).ok()?;
-            Some((form, Arc::new(Ready { general, kernel, numbering, function })))
+        let loaded = lifted.into_par_iter().map(|(form, general, kernel, numbering)| {
+            let function = runtime.load(&kernel, codegen)?;
+            Ok((form, Arc::new(Ready { general, kernel, numbering, function })))
         });
-        for (form, ready) in loaded.collect::<Vec<_>>() {
+        for (form, ready) in loaded.collect::<Result<Vec<_>>>()? {
             self.foreseen.write().entry(form).or_default().push(ready);
         }
+        Ok(())
     }
 
     /// The `exact` kernel, as a general one.

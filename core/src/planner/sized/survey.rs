@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use kernweave_jit::general::{Form, General, Instance};
-use kernweave_provider::Result;
 use kernweave_provider::host::CandidateParts;
+use kernweave_provider::{ErrorKind, Result};
 use rayon::prelude::*;
 
 use super::{Images, OfferKey, OfferKeys, runs_general_kernels};
@@ -81,7 +81,7 @@ impl Survey {
 
     /// Compiles it all into the shared code of the `options`. Returns a note for each step that
     /// needs new code for each size.
-    pub fn compile(self, planner: &Planner, options: &Options) -> Vec<String> {
+    pub fn compile(self, planner: &Planner, options: &Options) -> Result<Vec<String>> {
         let (runtime, code) = (&planner.runtime, options.shared_code().expect("these replay"));
         let (mut notes, mut kernels, mut candidates) = (Vec::new(), Vec::new(), HashMap::new());
         for ((location, operations, _), kinds) in self.0 {
@@ -92,25 +92,32 @@ impl Survey {
             );
             if kinds.are_endless() {
                 let operations = operations.join(", ");
-                notes.push(format!(
-                    "{operations} at {location} needs new code for each size, so a size's first run compiles"
-                ));
+                let why = format!("{operations} at {location} needs new code for each size");
+                runtime.bundling().miss(&why)?;
+                notes.push(format!("{why}, so a size's first run compiles"));
             } else {
                 kernels.extend(kinds.kernels);
                 candidates.extend(kinds.candidates);
             }
         }
         // A candidate that fails is passed over by the size that would take it.
-        let compile = |(_, (provider, config)): (_, (Arc<Registered>, Vec<u8>))| {
-            _ = code.images.compile((&provider, &config), runtime, options);
+        let compile = |(_, (provider, config)): (_, (Arc<Registered>, Vec<u8>))| match code
+            .images
+            .compile((&provider, &config), runtime, options)
+        {
+            Err(error) if error.kind() == ErrorKind::Compile => {
+                runtime.bundling().miss("a kernel is not in the bundle")
+            }
+            _ => Ok(()),
         };
-        rayon::join(
-            || candidates.into_par_iter().for_each(compile),
+        let (offered, generated) = rayon::join(
+            || candidates.into_par_iter().try_for_each(compile),
             || code.kernels.add(kernels, runtime, &options.codegen()),
         );
+        offered.and(generated)?;
         code.images.load_all(&runtime.heap);
         notes.dedup();
-        notes
+        Ok(notes)
     }
 }
 

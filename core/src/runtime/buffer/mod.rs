@@ -298,7 +298,7 @@ pub(crate) fn check_data(ty: &TensorType, dtype: Option<DType>, bytes: &[u8]) ->
         .with_help("give every element, in row-major order"))
 }
 
-fn check_dtype(ty: &TensorType, dtype: DType) -> Result<()> {
+pub(crate) fn check_dtype(ty: &TensorType, dtype: DType) -> Result<()> {
     if ty.dtype() == dtype {
         return Ok(());
     }

@@ -98,7 +98,7 @@ pub const GRAPHS: &[(&str, Build)] = &[
         y.argmax([1])
     }),
     ("top_k", |it, n| it.input("x", [n, 256]).matmul(it.input("w", [256, 64 * n])).top_k(4, 1).1),
-    ("span", |it, n| it.linear(it.input("x", [n, 256]), 128).softmax(1)),
+    ("span", |it, n| (it.linear(it.input("x", [n, 256]), 128) * 0.0625).softmax(1)),
     ("chain", |it, n| it.linear(it.linear(it.input("x", [n, 64]), 128).relu(), 64)),
     ("sum", |it, n| {
         let low_rank = it.input("h", [n, 64]).matmul(it.constant([64, 512]));
