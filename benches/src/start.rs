@@ -68,6 +68,8 @@ fn start(bundle: &Path, name: &str, output: &str) -> Result<()> {
     let compile = lap();
     let result = first_result(&mut plan, output)?;
     let run = lap();
+    let loaded = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
+    ensure!(!loaded.contains("libnvrtc"), "the start has loaded NVRTC");
     println!(
         "{:.3} s: {read:.3} to read the bundle, {open:.3} to open the device, {compile:.3} to plan and \
          {run:.3} to run\n  beside {draw:.3} s to draw and upload the weights; result {result} on {device:?}",

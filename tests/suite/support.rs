@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::fmt::Debug;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 
@@ -434,4 +434,9 @@ pub fn seeds(count: u64) -> std::ops::Range<u64> {
     let Ok(asked) = std::env::var("KERNWEAVE_SEEDS") else { return 0..count };
     let (first, end) = asked.split_once("..").unwrap_or(("0", &asked));
     first.parse().unwrap()..end.parse().unwrap()
+}
+
+/// How many things have been compiled or timed into the cache in a `folder`.
+pub fn cache_entries(folder: &Path) -> usize {
+    folder.join("entries").read_dir().map_or(0, Iterator::count)
 }

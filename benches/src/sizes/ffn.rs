@@ -86,12 +86,13 @@ pub fn measure(setting: &Setting) -> Result<()> {
     let extra_ms = sizes.iter().map(|&rows| first_run_extra_ms(&block, &mut plan, rows));
     let extra_ms = extra_ms.collect::<Result<Vec<_>>>()?;
     let (mean, worst, worst_rows) = mean_and_worst(&extra_ms, &sizes);
+    let slow = extra_ms.iter().filter(|&&ms| ms > 2.0).count();
     setting.print(
         "first run",
         json!({
             "sizes": sizes.len(), "cache_entries_added": files_in(cache.path())? - entries,
             "mean_extra_ms": mean, "median_extra_ms": median(extra_ms),
-            "worst_extra_ms": worst, "worst_rows": worst_rows,
+            "worst_extra_ms": worst, "worst_rows": worst_rows, "sizes_over_2_ms": slow,
         }),
     );
 

@@ -3,11 +3,11 @@
 use std::thread;
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use kernweave::prelude::*;
 use serde_json::json;
 
-use crate::{Setting, draw, timed};
+use crate::{Setting, draw, resident_kib, timed};
 
 const THREADS: usize = 8;
 const ROUNDS: usize = 10;
@@ -62,10 +62,4 @@ fn run_checked(plan: &mut Plan, rows: usize) -> Result<()> {
     let last_row = plan.read_region::<bf16>("y", (rows - 1) * WIDTH..)?;
     ensure!(last_row == [value; WIDTH], "a run of {rows} rows is wrong");
     Ok(())
-}
-
-fn resident_kib() -> Result<usize> {
-    let status = std::fs::read_to_string("/proc/self/status").context("this part needs Linux")?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
-    Ok(line.context("the kernel tells no resident size")?.trim().parse()?)
 }

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use kernweave::prelude::*;
 use serde_json::json;
 
-use crate::{Setting, draw, timed};
+use crate::{Setting, draw, resident_kib, timed};
 
 const HEAD_WIDTH: usize = 32;
 const WEIGHT_REACH: f64 = 0.035;
@@ -50,6 +50,9 @@ pub fn measure(setting: &Setting) -> Result<()> {
     let (device, shape) = (Device::best()?, setting.size(FULL, TINY));
     let encoder = Encoder::random(&device, &shape)?;
     let stream = Vec::from_iter((0..shape.requests).map(|nth| Request::draw(&shape, nth)));
+    let others = Vec::from_iter(
+        (1..=shape.requests / 4).map(|nth| Request::draw(&shape, shape.requests + nth)),
+    );
     let bounds = [("batch", shape.batch), ("length", shape.length)];
     let (mut plan, seconds) = timed(|| {
         device.compile_sized(&bounds, &Options::new(), move |graph, sizes| {
@@ -60,14 +63,16 @@ pub fn measure(setting: &Setting) -> Result<()> {
     setting.print("compile", json!({ "seconds": seconds, "notes": plan.explain().notes }));
 
     let tokens: usize = stream.iter().map(|request| request.ids.len()).sum();
+    let (_, seconds) = timed(|| serve(&mut plan, &others))?;
+    setting.print("unplanned", json!({ "requests_per_s": others.len() as f64 / seconds }));
+
+    let before = resident_kib()?;
+    let ((), seconds) = timed(|| plan.plan_ahead(&[]))?;
+    let added = resident_kib()?.saturating_sub(before);
+    setting.print("plan ahead", json!({ "seconds": seconds, "host_resident_kib_added": added }));
+
     for pass in 1..=PASSES {
-        let serve = |request: &Request| {
-            plan.write("ids", &request.ids)?;
-            plan.write("lengths", &request.lengths)?;
-            plan.submit()?;
-            plan.read::<f32>("embeddings")
-        };
-        let (answers, seconds) = timed(|| stream.iter().map(serve).collect::<Result<Vec<_>, _>>())?;
+        let (answers, seconds) = timed(|| serve(&mut plan, &stream))?;
         let mut embeddings = answers.iter().flat_map(|it| it.chunks(shape.heads * HEAD_WIDTH));
         let is_unit = |row: &[f32]| (row.iter().map(|x| x * x).sum::<f32>() - 1.0).abs() < 1e-3;
         ensure!(embeddings.all(is_unit), "an embedding's length is not 1");
@@ -80,6 +85,16 @@ pub fn measure(setting: &Setting) -> Result<()> {
         );
     }
     Ok(())
+}
+
+fn serve(plan: &mut Plan, requests: &[Request]) -> kernweave::Result<Vec<Vec<f32>>> {
+    let answer = |request: &Request| {
+        plan.write("ids", &request.ids)?;
+        plan.write("lengths", &request.lengths)?;
+        plan.submit()?;
+        plan.read("embeddings")
+    };
+    requests.iter().map(answer).collect()
 }
 
 impl Request {

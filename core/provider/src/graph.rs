@@ -6,7 +6,7 @@ use std::hash::{Hash, Hasher};
 
 use crate::fusion::{LoadFunction, LoadPrinter, LoadRequest};
 use crate::host::{FunctionParts, GraphAccess, Side, ValueId};
-use crate::{Attributes, DType, Layout, Number, Result, TensorType};
+use crate::{Attributes, DType, Layout, Number, Offer, Result, TensorType};
 
 /// A graph's tasks, after those that nothing observes have been dropped.
 ///
@@ -16,18 +16,33 @@ use crate::{Attributes, DType, Layout, Number, Result, TensorType};
 pub struct GraphView<'g> {
     graph: &'g dyn GraphAccess,
     loads: Option<&'g dyn LoadPrinter>,
+    is_wanted: Option<&'g IsWanted<'g>>,
     through_views: bool,
 }
+
+/// Is given the tasks of an offer.
+type IsWanted<'g> = dyn Fn(&[usize]) -> bool + 'g;
 
 impl<'g> GraphView<'g> {
     #[doc(hidden)]
     pub fn new(access: &'g dyn GraphAccess) -> Self {
-        Self { graph: access, loads: None, through_views: false }
+        Self { graph: access, loads: None, is_wanted: None, through_views: false }
     }
 
     #[doc(hidden)]
     pub fn printing_loads(self, printer: &'g dyn LoadPrinter) -> Self {
         Self { loads: Some(printer), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn wanting(self, is_wanted: &'g IsWanted<'g>) -> Self {
+        Self { is_wanted: Some(is_wanted), ..self }
+    }
+
+    /// Whether an `offer` of those tasks is of any use, and so worth finding candidates for.
+    #[doc(hidden)]
+    pub fn wants(self, offer: &Offer) -> bool {
+        self.is_wanted.is_none_or(|is_wanted| is_wanted(&offer.0.tasks))
     }
 
     /// In its [device functions](Self::device_function), any view of a result reads the element at hand.

@@ -136,7 +136,9 @@ impl<'g> GemmMatch<'g> {
         self.residual.into_iter().fold(offer, Offer::in_place)
     }
 
-    fn bare(task: Task<'g>) -> Result<Self, String> {
+    /// The first of [`all`](Self::all).
+    #[doc(hidden)]
+    pub fn bare(task: Task<'g>) -> Result<Self, String> {
         let (inputs, results) = (task.inputs(), task.results());
         let ("matmul", &[a, b], &[output]) = (task.operation(), &inputs[..], &results[..]) else {
             return Err(format!("{} is no matrix product", task.operation()));

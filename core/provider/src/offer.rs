@@ -97,7 +97,7 @@ fn json(config: &impl Serialize) -> Result<Vec<u8>> {
 /// does not, or whose outputs overlap its other operands, and `explain` says so.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Offer(OfferParts);
+pub struct Offer(pub(crate) OfferParts);
 
 impl Offer {
     /// An offer for `tasks`. The first is the one that it is about, such as the matrix product

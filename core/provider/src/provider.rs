@@ -67,6 +67,19 @@ pub trait Prepared: Send {
         true
     }
 
+    /// Whether it has neither looked at a constant nor any device memory of its own. Every step with
+    /// its configuration then shares it, also steps that run side by side.
+    #[doc(hidden)]
+    fn is_stateless(&self) -> bool {
+        false
+    }
+
+    /// The words that each call finds at zero in [`Call::counters`], and must leave so.
+    #[doc(hidden)]
+    fn counters(&self) -> usize {
+        0
+    }
+
     #[doc(hidden)]
     fn reporter(&self) -> Option<Arc<dyn Reporter>> {
         None
@@ -182,6 +195,7 @@ impl<'a> Setup<'a> {
 pub struct Call<'a> {
     pointers: &'a [*mut c_void],
     workspace: *mut c_void,
+    counters: *mut u32,
     stream: *mut c_void,
     is_after_fault: bool,
     loops_ended: u64,
@@ -194,11 +208,23 @@ impl<'a> Call<'a> {
         Self {
             pointers,
             workspace,
+            counters: std::ptr::null_mut(),
             stream,
             is_after_fault: false,
             loops_ended: 0,
             fault_words: None,
         }
+    }
+
+    #[doc(hidden)]
+    pub fn counting_in(self, counters: *mut u32) -> Self {
+        Self { counters, ..self }
+    }
+
+    /// No other step uses them at the same time.
+    #[doc(hidden)]
+    pub fn counters(&self) -> *mut u32 {
+        self.counters
     }
 
     #[doc(hidden)]

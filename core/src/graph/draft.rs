@@ -56,7 +56,7 @@ pub(crate) struct Draft {
     /// The result of each `arange`.
     pub ranges: Vec<StorageId>,
     /// In the graph of a chunk: the handle of its first row, and what each `arange` gains with a row.
-    pub(super) range_offsets: Option<([usize; 2], Vec<usize>)>,
+    pub(super) range_offsets: Option<(usize, Vec<usize>)>,
     pub mistake: Option<Error>,
     pub fixed_location: Option<Location>,
     /// The name of the user's call, while the calls come from the body of a standard operation.

@@ -18,7 +18,7 @@ use std::fmt;
 pub(crate) use draft::{Argument, Draft};
 use kernweave_provider::{Attributes, DType, Error, Location, Operation, Result, TensorType};
 pub(crate) use nested::Nested;
-pub(crate) use ranges::{FIRST_ROW, MISSING_ROWS};
+pub(crate) use ranges::FIRST_ROW;
 pub use task::{Composite, Input, Role, Storage, StorageId, Task, TaskId, View};
 
 use crate::backend::ALIGNMENT;
@@ -237,6 +237,16 @@ impl Graph {
 
     pub(crate) fn draft(&self) -> Ref<'_, Draft> {
         self.draft.borrow()
+    }
+
+    pub(crate) fn into_draft(self) -> Draft {
+        self.draft.into_inner()
+    }
+
+    /// Takes the tasks of a `finished` graph in place of its own.
+    pub(crate) fn become_copy_of(&self, finished: &Draft) {
+        let Draft { storages, tasks, composites, .. } = finished;
+        self.draft.replace(Draft::of(storages.clone(), tasks.clone(), composites.clone()));
     }
 
     /// Makes one change on behalf of the user's `call`, and keeps its error if that is the first.

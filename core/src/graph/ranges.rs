@@ -5,16 +5,14 @@ use crate::Tensor;
 
 /// The name of the scalar that holds the row which a chunk starts at.
 pub(crate) const FIRST_ROW: &str = "the chunk's first row";
-/// And of the one that holds how many of its rows lie beyond the data.
-pub(crate) const MISSING_ROWS: &str = "the chunk's missing rows";
 
 impl Graph {
     /// Each later call of `arange` is to start further on for each row before the chunk, by its
     /// number in `gains`.
     pub(crate) fn offset_ranges(&self, gains: &[usize]) {
         if gains.iter().any(|&gain| gain > 0) {
-            let scalars = [FIRST_ROW, MISSING_ROWS].map(|name| self.scalar(name, 0_i64).handle());
-            self.draft.borrow_mut().range_offsets = Some((scalars, gains.to_vec()));
+            let first_row = self.scalar(FIRST_ROW, 0_i64).handle();
+            self.draft.borrow_mut().range_offsets = Some((first_row, gains.to_vec()));
         }
     }
 
@@ -28,15 +26,10 @@ impl Graph {
             draft
                 .range_offsets
                 .as_ref()
-                .and_then(|(scalars, gains)| Some((*scalars, *gains.get(nth)?)))
+                .and_then(|(first_row, gains)| Some((*first_row, *gains.get(nth)?)))
         };
         match offset {
-            Some((scalars, gain @ 1..)) => {
-                let [before, missing] =
-                    scalars.map(|handle| Tensor::new(self, handle) * gain as i64);
-                // It stops with the data, so that it is as valid an index as in the whole graph.
-                range.minimum(-missing + (range.len() as i64 - 1)) + before
-            }
+            Some((first_row, gain @ 1..)) => range + Tensor::new(self, first_row) * gain as i64,
             _ => range,
         }
     }

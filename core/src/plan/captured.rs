@@ -30,8 +30,8 @@ impl Plan {
         self.addresses()?;
         self.ports.written().try_for_each(|buffer| buffer.permit_write().map(drop))?;
         // The graph outlasts a rebinding, the arena's growth and the plan.
-        let owners = (self.runnable.clone(), self.ports.all(), block.memory());
-        let commands = self.commands(block.address());
+        let owners = (self.runnable.clone(), self.ports.all(), block.clone());
+        let commands = self.commands(block.bases());
         // SAFETY: the caller's promise, and the owners keep every address valid.
         let capture = || unsafe { interop.capture(stream, commands, Box::new(owners)) };
         let run = self.watch_run(capture);

@@ -25,6 +25,7 @@ pub use run::Submission;
 use smallvec::SmallVec;
 
 use crate::backend::{Address, Backend, Command, Recording};
+use crate::runtime::arena::Bases;
 use crate::runtime::buffer::interop;
 use crate::runtime::element::{Element, as_bytes};
 use crate::runtime::faults::{Epoch, Faults};
@@ -73,7 +74,7 @@ impl Runnable {
         Ok(Arc::new(Self { compiled, faults }))
     }
 
-    fn commands(&self, ports: &Ports, arena: Address) -> Vec<Command> {
+    fn commands(&self, ports: &Ports, arena: Bases) -> Vec<Command> {
         let outside = |storage, offset| ports.address(storage).plus(offset);
         self.compiled.executable.commands(arena, self.faults.as_ref(), outside)
     }
@@ -298,11 +299,7 @@ impl Plan {
         self.runnable.faults.is_some()
     }
 
-    pub(crate) fn inputs(&self) -> impl Iterator<Item = (&str, &Buffer)> {
-        self.ports.inputs()
-    }
-
-    pub(crate) fn arena(&self) -> &Arena {
+    fn arena(&self) -> &Arena {
         &self.runnable.compiled.executable.arena
     }
 
@@ -355,13 +352,13 @@ impl Plan {
         self.note(run)
     }
 
-    /// Gives `work` the address of the arena, which another plan could otherwise outgrow.
-    fn with_arena<T>(&mut self, work: impl FnOnce(&mut Self, Address) -> Result<T>) -> Result<T> {
+    /// Gives `work` the addresses of the arena, which another plan could otherwise outgrow.
+    fn with_arena<T>(&mut self, work: impl FnOnce(&mut Self, Bases) -> Result<T>) -> Result<T> {
         // First, since a new size may outgrow it too.
         self.follow_inputs()?;
         let arena = self.arena().clone();
         let held = arena.hold();
-        work(self, held.address())
+        work(self, held.bases())
     }
 
     /// Submits a recording of the current [commands](Self::commands).
@@ -388,7 +385,7 @@ impl Plan {
         run
     }
 
-    fn commands(&self, arena: Address) -> Vec<Command> {
+    fn commands(&self, arena: Bases) -> Vec<Command> {
         self.runnable.commands(&self.ports, arena)
     }
 
@@ -401,17 +398,16 @@ impl Plan {
     }
 
     /// Makes the current recording the one for the current sizes and addresses.
-    fn record(&mut self, arena: Address) -> Result<()> {
+    fn record(&mut self, arena: Bases) -> Result<()> {
         if !self.ports.rebound && self.recordings.is_settled(arena) {
             return Ok(());
         }
         // After a failure, the current recording is not known to be the right one.
         self.ports.rebound = true;
-        let mut addresses = self.addresses()?;
-        addresses.push(arena);
+        let addresses = self.addresses()?;
         let commands = || self.runnable.commands(&self.ports, arena);
         // SAFETY: a recording is submitted only while its addresses are the current ones.
-        unsafe { self.recordings.select(&self.runnable, addresses, commands) }?;
+        unsafe { self.recordings.select(&self.runnable, arena, addresses, commands) }?;
         self.ports.rebound = false;
         Ok(())
     }

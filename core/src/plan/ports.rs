@@ -279,11 +279,6 @@ impl Ports {
         self.own[index].prefix(&self.heap, ty)
     }
 
-    /// The inputs that are set, by name.
-    pub fn inputs(&self) -> impl Iterator<Item = (&str, &Buffer)> {
-        self.set(Direction::In).map(|(_, port, buffer)| (&*port.name, buffer))
-    }
-
     pub fn output(&self, name: &str) -> Result<&Buffer> {
         Ok(&self.buffers[&self.port(self.find(name, Some(Direction::Out))?).storage])
     }

@@ -6,8 +6,8 @@ use kernweave_provider::{Error, ErrorKind, Result};
 
 use super::Plan;
 use super::ports::Direction;
-use crate::backend::Address;
 use crate::profile::{Ceilings, Span, Stamps, task_profiles};
+use crate::runtime::arena::Bases;
 use crate::{Buffer, RunProfile, Transfer, called};
 
 impl Plan {
@@ -55,7 +55,7 @@ impl Plan {
     }
 
     /// The span of each task in the median one of `runs`.
-    fn watch(&mut self, arena: Address, runs: usize) -> Result<Vec<Span>> {
+    fn watch(&mut self, arena: Bases, runs: usize) -> Result<Vec<Span>> {
         let compiled = &self.runnable.compiled.clone();
         let stamps = Stamps::new(
             &compiled.planner.runtime,

@@ -7,6 +7,7 @@ use lru::LruCache;
 
 use super::Runnable;
 use crate::backend::{Address, Command, Recording, Replay};
+use crate::runtime::arena::Bases;
 
 /// So many steps are kept recorded in all. Switching between recordings costs nothing, and patching
 /// one costs some microseconds for each step that changes.
@@ -14,8 +15,8 @@ const KEPT_STEPS: usize = 8192;
 /// At least enough for a stream's chunks in flight.
 const KEPT_RECORDINGS: [usize; 2] = [4, 128];
 
-/// The runnable's own address, and those of the inputs, the outputs and the arena.
-type Key = (usize, Vec<Address>);
+/// The runnable's own address, and those of the arena, and of the inputs and the outputs.
+type Key = (usize, Bases, Vec<Address>);
 
 /// The most recently used is the current one.
 pub(super) struct Recordings(LruCache<Key, Entry>);
@@ -39,22 +40,23 @@ impl Recordings {
     }
 
     /// Whether the current one is for this `arena`, and is there to stay.
-    pub fn is_settled(&self, arena: Address) -> bool {
+    pub fn is_settled(&self, arena: Bases) -> bool {
         let current = self.0.peek_mru();
-        current.is_some_and(|(key, entry)| key.1.last() == Some(&arena) && !entry.is_provisional)
+        current.is_some_and(|(key, entry)| key.1 == arena && !entry.is_provisional)
     }
 
-    /// Makes the one for these `addresses` the current one. If there is none, it is made of `commands`.
+    /// Makes the one for this `arena` and these `addresses` the current one. If there is none, it is made of `commands`.
     ///
     /// # Safety
     /// Their addresses are valid now, and whenever it is submitted.
     pub unsafe fn select(
         &mut self,
         runnable: &Arc<Runnable>,
+        arena: Bases,
         addresses: Vec<Address>,
         commands: impl FnOnce() -> Vec<Command>,
     ) -> Result<()> {
-        let key = (Arc::as_ptr(runnable).addr(), addresses);
+        let key = (Arc::as_ptr(runnable).addr(), arena, addresses);
         if self.0.get(&key).is_some_and(|entry| !entry.is_provisional) {
             return Ok(());
         }

@@ -13,6 +13,7 @@ use crate::backend::{
 use crate::graph::{Nested, StorageId};
 use crate::planner::{Loaded, Ordered, Schedule, Slot, Step, Work, checked};
 use crate::registered::{Invocation, LibraryCall};
+use crate::runtime::arena::Bases;
 use crate::runtime::faults::{Faults, Meaning};
 use crate::{Arena, Heap};
 
@@ -37,8 +38,11 @@ struct ReadyStep {
 enum Code {
     /// Each with its fault word.
     Kernels(Vec<(Loaded, Option<usize>)>),
-    /// With its fault word.
-    Library(Arc<LibraryCall>, Option<usize>),
+    Library {
+        call: Arc<LibraryCall>,
+        fault_word: Option<usize>,
+        first_counter: usize,
+    },
     Repeat {
         body: Vec<ReadyStep>,
         max_trips: u32,
@@ -49,10 +53,11 @@ enum Code {
     },
 }
 
-/// Makes steps ready, and numbers their fault words.
+/// Makes steps ready, and numbers their fault words and their counters.
 struct Preparer<'a> {
     heap: &'a Arc<Heap>,
     fault_words: Vec<Meaning>,
+    counters: usize,
     collectives: Vec<Arc<LibraryCall>>,
     /// Those that have been numbered for the checking device.
     tensor_count: usize,
@@ -65,12 +70,11 @@ impl Executable {
         graph: &Ordered,
         schedule: &Schedule,
     ) -> Result<Self> {
-        arena.reserve(schedule.arena.bytes)?;
-        let mut preparer =
-            Preparer { heap, fault_words: Vec::new(), collectives: Vec::new(), tensor_count: 0 };
-        let (steps, fault_words) =
-            (preparer.steps(graph, schedule, Vec::new())?, preparer.fault_words);
-        Ok(Self { steps, arena, fault_words: fault_words.into() })
+        let (fault_words, counters, collectives, tensor_count) = Default::default();
+        let mut preparer = Preparer { heap, fault_words, counters, collectives, tensor_count };
+        let steps = preparer.steps(graph, schedule, Vec::new())?;
+        arena.reserve(schedule.arena.bytes, preparer.counters)?;
+        Ok(Self { steps, arena, fault_words: preparer.fault_words.into() })
     }
 
     /// New words for its steps to report in, if any step can fault.
@@ -82,7 +86,7 @@ impl Executable {
     /// `outside` gives the address of a byte of a storage that is not in the `arena`.
     pub fn commands(
         &self,
-        arena: Address,
+        arena: Bases,
         faults: Option<&Arc<Faults>>,
         outside: impl Fn(StorageId, usize) -> Address,
     ) -> Vec<Command> {
@@ -93,16 +97,16 @@ impl Executable {
 impl ReadyStep {
     fn command(
         &self,
-        arena: Address,
+        arena: Bases,
         faults: Option<&Arc<Faults>>,
         outside: &dyn Fn(StorageId, usize) -> Address,
     ) -> Command {
         let address = |slot: &Slot| match *slot {
-            Slot::Arena(offset) => arena.plus(offset),
+            Slot::Arena(offset) => arena.temporaries.plus(offset),
             Slot::Outside(storage, offset) => outside(storage, offset),
         };
         let operands: Vec<_> = self.operands.iter().map(address).collect();
-        let workspace = arena.plus(self.workspace.start);
+        let workspace = arena.temporaries.plus(self.workspace.start);
         let launch = |(loaded, word): &(Loaded, Option<usize>)| {
             let workspace = (!self.workspace.is_empty()).then_some(workspace);
             let word = word.zip(faults).map(|(word, faults)| faults.address(word));
@@ -116,20 +120,21 @@ impl ReadyStep {
         };
         let action = match &self.code {
             Code::Kernels(kernels) => Action::Kernels(kernels.iter().map(launch).collect()),
-            Code::Library(call, word) => {
-                Action::Library { call: Invocation::new(call, faults, *word), operands, workspace }
+            Code::Library { call, fault_word, first_counter } => {
+                let counters = arena.counters.filter(|_| call.counters > 0);
+                let counters = counters.map(|it| it.plus(first_counter * size_of::<u32>()));
+                let call = Invocation::new(call, faults, *fault_word, counters);
+                Action::Library { call, operands, workspace }
             }
             Code::Repeat { body, max_trips, deciders, fault_words, test, collectives } => {
                 let watched = faults.filter(|_| !fault_words.is_empty());
                 let carried = |storage: StorageId, offset| operands[storage].plus(offset);
+                let within = Bases { temporaries: workspace, ..arena };
                 Action::Repeat(Repeat {
                     condition: operands[Nested::CONDITION],
                     trips: operands[Nested::TRIPS],
                     max_trips: *max_trips,
-                    body: body
-                        .iter()
-                        .map(|step| step.command(workspace, faults, &carried))
-                        .collect(),
+                    body: body.iter().map(|step| step.command(within, faults, &carried)).collect(),
                     deciders: deciders.clone(),
                     fault_words: watched
                         .map(|it| (it.address(fault_words.start), fault_words.len())),
@@ -201,7 +206,7 @@ impl Preparer<'_> {
             Work::Library(library) => {
                 let call = library.prepare(self.heap, graph, &step.operands)?;
                 let is_collective = graph.task(step.tasks[0]).operation.has_collective();
-                let word = call.reporter.clone().map(|reporter| {
+                let fault_word = call.reporter.clone().map(|reporter| {
                     let mut tasks = step.tasks.iter().map(|&id| graph.task(id));
                     let core = tasks.find(|task| !task.is_element_wise());
                     let origin = core.unwrap_or(graph.task(step.tasks[0])).origin();
@@ -211,7 +216,10 @@ impl Preparer<'_> {
                 if is_collective {
                     self.collectives.push(call.clone());
                 }
-                Code::Library(within_workspace(call, library.workspace_bytes)?, word)
+                let first_counter = self.counters;
+                self.counters += call.counters;
+                let call = within_workspace(call, library.workspace_bytes)?;
+                Code::Library { call, fault_word, first_counter }
             }
             Work::Repeat(body) => {
                 let (first_word, first_collective) =

@@ -107,6 +107,12 @@ impl Library {
         Self { digest, provider, candidate, target, compiled, workspace_bytes, spare, images }
     }
 
+    /// The same with a stateless `call` that was prepared for it, so that it needs no code.
+    pub fn with_call(self, call: Arc<LibraryCall>) -> Self {
+        let (compiled, workspace_bytes) = (Vec::new(), call.workspace_bytes);
+        Self { compiled, workspace_bytes, spare: Mutex::new(Some((Vec::new(), call))), ..self }
+    }
+
     /// Enough to give its source, and nothing that holds the device.
     pub fn uncompiled(&self) -> Self {
         Self::new(self.digest, &self.provider, &self.candidate, &self.target)
@@ -129,8 +135,9 @@ impl Library {
         };
         let (constants, mut spare) =
             (Vec::from_iter(operands.iter().map(constant)), self.spare.lock());
-        let is_free = |(known, call): &&(_, Arc<_>)| {
-            *known == constants && (self.images.is_some() || Arc::strong_count(call) == 1)
+        let is_free = |(known, call): &&(_, Arc<LibraryCall>)| {
+            let is_for_this_step = self.images.is_some() || Arc::strong_count(call) == 1;
+            call.is_stateless || (*known == constants && is_for_this_step)
         };
         if let Some((_, call)) = spare.as_ref().filter(is_free) {
             return Ok(call.clone());

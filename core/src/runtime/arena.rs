@@ -33,10 +33,26 @@ pub struct Arena {
     block: Arc<Mutex<Block>>,
 }
 
-#[derive(Default)]
+/// A clone keeps the present memory, even once the arena has outgrown it.
+#[derive(Clone, Default)]
 pub(crate) struct Block {
+    temporaries: Part,
+    /// Words that every step leaves at zero, so no run has to clear them.
+    counters: Part,
+}
+
+#[derive(Clone, Default)]
+struct Part {
     memory: Option<Arc<dyn Memory>>,
     bytes: usize,
+}
+
+/// Where an arena lies for now.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Bases {
+    pub temporaries: Address,
+    /// There are none until a step needs some.
+    pub counters: Option<Address>,
 }
 
 impl Arena {
@@ -46,7 +62,7 @@ impl Arena {
 
     /// Its present size.
     pub fn bytes(&self) -> usize {
-        self.block.lock().bytes
+        self.block.lock().temporaries.bytes
     }
 
     pub(crate) fn check_device(&self, heap: &Heap) -> Result<()> {
@@ -57,13 +73,16 @@ impl Arena {
         Err(Error::new(ErrorKind::Access, problem).with_help("make one with the plan's device"))
     }
 
-    /// The old memory goes only once the new is there, so that a failure leaves every plan whole.
-    pub(crate) fn reserve(&self, bytes: usize) -> Result<()> {
+    /// Makes room for so many `bytes` of temporaries, and so many `counters`.
+    pub(crate) fn reserve(&self, bytes: usize, counters: usize) -> Result<()> {
         let mut block = self.block.lock();
-        if block.memory.is_none() || block.bytes < bytes {
-            *block = Block { memory: Some(self.heap.allocate(bytes, "an arena")?.into()), bytes };
+        block.temporaries.reserve(&self.heap, bytes, "an arena")?;
+        if counters == 0 {
+            return Ok(());
         }
-        Ok(())
+        // Each growth makes every plan record again.
+        let bytes = (counters * size_of::<u32>()).next_power_of_two();
+        block.counters.reserve(&self.heap, bytes, "an arena's counters")
     }
 
     /// Keeps the memory where it is.
@@ -73,13 +92,20 @@ impl Arena {
 }
 
 impl Block {
-    /// Keeps the present memory, even once the arena has outgrown it.
-    pub fn memory(&self) -> Option<Arc<dyn Memory>> {
-        self.memory.clone()
+    pub fn bases(&self) -> Bases {
+        let [temporaries, counters] = [&self.temporaries, &self.counters]
+            .map(|part| part.memory.as_ref().map(|memory| memory.address()));
+        Bases { temporaries: temporaries.expect("a plan reserves before it records"), counters }
     }
+}
 
-    pub fn address(&self) -> Address {
-        self.memory.as_ref().expect("a plan reserves before it records").address()
+impl Part {
+    /// The old memory goes only once the new is there, so that a failure leaves every plan whole.
+    fn reserve(&mut self, heap: &Arc<Heap>, bytes: usize, purpose: &str) -> Result<()> {
+        if self.memory.is_none() || self.bytes < bytes {
+            *self = Self { memory: Some(heap.allocate(bytes, purpose)?.into()), bytes };
+        }
+        Ok(())
     }
 }
 

@@ -1,6 +1,6 @@
 //! A device as everything above sees it: its back end, memory, providers and cache.
 
-mod arena;
+pub(crate) mod arena;
 pub mod backend;
 pub(crate) mod buffer;
 pub mod cache;

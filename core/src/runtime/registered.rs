@@ -72,22 +72,20 @@ impl Registered {
         backend.quiesced(&mut || {
             outcome = Some(guarded(&self.name, || {
                 let prepared = self.provider.prepare(setup)?;
-                let workspace_bytes = possible(prepared.workspace_bytes(), "a workspace")?;
-                Ok((workspace_bytes, prepared.reporter(), prepared))
+                Ok(LibraryCall {
+                    capturable,
+                    is_stateless: prepared.is_stateless() && staged.is_none(),
+                    workspace_bytes: possible(prepared.workspace_bytes(), "a workspace")?,
+                    counters: prepared.counters(),
+                    reporter: prepared.reporter(),
+                    provider: self.clone(),
+                    backend: backend.clone(),
+                    prepared: Mutex::new(Some(prepared)),
+                    staging: None,
+                })
             }));
         })?;
-        let (workspace_bytes, reporter, prepared) = outcome.expect("`quiesced` ran the work")?;
-        let (provider, backend) = (self.clone(), backend.clone());
-        let prepared = Mutex::new(Some(prepared));
-        let mut call = LibraryCall {
-            capturable,
-            workspace_bytes,
-            reporter,
-            provider,
-            backend,
-            prepared,
-            staging: None,
-        };
+        let mut call = outcome.expect("`quiesced` ran the work")?;
         if let Some(operands) = staged {
             let workspace_bytes = std::mem::take(&mut call.workspace_bytes);
             call.staging = Some(Mutex::new(Staging::new(operands, workspace_bytes)?));
@@ -103,7 +101,9 @@ impl Registered {
     ) -> LibraryCall {
         LibraryCall {
             capturable,
+            is_stateless: false,
             workspace_bytes: 0,
+            counters: 0,
             reporter: None,
             provider: self.clone(),
             backend: backend.clone(),
@@ -160,7 +160,9 @@ impl MemoryAccess for Allocation {
 /// A provider's prepared step.
 pub struct LibraryCall {
     pub capturable: bool,
+    pub(crate) is_stateless: bool,
     pub(crate) workspace_bytes: usize,
+    pub(crate) counters: usize,
     pub(crate) reporter: Option<Arc<dyn Reporter>>,
     provider: Arc<Registered>,
     backend: Arc<dyn Backend>,
@@ -185,6 +187,7 @@ pub struct Invocation {
     faults: Option<Arc<Faults>>,
     /// The fault word of a step that has a reporter.
     word: Option<usize>,
+    counters: Option<Address>,
 }
 
 impl Invocation {
@@ -192,8 +195,10 @@ impl Invocation {
         call: &Arc<LibraryCall>,
         faults: Option<&Arc<Faults>>,
         word: Option<usize>,
+        counters: Option<Address>,
     ) -> Self {
-        Self { capturable: call.capturable, call: call.clone(), faults: faults.cloned(), word }
+        let (capturable, faults) = (call.capturable, faults.cloned());
+        Self { capturable, call: call.clone(), faults, word, counters }
     }
 
     /// Whether other ranks take part in it.
@@ -221,6 +226,7 @@ impl Invocation {
                 faults.filter(|_| !self.capturable).map_or(Ok(false), |it| it.has_report())?;
             let words = faults.zip(self.word).map(|(faults, word)| faults.words_for(word));
             let call = Call::new(pointers, workspace, stream)
+                .counting_in(self.counters.map_or(null_mut(), |it| it.pointer().cast()))
                 .after_fault(has_faulted)
                 .after_loops(provider.loops_ended.load(Relaxed))
                 .reporting_in(words);
@@ -239,8 +245,9 @@ impl Invocation {
 
 impl PartialEq for Invocation {
     fn eq(&self, other: &Self) -> bool {
-        let identity =
-            |it: &Self| (Arc::as_ptr(&it.call), it.faults.as_ref().map(Arc::as_ptr), it.word);
+        let identity = |it: &Self| {
+            (Arc::as_ptr(&it.call), it.faults.as_ref().map(Arc::as_ptr), it.word, it.counters)
+        };
         identity(self) == identity(other)
     }
 }

@@ -1,103 +1,113 @@
-//! The plan and the memory for chunks of one length.
+//! The graphs for chunks of a few lengths, and one plan with free sizes for them all.
 
 use std::sync::Arc;
 
 use kernweave_provider::{Error, ErrorKind, Result, TensorType};
 
-use super::Build;
-use super::data::Home;
-use super::pump::{Bay, Pump, Slot};
+use super::pump::{Bay, Length, Slot};
 use super::rows::{Port, Split, refuse};
-use crate::graph::Role;
-use crate::{Buffer, Graph, Options, Plan, Planner};
+use super::{Build, SLOTS};
+use crate::graph::{Draft, Role};
+use crate::{Buffer, Graph, Options, Plan, Planner, Sizes};
 
-/// The graph of one chunk, with the types of its streamed inputs and outputs.
-pub(super) struct ChunkGraph {
-    pub rows: usize,
-    graph: Graph,
-    inputs: Vec<TensorType>,
-    outputs: Vec<TensorType>,
-}
+/// The name of the plan's free size.
+pub(super) const ROWS: &str = "rows";
 
-impl ChunkGraph {
-    pub fn build(planner: &Planner, split: &Split, rows: usize, build: Build<'_>) -> Result<Self> {
-        let (plain, graph) = (planner.graph(), planner.graph());
-        build(&plain, rows);
-        split.check_constants(&*plain.finished()?)?;
-        graph.offset_ranges(&split.range_gains);
-        build(&graph, rows);
-        let types = |ports: &[Port]| -> Result<_> {
-            ports.iter().map(|port| type_of(&graph, port, rows)).collect()
-        };
-        Ok(Self { rows, inputs: types(&split.inputs)?, outputs: types(&split.outputs)?, graph })
-    }
-
-    pub fn slot(&self, planner: &Planner) -> Result<Slot> {
-        Ok(Slot { inputs: bays(planner, &self.inputs)?, outputs: bays(planner, &self.outputs)? })
-    }
-}
+/// Each length gives so many times the results of the one before. Fewer lengths need fewer kernels,
+/// and a short run takes up to this many chunks.
+const GROWTH: usize = 16;
 
 pub(super) struct Chunked {
-    pub rows: usize,
     pub plan: Plan,
+    /// The longest first. The others serve the runs that are shorter than that.
+    pub lengths: Vec<Length>,
     pub slots: Vec<Slot>,
 }
 
 impl Chunked {
-    /// The memory limit of the `options` covers the `slots` too.
+    /// For chunks of up to so many `rows`. The memory limit of the `options` covers the slots too.
     pub fn compile(
         planner: &Arc<Planner>,
         options: &Options,
         split: &Split,
-        chunk: &ChunkGraph,
-        slots: usize,
-    ) -> Result<Self> {
-        let rows = chunk.rows;
-        // The plan's own outputs are those of one slot.
-        let bytes = |ports: &[Port]| ports.iter().map(|port| port.bytes(rows)).sum::<usize>();
-        let in_flight = slots * bytes(&split.inputs) + (slots - 1) * bytes(&split.outputs);
-        let mut options = options.clone();
-        if let Some(limit) = &mut options.memory_limit {
-            *limit = limit.checked_sub(in_flight).ok_or_else(|| {
-                let problem = format!(
-                    "chunks of {rows} rows need over {in_flight} bytes, and {limit} are allowed"
-                );
-                Error::new(ErrorKind::OutOfMemory, problem)
-                    .with_help("use shorter chunks, or allow more memory")
-            })?;
-        }
-        let mut slots = (1..slots).map(|_| chunk.slot(planner)).collect::<Result<Vec<_>>>()?;
-        let inputs = bays(planner, &chunk.inputs)?;
-        let plan = Plan::compile(planner, &chunk.graph, &options)?;
-        let own = split.outputs.iter().map(|port| plan.output(&port.name).cloned().map(bay));
-        slots.insert(0, Slot { inputs, outputs: own.collect::<Result<_>>()? });
-        Ok(Self { rows, plan, slots })
-    }
-
-    /// # Safety
-    /// The sources and the sinks have been checked against the ports and the `rows`.
-    pub unsafe fn run(
-        &mut self,
-        planner: &Planner,
-        split: &Split,
-        [sources, sinks]: &[Vec<Home<'_>>; 2],
         rows: usize,
-    ) -> Result<()> {
-        let (backend, chunk_rows) = (&planner.runtime.backend, self.rows);
-        let pump = Pump { backend, split, sources, sinks, rows, chunk_rows };
-        // SAFETY: the caller's promise, and the slots were made for these chunks.
-        let ran = unsafe { pump.run(&mut self.plan, &mut self.slots) };
-        // The chunks that were still in flight may have faulted too.
-        ran.inspect_err(|_| self.plan.discard_faults())
+        build: Build<'_>,
+    ) -> Result<Self> {
+        let options = less_the_slots(options, split, rows)?;
+        // The closure is only borrowed, so every graph is built now.
+        let mut build = |rows| chunk_graph(planner, split, rows, build);
+        let mut graphs = vec![build(rows)?];
+        // A graph may be refused for a few rows, and the next length then takes that one's place.
+        let tried = |pair: &[usize]| (pair[0]..pair[1]).take(GROWTH).find_map(|it| build(it).ok());
+        graphs.extend(length_starts(split, rows).windows(2).rev().filter_map(tried));
+        let (lengths, drafts): (Vec<_>, Vec<_>) = graphs.into_iter().unzip();
+
+        let Length { inputs, outputs, .. } = &lengths[0];
+        let slot = || Ok(Slot { inputs: bays(planner, inputs)?, outputs: bays(planner, outputs)? });
+        let mut slots = (1..SLOTS).map(|_| slot()).collect::<Result<Vec<_>>>()?;
+        let inputs = bays(planner, inputs)?;
+
+        let listed = Vec::from_iter(lengths.iter().map(|length| length.rows));
+        let by_rows = Vec::from_iter(listed.iter().copied().zip(drafts));
+        let copy = move |graph: &Graph, sizes: &Sizes| {
+            let draft = by_rows.iter().find(|(rows, _)| *rows == sizes[ROWS]);
+            graph.become_copy_of(&draft.expect("only the listed sizes are planned").1);
+            Ok(())
+        };
+        let plan = planner.compile_listed(ROWS, &listed, &options, Box::new(copy))?;
+        let own = split.outputs.iter().map(|port| plan.output(&port.name).cloned().map(Bay::new));
+        slots.insert(0, Slot { inputs, outputs: own.collect::<Result<_>>()? });
+        Ok(Self { plan, lengths, slots })
     }
 }
 
-fn bay(buffer: Buffer) -> Bay {
-    Bay { buffer, staging: None }
+/// The rising lengths to build, up to the longest chunk's `rows`.
+fn length_starts(split: &Split, rows: usize) -> Vec<usize> {
+    // A graph for a single row may squeeze or broadcast it, so it serves no run of more.
+    let results = std::iter::successors(Some(2), |it: &usize| it.checked_mul(GROWTH));
+    let longer = [0, 1].into_iter().chain(results).map(|it| split.least_rows() - 1 + it);
+    let shorter = longer.take_while(|&it| it < rows).filter(|&it| split.has_results(it));
+    shorter.chain([rows]).collect()
+}
+
+fn less_the_slots(options: &Options, split: &Split, rows: usize) -> Result<Options> {
+    // The plan's own outputs are those of one slot.
+    let bytes = |ports: &[Port]| ports.iter().map(|port| port.bytes(rows)).sum::<usize>();
+    let in_flight = SLOTS * bytes(&split.inputs) + (SLOTS - 1) * bytes(&split.outputs);
+    let mut options = options.clone();
+    if let Some(limit) = &mut options.memory_limit {
+        *limit = limit.checked_sub(in_flight).ok_or_else(|| {
+            let problem = format!(
+                "chunks of {rows} rows need over {in_flight} bytes, and {limit} are allowed"
+            );
+            Error::new(ErrorKind::OutOfMemory, problem)
+                .with_help("use shorter chunks, or allow more memory")
+        })?;
+    }
+    Ok(options)
+}
+
+fn chunk_graph(
+    planner: &Planner,
+    split: &Split,
+    rows: usize,
+    build: Build<'_>,
+) -> Result<(Length, Draft)> {
+    let (plain, graph) = (planner.graph(), planner.graph());
+    build(&plain, rows);
+    split.check_constants(&*plain.finished()?)?;
+    graph.offset_ranges(&split.range_gains);
+    build(&graph, rows);
+    let types = |ports: &[Port]| -> Result<_> {
+        ports.iter().map(|port| type_of(&graph, port, rows)).collect()
+    };
+    let length = Length { rows, inputs: types(&split.inputs)?, outputs: types(&split.outputs)? };
+    Ok((length, graph.into_draft()))
 }
 
 fn bays(planner: &Planner, types: &[TensorType]) -> Result<Vec<Bay>> {
-    types.iter().map(|ty| Buffer::zeroed(&planner.runtime.heap, ty.clone()).map(bay)).collect()
+    let zeroed = |ty: &TensorType| Buffer::zeroed(&planner.runtime.heap, ty.clone());
+    types.iter().map(|ty| zeroed(ty).map(Bay::new)).collect()
 }
 
 /// The port's type in a `graph` for so many `rows`, if that is what the probes foretold.

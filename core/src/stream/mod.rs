@@ -8,10 +8,10 @@ mod rows;
 use std::fmt;
 use std::sync::Arc;
 
-use chunked::{ChunkGraph, Chunked};
-use data::Home;
+use chunked::{Chunked, ROWS};
 pub use data::StreamData;
 use kernweave_provider::{Error, ErrorKind, Result};
+use pump::{Length, Pump};
 use rows::{PROBES, Split};
 
 use crate::{Buffer, Element, Explanation, Graph, Options, Planner, called};
@@ -19,8 +19,6 @@ use crate::{Buffer, Element, Explanation, Graph, Options, Planner, called};
 /// One to fill, one to upload, one to compute and download, and one to empty. A plan keeps as many
 /// recordings.
 const SLOTS: usize = 4;
-/// For the two chunks that cover a run which is shorter than the usual ones.
-const SHORTER_SLOTS: usize = 2;
 
 /// For a chunk's inputs and outputs together. Smaller chunks pay for their launches, and larger ones
 /// for the first and the last, which overlap with nothing.
@@ -78,15 +76,8 @@ impl Streaming {
 /// ```
 pub struct Stream {
     planner: Arc<Planner>,
-    options: Options,
     split: Split,
-    graph: ChunkGraph,
     chunks: Chunked,
-    /// For a run that is shorter than a chunk and faults, longest first. They are built in advance,
-    /// since the closure cannot be kept.
-    shorter_graphs: Vec<ChunkGraph>,
-    /// The one of those that was last needed. It has the memory of some of the others' slots.
-    shorter: Option<Chunked>,
 }
 
 type Build<'a> = &'a mut dyn FnMut(&Graph, usize);
@@ -112,7 +103,7 @@ impl Stream {
         });
         let split = rows::split([&*short.finished()?, &*long.finished()?], &streaming.trusted)?;
         let ports = || split.inputs.iter().chain(&split.outputs);
-        let least = ports().map(|port| (1 - port.extra).max(1) as usize).max().unwrap_or(1);
+        let least = split.least_rows();
         let mut chunk_rows = match streaming.chunk_rows {
             Some(rows) if rows < least => {
                 let problem = format!("a chunk of {rows} rows would give no result");
@@ -130,28 +121,16 @@ impl Stream {
                     .max(least)
             }
         };
-        let options = streaming.options.clone();
-        let (graph, chunks) = loop {
+        let chunks = loop {
             let can_shrink = streaming.chunk_rows.is_none() && chunk_rows > least;
-            let graph = ChunkGraph::build(planner, &split, chunk_rows, build)?;
-            match Chunked::compile(planner, &options, &split, &graph, SLOTS) {
+            match Chunked::compile(planner, &streaming.options, &split, chunk_rows, build) {
                 Err(error) if error.kind() == ErrorKind::OutOfMemory && can_shrink => {
                     chunk_rows = (chunk_rows / 2).max(least);
                 }
-                compiled => break (graph, compiled?),
+                compiled => break compiled?,
             }
         };
-        // Each gives twice the results of the one before, so two chunks cover any run.
-        let doubling = (0..usize::BITS).map(|power| least - 1 + (1 << power));
-        let lengths = split.has_results(least - 1).then_some(least - 1).into_iter().chain(doubling);
-        let lengths = lengths.take_while(|&rows| rows < chunk_rows && chunks.plan.can_fault());
-        // A graph may be refused for a few rows. The others then serve its runs.
-        let graphs =
-            lengths.filter_map(|rows| ChunkGraph::build(planner, &split, rows, build).ok());
-        let mut shorter_graphs = Vec::from_iter(graphs);
-        shorter_graphs.reverse();
-        let planner = planner.clone();
-        Ok(Self { planner, options, split, graph, chunks, shorter_graphs, shorter: None })
+        Ok(Self { planner: planner.clone(), split, chunks })
     }
 
     /// What runs where for each chunk, and why.
@@ -159,9 +138,9 @@ impl Stream {
         self.chunks.plan.explain()
     }
 
-    /// The rows that each chunk's graph was built for.
+    /// The rows of a chunk, unless a whole run has fewer.
     pub fn chunk_rows(&self) -> usize {
-        self.chunks.rows
+        self.chunks.lengths[0].rows
     }
 
     /// As [`Plan::write`](crate::Plan::write), for an input that does not grow with the rows.
@@ -197,57 +176,20 @@ impl Stream {
                 return Err(Error::new(ErrorKind::Shape, problem)
                     .with_help("give at least the rows that one window spans"));
             }
-            let homes = &data.matched([inputs, outputs], rows)?;
-            let is_short = rows < self.chunks.rows;
-            if !is_short && self.chunks.slots.len() < SLOTS {
-                self.shorter = None;
-                // With no room for it, the chunks only overlap less.
-                let missing = self.chunks.slots.len()..SLOTS;
-                self.chunks
-                    .slots
-                    .extend(missing.map_while(|_| self.graph.slot(&self.planner).ok()));
+            let [sources, sinks] = &data.matched([inputs, outputs], rows)?;
+            let (split, Chunked { plan, lengths, slots }) = (&self.split, &mut self.chunks);
+            if !split.has_results(rows) {
+                return Ok(());
             }
-            // SAFETY: the homes were just checked.
-            unsafe {
-                match self.chunks.run(&self.planner, &self.split, homes, rows) {
-                    Err(fault) if fault.kind() == ErrorKind::Fault && is_short => {
-                        self.run_unpadded(homes, rows).unwrap_or(Err(fault))
-                    }
-                    ran => ran,
-                }
-            }
+            let length = longest_within(lengths, split, rows)?;
+            plan.set_size(ROWS, length.rows)?;
+            let backend = &self.planner.runtime.backend;
+            // SAFETY: the homes were just checked, and the slots were made for the longest chunks.
+            let ran =
+                unsafe { Pump { backend, split, sources, sinks, rows, length }.run(plan, slots) };
+            // The chunks that were still in flight may have faulted too.
+            ran.inspect_err(|_| plan.discard_faults())
         })
-    }
-
-    /// Runs in chunks that the data fills, where the padding of a longer one may be what faulted.
-    /// There is no outcome if no graph is short enough.
-    ///
-    /// # Safety
-    /// As for [`Chunked::run`].
-    unsafe fn run_unpadded(
-        &mut self,
-        homes: &[Vec<Home<'_>>; 2],
-        rows: usize,
-    ) -> Option<Result<()>> {
-        let Self { planner, options, split, chunks, shorter_graphs, shorter, .. } = self;
-        let advances = |chunk_rows| split.outputs.iter().all(|port| port.rows(chunk_rows) > 0);
-        let covers = |it: &&ChunkGraph| it.rows == rows || (it.rows < rows && advances(it.rows));
-        let graph = shorter_graphs.iter().find(covers)?;
-        let kept = shorter.take().filter(|kept| kept.rows == graph.rows);
-        // The plan holds on to the buffers of the first alone, which the padded run has bound.
-        chunks.slots.truncate(SLOTS - SHORTER_SLOTS);
-        let compile = || {
-            let options = options.clone().arena(chunks.plan.arena());
-            Chunked::compile(planner, &options, split, graph, SHORTER_SLOTS)
-        };
-        Some(kept.map_or_else(compile, Ok).and_then(|compiled| {
-            let shorter = shorter.insert(compiled);
-            for (name, buffer) in chunks.plan.inputs().filter(|(name, _)| !split.streams(name)) {
-                shorter.plan.bind(name, buffer)?;
-            }
-            // SAFETY: the caller's promise.
-            unsafe { shorter.run(planner, split, homes, rows) }
-        }))
     }
 
     fn check_fixed(&self, name: &str) -> Result<()> {
@@ -259,8 +201,17 @@ impl Stream {
     }
 }
 
+/// The longest of the `lengths` whose chunks a run of so many `rows` fills.
+fn longest_within<'l>(lengths: &'l [Length], split: &Split, rows: usize) -> Result<&'l Length> {
+    let covers = |it: &&Length| it.rows == rows || (split.least_rows()..rows).contains(&it.rows);
+    lengths.iter().find(covers).ok_or_else(|| {
+        Error::new(ErrorKind::Shape, format!("the closure builds no valid graph for {rows} rows"))
+            .with_help("compile its graph for that many to see why, or give more rows")
+    })
+}
+
 impl fmt::Debug for Stream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "a stream of chunks of {} rows through {:?}", self.chunks.rows, self.chunks.plan)
+        write!(f, "a stream of chunks of {} rows through {:?}", self.chunk_rows(), self.chunks.plan)
     }
 }

@@ -7,21 +7,40 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
-use kernweave_provider::{Error, ErrorKind, Result};
+use kernweave_provider::{Error, ErrorKind, Result, TensorType};
 
 use super::data::{Home, Window};
 use super::rows::{Port, Split};
 use crate::backend::{Backend, Fence};
-use crate::graph::{FIRST_ROW, MISSING_ROWS};
+use crate::graph::FIRST_ROW;
 use crate::runtime::buffer::HostBlock;
 use crate::runtime::element::make_valid;
 use crate::{Buffer, Plan, Submission};
 
-/// One chunk's memory for one port.
+/// The rows of a chunk, and the types of its streamed inputs and outputs.
+pub(super) struct Length {
+    pub rows: usize,
+    pub inputs: Vec<TensorType>,
+    pub outputs: Vec<TensorType>,
+}
+
+/// The longest chunk's memory for one port. A shorter one takes its start.
 pub(super) struct Bay {
-    pub buffer: Buffer,
+    buffer: Buffer,
     /// Its twin on the host, made by the first run that needs one.
-    pub staging: Option<HostBlock>,
+    staging: Option<HostBlock>,
+}
+
+impl Bay {
+    pub fn new(buffer: Buffer) -> Self {
+        Self { buffer, staging: None }
+    }
+
+    fn staging(&mut self, backend: &dyn Backend) -> Result<&HostBlock> {
+        let new = || HostBlock::for_copies(backend, self.buffer.len() * self.buffer.dtype().size());
+        let block = self.staging.take().map_or_else(new, Ok)?;
+        Ok(self.staging.insert(block))
+    }
 }
 
 /// A bay for each input, and one for each output.
@@ -36,7 +55,8 @@ pub(super) struct Pump<'a> {
     pub sources: &'a [Home<'a>],
     pub sinks: &'a [Home<'a>],
     pub rows: usize,
-    pub chunk_rows: usize,
+    /// It has at most that many.
+    pub length: &'a Length,
 }
 
 #[derive(Clone, Copy)]
@@ -66,8 +86,8 @@ impl Drop for Landing<'_> {
 
 impl Pump<'_> {
     /// # Safety
-    /// The homes have been checked against their ports and the rows, and the slots have the sizes
-    /// of a chunk. There are two or more.
+    /// The homes have been checked against their ports and the rows, and the slots can hold
+    /// a chunk. There are two or more.
     pub unsafe fn run(&self, plan: &mut Plan, slots: &mut [Slot]) -> Result<()> {
         let _landing = Landing(&**self.backend);
         let ((hand_back, free), (hand_over, flights)) = (channel(), channel());
@@ -95,33 +115,31 @@ impl Pump<'_> {
         })
     }
 
-    /// Every chunk is as long as the plan's. The last ends with the data, and overlaps the one before.
+    /// Every chunk has the same length. The last ends with the data, and overlaps the one before.
     fn chunks(&self) -> impl Iterator<Item = Chunk> {
         let (step, last) = (self.step(), self.last_start());
-        let first = self.split.has_results(self.rows).then_some(Chunk { start: 0, previous: None });
-        std::iter::successors(first, move |&Chunk { start, .. }| {
-            (start < last).then(|| Chunk { start: (start + step).min(last), previous: Some(start) })
-        })
+        std::iter::successors(
+            Some(Chunk { start: 0, previous: None }),
+            move |&Chunk { start, .. }| {
+                (start < last)
+                    .then(|| Chunk { start: (start + step).min(last), previous: Some(start) })
+            },
+        )
     }
 
     /// The rows from one chunk's start to the next one's.
     fn step(&self) -> usize {
-        let yields = self.split.outputs.iter().map(|port| port.rows(self.chunk_rows));
+        let yields = self.split.outputs.iter().map(|port| port.rows(self.length.rows));
         yields.min().unwrap_or(1)
     }
 
     fn last_start(&self) -> usize {
-        self.rows.saturating_sub(self.chunk_rows)
-    }
-
-    /// The rows of a port's chunk that hold data. Only a run shorter than one chunk has others.
-    fn filled(&self, port: &Port) -> usize {
-        port.rows(self.chunk_rows.min(self.rows))
+        self.rows - self.length.rows
     }
 
     /// The rows of an output's chunk that no earlier one has given.
     fn fresh(&self, port: &Port, chunk: Chunk) -> Range<usize> {
-        let end = self.filled(port);
+        let end = port.rows(self.length.rows);
         chunk.previous.map_or(0, |previous| end - (chunk.start - previous))..end
     }
 
@@ -132,19 +150,9 @@ impl Pump<'_> {
         chunk: Chunk,
         rows: Range<usize>,
     ) -> Window<'p> {
-        let (whole_rows, chunk_rows) = (port.rows(self.rows), port.rows(self.chunk_rows));
+        let (whole_rows, chunk_rows) = (port.rows(self.rows), port.rows(self.length.rows));
         let (start, chunk) = (chunk.start, staging.pointer().expose_provenance());
         Window { port, whole_rows, chunk_rows, chunk, start, rows }
-    }
-
-    fn staging<'b>(
-        &self,
-        port: &Port,
-        staging: &'b mut Option<HostBlock>,
-    ) -> Result<&'b HostBlock> {
-        let new = || HostBlock::for_copies(&**self.backend, port.bytes(self.chunk_rows));
-        let block = staging.take().map_or_else(new, Ok)?;
-        Ok(staging.insert(block))
     }
 
     /// # Safety
@@ -155,41 +163,37 @@ impl Pump<'_> {
         chunk: Chunk,
         slot: &'s mut Slot,
     ) -> Result<Flight<'s>> {
-        let mut copies = Vec::new();
-        for ((port, source), bay) in
-            self.split.inputs.iter().zip(self.sources).zip(&mut slot.inputs)
-        {
-            let direct = source.direct(port, self.backend, chunk.start);
+        let (Split { inputs, outputs, .. }, mut copies) = (self.split, Vec::new());
+        for (nth, (port, bay)) in inputs.iter().zip(&mut slot.inputs).enumerate() {
+            let (source, buffer) =
+                (&self.sources[nth], bay.buffer.prefix(&self.length.inputs[nth])?);
             // SAFETY: the caller's promise. The source is borrowed until the copies have landed.
             unsafe {
-                let from = match direct.filter(|_| self.rows >= self.chunk_rows) {
+                let from = match source.direct(port, self.backend, chunk.start) {
                     Some(from) => from,
                     None => {
-                        let staging = self.staging(port, &mut bay.staging)?;
-                        let window = self.window(port, staging, chunk, 0..self.filled(port));
-                        source.load(&window)?;
-                        pad(&window);
+                        let (staging, all) =
+                            (bay.staging(&**self.backend)?, 0..port.rows(self.length.rows));
+                        source.load(&self.window(port, staging, chunk, all))?;
                         staging.pointer()
                     }
                 };
-                copies.extend(bay.buffer.region(..).begin_write(from, true)?);
+                copies.extend(buffer.region(..).begin_write(from, true)?);
             }
-            plan.bind(&port.name, &bay.buffer)?;
+            plan.bind(&port.name, &buffer)?;
         }
-        for (port, bay) in self.split.outputs.iter().zip(&slot.outputs) {
-            plan.bind(&port.name, &bay.buffer)?;
+        for ((port, bay), ty) in outputs.iter().zip(&slot.outputs).zip(&self.length.outputs) {
+            plan.bind(&port.name, &bay.buffer.prefix(ty)?)?;
         }
         if self.split.range_gains.iter().any(|&gain| gain > 0) {
             plan.set(FIRST_ROW, chunk.start as i64)?;
-            plan.set(MISSING_ROWS, self.chunk_rows.saturating_sub(self.rows) as i64)?;
         }
         let run = plan.submit()?;
-        for ((port, sink), bay) in self.split.outputs.iter().zip(self.sinks).zip(&mut slot.outputs)
-        {
+        for ((port, sink), bay) in outputs.iter().zip(self.sinks).zip(&mut slot.outputs) {
             let (fresh, row) = (self.fresh(port, chunk), port.row_bytes / port.dtype.size());
             let (elements, to) = match sink.direct(port, self.backend, chunk.start + fresh.start) {
                 Some(to) => (fresh.start * row..fresh.end * row, to),
-                None => (0..bay.buffer.len(), self.staging(port, &mut bay.staging)?.pointer()),
+                None => (0..port.outer * fresh.end * row, bay.staging(&**self.backend)?.pointer()),
             };
             // SAFETY: as above, and no two chunks have the same fresh rows.
             copies.extend(unsafe { bay.buffer.region(elements).begin_read(to, true) }?);
@@ -213,7 +217,7 @@ impl Pump<'_> {
                 if let Some(staging) = bay.staging.as_ref().filter(|_| is_staged) {
                     // SAFETY: the caller's promise, and the download has ended.
                     unsafe {
-                        make_valid(port.dtype, staging.pointer(), staging.len());
+                        make_valid(port.dtype, staging.pointer(), port.bytes(self.length.rows));
                         sink.store(&self.window(port, staging, chunk, self.fresh(port, chunk)))?;
                     }
                 }
@@ -221,25 +225,5 @@ impl Pump<'_> {
             _ = hand_back.send(slot);
         }
         Ok(())
-    }
-}
-
-/// Repeats the window's last row to the end of its chunk. Zeros would fault more often.
-///
-/// # Safety
-/// The window's chunk is not otherwise in use.
-unsafe fn pad(window: &Window<'_>) {
-    let (&Port { outer, row_bytes, .. }, rows) = (window.port, window.chunk_rows);
-    let start = std::ptr::with_exposed_provenance_mut::<u8>(window.chunk);
-    // SAFETY: the caller's promise.
-    let chunk = unsafe { std::slice::from_raw_parts_mut(start, outer * rows * row_bytes) };
-    let Some(last) = window.rows.clone().last().filter(|last| last + 1 < rows) else { return };
-    for run in chunk.chunks_mut(rows * row_bytes) {
-        let (first, mut end) = (last * row_bytes, (last + 1) * row_bytes);
-        while end < run.len() {
-            let len = (end - first).min(run.len() - end);
-            run.copy_within(first..first + len, end);
-            end += len;
-        }
     }
 }

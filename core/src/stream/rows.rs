@@ -49,6 +49,12 @@ impl Split {
         self.inputs.iter().chain(&self.outputs).any(|port| port.name == name)
     }
 
+    /// The fewest rows that give each port one.
+    pub fn least_rows(&self) -> usize {
+        let ports = self.inputs.iter().chain(&self.outputs);
+        ports.map(|port| (1 - port.extra).max(1) as usize).max().unwrap_or(1)
+    }
+
     pub fn has_results(&self, rows: usize) -> bool {
         self.outputs.iter().any(|port| port.rows(rows) > 0)
     }

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use cudarc::driver::sys::{
     CUcontext, CUdevice, CUresult, CUstream, CUstream_flags, CUstreamCaptureMode,
 };
+use kernweave_core::backend::Address;
 use kernweave_core::provider::{Error, ErrorKind, Result};
 use parking_lot::{Mutex, ReentrantMutex, ReentrantMutexGuard};
 
@@ -32,6 +33,8 @@ pub(super) struct Context {
     /// Only ever captured, and only behind the gate.
     pub capture_stream: CUstream,
     pub order: Order,
+    /// Of pinned memory.
+    pub free_slots: Mutex<Vec<Address>>,
     lost: OnceLock<Error>,
 }
 
@@ -87,9 +90,18 @@ impl Context {
             let created = streams.iter_mut().map(std::ptr::from_mut).try_for_each(create);
             created.and(call!(cuCtxPopCurrent_v2(&mut null_mut())))?;
         }
-        let ([queue, uploads, downloads, capture_stream], (order, lost)) =
+        let ([queue, uploads, downloads, capture_stream], (order, free_slots, lost)) =
             (streams, Default::default());
-        Ok(Arc::new(Self { raw, queue, uploads, downloads, capture_stream, order, lost }))
+        Ok(Arc::new(Self {
+            raw,
+            queue,
+            uploads,
+            downloads,
+            capture_stream,
+            order,
+            free_slots,
+            lost,
+        }))
     }
 
     /// Makes the context current on this thread, unless the device is lost.

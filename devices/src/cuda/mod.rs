@@ -8,6 +8,7 @@ mod context;
 mod dma;
 mod driver;
 mod heavy;
+mod instances;
 mod interop;
 mod lent;
 mod module;
@@ -20,6 +21,7 @@ mod queue;
 mod recording;
 mod resources;
 mod ring;
+mod slots;
 mod targets;
 mod tensor_map;
 mod toolchain;
@@ -47,6 +49,7 @@ pub(crate) use offline::Offline;
 use recording::CudaRecording;
 use resources::{DeviceMemory, Event, EventFence, PinnedMemory};
 use ring::Ring;
+use slots::{PinnedSlot, SLOT_BYTES};
 pub(crate) use targets::Generation;
 use targets::{capabilities, sm};
 pub use toolchain::Toolchain;
@@ -174,7 +177,10 @@ impl Backend for Cuda {
     }
 
     fn allocate_visible(&self, bytes: usize) -> Result<Box<dyn Memory>> {
-        Ok(Box::new(PinnedMemory::zeroed(&self.context, bytes)?))
+        Ok(match bytes {
+            ..=SLOT_BYTES => Box::new(PinnedSlot::zeroed(&self.context)?),
+            _ => Box::new(PinnedMemory::zeroed(&self.context, bytes)?),
+        })
     }
 
     unsafe fn write(&self, to: Address, bytes: &[u8]) -> Result<()> {

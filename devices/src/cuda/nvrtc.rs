@@ -1,17 +1,13 @@
 //! Compiles CUDA source. It needs no driver and no device.
-//!
-//! NVRTC parses one program at a time, which for CUTLASS is nearly all of the work. So a long build
-//! gets a copy of the library, where it runs beside the others and holds up no small one.
 
 use std::ffi::{CString, c_char, c_int, c_void};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
 
 use kernweave_core::backend::Platform;
 use kernweave_core::provider::{Error, ErrorKind, Result, Version};
 use kernweave_ffi::nvidia::MAJORS;
 use kernweave_ffi::{Library, bind};
-use parking_lot::Mutex;
 
 use super::compilers::{Handle, call, fetch, on_deep_stack, with_log};
 use super::ptx;
@@ -201,18 +197,12 @@ impl Nvrtc {
         })
     }
 
-    /// Runs `work` on an instance that nothing else is using, or on this one if no other can be had.
-    pub(super) fn apart<T>(&self, work: impl FnOnce(&Self) -> T) -> T {
-        static IDLE: Mutex<Vec<Nvrtc>> = Mutex::new(Vec::new());
-        let idle = IDLE.lock().pop_if(|idle| idle.path == self.path);
-        let Some(own) = idle.or_else(|| self.copied()) else { return work(self) };
-        let result = work(&own);
-        IDLE.lock().push(own);
-        result
+    pub(super) fn path(&self) -> &Path {
+        &self.path
     }
 
     /// The loader takes a copy of the file for another library, with variables of its own.
-    fn copied(&self) -> Option<Self> {
+    pub(super) fn copied(&self) -> Option<Self> {
         let folder = kernweave_ffi::Scratch::new_in(&std::env::temp_dir()).ok()?;
         let copy = folder.path().join(self.path.file_name()?);
         std::fs::copy(&self.path, &copy).ok()?;

@@ -8,6 +8,7 @@ use kernweave_core::provider::host::{AS_CALLBACK, CompilerAccess, SourceParts};
 use kernweave_core::provider::{Error, ErrorKind, Result, Target, Version};
 use kernweave_jit::print::CUDA;
 
+use super::instances::{self, Weight};
 use super::nvjitlink::Linker;
 use super::nvrtc::{Nvrtc, Product};
 use super::targets::{has_own_instructions, sm};
@@ -130,15 +131,17 @@ impl CompilerAccess for Toolchain<'_> {
             false => nvrtc.compile(&source.text, &options),
         };
         self.cached(&what, |nvrtc| match &source.heavy {
-            Some((name, time, bytes)) => {
-                heavy::run(name, *time, *bytes, self.progress, || nvrtc.apart(build))
-            }
-            None => build(nvrtc),
+            Some((name, time, bytes)) => heavy::run(name, *time, *bytes, self.progress, || {
+                instances::run(nvrtc, Weight::Heavy, build)
+            }),
+            None => instances::run(nvrtc, Weight::Light, build),
         })
     }
 
     fn link(&self, parts: &[&[u8]]) -> Result<Vec<u8>> {
-        self.cached(&("link", self.options(true), parts), |nvrtc| self.linked(nvrtc, parts))
+        let link =
+            |nvrtc: &Nvrtc| instances::run(nvrtc, Weight::Light, |it| self.linked(it, parts));
+        self.cached(&("link", self.options(true), parts), link)
     }
 }
 

@@ -40,6 +40,8 @@ pub fn main() -> Result<()> {
         graph.output("y", hidden.matmul(graph.constant(&down).t()));
         Ok(())
     })?;
+    // Otherwise each size is planned when it first comes.
+    plan.plan_ahead(&[])?;
 
     let serve = |worker: usize, mut plan: Plan| {
         [1, 7, 64, 150].map(|rows| rows + worker).into_iter().try_for_each(|rows| {

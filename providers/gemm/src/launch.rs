@@ -69,7 +69,7 @@ impl GemmLaunch {
         );
         Ok(Self {
             kernel: module.kernel(&schedule.symbol(), schedule.shared_bytes(&gemm))?,
-            scheduler: LoadedScheduler::new(setup, Grid::new(&gemm, schedule), reserve)?,
+            scheduler: LoadedScheduler::new(Grid::new(&gemm, schedule), reserve),
             siblings: gemm.siblings,
             operands_each: gemm.operands_each(),
             groups: schedule.groups(),
@@ -85,6 +85,14 @@ impl GemmLaunch {
 impl Prepared for GemmLaunch {
     fn workspace_bytes(&self) -> usize {
         self.workspace_bytes
+    }
+
+    fn is_stateless(&self) -> bool {
+        !self.sides.iter().any(LoadedSide::is_packed_once)
+    }
+
+    fn counters(&self) -> usize {
+        self.scheduler.counters()
     }
 
     fn reporter(&self) -> Option<Arc<dyn Reporter>> {

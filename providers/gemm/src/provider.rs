@@ -53,7 +53,10 @@ unsafe impl Provider for TensorCores {
         // A model's layers are alike.
         let mut known = HashMap::new();
         for matched in FusedMatch::for_the_jit(graph, target, offers) {
-            let gemm = matched.gemm();
+            let (gemm, offer) = (matched.gemm(), matched.offer());
+            if !graph.wants(&offer) {
+                continue;
+            }
             if let Err(reason) = check(gemm, target) {
                 if matched.is_bare() {
                     offers.decline(matched.product(), reason);
@@ -66,7 +69,7 @@ unsafe impl Provider for TensorCores {
                 Entry::Vacant(entry) => entry.insert(candidates(&matched, target)?),
             };
             if !candidates.is_empty() {
-                offers.push(candidates.iter().cloned().fold(matched.offer(), Offer::candidate));
+                offers.push(candidates.iter().cloned().fold(offer, Offer::candidate));
             }
         }
         attention::offer(graph, target, offers)?;

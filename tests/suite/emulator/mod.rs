@@ -30,6 +30,7 @@ const ALWAYS: &[&str] = &[
     "loops::a_fault",
     "loops::a_loop_tests_first",
     "profiler::a_loop",
+    "random_graphs::free_sizes",
     "running::",
 ];
 

@@ -12,7 +12,7 @@ cases! {
     EVERY: the_tail_a_second_run_a_second_output_and_the_index, windows_reach_across_chunks,
         libraries_run_on_each_chunk, rows_may_lie_along_an_inner_axis, files_and_pinned_memory_are_streamed,
         a_kernel_is_streamed_once_it_is_trusted, a_fault_in_one_chunk_fails_the_run,
-        a_short_run_faults_only_where_its_data_does,
+        a_short_run_faults_only_where_its_data_does, runs_of_any_length_take_no_new_code_or_memory,
         a_last_chunk_reads_no_result_where_a_file_is_updated_in_place;
     COMPILED: chunks_shrink_to_fit_a_limit;
     CHECK: a_graph_that_cannot_be_split_is_refused, wrong_data_is_refused;
@@ -169,7 +169,7 @@ fn a_fault_in_one_chunk_fails_the_run(device: &Device) {
     x[77] = 0;
     assert_error(run(&x), Fault, "streams.rs");
     assert_eq!(run(&x[78..]).unwrap(), [20; 122]);
-    // What pads a short chunk does not fault.
+    // The zeros that an earlier run left beyond its rows do not fault.
     assert_eq!(run(&[5, 6]).unwrap(), [12, 10]);
 
     let table = device.upload(&[4, 5, 6], [3]).unwrap();
@@ -207,6 +207,24 @@ fn a_short_run_faults_only_where_its_data_does(device: &Device) {
     assert_error(run(1, &[1, 2, 3, 4, 5, 5]), Fault, "streams.rs");
     assert_eq!(run(1, &[1, 2, 3, 4, 5, 7]).unwrap(), [600, 601, 602, 603, 304]);
     assert_eq!(device.memory().unwrap().peak, peak);
+}
+
+fn runs_of_any_length_take_no_new_code_or_memory(device: &Device) {
+    let cache = tempfile::tempdir().unwrap();
+    let device = builder().cache(cache.path()).open(device.name()).unwrap();
+    let build = |graph: &Graph, rows| {
+        let x = graph.input("x", DType::F32, [rows + 2, 2]).sum([1]);
+        graph.output("y", x.slice(0, 2..) - x.slice(0, ..rows));
+    };
+    let mut stream = device.compile_stream(&in_chunks_of(600).options(untimed()), build).unwrap();
+    let before = (cache_entries(cache.path()), device.memory().unwrap().peak);
+    for rows in [1, 2, 3, 31, 32, 33, 511, 512, 599, 600, 601, 1500] {
+        let x = Vec::from_iter((0..2 * (rows + 2)).map(|i| (i * i % 97) as f64));
+        let sum = |row: usize| x[2 * row] + x[2 * row + 1];
+        let expected = Vec::from_iter((0..rows).map(|row| sum(row + 2) - sum(row)));
+        assert_eq!(streamed(&mut stream, rows, &x, rows), expected);
+    }
+    assert_eq!((cache_entries(cache.path()), device.memory().unwrap().peak), before);
 }
 
 fn a_last_chunk_reads_no_result_where_a_file_is_updated_in_place(device: &Device) {

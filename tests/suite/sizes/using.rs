@@ -1,5 +1,9 @@
 //! How sizes are given and found, what goes wrong with them, and what a new one costs.
 
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use kernweave::DType::{BF16, F32, I32};
 use kernweave::prelude::*;
 use kernweave::{ErrorKind, Sizes};
@@ -11,7 +15,8 @@ use crate::support::*;
 cases! {
     CHECK: sizes_follow_from_the_inputs, mistaken_sizes_are_clear_errors, a_size_may_be_zero,
         a_fault_names_the_bound_of_its_own_size, a_graph_may_refuse_some_sizes,
-        a_fault_that_nothing_waited_for_fails_the_next_run_at_any_size;
+        a_fault_that_nothing_waited_for_fails_the_next_run_at_any_size,
+        sizes_that_are_planned_ahead_are_not_planned_again;
     EVERY: forks_run_at_their_own_sizes_in_flat_memory, many_addresses_take_turns;
     COMPILED: a_new_size_compiles_nothing;
     SM_90: each_range_has_its_own_kernels, a_transform_says_that_it_compiles_for_each_length;
@@ -169,6 +174,37 @@ fn a_graph_may_refuse_some_sizes(device: &Device) {
     assert_eq!(plan.read::<i32>("y").unwrap(), [3, 7]);
 }
 
+fn sizes_that_are_planned_ahead_are_not_planned_again(device: &Device) {
+    // More than the recent sizes that are kept, of which the odd ones are refused.
+    const MOST: usize = 2400;
+    let built = Arc::new(AtomicUsize::new(0));
+    let counter = built.clone();
+    let plan = sized(device, 1..=MOST, &untimed(), move |it, n| {
+        counter.fetch_add(1, Relaxed);
+        it.output("y", it.input("x", I32, [n]).reshape([n / 2, 2]).index(0, 0) + n as i64);
+    });
+    let mut fork = plan.fork().unwrap();
+    let mut graphs_built_for = |sizes: RangeInclusive<usize>| {
+        let before = built.load(Relaxed);
+        for n in sizes.step_by(2) {
+            fork.write("x", &vec![1; n]).and_then(|()| fork.run()).unwrap();
+            assert_eq!(fork.read::<i32>("y").unwrap(), [n as i32 + 1; 2]);
+        }
+        built.load(Relaxed) - before
+    };
+    plan.plan_ahead(&[("n", 1..=10)]).unwrap();
+    assert_eq!([graphs_built_for(2..=10), graphs_built_for(12..=16)], [0, 3]);
+    plan.plan_ahead(&[]).unwrap();
+    assert_eq!(graphs_built_for(2..=MOST), 0);
+
+    assert_error(plan.plan_ahead(&[("m", 1..=2)]), ErrorKind::Name, "`m`");
+    assert_error(plan.plan_ahead(&[("n", 0..=2)]), ErrorKind::Shape, "its bounds are 1..=2400");
+    let wide = sized(device, 1..=1 << 21, &untimed(), |it, n| {
+        it.output("y", it.arange(n).index(0, 0) + 1)
+    });
+    assert_error(wide.plan_ahead(&[]), ErrorKind::Argument, "2097152 combinations");
+}
+
 fn forks_run_at_their_own_sizes_in_flat_memory(device: &Device) {
     let device = &builder().open(device.name()).unwrap();
     let plan = sized(device, 101..=123, &untimed(), |it, n| {
@@ -233,7 +269,7 @@ fn many_addresses_take_turns(device: &Device) {
 
 fn a_new_size_compiles_nothing(device: &Device) {
     let (folder, is_cuda) = (tempfile::tempdir().unwrap(), device.name().starts_with("cuda"));
-    let entries = || std::fs::read_dir(folder.path().join("entries")).unwrap().count();
+    let entries = || cache_entries(folder.path());
     let fresh = builder().cache(folder.path()).open(device.name()).unwrap();
     let (dtype, bounds) = if is_cuda { (BF16, 1..=600) } else { (F32, 130..=160) };
     let build = move |it: &Graph, n| {

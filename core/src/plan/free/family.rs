@@ -1,12 +1,14 @@
 //! The plans of one graph at all its sizes, which a plan and its forks share.
 
+use std::collections::HashMap;
 use std::num::NonZero;
 use std::sync::Arc;
 use std::time::Instant;
 
-use kernweave_provider::{Error, Result};
+use kernweave_provider::{Error, ErrorKind, Result};
 use lru::LruCache;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
+use rayon::prelude::*;
 
 use super::shapes::Shapes;
 use super::sizes::{Bounds, Sizes};
@@ -20,6 +22,9 @@ use crate::{Graph, Options, Planner};
 /// The sizes whose plans are kept. Each has some kilobytes for a step.
 pub(super) const KEPT_SIZES: NonZero<usize> = NonZero::new(1024).unwrap();
 
+/// The steps of all the sizes that are planned ahead.
+const MOST_STEPS_AHEAD: usize = 1 << 20;
+
 /// Shapes are fitted to so many sizes, and to some just below the greatest, for which so many are tried.
 const SHAPE_SAMPLES: usize = 32;
 const SEARCHED_SIZES: usize = 1024;
@@ -32,7 +37,9 @@ pub(super) struct Family {
     pub shapes: Shapes,
     /// It holds the constants for as long as any size may be planned.
     pub largest: Arc<Compiled>,
-    kept: Mutex<LruCache<Sizes, Arc<Compiled>>>,
+    /// These stay.
+    ahead: RwLock<HashMap<Sizes, Arc<Compiled>>>,
+    recent: Mutex<LruCache<Sizes, Arc<Compiled>>>,
 }
 
 /// All that goes into the plan for a size.
@@ -76,7 +83,8 @@ impl Family {
             source,
             shapes,
             largest: Arc::new(largest),
-            kept: Mutex::new(LruCache::new(KEPT_SIZES)),
+            ahead: RwLock::default(),
+            recent: Mutex::new(LruCache::new(KEPT_SIZES)),
         })
     }
 
@@ -88,21 +96,56 @@ impl Family {
         if *sizes == self.source.bounds.most {
             return Ok(self.largest.clone());
         }
-        if let Some(kept) = self.kept.lock().get(sizes) {
-            return Ok(kept.clone());
+        let ahead = self.ahead.read().get(sizes).cloned();
+        if let Some(known) = ahead.or_else(|| self.recent.lock().get(sizes).cloned()) {
+            return Ok(known);
         }
         // Without the lock, so that other threads go on with the sizes that they know.
+        let new = self.plan(sizes)?;
+        // Dropping one may wait for the device.
+        let _oldest = self.recent.lock().push(sizes.clone(), new.clone());
+        Ok(new)
+    }
+
+    /// Plans all the sizes `within` some of its bounds, and keeps them.
+    pub fn plan_ahead(&self, within: &Bounds) -> Result<()> {
+        let (count, steps) = (within.combinations(), self.largest.explanation.tasks.len().max(1));
+        let others = self.ahead.read().keys().filter(|sizes| !within.admits(sizes)).count();
+        let room = (MOST_STEPS_AHEAD / steps).saturating_sub(others);
+        if count > room {
+            let problem = format!(
+                "those are {count} combinations of sizes, and there is room for {room} of {steps} steps"
+            );
+            return Err(Error::new(ErrorKind::Argument, problem)
+                .with_help("give narrower bounds, around the sizes that come most"));
+        }
+        let mut missing = within.all();
+        missing.retain(|it| *it != self.source.bounds.most && !self.ahead.read().contains_key(it));
+        missing.into_par_iter().try_for_each(|sizes| {
+            self.source.options.check_cancelled()?;
+            let recent = self.recent.lock().pop(&sizes);
+            match recent.map_or_else(|| self.plan(&sizes), Ok) {
+                Ok(compiled) => _ = self.ahead.write().insert(sizes, compiled),
+                // A run at such a size says why.
+                Err(_) if self.source.graph(&sizes).is_err() => {}
+                Err(error) => return Err(error),
+            }
+            Ok(())
+        })
+    }
+
+    fn plan(&self, sizes: &Sizes) -> Result<Arc<Compiled>> {
         let mut new = self.source.plan(sizes, Some(&self.largest.interface))?;
         (new.compile_time, new.tune_time) = (self.largest.compile_time, self.largest.tune_time);
-        let new = Arc::new(new);
-        // Dropping one may wait for the device.
-        let _oldest = self.kept.lock().push(sizes.clone(), new.clone());
-        Ok(new)
+        Ok(Arc::new(new))
     }
 }
 
 impl Source {
     pub fn graph(&self, sizes: &Sizes) -> Result<Graph> {
+        if !self.bounds.admits(sizes) {
+            return Err(at(sizes, Error::new(ErrorKind::Shape, "the plan is not for these sizes")));
+        }
         let graph = self.planner.graph();
         let built = (self.build)(&graph, sizes).and_then(|()| graph.finished().map(drop));
         built.map(|()| graph).map_err(|error| at(sizes, error))
@@ -129,7 +172,7 @@ impl Source {
     }
 
     fn shapes(&self, largest: &Interface) -> Result<Shapes> {
-        let Bounds { least, most } = &self.bounds;
+        let Bounds { least, most, .. } = &self.bounds;
         let lowered = |nth: usize, to: usize| {
             most.with(
                 most.values.iter().enumerate().map(|(at, &it)| if at == nth { to } else { it }),

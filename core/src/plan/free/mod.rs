@@ -53,21 +53,23 @@ impl FreeSizes {
     /// Inputs may disagree until all have their new data, so each is first checked by itself.
     pub fn check_alone(&self, port: usize, given: Given<'_>) -> Result<()> {
         let Family { shapes, largest, .. } = &*self.family;
-        if self.are_all_set() {
+        if self.leaves_it_to_the_graph() {
             return Ok(());
         }
         let input = [(port, &*largest.interface.ports[port].name, given)];
         shapes.solve(&input, self.family.bounds(), &mut vec![None; self.set.len()])
     }
 
-    /// The graph itself then says what fits, and not the shapes that were fitted to samples of it.
-    fn are_all_set(&self) -> bool {
-        !self.set.is_empty() && self.set.iter().all(Option::is_some)
+    /// Whether the graph itself says what fits, and not the shapes that were fitted to samples of it.
+    /// Where sizes are listed, the samples are all of them.
+    fn leaves_it_to_the_graph(&self) -> bool {
+        let are_all_set = !self.set.is_empty() && self.set.iter().all(Option::is_some);
+        are_all_set && self.family.bounds().listed.is_none()
     }
 
     fn sizes(&self, ports: &Ports) -> Result<Sizes> {
         let (bounds, mut known) = (self.family.bounds(), self.set.clone());
-        if !self.are_all_set() {
+        if !self.leaves_it_to_the_graph() {
             self.family.shapes.solve(&ports.given(), bounds, &mut known)?;
         }
         let value = |(nth, known): (usize, Known)| match (known, bounds.of(nth)) {
@@ -95,16 +97,33 @@ impl Planner {
         options: &Options,
         build: Box<Build>,
     ) -> Result<Plan> {
-        called("compile_sized", || {
-            let family = Family::compile(self, Bounds::new(sizes)?, options, build)?;
-            let largest = family.largest.clone();
-            let ports = Ports::new(&self.runtime.heap, &largest.interface)?;
-            Plan::new(
-                largest,
-                ports,
-                Some(FreeSizes::new(Arc::new(family), vec![None; sizes.len()])),
-            )
-        })
+        called("compile_sized", || self.compile_within(Bounds::new(sizes)?, options, build))
+    }
+
+    /// For one size, which takes only these `values`. All of them are planned now.
+    pub(crate) fn compile_listed(
+        self: &Arc<Self>,
+        name: &str,
+        values: &[usize],
+        options: &Options,
+        build: Box<Build>,
+    ) -> Result<Plan> {
+        let bounds = Bounds::listed(name, values)?;
+        let plan = self.compile_within(bounds.clone(), options, build)?;
+        plan.free.iter().try_for_each(|free| free.family.plan_ahead(&bounds))?;
+        Ok(plan)
+    }
+
+    fn compile_within(
+        self: &Arc<Self>,
+        bounds: Bounds,
+        options: &Options,
+        build: Box<Build>,
+    ) -> Result<Plan> {
+        let unset = vec![None; bounds.most.values.len()];
+        let family = Arc::new(Family::compile(self, bounds, options, build)?);
+        let ports = Ports::new(&self.runtime.heap, &family.largest.interface)?;
+        Plan::new(family.largest.clone(), ports, Some(FreeSizes::new(family, unset)))
     }
 }
 
@@ -119,6 +138,42 @@ impl Plan {
             free.set[nth] = Some(within(free.family.bounds(), nth, size, "`set_size`".to_owned())?);
             self.ports.rebound = true;
             Ok(())
+        })
+    }
+
+    /// Plans the [free sizes](crate::Sizes) now, on every core, so that no run of this plan or its forks
+    /// waits for that. Those that are named take only the values `within` their ranges.
+    ///
+    /// The plans are kept for as long as this one or a fork is, and may have 2²⁰ steps in all.
+    ///
+    /// ```
+    /// # use kernweave::prelude::*;
+    /// # let device = Device::best()?;
+    /// let plan = device.compile_sized(&[("n", 1..=64)], &Options::new(), |graph, sizes| {
+    ///     graph.output("y", graph.input("x", DType::F32, [sizes["n"]]) * 2.0);
+    ///     Ok(())
+    /// })?;
+    /// plan.plan_ahead(&[("n", 1..=16)])?;
+    /// # kernweave::Result::<()>::Ok(())
+    /// ```
+    #[track_caller]
+    pub fn plan_ahead(&self, within: &[(&str, RangeInclusive<usize>)]) -> Result<()> {
+        called("plan_ahead", || {
+            let positions = within.iter().map(|(name, _)| self.explain().sizes.position(name));
+            let positions = positions.collect::<Result<Vec<_>>>()?;
+            let Some(FreeSizes { family, .. }) = &self.free else { return Ok(()) };
+            let mut bounds = family.bounds().clone();
+            for (nth, (_, range)) in positions.into_iter().zip(within) {
+                let checked =
+                    |size| shapes::within(family.bounds(), nth, size, "`plan_ahead`".into());
+                (bounds.least.values[nth], bounds.most.values[nth]) =
+                    (checked(*range.start())?.0, checked(*range.end())?.0);
+            }
+            if within.iter().any(|(_, range)| range.is_empty()) {
+                Ok(())
+            } else {
+                family.plan_ahead(&bounds)
+            }
         })
     }
 

@@ -126,7 +126,7 @@ impl Source {
             self.choices.push(choices);
         }
         self.ranges = ranges.into();
-        self.options.arena.iter().try_for_each(|arena| arena.reserve(arena_bytes))?;
+        self.options.arena.iter().try_for_each(|arena| arena.reserve(arena_bytes, 0))?;
         Ok(tune_time)
     }
 

@@ -95,10 +95,12 @@ impl Serialize for Sizes {
     }
 }
 
-#[derive(Hash)]
+#[derive(Clone, Hash)]
 pub(super) struct Bounds {
     pub least: Sizes,
     pub most: Sizes,
+    /// The only sizes that occur, where those are few. They are one range.
+    pub listed: Option<Vec<Sizes>>,
 }
 
 impl Bounds {
@@ -116,7 +118,20 @@ impl Bounds {
         }
         let names = declared.iter().map(|(name, _)| (*name).to_owned()).collect();
         let least = Sizes { names, values: declared.iter().map(|it| *it.1.start()).collect() };
-        Ok(Self { most: least.with(declared.iter().map(|it| *it.1.end())), least })
+        Ok(Self { most: least.with(declared.iter().map(|it| *it.1.end())), least, listed: None })
+    }
+
+    /// For one size, which takes only these `values`.
+    pub fn listed(name: &str, values: &[usize]) -> Result<Self> {
+        let [least, most] = [values.iter().min(), values.iter().max()].map(|it| *it.unwrap_or(&0));
+        let bounds = Self::new(&[(name, least..=most)])?;
+        let listed = Some(values.iter().map(|&value| bounds.most.with([value])).collect());
+        Ok(Self { listed, ..bounds })
+    }
+
+    pub fn admits(&self, sizes: &Sizes) -> bool {
+        self.each().zip(&sizes.values).all(|(bounds, size)| bounds.contains(size))
+            && self.listed.as_ref().is_none_or(|listed| listed.contains(sizes))
     }
 
     pub fn of(&self, nth: usize) -> RangeInclusive<usize> {
@@ -133,7 +148,8 @@ impl Bounds {
             (*it.end().max(&1) as f64 / *it.start().max(&1) as f64).log2()
         };
         let all: f64 = self.each().map(|it| doublings(&it)).sum();
-        let steps = (all.ceil() as usize).min(MOST_RANGES - 1);
+        let most_ranges = if self.listed.is_some() { 1 } else { MOST_RANGES };
+        let steps = (all.ceil() as usize).min(most_ranges - 1);
         let top = |step: usize| {
             self.most.with(self.each().map(|it| {
                 let power = (*it.start().max(&1) as f64).log2()
@@ -167,7 +183,7 @@ impl Bounds {
     }
 
     pub fn combinations(&self) -> usize {
-        self.spans().fold(1, usize::saturating_mul)
+        self.listed.as_ref().map_or_else(|| self.spans().fold(1, usize::saturating_mul), Vec::len)
     }
 
     fn spans(&self) -> impl Iterator<Item = usize> {
@@ -183,12 +199,15 @@ impl Bounds {
             };
             self.least.with(self.spans().zip(&self.least.values).map(digit))
         };
-        (0..self.combinations()).map(combination).collect()
+        self.listed.clone().unwrap_or_else(|| (0..self.combinations()).map(combination).collect())
     }
 
     /// Up to `count` of the combinations. Small sizes, round ones and those next to a power of two have
     /// the most kernels of their own, so they come up most.
     pub fn sample(&self, count: usize) -> Vec<Sizes> {
+        if let Some(listed) = &self.listed {
+            return listed.clone();
+        }
         let mut random = Xoshiro256PlusPlus::seed_from_u64(0);
         let mut draw = |bounds: RangeInclusive<usize>| {
             let (least, most) = bounds.into_inner();

@@ -107,7 +107,7 @@ fn steps(
     let Context { graph, planner, options, kernels, .. } = context;
     let winners: HashSet<_> = choices.iter().flat_map(|it| &it.offered).map(|it| &*it.0).collect();
     let asks = |name: &str| winners.contains(name);
-    let filter = Filter { asks: &asks, keeps: &|_, _, _| true, takes_long_shots: true };
+    let filter = Filter { asks: &asks, takes_long_shots: true, ..Filter::all(context.options) };
     let offers = offers::gather(context, filter, &mut DecisionLog::default())?;
     let mut by_tasks = HashMap::<_, Vec<&ValidatedOffer>>::new();
     for offer in &offers.all {

@@ -102,7 +102,9 @@ impl<'a> KernelCache<'a> {
             let kernels = missing.iter().flat_map(|(code, _)| &code.program.kernels);
             backend.precompile(&Vec::from_iter(kernels), codegen, cache);
         }
-        missing.into_par_iter().try_for_each(|(code, origin)| {
+        // General kernels are loaded already, and waking a thread takes longer than finding them.
+        let at_a_time = if general.is_some() { usize::MAX } else { 1 };
+        missing.into_par_iter().with_min_len(at_a_time).try_for_each(|(code, origin)| {
             let load = |kernel: &Arc<Kernel>| match general {
                 Some(general) => general.load(kernel, runtime, codegen),
                 None => runtime.load(kernel, codegen).map(Loaded::exact),
@@ -113,8 +115,8 @@ impl<'a> KernelCache<'a> {
             // A program may run one kernel many times, as a sort does for each digit.
             let kernels = &code.program.kernels;
             let first = |nth| kernels.iter().position(|it| Arc::ptr_eq(it, &kernels[nth]));
-            let distinct =
-                (0..kernels.len()).into_par_iter().filter(|&nth| first(nth) == Some(nth));
+            let all = (0..kernels.len()).into_par_iter().with_min_len(at_a_time);
+            let distinct = all.filter(|&nth| first(nth) == Some(nth));
             let loaded: Result<HashMap<_, _>> =
                 distinct.map(|nth| Ok((Some(nth), load(&kernels[nth])?))).collect();
             let functions: Result<_> = loaded.and_then(|loaded| {

@@ -81,7 +81,8 @@ impl<'a> Context<'a> {
     }
 
     fn selector(&'a self, offers: &'a ValidatedOffers, bodies: Vec<Step>) -> Selector<'a> {
-        let steps = [self.kernels.cover(self.graph.task_ids(), self.options.fuse), bodies].concat();
+        let mut steps = self.kernels.cover(self.graph.task_ids(), self.options.fuse);
+        steps.extend(bodies);
         let start = Cover::new(self.graph, steps);
         Selector { context: self, offers, start, autotuner: Autotuner::new(self) }
     }

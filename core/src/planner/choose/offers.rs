@@ -50,14 +50,16 @@ impl LoadPrinter for Loads<'_> {
 }
 
 /// Is given an offer's provider and tasks, and may drop some of its candidates.
-type Keeps<'f> = dyn Fn(&str, &[TaskId], &mut Vec<CandidateParts>) -> bool + 'f;
+type Narrow<'f> = dyn Fn(&str, &[TaskId], &mut Vec<CandidateParts>) + 'f;
 
 /// Which offers are of interest.
 #[derive(Clone, Copy)]
 pub(super) struct Filter<'f> {
     /// By the provider's name. No other's library is loaded.
     pub asks: &'f dyn Fn(&str) -> bool,
-    pub keeps: &'f Keeps<'f>,
+    /// By an offer's provider and tasks.
+    pub wants: &'f dyn Fn(&str, &[TaskId]) -> bool,
+    pub narrow: &'f Narrow<'f>,
     pub takes_long_shots: bool,
 }
 
@@ -65,7 +67,8 @@ impl Filter<'_> {
     pub fn all(options: &Options) -> Self {
         Self {
             asks: &|_| true,
-            keeps: &|_, _, _| true,
+            wants: &|_, _| true,
+            narrow: &|_, _, _| {},
             takes_long_shots: options.tune == Tune::Thorough,
         }
     }
@@ -91,7 +94,9 @@ pub(super) fn gather(
             continue;
         }
         check_definitions(graph, provider)?;
-        let answers = match provider.offer(GraphView::new(graph).printing_loads(&loads), target) {
+        let is_wanted = |calls: &[usize]| (filter.wants)(&provider.name, &tasks_of(graph, calls));
+        let view = GraphView::new(graph).printing_loads(&loads).wanting(&is_wanted);
+        let answers = match provider.offer(view, target) {
             Ok(answers) => answers,
             Err(error) if plan_pin == Some(&provider.name) => return Err(error),
             Err(error) => {
@@ -120,10 +125,7 @@ pub(super) fn gather(
             {
                 continue;
             }
-            let anchor = graph.call(first).1.start;
-            let mut tasks: Vec<_> = offer.tasks.iter().flat_map(|&id| graph.call(id).1).collect();
-            tasks.sort_unstable();
-            tasks.dedup();
+            let (anchor, tasks) = (graph.call(first).1.start, tasks_of(graph, &offer.tasks));
             let wanted = |&id: &TaskId| match &graph.task(id).pin {
                 Some(pin) => **pin == provider.name,
                 None => graph.task(id).operation.primitive().is_none(),
@@ -134,8 +136,9 @@ pub(super) fn gather(
                 || tasks.iter().any(wanted);
             if allowed
                 && (options.fuse || offer.tasks.len() == 1)
-                && (filter.keeps)(&provider.name, &tasks, &mut offer.candidates)
+                && (filter.wants)(&provider.name, &tasks)
             {
+                (filter.narrow)(&provider.name, &tasks, &mut offer.candidates);
                 match validate(graph, provider, target, offer, &tasks, anchor) {
                     Ok(offer) => offers.push(offer),
                     Err(reason) => log.refuse(anchor, &provider.name, &tasks, reason),
@@ -153,6 +156,14 @@ pub(super) fn gather(
         (offer.weight.max(1), std::cmp::Reverse(offer.tasks.len()), offer.last_resort)
     });
     Ok(ValidatedOffers { all: offers, pins })
+}
+
+/// In the graph's order. A call that has a decomposition stands for its parts.
+fn tasks_of(graph: &Ordered, calls: &[usize]) -> Vec<TaskId> {
+    let mut tasks = Vec::from_iter(calls.iter().flat_map(|&id| graph.call(id).1));
+    tasks.sort_unstable();
+    tasks.dedup();
+    tasks
 }
 
 impl ValidatedOffers {

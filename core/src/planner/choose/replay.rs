@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::cmp::Reverse;
-use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -79,13 +78,13 @@ pub(super) struct Replay<'a> {
     sizing: &'a Sizing,
     /// Whether candidates are compiled and prepared, and not only named.
     builds: bool,
-    /// Like layers have one candidate.
-    compiled: RefCell<HashMap<Digest, Vec<u8>>>,
+    /// Those that are stateless, which like layers share.
+    shared: RefCell<HashMap<Digest, Arc<Library>>>,
 }
 
 impl<'a> Replay<'a> {
     pub fn new(context: &'a Context<'a>, sizing: &'a Sizing, builds: bool) -> Self {
-        Self { context, sizing, builds, compiled: RefCell::default() }
+        Self { context, sizing, builds, shared: RefCell::default() }
     }
 
     /// The steps, of which `bodies` are those of the loops and branches. There are none if the
@@ -142,13 +141,15 @@ impl<'a> Replay<'a> {
             (name != JIT && options.provider.as_deref() == Some(name))
                 || wanted.keys().any(|key| &*key.provider == name)
         };
-        let keeps = |provider: &str, tasks: &[TaskId], candidates: &mut Vec<CandidateParts>| {
-            let Some(ways) = wanted.get(&keys.of(provider, tasks)) else { return false };
+        let wants =
+            |provider: &str, tasks: &[TaskId]| wanted.contains_key(&keys.of(provider, tasks));
+        let narrow = |provider: &str, tasks: &[TaskId], candidates: &mut Vec<CandidateParts>| {
+            let ways = &wanted[&keys.of(provider, tasks)];
             let way = ways.iter().find(|way| candidates.iter().any(|it| way.contends(it)));
             way.unwrap_or(&ways[0]).narrow(candidates);
-            true
         };
-        let filter = offers::Filter { asks: &asks, keeps: &keeps, takes_long_shots: true };
+        let filter =
+            offers::Filter { asks: &asks, wants: &wants, narrow: &narrow, takes_long_shots: true };
         let offers = offers::gather(self.context, filter, &mut DecisionLog::default())?;
         let mut positions = HashMap::<_, Vec<_>>::new();
         for (nth, offer) in offers.all.iter().enumerate() {
@@ -182,32 +183,34 @@ impl<'a> Replay<'a> {
         let Context { graph, runtime, options, target, .. } = self.context;
         let (digest, code) =
             (identity(offer, candidate), options.shared_code().expect("this replays"));
+        let last = || choice.last.lock().clone().filter(|last| last.digest == digest);
+        if let Some(known) = self.shared.borrow().get(&digest).cloned().or_else(last) {
+            return Ok(Some(known));
+        }
         let mut library = Library::new(digest, &offer.provider, candidate, target);
+        let share =
+            |library| Ok(Some(self.shared.borrow_mut().entry(digest).or_insert(library).clone()));
         if !self.builds {
-            return Ok(Some(Arc::new(library)));
+            return share(Arc::new(library));
         }
-        if let Some(last) = choice.last.lock().clone().filter(|last| last.digest == digest) {
-            return Ok(Some(last));
+        if let Some(call) = code.calls.get(digest) {
+            return share(Arc::new(library.with_call(call)));
         }
-        library.compiled = match self.compiled.borrow_mut().entry(digest) {
-            Entry::Occupied(known) => known.get().clone(),
-            Entry::Vacant(new) => new
-                .insert(code.images.compile(
-                    (&offer.provider, &candidate.config),
-                    runtime,
-                    options,
-                )?)
-                .clone(),
-        };
+        library.compiled =
+            code.images.compile((&offer.provider, &candidate.config), runtime, options)?;
         library.images = Some(code.images.clone());
-        library.workspace_bytes =
-            library.prepare(&runtime.heap, graph, &offer.operands)?.workspace_bytes;
+        let call = library.prepare(&runtime.heap, graph, &offer.operands)?;
+        library.workspace_bytes = call.workspace_bytes;
         let library = Arc::new(library);
         // A range is tuned just below its top, which that check covers too.
         if Tolerance::new(self.context, &offer.tasks).terms > choice.terms + choice.terms / 8
             && Autotuner::new(self.context).drift(&offer.step(&library), &mut None)?.is_some()
         {
             return Ok(None);
+        }
+        if call.is_stateless {
+            code.calls.insert(digest, &call);
+            return share(library);
         }
         *choice.last.lock() = Some(library.clone());
         Ok(Some(library))

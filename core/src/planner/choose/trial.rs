@@ -112,7 +112,7 @@ impl<'a> Trial<'a> {
             Executable::new(&runtime.heap, runtime.arena(), &graph, &schedule(placed))?;
         let outside = |storage, offset| self.scratch.address(originals[&storage], offset);
         let (arena, faults) =
-            (executable.arena.hold().address(), executable.faults(&runtime.backend)?);
+            (executable.arena.hold().bases(), executable.faults(&runtime.backend)?);
         self.batch_us(&*self.record(executable.commands(arena, faults.as_ref(), outside))?, 1)?;
         faults.map_or(Ok(false), |faults| faults.has_report())
     }
@@ -154,7 +154,7 @@ impl<'a> Trial<'a> {
         self.context.kernels.load(&placed.chosen.steps)?;
         let executable = Executable::new(&runtime.heap, runtime.arena(), graph, &schedule(placed))?;
         let (arena, faults) =
-            (executable.arena.hold().address(), executable.faults(&runtime.backend)?);
+            (executable.arena.hold().bases(), executable.faults(&runtime.backend)?);
         let outside = |storage, offset| self.scratch.address(storage, offset);
         let commands = executable.commands(arena, faults.as_ref(), outside);
         Ok(((executable, faults), commands))

@@ -143,7 +143,8 @@ impl GraphAccess for Ordered {
     }
 
     fn is_pure_map(&self, task: usize) -> bool {
-        self.tasks.get(task).is_some_and(super::function::is_pure_map)
+        let trace = || super::function::is_pure_map(&self.tasks[task]);
+        self.pure_maps.get(task).is_some_and(|known| *known.get_or_init(trace))
     }
 
     fn device_function(&self, function: &FunctionParts<'_>) -> Result<String> {

@@ -9,6 +9,7 @@ mod rounding;
 
 use std::fmt;
 use std::ops::Range;
+use std::sync::OnceLock;
 
 pub use function::is_cheap;
 use hazards::Flow;
@@ -27,6 +28,8 @@ pub struct Ordered {
     flows: Vec<Flow>,
     dag: Dag,
     depths: Vec<usize>,
+    /// By task. Telling takes a trace of it, and every provider asks many times.
+    pure_maps: Vec<OnceLock<bool>>,
     /// The language of the device functions that providers ask for.
     dialect: &'static Dialect,
 }
@@ -50,7 +53,8 @@ fn ordered(draft: &Draft, dialect: &'static Dialect, results_decide: bool) -> Or
         let deepest = predecessors(&dag, id).map(|earlier| depths[earlier]).max().unwrap_or(0);
         depths.push(deepest + usize::from(!task.is_element_wise()));
     }
-    Ordered { storages: draft.storages.clone(), tasks, composites, flows, dag, depths, dialect }
+    let (storages, pure_maps) = (draft.storages.clone(), vec![OnceLock::new(); tasks.len()]);
+    Ordered { storages, tasks, composites, flows, dag, depths, pure_maps, dialect }
 }
 
 impl Ordered {

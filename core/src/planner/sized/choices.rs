@@ -43,7 +43,7 @@ pub(in crate::planner) struct Choice {
     pub ways: Vec<Way>,
     /// The most terms in a sum, where the winner was checked.
     pub terms: usize,
-    /// What the last size ran. A step that the sizes do not change is thus prepared once.
+    /// What the last size ran, unless that is stateless. A step that the sizes do not change is thus prepared once.
     #[serde(skip)]
     pub last: Mutex<Option<Arc<Library>>>,
 }

@@ -4,6 +4,7 @@
 //! and [replayed](super::choose::replay). The JIT's kernels run as [general ones](kernels), and the
 //! providers' code comes from [memory](images). A [survey](survey) of the sizes finds what to compile.
 
+mod calls;
 mod choices;
 mod images;
 mod kernels;
@@ -12,6 +13,7 @@ mod survey;
 use std::fmt;
 use std::sync::Arc;
 
+use calls::StatelessCalls;
 pub(super) use choices::{Choice, OfferKey, OfferKeys, Others, Way};
 pub(crate) use choices::{Choices, SavedChoices};
 pub(super) use images::Images;
@@ -26,6 +28,7 @@ use crate::backend::DeviceInfo;
 pub(crate) struct SharedCode {
     pub(super) kernels: GeneralKernels,
     pub(super) images: Arc<Images>,
+    pub(super) calls: StatelessCalls,
 }
 
 /// The checking device compiles nothing, and holds each access to the exact kernel's bounds.

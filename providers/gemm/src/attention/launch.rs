@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 
 use kernweave_provider::network::{Attention, Strided};
-use kernweave_provider::services::{Kernel, Memory, Module, Tiling};
+use kernweave_provider::services::{Kernel, Module, Tiling};
 use kernweave_provider::{Call, Prepared, Result, Setup};
 
 use super::AttentionKernel;
@@ -25,8 +25,8 @@ pub(crate) struct AttentionLaunch {
     tilings: Vec<(usize, usize, Tiling)>,
     /// The kernel that fills it, with a group for each of its bytes.
     block_mask: Option<(Kernel, u32)>,
-    /// Where groups ask for their tiles. Every run leaves it at zero.
-    tiles_taken: Option<Memory>,
+    /// Whether groups ask a counter for their tiles.
+    deals_tiles: bool,
     numbers: Numbers,
 }
 
@@ -53,7 +53,7 @@ impl AttentionLaunch {
             threads: schedule.threads() as u32,
             tilings: tilings.collect(),
             block_mask: masker.map(|kernel| (kernel, schedule.masked_blocks(&problem) as u32)),
-            tiles_taken: deals_tiles.then(|| setup.allocate(size_of::<u32>())).transpose()?,
+            deals_tiles,
             numbers,
             problem,
             module,
@@ -67,7 +67,7 @@ impl AttentionLaunch {
         let [_, query_start, key_len, output] =
             [mask.is_some(), query_start.is_some(), key_len.is_some(), true]
                 .map(|is_given| is_given.then(|| rest.next()).flatten().unwrap_or(null_mut()));
-        let tiles_taken = self.tiles_taken.as_ref().map_or(null_mut(), Memory::pointer);
+        let tiles_taken = if self.deals_tiles { call.counters().cast() } else { null_mut() };
         let mut pointers = vec![output, query_start, key_len, call.workspace(), tiles_taken];
         let inputs = self.problem.inputs();
         pointers
@@ -82,6 +82,14 @@ impl AttentionLaunch {
 impl Prepared for AttentionLaunch {
     fn workspace_bytes(&self) -> usize {
         self.block_mask.as_ref().map_or(0, |(_, blocks)| *blocks as usize)
+    }
+
+    fn is_stateless(&self) -> bool {
+        true
+    }
+
+    fn counters(&self) -> usize {
+        self.deals_tiles.into()
     }
 
     fn needs_idle_drop(&self) -> bool {

@@ -51,7 +51,7 @@ impl ConvolutionLaunch {
         let mut workspace = Workspace(epilogue.workspace_bytes());
         let (matrices, is_constant) = (convolved.packings(), convolved.has_constant_weights);
         let packer = Packer::new((setup, &module), matrices, gemm, is_constant, &mut workspace)?;
-        let scheduler = |it| LoadedScheduler::new(setup, it, |it| workspace.reserve(it));
+        let scheduler = |it| LoadedScheduler::new(it, |it| workspace.reserve(it));
         Ok(Self {
             kernel: module.kernel(&kernel.symbol(), shared_bytes)?,
             packer,
@@ -61,7 +61,7 @@ impl ConvolutionLaunch {
                 Kernel::Halo(_) | Kernel::Spanning(_) => Numbers::default(),
             },
             epilogue,
-            scheduler: kernel.grid(convolution, gemm).map(scheduler).transpose()?,
+            scheduler: kernel.grid(convolution, gemm).map(scheduler),
             groups,
             threads,
             workspace,
@@ -73,6 +73,10 @@ impl ConvolutionLaunch {
 impl Prepared for ConvolutionLaunch {
     fn workspace_bytes(&self) -> usize {
         self.workspace.0
+    }
+
+    fn counters(&self) -> usize {
+        self.scheduler.as_ref().map_or(0, LoadedScheduler::counters)
     }
 
     fn needs_idle_drop(&self) -> bool {

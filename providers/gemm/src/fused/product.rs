@@ -27,7 +27,7 @@ impl Product {
         } else if let Some(it) = GroupedProduct::of(task) {
             Self::grouped(task, it)?
         } else {
-            let Gemm { batch, m, n, k, a, b, output, .. } = *GemmMatch::all(task)?[0].gemm();
+            let Gemm { batch, m, n, k, a, b, output, .. } = *GemmMatch::bare(task)?.gemm();
             Self { sizes: [batch, m, n, k], matrices: [a, b, output], groups: None }
         };
         for Matrix { alignment, .. } in &mut product.matrices {

@@ -72,6 +72,10 @@ impl LoadedSide {
         Ok(())
     }
 
+    pub fn is_packed_once(&self) -> bool {
+        matches!(self.packed, Some(Packed::Once(_)))
+    }
+
     /// Enqueues any packing, and gives the `Source` of the sibling whose operands start at the `first`.
     ///
     /// # Safety

@@ -6,8 +6,7 @@ use std::sync::Arc;
 
 use kernweave_provider::host::Reporter;
 use kernweave_provider::network::GroupedProduct;
-use kernweave_provider::services::Memory;
-use kernweave_provider::{Call, Error, ErrorKind, Result, Setup};
+use kernweave_provider::{Call, Error, ErrorKind, Result};
 
 use super::{Grid, Partition, Schedule};
 use crate::arguments::Arguments;
@@ -20,10 +19,10 @@ pub(crate) struct LoadedScheduler {
 
 enum Kind {
     WholeTiles,
-    /// `parts` is their place in the workspace.
+    /// `parts` is their place in the workspace. Each of the `warps` on a shared tile counts those that arrive.
     Streamed {
         parts: usize,
-        arrivals: Memory,
+        warps: usize,
     },
     /// `sizes` is the number of their operand.
     Grouped {
@@ -34,13 +33,11 @@ enum Kind {
 impl LoadedScheduler {
     /// `reserve` gives so many bytes a place in the workspace.
     pub fn new(
-        setup: &Setup<'_>,
         grid @ Grid { gemm, schedule, .. }: Grid<'_>,
         reserve: impl FnOnce(usize) -> usize,
-    ) -> Result<Self> {
+    ) -> Self {
         let Schedule { rows, columns, cluster, partition, .. } = schedule;
         let Partition { clusters, streamed, .. } = partition;
-        let warps = streamed * cluster * schedule.warps_on_a_tile();
         let kind = match gemm.groups {
             Some(_) => Kind::Grouped { sizes: gemm.side_operands() - 1 },
             None if streamed == 0 => Kind::WholeTiles,
@@ -48,10 +45,14 @@ impl LoadedScheduler {
                 parts: reserve(
                     (clusters + streamed) * cluster * rows * columns * gemm.sum_type.size(),
                 ),
-                arrivals: setup.allocate(warps * size_of::<u32>())?,
+                warps: streamed * cluster * schedule.warps_on_a_tile(),
             },
         };
-        Ok(Self { kind, numbers: grid.numbers() })
+        Self { kind, numbers: grid.numbers() }
+    }
+
+    pub fn counters(&self) -> usize {
+        if let Kind::Streamed { warps, .. } = self.kind { warps } else { 0 }
     }
 
     pub fn reporter(&self) -> Option<Arc<dyn Reporter>> {
@@ -62,8 +63,9 @@ impl LoadedScheduler {
     pub fn arguments(&self, call: &Call<'_>) -> Result<Arguments> {
         let pointers = Arguments::pointers(match self.kind {
             Kind::WholeTiles => [null(); 2],
-            Kind::Streamed { parts, ref arrivals } => {
-                [call.workspace().wrapping_byte_add(parts), arrivals.pointer()].map(|it| it as _)
+            Kind::Streamed { parts, .. } => {
+                [call.workspace().wrapping_byte_add(parts), call.counters().cast()]
+                    .map(|it| it as _)
             }
             Kind::Grouped { sizes } => {
                 let unheard = || Error::new(ErrorKind::Provider, "the step cannot report a fault");

@@ -126,6 +126,10 @@ impl Prepared for Matmul {
         self.choice.workspaceSize
     }
 
+    fn is_stateless(&self) -> bool {
+        true
+    }
+
     fn needs_idle_drop(&self) -> bool {
         false
     }
