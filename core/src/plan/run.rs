@@ -83,9 +83,12 @@ impl Unchecked {
         number
     }
 
-    /// Those up to a `number` whose run has finished, and so have too.
+    /// Those up to a `number` whose run has finished, and so have too. A fault that has been
+    /// reported is not held against later runs.
     fn check(&self, number: u64) -> Result<()> {
         let finished = Vec::from_iter(self.0.lock().last.extract_if(|_, it| it.0 <= number));
-        finished.iter().map(|(_, (_, run))| run.check()).fold(Ok(()), Result::and)
+        let watched = finished.iter().filter_map(|(_, (_, run))| run.own.as_ref());
+        let unreported = watched.filter(|(_, epoch)| epoch.get().is_none());
+        unreported.map(|(faults, epoch)| faults.check(epoch)).fold(Ok(()), Result::and)
     }
 }

@@ -9,6 +9,8 @@ use parking_lot::{Mutex, MutexGuard};
 use crate::Heap;
 use crate::backend::{Address, Memory};
 
+const LEAST_COUNTERS: usize = 4096;
+
 /// Memory for the temporaries and workspaces of several plans, given by
 /// [`Options::arena`](crate::Options::arena). A clone is the same arena.
 ///
@@ -80,8 +82,8 @@ impl Arena {
         if counters == 0 {
             return Ok(());
         }
-        // Each growth makes every plan record again.
-        let bytes = (counters * size_of::<u32>()).next_power_of_two();
+        // Each growth waits for the device, and makes every plan record again.
+        let bytes = counters.next_power_of_two().max(LEAST_COUNTERS) * size_of::<u32>();
         block.counters.reserve(&self.heap, bytes, "an arena's counters")
     }
 

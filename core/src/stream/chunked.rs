@@ -1,11 +1,12 @@
 //! The graphs for chunks of a few lengths, and one plan with free sizes for them all.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use kernweave_provider::{Error, ErrorKind, Result, TensorType};
 
 use super::pump::{Bay, Length, Slot};
-use super::rows::{Port, Split, refuse};
+use super::rows::{PROBES, Port, Split, refuse};
 use super::{Build, SLOTS};
 use crate::graph::{Draft, Role};
 use crate::{Buffer, Graph, Options, Plan, Planner, Sizes};
@@ -37,9 +38,9 @@ impl Chunked {
         // The closure is only borrowed, so every graph is built now.
         let mut build = |rows| chunk_graph(planner, split, rows, build);
         let mut graphs = vec![build(rows)?];
-        // A graph may be refused for a few rows, and the next length then takes that one's place.
-        let tried = |pair: &[usize]| (pair[0]..pair[1]).take(GROWTH).find_map(|it| build(it).ok());
-        graphs.extend(length_starts(split, rows).windows(2).rev().filter_map(tried));
+        let starts = length_starts(split, rows);
+        let shorter = |pair: &[usize]| first_built(pair[0]..pair[1], &mut build);
+        graphs.extend(starts.windows(2).rev().filter_map(shorter));
         let (lengths, drafts): (Vec<_>, Vec<_>) = graphs.into_iter().unzip();
 
         let Length { inputs, outputs, .. } = &lengths[0];
@@ -63,11 +64,20 @@ impl Chunked {
 
 /// The rising lengths to build, up to the longest chunk's `rows`.
 fn length_starts(split: &Split, rows: usize) -> Vec<usize> {
-    // A graph for a single row may squeeze or broadcast it, so it serves no run of more.
+    // A graph for a single row may squeeze or broadcast it, so runs of two rows or more get another.
     let results = std::iter::successors(Some(2), |it: &usize| it.checked_mul(GROWTH));
     let longer = [0, 1].into_iter().chain(results).map(|it| split.least_rows() - 1 + it);
     let shorter = longer.take_while(|&it| it < rows).filter(|&it| split.has_results(it));
     shorter.chain([rows]).collect()
+}
+
+/// A graph may be refused for a few of the `lengths`, or for all below some least one.
+fn first_built<T>(lengths: Range<usize>, build: &mut impl FnMut(usize) -> Result<T>) -> Option<T> {
+    lengths.clone().take(GROWTH).find_map(|rows| build(rows).ok()).or_else(|| {
+        let unknown = Vec::from_iter(lengths.take_while(|&rows| rows <= PROBES[0]).skip(GROWTH));
+        let least = unknown.partition_point(|&rows| build(rows).is_err());
+        build(*unknown.get(least)?).ok()
+    })
 }
 
 fn less_the_slots(options: &Options, split: &Split, rows: usize) -> Result<Options> {

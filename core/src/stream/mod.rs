@@ -78,6 +78,8 @@ pub struct Stream {
     planner: Arc<Planner>,
     split: Split,
     chunks: Chunked,
+    /// That of the longest chunks.
+    explanation: Explanation,
 }
 
 type Build<'a> = &'a mut dyn FnMut(&Graph, usize);
@@ -130,12 +132,13 @@ impl Stream {
                 compiled => break compiled?,
             }
         };
-        Ok(Self { planner: planner.clone(), split, chunks })
+        let explanation = chunks.plan.explain().clone();
+        Ok(Self { planner: planner.clone(), split, chunks, explanation })
     }
 
     /// What runs where for each chunk, and why.
     pub fn explain(&self) -> &Explanation {
-        self.chunks.plan.explain()
+        &self.explanation
     }
 
     /// The rows of a chunk, unless a whole run has fewer.

@@ -7,12 +7,12 @@ use std::sync::{Arc, OnceLock};
 use cudarc::driver::sys::{
     CUcontext, CUdevice, CUresult, CUstream, CUstream_flags, CUstreamCaptureMode,
 };
-use kernweave_core::backend::Address;
 use kernweave_core::provider::{Error, ErrorKind, Result};
 use parking_lot::{Mutex, ReentrantMutex, ReentrantMutexGuard};
 
 use super::driver::{api, call};
 use super::queue::Order;
+use super::slots::Slots;
 
 /// Calls a driver function through a [`Current`] context, and checks its status.
 macro_rules! cu {
@@ -33,8 +33,7 @@ pub(super) struct Context {
     /// Only ever captured, and only behind the gate.
     pub capture_stream: CUstream,
     pub order: Order,
-    /// Of pinned memory.
-    pub free_slots: Mutex<Vec<Address>>,
+    pub slots: Mutex<Slots>,
     lost: OnceLock<Error>,
 }
 
@@ -90,18 +89,9 @@ impl Context {
             let created = streams.iter_mut().map(std::ptr::from_mut).try_for_each(create);
             created.and(call!(cuCtxPopCurrent_v2(&mut null_mut())))?;
         }
-        let ([queue, uploads, downloads, capture_stream], (order, free_slots, lost)) =
+        let ([queue, uploads, downloads, capture_stream], (order, slots, lost)) =
             (streams, Default::default());
-        Ok(Arc::new(Self {
-            raw,
-            queue,
-            uploads,
-            downloads,
-            capture_stream,
-            order,
-            free_slots,
-            lost,
-        }))
+        Ok(Arc::new(Self { raw, queue, uploads, downloads, capture_stream, order, slots, lost }))
     }
 
     /// Makes the context current on this thread, unless the device is lost.

@@ -11,6 +11,8 @@ use super::nvrtc::Nvrtc;
 
 /// The light builds that one instance keeps busy.
 const SEATS: usize = 4;
+/// Each copy keeps about 100 MB mapped.
+const MOST_LIGHT_BUILDS: usize = 8 * SEATS;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Weight {
@@ -24,7 +26,7 @@ pub(super) fn run<T>(nvrtc: &Nvrtc, weight: Weight, build: impl FnOnce(&Nvrtc) -
     static POOL: Pool = Pool::new();
     static CORES: LazyLock<usize> =
         LazyLock::new(|| available_parallelism().map_or(1, usize::from));
-    let seat = POOL.take(nvrtc.path(), weight, *CORES);
+    let seat = POOL.take(nvrtc.path(), weight, MOST_LIGHT_BUILDS.min(*CORES));
     build(seat.copy.get_or_init(|| nvrtc.copied()).as_ref().unwrap_or(nvrtc))
 }
 

@@ -177,6 +177,7 @@ impl Backend for Cuda {
     }
 
     fn allocate_visible(&self, bytes: usize) -> Result<Box<dyn Memory>> {
+        let _beside = BesideCapture::new(&self.context.enter()?)?;
         Ok(match bytes {
             ..=SLOT_BYTES => Box::new(PinnedSlot::zeroed(&self.context)?),
             _ => Box::new(PinnedMemory::zeroed(&self.context, bytes)?),

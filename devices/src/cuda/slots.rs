@@ -2,6 +2,7 @@
 //! a plan has fault words of its own.
 
 use std::ffi::c_void;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use kernweave_core::backend::{Address, Memory};
@@ -13,7 +14,13 @@ use super::resources::PinnedMemory;
 pub(super) const SLOT_BYTES: usize = 256;
 const SLOTS_AT_A_TIME: usize = 256;
 
-/// It goes back to its context once the work that may use it has ended.
+#[derive(Default)]
+pub(super) struct Slots {
+    free: Vec<Address>,
+    /// Queued work may still write to these. They are freed many at a time, since that waits for it.
+    retired: Vec<Address>,
+}
+
 pub(super) struct PinnedSlot {
     context: Arc<Context>,
     address: Address,
@@ -21,18 +28,30 @@ pub(super) struct PinnedSlot {
 
 impl PinnedSlot {
     pub fn zeroed(context: &Arc<Context>) -> Result<Self> {
-        let mut free = context.free_slots.lock();
-        if free.is_empty() {
-            let slab = PinnedMemory::zeroed(context, SLOTS_AT_A_TIME * SLOT_BYTES)?;
-            free.extend((0..SLOTS_AT_A_TIME).map(|nth| slab.address().plus(nth * SLOT_BYTES)));
-            // Like its context, it lives as long as the process.
-            std::mem::forget(slab);
-        }
-        let address = free.pop().expect("there is a free slot");
+        let address = loop {
+            let mut slots = context.slots.lock();
+            if let Some(address) = slots.free.pop() {
+                break address;
+            }
+            let are_many = slots.retired.len() >= SLOTS_AT_A_TIME;
+            let retired = are_many.then(|| std::mem::take(&mut slots.retired));
+            drop(slots);
+            let more = match retired {
+                Some(retired) => context.quiesced(|_| Ok(retired))?,
+                None => pin_more(context)?,
+            };
+            context.slots.lock().free.extend(more);
+        };
         // SAFETY: the slot has that many bytes, and nothing else uses it.
         unsafe { address.pointer().cast::<u8>().write_bytes(0, SLOT_BYTES) };
         Ok(Self { context: context.clone(), address })
     }
+}
+
+fn pin_more(context: &Arc<Context>) -> Result<Vec<Address>> {
+    // Like its context, it lives as long as the process.
+    let slab = ManuallyDrop::new(PinnedMemory::zeroed(context, SLOTS_AT_A_TIME * SLOT_BYTES)?);
+    Ok((0..SLOTS_AT_A_TIME).map(|nth| slab.address().plus(nth * SLOT_BYTES)).collect())
 }
 
 impl Memory for PinnedSlot {
@@ -47,8 +66,6 @@ impl Memory for PinnedSlot {
 
 impl Drop for PinnedSlot {
     fn drop(&mut self) {
-        if self.context.quiesced(|_| Ok(())).is_ok() {
-            self.context.free_slots.lock().push(self.address);
-        }
+        self.context.slots.lock().retired.push(self.address);
     }
 }

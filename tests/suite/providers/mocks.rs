@@ -94,6 +94,8 @@ pub struct Mock {
     pub has_twin: bool,
     /// A call, or the label of a candidate that cannot be prepared.
     pub fails_in: &'static str,
+    /// It fails only for an input of this length.
+    pub fails_at: Option<usize>,
     pub panics_in: &'static str,
     pub delay: Duration,
     pub compile_cost: Duration,
@@ -190,9 +192,12 @@ unsafe impl Provider for Mock {
     fn prepare(&self, setup: &Setup) -> Result<Box<dyn Prepared>> {
         self.calls[PREPARES].fetch_add(1, Relaxed);
         self.enter("prepare")?;
-        self.enter(&setup.config::<Config>()?.0)?;
+        let negate = Negate::new(setup)?;
+        if self.fails_at.is_none_or(|len| len == negate.0[0].len()) {
+            self.enter(&setup.config::<Config>()?.0)?;
+        }
         assert_eq!(setup.compiled(), b"code");
-        Ok(Box::new(MockStep(self.clone(), Negate::new(setup)?)))
+        Ok(Box::new(MockStep(self.clone(), negate)))
     }
 }
 

@@ -15,7 +15,8 @@ cases! {
         a_short_run_faults_only_where_its_data_does, runs_of_any_length_take_no_new_code_or_memory,
         a_last_chunk_reads_no_result_where_a_file_is_updated_in_place;
     COMPILED: chunks_shrink_to_fit_a_limit;
-    CHECK: a_graph_that_cannot_be_split_is_refused, wrong_data_is_refused;
+    CHECK: a_graph_that_cannot_be_split_is_refused, wrong_data_is_refused,
+        a_graph_may_need_some_least_rows;
 }
 
 fn in_chunks_of(rows: usize) -> Streaming {
@@ -171,6 +172,11 @@ fn a_fault_in_one_chunk_fails_the_run(device: &Device) {
     assert_eq!(run(&x[78..]).unwrap(), [20; 122]);
     // The zeros that an earlier run left beyond its rows do not fault.
     assert_eq!(run(&[5, 6]).unwrap(), [12, 10]);
+    // Nor does a fault of chunks of another length.
+    for (faulty, clean) in [(200, 2), (5, 200)] {
+        assert_error(run(&vec![0; faulty]), Fault, "streams.rs");
+        assert_eq!(run(&vec![3; clean]).unwrap(), vec![20; clean]);
+    }
 
     let table = device.upload(&[4, 5, 6], [3]).unwrap();
     let build = |graph: &Graph, rows| {
@@ -179,6 +185,23 @@ fn a_fault_in_one_chunk_fails_the_run(device: &Device) {
     let (mut stream, mut y) = (device.compile_stream(&in_chunks_of(8), build).unwrap(), [0; 3]);
     stream.run(3, StreamData::new().output("y", &mut y)).unwrap();
     assert_eq!(y, [4, 5, 6]);
+}
+
+fn a_graph_may_need_some_least_rows(device: &Device) {
+    let build = |graph: &Graph, rows| {
+        let x = graph.input("x", DType::I32, [rows]);
+        graph.output("y", if rows < 100 { x.reshape([rows + 1]) } else { x * 2 });
+    };
+    let mut stream = device.compile_stream(&in_chunks_of(1000), build).unwrap();
+    let mut run = |rows| {
+        let (x, mut y) = (Vec::from_iter(0..rows as i32), vec![-1; rows]);
+        stream.run(rows, StreamData::new().input("x", &x).output("y", &mut y)).map(|()| y)
+    };
+    assert_error(run(99), Shape, "no valid graph for 99 rows");
+    for rows in [100, 101, 511] {
+        assert!(run(rows).unwrap().into_iter().eq((0..2 * rows as i32).step_by(2)));
+    }
+    assert_eq!(stream.explain().sizes["rows"], 1000);
 }
 
 fn a_short_run_faults_only_where_its_data_does(device: &Device) {

@@ -10,14 +10,17 @@ use kernweave::{ErrorKind, Sizes};
 use rand::RngExt;
 
 use super::{assert_equals_fixed, data, sized};
+use crate::providers::mocks::Mock;
 use crate::support::*;
 
 cases! {
     CHECK: sizes_follow_from_the_inputs, mistaken_sizes_are_clear_errors, a_size_may_be_zero,
         a_fault_names_the_bound_of_its_own_size, a_graph_may_refuse_some_sizes,
         a_fault_that_nothing_waited_for_fails_the_next_run_at_any_size,
-        sizes_that_are_planned_ahead_are_not_planned_again;
+        sizes_that_are_planned_ahead_are_not_planned_again,
+        a_winner_that_fails_at_one_size_is_passed_over_and_named;
     EVERY: forks_run_at_their_own_sizes_in_flat_memory, many_addresses_take_turns;
+    CPU: planning_ahead_keeps_nothing_when_it_fails;
     COMPILED: a_new_size_compiles_nothing;
     SM_90: each_range_has_its_own_kernels, a_transform_says_that_it_compiles_for_each_length;
 }
@@ -156,6 +159,12 @@ fn a_fault_that_nothing_waited_for_fails_the_next_run_at_any_size(device: &Devic
     plan.write("at", &[1, 1, 1]).unwrap();
     assert_error(plan.run(), ErrorKind::Fault, "the index is 9");
     plan.write("at", &[1, 1]).and_then(|()| plan.run()).unwrap();
+
+    // Once it has been reported, it is over.
+    plan.write("at", &[9, 9]).unwrap();
+    let [first, _unwaited] = [(); 2].map(|()| plan.submit().unwrap());
+    assert_error(first.wait(), ErrorKind::Fault, "the index is 9");
+    plan.write("at", &[1]).and_then(|()| plan.run()).unwrap();
 }
 
 fn a_graph_may_refuse_some_sizes(device: &Device) {
@@ -199,10 +208,39 @@ fn sizes_that_are_planned_ahead_are_not_planned_again(device: &Device) {
 
     assert_error(plan.plan_ahead(&[("m", 1..=2)]), ErrorKind::Name, "`m`");
     assert_error(plan.plan_ahead(&[("n", 0..=2)]), ErrorKind::Shape, "its bounds are 1..=2400");
+    assert_error(plan.plan_ahead(&[("n", 1..=2), ("n", 4..=6)]), ErrorKind::Argument, "`n`");
     let wide = sized(device, 1..=1 << 21, &untimed(), |it, n| {
         it.output("y", it.arange(n).index(0, 0) + 1)
     });
     assert_error(wide.plan_ahead(&[]), ErrorKind::Argument, "2097152 combinations");
+}
+
+fn planning_ahead_keeps_nothing_when_it_fails(device: &Device) {
+    let device = &builder().memory_limit(12_000).open(device.name()).unwrap();
+    let mut plan = sized(device, 1..=1000, &untimed(), |it, n| {
+        it.output("y", it.input("x", I32, [n]) * 2);
+    });
+    plan.write("x", &[1; 1000]).unwrap();
+    assert_error(plan.plan_ahead(&[]), ErrorKind::OutOfMemory, "a kernel's sizes");
+    plan.write("x", &[1; 999]).and_then(|()| plan.run()).unwrap();
+    assert_eq!(plan.read::<i32>("y").unwrap(), [2; 999]);
+}
+
+fn a_winner_that_fails_at_one_size_is_passed_over_and_named(device: &Device) {
+    let mock = Mock { has_twin: true, fails_in: "twin", fails_at: Some(6), ..Mock::taking("neg") };
+    let (device, _cache) = mock.on(device);
+    let mut plan = sized(&device, 5..=8, &untimed().provider("mock"), |it, n| {
+        it.output("y", -it.input("x", F32, [n]));
+    });
+    for (n, label, is_named) in [(7, "twin", false), (6, "loop", true)] {
+        plan.write("x", &vec![2.0_f32; n]).and_then(|()| plan.run()).unwrap();
+        assert_eq!(plan.read::<f32>("y").unwrap(), vec![-2.0; n]);
+        let explanation = plan.explain();
+        let names =
+            |note: &String| note.contains("twin is passed over at these sizes: twin gave up");
+        assert_eq!(explanation.tasks[0].label, label);
+        assert_eq!(explanation.notes.iter().any(names), is_named, "{explanation}");
+    }
 }
 
 fn forks_run_at_their_own_sizes_in_flat_memory(device: &Device) {

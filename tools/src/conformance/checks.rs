@@ -85,7 +85,7 @@ impl<'a> Checks<'a> {
         verify: impl FnOnce(&Elements) -> Checked,
     ) -> Checked {
         let (subject, bytes) = (self.subject, step.prepared().workspace_bytes());
-        self.memories.iter_mut().try_for_each(|memory| memory.size_workspace(subject, bytes))?;
+        self.memories.iter_mut().try_for_each(|it| it.make_room_for(subject, step.prepared()))?;
         // First, since a plan may capture a step that has never run. Its faults wait for the
         // plainer ones below.
         let gpu = subject.gpu.as_ref().filter(|_| compiled.candidate.capturable);

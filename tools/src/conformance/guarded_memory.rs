@@ -95,6 +95,7 @@ pub struct GuardedMemory<'a> {
     /// For each operand. Those with one home share a block.
     blocks: Vec<Rc<Block>>,
     workspace: Block,
+    counters: Block,
     /// What was last put in each home's block.
     images: Vec<Vec<u8>>,
     filling: Filling,
@@ -115,11 +116,17 @@ impl<'a> GuardedMemory<'a> {
                 None => Rc::new(Block::new(subject, operand.span_bytes(), operand.alignment)?),
             });
         }
-        let workspace = Block::new(subject, 0, ALIGNMENT)?;
-        Ok(Self { operands, blocks, workspace, images: Vec::new(), filling: Filling::POISONED })
+        let empty = || Block::new(subject, 0, ALIGNMENT);
+        let (workspace, counters, images) = (empty()?, empty()?, Vec::new());
+        Ok(Self { operands, blocks, workspace, counters, images, filling: Filling::POISONED })
     }
 
-    pub fn size_workspace(&mut self, subject: &Subject, bytes: usize) -> Checked {
+    /// Sizes the workspace and the counters.
+    pub fn make_room_for(&mut self, subject: &Subject, step: &dyn Prepared) -> Checked {
+        let (bytes, counter_bytes) = (step.workspace_bytes(), step.counters() * size_of::<u32>());
+        if counter_bytes != self.counters.len {
+            self.counters = Block::new(subject, counter_bytes, ALIGNMENT)?;
+        }
         if bytes != self.workspace.len {
             self.workspace = Block::new(subject, bytes, ALIGNMENT).map_err(|error| {
                 let problem =
@@ -138,10 +145,14 @@ impl<'a> GuardedMemory<'a> {
     /// `step` was prepared for these operands, and for a workspace of the present size.
     pub fn enqueue(&self, step: &mut dyn Prepared, stream: *mut c_void) -> Result<()> {
         assert!(step.workspace_bytes() <= self.workspace.len);
+        assert!(step.counters() * size_of::<u32>() <= self.counters.len);
         let pointers: Vec<_> = self.blocks.iter().map(|block| block.at(block.band)).collect();
         let workspace = self.workspace.at(self.workspace.band);
-        // SAFETY: each block holds its operand's span, and the workspace is large enough.
-        guarded("enqueue", || unsafe { step.enqueue(&Call::new(&pointers, workspace, stream)) })
+        let counters = self.counters.at(self.counters.band).cast();
+        // SAFETY: each block holds its operand's span, and the workspace and the counters are enough.
+        guarded("enqueue", || unsafe {
+            step.enqueue(&Call::new(&pointers, workspace, stream).counting_in(counters))
+        })
     }
 
     pub fn load(&mut self, inputs: &Elements, filling: Filling) -> Result<()> {

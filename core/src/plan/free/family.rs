@@ -24,6 +24,8 @@ pub(super) const KEPT_SIZES: NonZero<usize> = NonZero::new(1024).unwrap();
 
 /// The steps of all the sizes that are planned ahead.
 const MOST_STEPS_AHEAD: usize = 1 << 20;
+/// A plan itself takes about as much memory as so many steps.
+const STEPS_OF_A_PLAN: usize = 5;
 
 /// Shapes are fitted to so many sizes, and to some just below the greatest, for which so many are tried.
 const SHAPE_SAMPLES: usize = 32;
@@ -107,11 +109,11 @@ impl Family {
         Ok(new)
     }
 
-    /// Plans all the sizes `within` some of its bounds, and keeps them.
+    /// Plans all the sizes `within` some of its bounds, and keeps them. After a failure it keeps none.
     pub fn plan_ahead(&self, within: &Bounds) -> Result<()> {
-        let (count, steps) = (within.combinations(), self.largest.explanation.tasks.len().max(1));
+        let (count, steps) = (within.combinations(), self.largest.explanation.tasks.len());
         let others = self.ahead.read().keys().filter(|sizes| !within.admits(sizes)).count();
-        let room = (MOST_STEPS_AHEAD / steps).saturating_sub(others);
+        let room = (MOST_STEPS_AHEAD / (steps + STEPS_OF_A_PLAN)).saturating_sub(others);
         if count > room {
             let problem = format!(
                 "those are {count} combinations of sizes, and there is room for {room} of {steps} steps"
@@ -121,17 +123,18 @@ impl Family {
         }
         let mut missing = within.all();
         missing.retain(|it| *it != self.source.bounds.most && !self.ahead.read().contains_key(it));
-        missing.into_par_iter().try_for_each(|sizes| {
+        let plan = |sizes: Sizes| {
             self.source.options.check_cancelled()?;
             let recent = self.recent.lock().pop(&sizes);
             match recent.map_or_else(|| self.plan(&sizes), Ok) {
-                Ok(compiled) => _ = self.ahead.write().insert(sizes, compiled),
                 // A run at such a size says why.
-                Err(_) if self.source.graph(&sizes).is_err() => {}
-                Err(error) => return Err(error),
+                Err(_) if self.source.graph(&sizes).is_err() => Ok(None),
+                planned => Ok(Some((sizes, planned?))),
             }
-            Ok(())
-        })
+        };
+        let planned = missing.into_par_iter().map(plan).collect::<Result<Vec<_>>>()?;
+        self.ahead.write().extend(planned.into_iter().flatten());
+        Ok(())
     }
 
     fn plan(&self, sizes: &Sizes) -> Result<Arc<Compiled>> {

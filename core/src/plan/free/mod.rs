@@ -144,7 +144,7 @@ impl Plan {
     /// Plans the [free sizes](crate::Sizes) now, on every core, so that no run of this plan or its forks
     /// waits for that. Those that are named take only the values `within` their ranges.
     ///
-    /// The plans are kept for as long as this one or a fork is, and may have 2²⁰ steps in all.
+    /// The plans are kept for as long as this one or a fork is, and may take about 1.5 GB of the host's memory.
     ///
     /// ```
     /// # use kernweave::prelude::*;
@@ -160,20 +160,18 @@ impl Plan {
     pub fn plan_ahead(&self, within: &[(&str, RangeInclusive<usize>)]) -> Result<()> {
         called("plan_ahead", || {
             let positions = within.iter().map(|(name, _)| self.explain().sizes.position(name));
-            let positions = positions.collect::<Result<Vec<_>>>()?;
+            let (positions, asked) = (positions.collect::<Result<Vec<_>>>()?, Bounds::new(within)?);
             let Some(FreeSizes { family, .. }) = &self.free else { return Ok(()) };
             let mut bounds = family.bounds().clone();
-            for (nth, (_, range)) in positions.into_iter().zip(within) {
-                let checked =
-                    |size| shapes::within(family.bounds(), nth, size, "`plan_ahead`".into());
+            for (nth, range) in positions.into_iter().zip(asked.each()) {
+                let checked = |size| {
+                    shapes::within(family.bounds(), nth, size, "`plan_ahead`".into())
+                        .map_err(|error| error.with_help("give a range within the bounds"))
+                };
                 (bounds.least.values[nth], bounds.most.values[nth]) =
                     (checked(*range.start())?.0, checked(*range.end())?.0);
             }
-            if within.iter().any(|(_, range)| range.is_empty()) {
-                Ok(())
-            } else {
-                family.plan_ahead(&bounds)
-            }
+            family.plan_ahead(&bounds)
         })
     }
 

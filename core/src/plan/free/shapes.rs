@@ -182,7 +182,8 @@ impl Solver<'_> {
         };
         if extents.iter().all(|it| matches!(it, Extent::Fixed(_))) {
             let own: i128 = extents.iter().map(|it| it.at(|_| 0)).product();
-            return if own == len as i128 { Ok(()) } else { Err(unfit(self)) };
+            let misfit = || self.misfit(name, extents)(format!("the data has {len} elements"));
+            return if own == len as i128 { Ok(()) } else { Err(misfit()) };
         }
         let mut sizes = Vec::from_iter(extents.iter().filter_map(|it| it.size()));
         sizes.sort_unstable();

@@ -138,7 +138,7 @@ impl Bounds {
         self.least.values[nth]..=self.most.values[nth]
     }
 
-    fn each(&self) -> impl Iterator<Item = RangeInclusive<usize>> + Clone {
+    pub fn each(&self) -> impl Iterator<Item = RangeInclusive<usize>> + Clone {
         (0..self.least.values.len()).map(|nth| self.of(nth))
     }
 

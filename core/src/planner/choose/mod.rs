@@ -104,11 +104,14 @@ pub(super) fn choose(graph: &Ordered, planner: &Planner, options: &Options) -> R
         return Ok(chosen);
     }
     let bodies = body::steps(graph, planner, options)?;
-    if let Some(sizing) = options.sizing.as_ref().filter(|sizing| sizing.code.is_some())
-        && let Some(steps) = Replay::new(&context, sizing, true).steps(bodies.clone())?
-    {
-        context.kernels.load(&steps)?;
-        return Ok(Chosen::new(graph, steps));
+    if let Some(sizing) = options.sizing.as_ref().filter(|sizing| sizing.code.is_some()) {
+        let replay = Replay::new(&context, sizing, true);
+        let steps = replay.steps(bodies.clone())?;
+        log.notes.extend(replay.into_notes());
+        if let Some(steps) = steps {
+            context.kernels.load(&steps)?;
+            return Ok(Chosen { log, ..Chosen::new(graph, steps) });
+        }
     }
 
     let offers = context.offers(&mut log)?;

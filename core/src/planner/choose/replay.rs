@@ -2,11 +2,11 @@
 
 use std::cell::RefCell;
 use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use kernweave_provider::host::CandidateParts;
-use kernweave_provider::{Error, ErrorKind, Result};
+use kernweave_provider::{ErrorKind, Result};
 
 use super::agreement::Tolerance;
 use super::autotuner::{Autotuner, Outcome, identity};
@@ -80,11 +80,19 @@ pub(super) struct Replay<'a> {
     builds: bool,
     /// Those that are stateless, which like layers share.
     shared: RefCell<HashMap<Digest, Arc<Library>>>,
+    /// For `explain`, about the candidates that won their range and cannot serve this size.
+    passed_over: RefCell<BTreeSet<String>>,
 }
 
 impl<'a> Replay<'a> {
     pub fn new(context: &'a Context<'a>, sizing: &'a Sizing, builds: bool) -> Self {
-        Self { context, sizing, builds, shared: RefCell::default() }
+        Self {
+            context,
+            sizing,
+            builds,
+            shared: RefCell::default(),
+            passed_over: RefCell::default(),
+        }
     }
 
     /// The steps, of which `bodies` are those of the loops and branches. There are none if the
@@ -128,6 +136,10 @@ impl<'a> Replay<'a> {
         Ok(graph.task_ids().all(is_met).then(|| cover.into_steps()))
     }
 
+    pub fn into_notes(self) -> Vec<String> {
+        Vec::from_iter(self.passed_over.into_inner())
+    }
+
     /// The offers for some `ways`, with their likeliest candidates, and the positions of those that
     /// have each key.
     fn offers<'w>(
@@ -163,14 +175,22 @@ impl<'a> Replay<'a> {
         let has_contender =
             |offer: &&&ValidatedOffer| offer.candidates.iter().any(|it| way.contends(it));
         let offer = offers.iter().find(has_contender).or(offers.first())?;
-        let is_declined =
-            |error: &Error| !matches!(error.kind(), ErrorKind::DeviceLost | ErrorKind::OutOfMemory);
-        let built = |candidate| {
-            self.build(choice, offer, candidate)
-                .transpose()
-                .filter(|it| !it.as_ref().is_err_and(is_declined))
-        };
-        Some(offer.candidates.iter().find_map(built)?.map(|library| offer.step(&library)))
+        for candidate in &offer.candidates {
+            let why = match self.build(choice, offer, candidate) {
+                Ok(Some(library)) => return Some(Ok(offer.step(&library))),
+                Ok(None) => "its sums drift".to_owned(),
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::DeviceLost | ErrorKind::OutOfMemory) =>
+                {
+                    return Some(Err(error));
+                }
+                Err(error) => error.problem().to_owned(),
+            };
+            let (provider, label) = (&offer.provider.name, &candidate.label);
+            let note = format!("`{provider}`'s {label} is passed over at these sizes: {why}");
+            self.passed_over.borrow_mut().insert(note);
+        }
+        None
     }
 
     /// There is none if its sums drift.
