@@ -292,16 +292,15 @@ fn narrow_floats_convert_exactly(device: &Device) {
 
         // Each tie between two neighbours, and the floats on either side of it.
         let ties = all_values.windows(2).map(|pair| (pair[0] / 2.0 + pair[1] / 2.0) as f32);
-        let beyond = [464.0, 1e5, 65519.9, 65520.0, f32::MAX, f32::NEG_INFINITY];
+        let beyond = [464.0, 1e5, 65519.9, 65520.0, f32::MAX, f32::NEG_INFINITY, f32::NAN, -0.0];
         let wide: Vec<_> =
             ties.flat_map(|tie| [tie.next_down(), tie, tie.next_up()]).chain(beyond).collect();
-        let graph = Graph::new();
-        graph.output("y", graph.constant(&device.upload(&wide, [wide.len()]).unwrap()).cast(dtype));
-        assert_same(
-            &evaluate(device, &graph),
-            &rounded(dtype, wide.iter().map(|&x| x.into())),
-            dtype,
-        );
+        let expected = rounded(dtype, wide.iter().map(|&x| x.into()));
+        for result in [dtype, DType::F32] {
+            let (graph, wide) = (Graph::new(), device.upload(&wide, [wide.len()]).unwrap());
+            graph.output("y", graph.constant(&wide).cast(dtype).cast(result));
+            assert_same(&evaluate(device, &graph), &expected, dtype);
+        }
     }
 }
 

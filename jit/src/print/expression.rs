@@ -53,6 +53,9 @@ impl Printer<'_> {
             Expression::Select(condition, then, otherwise) => {
                 format!("{} ? {} : {}", text(condition), text(then), text(otherwise))
             }
+            Expression::Cast(Operand::Register(id)) if let Some(&wide) = self.narrowed.get(&id) => {
+                format!("kw_as_f16({})", text(wide))
+            }
             Expression::Cast(value) => self.cast(&text(value), self.kernel.type_of(value), ty),
             Expression::Bitcast(value) => bitcast(&text(value), self.kernel.type_of(value), ty),
             Expression::Load(array, index) => format!("{}[{}]", self.array(array), text(index)),
@@ -170,18 +173,34 @@ impl Printer<'_> {
     }
 }
 
+fn is_settled(kernel: &Kernel, operand: Operand) -> bool {
+    !matches!(operand, Operand::Register(id) if kernel.registers[id].mutable)
+}
+
 /// The factors of the products of floats that have one value wherever they are in scope.
 pub(super) fn products(kernel: &Kernel) -> HashMap<RegisterId, [Operand; 2]> {
-    let varies = |operand| matches!(operand, Operand::Register(id) if kernel.registers[id].mutable);
     let product = |statement: &Statement| match *statement {
         Statement::Let(id, Expression::Binary(BinaryOp::Mul, a, b))
             if kernel.registers[id].ty.is_float() =>
         {
-            (![Operand::Register(id), a, b].into_iter().any(varies)).then_some((id, [a, b]))
+            let all = [Operand::Register(id), a, b];
+            all.into_iter().all(|it| is_settled(kernel, it)).then_some((id, [a, b]))
         }
         _ => None,
     };
     walk(&kernel.body).filter_map(product).collect()
+}
+
+/// The sources of the casts to f16 that have one value wherever they are in scope.
+pub(super) fn narrowed(kernel: &Kernel) -> HashMap<RegisterId, Operand> {
+    let source = |statement: &Statement| match *statement {
+        Statement::Let(id, Expression::Cast(wide)) if kernel.registers[id].ty == Type::F16 => {
+            let all = [Operand::Register(id), wide];
+            all.into_iter().all(|it| is_settled(kernel, it)).then_some((id, wide))
+        }
+        _ => None,
+    };
+    walk(&kernel.body).filter_map(source).collect()
 }
 
 fn binary(op: BinaryOp, a: &str, b: &str, ty: Type) -> String {

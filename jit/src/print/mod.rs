@@ -47,6 +47,8 @@ struct Printer<'a> {
     jumped_to: Vec<Label>,
     /// The factors of each product that sums write out again.
     products: HashMap<RegisterId, [Operand; 2]>,
+    /// What each f16 was narrowed from, where the prelude rounds faster than it narrows and widens.
+    narrowed: HashMap<RegisterId, Operand>,
     source: String,
     depth: usize,
 }
@@ -59,8 +61,23 @@ impl<'a> Printer<'a> {
         let (source, breakables, jumped_to) = Default::default();
         let products =
             if dialect.repeats_products { expression::products(kernel) } else { HashMap::new() };
+        // A team's thread does not keep a value past its last use.
+        let rounds = !team && dialect.own_math.contains(&"as_f16");
+        let narrowed = if rounds { expression::narrowed(kernel) } else { HashMap::new() };
         let (waits, depth) = (0, 0);
-        Self { kernel, dialect, team, kept, waits, breakables, jumped_to, products, source, depth }
+        Self {
+            kernel,
+            dialect,
+            team,
+            kept,
+            waits,
+            breakables,
+            jumped_to,
+            products,
+            narrowed,
+            source,
+            depth,
+        }
     }
 
     fn helpers(&mut self) {

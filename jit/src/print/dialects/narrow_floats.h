@@ -27,9 +27,12 @@ KW_INLINE f32 with_sign(f32 x, u32 sign) { return f32_from_bits(f32_to_bits(x) |
 
 #ifndef KW_NATIVE_F16
 KW_INLINE f32 f16_to_f32(f16 bits) {
-    const u32 code = bits & 0x7fffu;
-    const f32 special = f32_from_bits(code << 13 | 0x7f800000);
-    return with_sign(code >= 0x7c00 ? special : widen(code, 10, 15), bits >> 15);
+    const u32 high = (u32)bits << 16, fields = high << 1;
+    // With 224 added, the greatest exponent is f32's own, so infinities and NaNs need no test.
+    const f32 normal = f32_from_bits((fields >> 4) + (224u << 23)) * 0x1p-112f;
+    // The last place of a half is that of a subnormal f16.
+    const f32 subnormal = f32_from_bits(f32_to_bits(0.5f) | fields >> 17) - 0.5f;
+    return f32_from_bits(f32_to_bits(fields < 1u << 27 ? subnormal : normal) | (high & 0x80000000));
 }
 KW_INLINE f16 f32_to_f16(f32 x) {
     return (x != x ? 0x7e00 : narrow(x, 10, 15, 65536.0f)) | (f32_to_bits(x) >> 31 << 15);

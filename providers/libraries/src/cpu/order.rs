@@ -53,7 +53,7 @@ impl Method {
         let networks = network::suits(count, len, key_bytes, word_bytes);
         let selects = k <= len / SELECTS_ONE_IN;
         #[cfg(target_arch = "x86_64")]
-        if quicksort::suits(len, key_bytes, word_bytes)
+        if quicksort::suits(len, key_bytes, word_bytes, networks)
             && !(selects && len > QUICKSORT_BEATS_SELECTION)
         {
             return (Self::Quicksort, "vector quicksort");

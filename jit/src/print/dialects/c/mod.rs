@@ -20,7 +20,9 @@ pub const C: Dialect = Dialect {
         "\n",
         include_str!("threads.h"),
         "\n",
-        include_str!("../narrow_floats.h")
+        include_str!("../narrow_floats.h"),
+        "\n",
+        include_str!("rounding.h")
     ),
     fragments: include_str!("fragments.h"),
     copies: include_str!("copies.h"),
@@ -62,7 +64,7 @@ pub const C: Dialect = Dialect {
         "logf", "log", "log2f", "log2", "log10f", "log10", "log1pf", "log1p",
         "asinhf", "asinh", "acoshf", "acosh", "atanhf", "atanh", "cbrtf", "powf", "hypotf",
         "sinf", "sin", "cosf", "cos", "tanf", "asinf", "acosf", "atanf", "atan", "atan2f",
-        "near_sinf", "near_sin", "near_cosf", "near_cos", "near_tanf", "rsqrtf", "rsqrt",
+        "near_sinf", "near_sin", "near_cosf", "near_cos", "near_tanf", "rsqrtf", "rsqrt", "as_f16",
     ],
     u64_suffix: "ull",
     // GCC 12 vectorises some sums wrongly where they go through unsigned types.
