@@ -1,8 +1,7 @@
 //! `kernweave profile`.
 
-use kernweave::RunProfile;
+use kernweave::{RunProfile, Sizes};
 use kernweave_tools::Result;
-use kernweave_tools::pipeline::SizeValues;
 use kernweave_tools::profile::measure;
 use serde::Serialize;
 
@@ -15,8 +14,8 @@ use crate::trace::TraceFile;
 #[derive(Serialize)]
 struct Line<'a> {
     workload: &'a str,
-    #[serde(skip_serializing_if = "SizeValues::is_empty")]
-    sizes: &'a SizeValues,
+    #[serde(skip_serializing_if = "Sizes::is_empty")]
+    sizes: &'a Sizes,
     #[serde(flatten)]
     profile: &'a RunProfile,
 }

@@ -1,20 +1,17 @@
 //! The least device that OpenCL allows for, played by the checking device.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use kernweave::ErrorKind;
 use kernweave::prelude::*;
-use kernweave_core::backend::{
-    Address, Backend, Capabilities, Codegen, Command, DeviceInfo, Fence, Function, Memory,
-    Recording, Replay,
-};
+use kernweave_core::backend::{Backend, Capabilities, Codegen, DeviceInfo, Function};
 use kernweave_core::cache::Cache;
 use kernweave_core::provider::Result;
 use kernweave_core::{Heap, Planner, Runtime};
 use kernweave_jit::ir::Kernel;
 use kernweave_jit::print::OPENCL;
 
+use crate::proxy::{Hooks, Proxy};
 use crate::support::*;
 
 cases! {
@@ -27,28 +24,13 @@ struct Least {
     inner: Arc<dyn Backend>,
 }
 
-impl Backend for Least {
+impl Hooks for Least {
+    fn inner(&self) -> &dyn Backend {
+        &*self.inner
+    }
+
     fn info(&self) -> &DeviceInfo {
         &self.info
-    }
-
-    fn allocate(&self, bytes: usize) -> Result<Box<dyn Memory>> {
-        self.inner.allocate(bytes)
-    }
-
-    unsafe fn write(&self, to: Address, bytes: &[u8]) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.inner.write(to, bytes) }
-    }
-
-    unsafe fn read(&self, from: Address, to: *mut u8, bytes: usize) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.inner.read(from, to, bytes) }
-    }
-
-    unsafe fn copy_overlapping(&self, from: Address, to: Address, bytes: usize) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.inner.copy_overlapping(from, to, bytes) }
     }
 
     fn load(&self, kernel: &Arc<Kernel>, codegen: &Codegen, cache: &Cache) -> Result<Function> {
@@ -59,31 +41,6 @@ impl Backend for Least {
             kernel.name
         );
         self.inner.load(&Arc::new(lowered), codegen, cache)
-    }
-
-    fn load_stamp(&self, codegen: &Codegen, cache: &Cache) -> Result<Function> {
-        self.inner.load_stamp(codegen, cache)
-    }
-
-    fn quiesced(&self, work: &mut dyn FnMut()) -> Result<()> {
-        self.inner.quiesced(work)
-    }
-
-    unsafe fn record(&self, commands: Vec<Command>, replay: Replay) -> Result<Box<dyn Recording>> {
-        // SAFETY: the caller's promise.
-        unsafe { self.inner.record(commands, replay) }
-    }
-
-    fn fence(&self) -> Result<Box<dyn Fence>> {
-        self.inner.fence()
-    }
-
-    fn synchronize(&self) -> Result<()> {
-        self.inner.synchronize()
-    }
-
-    fn time(&self, submit: &mut dyn FnMut() -> Result<()>) -> Result<Duration> {
-        self.inner.time(submit)
     }
 }
 
@@ -115,7 +72,8 @@ fn compile_for_least(graph: &Graph) -> Result<Plan> {
         dialect: &OPENCL,
         note: None,
     };
-    let (heap, jit) = (Heap::new(Arc::new(Least { info, inner }), None), kernweave_codegen::Jit);
+    let (heap, jit) =
+        (Heap::new(Arc::new(Proxy(Least { info, inner })), None), kernweave_codegen::Jit);
     let runtime = Runtime::new(heap, Vec::new(), Cache::open(CACHE.get().unwrap()));
     Planner::new(runtime, Box::new(jit), Box::new(kernweave_gemm::TensorCores))?
         .compile(graph, &untimed())

@@ -68,6 +68,7 @@ mod planning;
 mod plugins;
 mod profiler;
 mod providers;
+mod proxy;
 mod quantized;
 mod random_graphs;
 mod reductions;

@@ -1,21 +1,16 @@
 //! A recording that is patched for other commands, at the level of the back end.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use kernweave::Result;
 use kernweave::prelude::*;
-use kernweave::provider::host::{CompilerAccess, ModuleAccess};
-use kernweave_core::backend::{
-    Address, Backend, Codegen, Command, DeviceInfo, Fence, Function, Memory, Progress, Recording,
-    Replay,
-};
+use kernweave_core::backend::{Backend, Command, Replay};
 use kernweave_core::cache::Cache;
 use kernweave_core::registered::Registered;
 use kernweave_core::{Heap, Planner, Runtime};
-use kernweave_jit::ir::Kernel;
 use parking_lot::Mutex;
 
+use crate::proxy::{Hooks, Proxy};
 use crate::support::*;
 
 cases! {
@@ -25,82 +20,25 @@ cases! {
 }
 
 /// Notes the commands that were last recorded.
-struct Spy(Arc<dyn Backend>, Mutex<Vec<Command>>);
+#[derive(Clone)]
+struct Spy {
+    backend: Arc<dyn Backend>,
+    commands: Arc<Mutex<Vec<Command>>>,
+}
 
-impl Backend for Spy {
-    unsafe fn record(&self, commands: Vec<Command>, replay: Replay) -> Result<Box<dyn Recording>> {
-        self.1.lock().clone_from(&commands);
-        // SAFETY: the caller's promise.
-        unsafe { self.0.record(commands, replay) }
+impl Hooks for Spy {
+    fn inner(&self) -> &dyn Backend {
+        &*self.backend
     }
 
-    fn info(&self) -> &DeviceInfo {
-        self.0.info()
-    }
-
-    fn allocate(&self, bytes: usize) -> Result<Box<dyn Memory>> {
-        self.0.allocate(bytes)
-    }
-
-    fn allocate_visible(&self, bytes: usize) -> Result<Box<dyn Memory>> {
-        self.0.allocate_visible(bytes)
-    }
-
-    unsafe fn write(&self, to: Address, bytes: &[u8]) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.0.write(to, bytes) }
-    }
-
-    unsafe fn read(&self, from: Address, to: *mut u8, bytes: usize) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.0.read(from, to, bytes) }
-    }
-
-    unsafe fn copy_overlapping(&self, from: Address, to: Address, bytes: usize) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.0.copy_overlapping(from, to, bytes) }
-    }
-
-    fn load(&self, kernel: &Arc<Kernel>, codegen: &Codegen, cache: &Cache) -> Result<Function> {
-        self.0.load(kernel, codegen, cache)
-    }
-
-    fn load_stamp(&self, codegen: &Codegen, cache: &Cache) -> Result<Function> {
-        self.0.load_stamp(codegen, cache)
-    }
-
-    fn compiler<'a>(
-        &'a self,
-        codegen: &'a Codegen,
-        cache: &'a Cache,
-        progress: &'a Progress,
-    ) -> Option<Box<dyn CompilerAccess + 'a>> {
-        self.0.compiler(codegen, cache, progress)
-    }
-
-    fn load_image(&self, image: &[u8]) -> Result<Arc<dyn ModuleAccess>> {
-        self.0.load_image(image)
-    }
-
-    fn quiesced(&self, work: &mut dyn FnMut()) -> Result<()> {
-        self.0.quiesced(work)
-    }
-
-    fn fence(&self) -> Result<Box<dyn Fence>> {
-        self.0.fence()
-    }
-
-    fn synchronize(&self) -> Result<()> {
-        self.0.synchronize()
-    }
-
-    fn time(&self, submit: &mut dyn FnMut() -> Result<()>) -> Result<Duration> {
-        self.0.time(submit)
+    fn before_recording(&self, commands: &[Command]) -> Result<()> {
+        *self.commands.lock() = commands.to_vec();
+        Ok(())
     }
 }
 
 struct Bench {
-    spy: Arc<Spy>,
+    spy: Spy,
     planner: Arc<Planner>,
     random: std::cell::RefCell<Random>,
 }
@@ -117,11 +55,12 @@ const WIDTH: usize = 512;
 
 impl Bench {
     fn new(device: &Device) -> Self {
-        let spy = Arc::new(Spy(kernweave_devices::open(device.name()).unwrap(), Mutex::default()));
+        let backend = kernweave_devices::open(device.name()).unwrap();
+        let spy = Spy { backend, commands: Arc::default() };
         let register = |provider| Arc::new(Registered::new(provider).unwrap());
         let providers = kernweave_libraries::providers().into_iter().map(register).collect();
         let cache = Cache::open(CACHE.get().unwrap());
-        let runtime = Runtime::new(Heap::new(spy.clone(), None), providers, cache);
+        let runtime = Runtime::new(Heap::new(Arc::new(Proxy(spy.clone())), None), providers, cache);
         let (jit, offers) = (kernweave_codegen::Jit, kernweave_gemm::TensorCores);
         let planner = Planner::new(runtime, Box::new(jit), Box::new(offers)).unwrap();
         Self { spy, planner, random: random(1).into() }
@@ -147,12 +86,12 @@ impl Bench {
         plan.bind("x", &x).and_then(|()| plan.bind("y", &y)).unwrap();
         let expected = run_for_y(plan);
         poison(&y);
-        Sample { commands: self.spy.1.lock().clone(), y, expected, _x: x }
+        Sample { commands: self.spy.commands.lock().clone(), y, expected, _x: x }
     }
 
     /// Runs each of the `samples` through one recording, with no wait between them.
     fn check_patches(&self, samples: &[Sample]) {
-        let (backend, last) = (&self.spy.0, samples.last().unwrap());
+        let (backend, last) = (&self.spy.backend, samples.last().unwrap());
         // SAFETY: the samples and the callers' plans keep the memory.
         unsafe {
             let mut recording = backend.record(last.commands.clone(), Replay::Captured).unwrap();
@@ -178,9 +117,10 @@ impl Bench {
         let [old, new] = plans.each_mut().map(|plan| self.sample(plan));
         // SAFETY: the samples and the plans keep the memory.
         let is_patched = unsafe {
-            let mut recording = self.spy.0.record(old.commands.clone(), Replay::Captured).unwrap();
+            let mut recording =
+                self.spy.backend.record(old.commands.clone(), Replay::Captured).unwrap();
             // With a busy queue it would record anew by itself.
-            self.spy.0.synchronize().unwrap();
+            self.spy.backend.synchronize().unwrap();
             let is_patched = recording.patch(&new.commands).unwrap();
             recording.submit().unwrap();
             is_patched

@@ -5,11 +5,11 @@ use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
 
-use kernweave::{Buffer, DType, Device, Graph, Options, Plan, Tensor};
+use kernweave::{Buffer, DType, Device, Graph, Options, Plan, Sizes, Tensor};
 use kernweave_formats::Array;
 
 use crate::Result;
-use crate::pipeline::{SizeValues, Template};
+use crate::pipeline::Template;
 
 /// A graph with a buffer for each of its inputs.
 // Like a `Graph`, it is built through a shared reference, which its tensors hold.
@@ -18,7 +18,7 @@ pub struct Program<G = Graph> {
     pub(crate) graph: G,
     bindings: RefCell<Bindings>,
     /// The named sizes that the graph and the buffers are for.
-    pub(crate) sizes: SizeValues,
+    pub(crate) sizes: Sizes,
     /// If some of those are free, plans are compiled from this.
     pub(crate) template: Option<Arc<Template>>,
 }

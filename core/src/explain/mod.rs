@@ -108,7 +108,7 @@ impl Explanation {
             notes: runtime.notes.clone(),
             kernels: Vec::new(),
             offers: Vec::new(),
-            sizes: Sizes::none(),
+            sizes: Sizes::default(),
             ranges: Arc::new([]),
             dialect: device.dialect,
         };

@@ -2,22 +2,18 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
 
 use kernweave::prelude::*;
-use kernweave::provider::host::{CompilerAccess, ModuleAccess};
 use kernweave::provider::{Call, DeviceKind, GraphView, Offers, Prepared, Provider, Setup, Target};
 use kernweave::{Error, ErrorKind, Result, StreamData, Streaming};
-use kernweave_core::backend::{
-    Address, Backend, Codegen, Command, DeviceInfo, Dma, Fence, Function, Memory, Progress,
-    Recording, Replay,
-};
+use kernweave_core::backend::{Address, Backend, Codegen, Command, Function, Memory};
 use kernweave_core::cache::Cache;
 use kernweave_core::registered::Registered;
 use kernweave_core::{Heap, Planner, Runtime};
 use kernweave_jit::ir::Kernel;
 use parking_lot::Mutex;
 
+use crate::proxy::{Allocated, Hooks, Proxy};
 use crate::support::*;
 
 cases! {
@@ -55,15 +51,14 @@ impl Memory for Watched<Box<dyn Memory>> {
     }
 }
 
-impl Backend for Watched<Arc<dyn Backend>> {
-    fn allocate(&self, bytes: usize) -> Result<Box<dyn Memory>> {
-        self.1.pass("allocate", ErrorKind::OutOfMemory)?;
-        Ok(Box::new(self.1.watch(self.0.allocate(bytes)?)))
+impl Hooks for Watched<Arc<dyn Backend>> {
+    fn inner(&self) -> &dyn Backend {
+        &*self.0
     }
 
-    fn allocate_visible(&self, bytes: usize) -> Result<Box<dyn Memory>> {
-        self.1.pass("allocate_visible", ErrorKind::OutOfMemory)?;
-        Ok(Box::new(self.1.watch(self.0.allocate_visible(bytes)?)))
+    fn allocate(&self, name: &'static str, make: &dyn Fn() -> Allocated) -> Allocated {
+        self.1.pass(name, ErrorKind::OutOfMemory)?;
+        Ok(Box::new(self.1.watch(make()?)))
     }
 
     fn load(&self, kernel: &Arc<Kernel>, codegen: &Codegen, _: &Cache) -> Result<Function> {
@@ -72,66 +67,8 @@ impl Backend for Watched<Arc<dyn Backend>> {
         self.0.load(kernel, codegen, &Cache::open(CACHE.get().unwrap()))
     }
 
-    unsafe fn record(&self, commands: Vec<Command>, replay: Replay) -> Result<Box<dyn Recording>> {
-        self.1.pass("record", ErrorKind::Driver)?;
-        // SAFETY: the caller's promise.
-        unsafe { self.0.record(commands, replay) }
-    }
-
-    fn info(&self) -> &DeviceInfo {
-        self.0.info()
-    }
-
-    unsafe fn write(&self, to: Address, bytes: &[u8]) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.0.write(to, bytes) }
-    }
-
-    unsafe fn copy_overlapping(&self, from: Address, to: Address, bytes: usize) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.0.copy_overlapping(from, to, bytes) }
-    }
-
-    unsafe fn read(&self, from: Address, to: *mut u8, bytes: usize) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.0.read(from, to, bytes) }
-    }
-
-    fn dma(&self) -> Option<&dyn Dma> {
-        self.0.dma()
-    }
-
-    fn load_stamp(&self, codegen: &Codegen, cache: &Cache) -> Result<Function> {
-        self.0.load_stamp(codegen, cache)
-    }
-
-    fn compiler<'a>(
-        &'a self,
-        codegen: &'a Codegen,
-        cache: &'a Cache,
-        progress: &'a Progress,
-    ) -> Option<Box<dyn CompilerAccess + 'a>> {
-        self.0.compiler(codegen, cache, progress)
-    }
-
-    fn load_image(&self, image: &[u8]) -> Result<Arc<dyn ModuleAccess>> {
-        self.0.load_image(image)
-    }
-
-    fn quiesced(&self, work: &mut dyn FnMut()) -> Result<()> {
-        self.0.quiesced(work)
-    }
-
-    fn fence(&self) -> Result<Box<dyn Fence>> {
-        self.0.fence()
-    }
-
-    fn synchronize(&self) -> Result<()> {
-        self.0.synchronize()
-    }
-
-    fn time(&self, submit: &mut dyn FnMut() -> Result<()>) -> Result<Duration> {
-        self.0.time(submit)
+    fn before_recording(&self, _: &[Command]) -> Result<()> {
+        self.1.pass("record", ErrorKind::Driver)
     }
 }
 
@@ -176,7 +113,7 @@ impl Prepared for Watched<Box<dyn Prepared>> {
 }
 
 fn sabotaged(device: &Device, saboteur: &Arc<Saboteur>, cache: &std::path::Path) -> Arc<Planner> {
-    let backend = Arc::new(saboteur.watch(kernweave_devices::open(device.name()).unwrap()));
+    let backend = Arc::new(Proxy(saboteur.watch(kernweave_devices::open(device.name()).unwrap())));
     let mut providers = kernweave_libraries::providers();
     providers.retain(|it| ["cpu", "cublas"].contains(&it.name()) && it.serves(device.kind()));
     let register =

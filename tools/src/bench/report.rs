@@ -2,12 +2,11 @@
 
 use std::fmt;
 
-use kernweave::{Device, Explanation, RunProfile, TaskExplanation};
+use kernweave::{Device, Explanation, RunProfile, Sizes, TaskExplanation};
 use serde::{Serialize, Serializer};
 
 use super::paths::{AUTOMATIC, Measurement, Outcome, Path};
 use super::reference::Basis;
-use crate::pipeline::SizeValues;
 
 /// From this tolerance on, a result could be wrong in its first digit and pass.
 const WEAK_TOLERANCE: f64 = 0.1;
@@ -18,8 +17,8 @@ pub struct Report {
     /// The workload's name.
     pub workload: String,
     /// The named sizes that it was measured at, if it has any.
-    #[serde(skip_serializing_if = "SizeValues::is_empty")]
-    pub sizes: SizeValues,
+    #[serde(skip_serializing_if = "Sizes::is_empty")]
+    pub sizes: Sizes,
     /// The device's name.
     pub device: String,
     /// Its hardware.
@@ -93,7 +92,7 @@ impl Report {
     ) -> Self {
         Self {
             workload: workload.to_owned(),
-            sizes: SizeValues::default(),
+            sizes: Sizes::default(),
             device: device.name().to_owned(),
             description: device.description().to_owned(),
             automatic,
@@ -187,7 +186,7 @@ fn tasks_and_notes<S: Serializer>(plan: &Explanation, serializer: S) -> Result<S
     Fields { tasks: &plan.tasks, notes: &plan.notes }.serialize(serializer)
 }
 
-pub fn title(workload: &str, sizes: &SizeValues) -> String {
+pub fn title(workload: &str, sizes: &Sizes) -> String {
     if sizes.is_empty() { workload.to_owned() } else { format!("{workload} at {sizes}") }
 }
 

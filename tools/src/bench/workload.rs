@@ -3,13 +3,13 @@
 use std::borrow::Borrow;
 use std::fmt;
 
-use kernweave::{Device, Graph};
+use kernweave::{Device, Graph, Sizes};
 
 use super::reference::Reference;
 use super::report::title;
 use super::{WorkloadBuilder, suite, widened};
 use crate::Result;
-use crate::pipeline::{Job, SizeValues};
+use crate::pipeline::Job;
 use crate::program::Program;
 
 /// A graph with its inputs on a device, and what its results should be.
@@ -54,7 +54,7 @@ impl<'a> Workload<'a> {
     }
 
     /// The named sizes that its data is for, if it has any.
-    pub fn sizes(&self) -> &SizeValues {
+    pub fn sizes(&self) -> &Sizes {
         &self.program.sizes
     }
 

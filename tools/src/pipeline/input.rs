@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use kernweave::{
-    Buffer, DType, Device, Graph, MatrixMarket, Number, SparseElement, SparseMatrix, Tensor, c64,
+    Buffer, DType, Device, Graph, MatrixMarket, Number, Sizes, SparseElement, SparseMatrix, Tensor,
+    c64,
 };
 use kernweave_formats::{Format, matrix_market, npy, npz, safetensors};
 
 use super::lexer::{is_name, parse_number};
 use super::shape::Shape;
-use super::{Size, SizeValues, Value, has_extension, mistake};
+use super::{Size, Value, has_extension, mistake};
 use crate::random::random;
 use crate::{Error, Result};
 
@@ -156,7 +157,7 @@ impl<'a> Origin<'a> {
                 safetensors::load(path, *key, device)?
             }
             Self::Random(dtype, shape) => {
-                draw(name, *dtype, &shape.at(&SizeValues::default())?, device)?
+                draw(name, *dtype, &shape.at(&Sizes::default())?, device)?
             }
         }))
     }

@@ -3,9 +3,9 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use kernweave::{Buffer, Device, Tensor};
+use kernweave::{Buffer, Device, Sizes, Tensor};
 
-use super::{AsWritten, Data, Evaluator, Input, Pipeline, Semantics, Size, SizeValues, Template};
+use super::{AsWritten, Data, Evaluator, Input, Pipeline, Semantics, Size, Template};
 use crate::Result;
 use crate::program::Program;
 
@@ -18,7 +18,7 @@ pub struct Job {
     pipeline: Arc<Pipeline>,
     pub(crate) device: Device,
     pub(crate) inputs: Vec<(String, Data)>,
-    sizes: SizeValues,
+    sizes: Sizes,
     /// What it is at other sizes, if some are free.
     template: Option<Arc<Template>>,
 }
@@ -31,7 +31,7 @@ impl Job {
         inputs: impl IntoIterator<Item = (impl Into<String>, Data)>,
     ) -> Self {
         let inputs = inputs.into_iter().map(|(name, data)| (name.into(), data)).collect();
-        let (pipeline, sizes) = (Arc::new(pipeline), SizeValues::default());
+        let (pipeline, sizes) = (Arc::new(pipeline), Sizes::default());
         Self { pipeline, device: device.clone(), inputs, sizes, template: None }
     }
 
@@ -49,11 +49,11 @@ impl Job {
         sizes: &[Size],
     ) -> Result<Self> {
         let template = Arc::new(Template::load(pipeline, device, inputs, sizes)?);
-        Self::of(&template, device, &SizeValues::asked(sizes))
+        Self::of(&template, device, &Size::asked(sizes))
     }
 
     /// The sizes that its data is for.
-    pub fn sizes(&self) -> &SizeValues {
+    pub fn sizes(&self) -> &Sizes {
         &self.sizes
     }
 
@@ -106,7 +106,7 @@ impl Job {
     }
 
     /// The same with data for other values of its free sizes.
-    pub(crate) fn at(&self, sizes: &SizeValues) -> Result<Self> {
+    pub(crate) fn at(&self, sizes: &Sizes) -> Result<Self> {
         match &self.template {
             Some(template) if *sizes != self.sizes => Self::of(template, &self.device, sizes),
             _ => Ok(self.clone()),
@@ -114,12 +114,12 @@ impl Job {
     }
 
     /// Fails if the pipeline is a mistake at those values. It needs no data for them.
-    pub(crate) fn check_at(&self, sizes: &SizeValues) -> Result<()> {
+    pub(crate) fn check_at(&self, sizes: &Sizes) -> Result<()> {
         let outputs = self.pipeline.last_names();
         self.template.iter().try_for_each(|it| it.build(&self.device.graph(), &outputs, sizes))
     }
 
-    fn of(template: &Arc<Template>, device: &Device, sizes: &SizeValues) -> Result<Self> {
+    fn of(template: &Arc<Template>, device: &Device, sizes: &Sizes) -> Result<Self> {
         Ok(Self {
             pipeline: template.pipeline.clone(),
             device: device.clone(),

@@ -42,7 +42,7 @@ use evaluate::{Evaluator, Value};
 pub use input::{Data, Input};
 pub use job::Job;
 use kernweave::{Attributes, ErrorKind, Number};
-pub use size::{Size, SizeValues};
+pub use size::Size;
 use source::{Source, Span};
 use subscript::Subscript;
 pub(crate) use template::Template;

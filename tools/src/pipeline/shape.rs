@@ -1,7 +1,9 @@
 //! The shape of a random input, such as `8192x1024` or `Mx1024`.
 
+use kernweave::Sizes;
+
 use super::lexer::is_name;
-use super::{Size, SizeValues, mistake};
+use super::{Size, mistake};
 use crate::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -33,7 +35,7 @@ impl Shape {
         })
     }
 
-    pub fn at(&self, values: &SizeValues) -> Result<Vec<usize>> {
+    pub fn at(&self, values: &Sizes) -> Result<Vec<usize>> {
         let length = |extent: &Extent| match extent {
             Extent::Fixed(length) => Ok(*length),
             Extent::Named(name) => values.get(name).ok_or_else(|| without_size(name)),
@@ -84,7 +86,7 @@ mod tests {
 
     fn lengths(text: &str) -> Result<Vec<usize>> {
         let sizes = Size::parse_all(&["M=2,ma=3,max_len=5,idx=7,x=9"])?;
-        Shape::parse(text, &sizes)?.at(&SizeValues::asked(&sizes))
+        Shape::parse(text, &sizes)?.at(&Size::asked(&sizes))
     }
 
     #[test]

@@ -1,9 +1,8 @@
 //! The `--size` arguments: names for the lengths of axes, each with its bounds.
 
-use std::fmt;
 use std::ops::RangeInclusive;
 
-use serde::{Serialize, Serializer};
+use kernweave::Sizes;
 
 use super::lexer::is_name;
 use super::mistake;
@@ -18,10 +17,6 @@ pub struct Size {
     range: Option<RangeInclusive<usize>>,
     value: Option<usize>,
 }
-
-/// A value for each named size, in the order in which they were given. In JSON it is an object.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct SizeValues(Vec<(String, usize)>);
 
 impl Size {
     /// Checks each argument, which may hold several with commas between them. A name may have one
@@ -41,6 +36,12 @@ impl Size {
             argument.split(',').try_for_each(&mut add).map_err(blame)?;
         }
         Ok(sizes)
+    }
+
+    /// Each at the value that is asked for, or else at its largest.
+    pub(super) fn asked(sizes: &[Self]) -> Sizes {
+        let value = |size: &Self| size.value.or(size.range.as_ref().map(|range| *range.end()));
+        sizes.iter().filter_map(|size| Some((size.name(), value(size)?))).collect()
     }
 
     /// What inputs and the pipeline call it.
@@ -112,51 +113,6 @@ fn whole_number(text: &str) -> Result<usize> {
     })
 }
 
-impl SizeValues {
-    /// The value of this name, if there is one.
-    pub fn get(&self, name: &str) -> Option<usize> {
-        self.iter().find_map(|(known, value)| (known == name).then_some(value))
-    }
-
-    /// Each name with its value.
-    pub fn iter(&self) -> impl Iterator<Item = (&str, usize)> {
-        self.0.iter().map(|(name, value)| (name.as_str(), *value))
-    }
-
-    /// Whether no size is named.
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    /// Each at the value that is asked for, or else at its largest.
-    pub(super) fn asked(sizes: &[Size]) -> Self {
-        let value = |size: &Size| size.value.or(size.range.as_ref().map(|range| *range.end()));
-        Self(sizes.iter().filter_map(|size| Some((size.name.clone(), value(size)?))).collect())
-    }
-
-    /// The same, but for those that are `changed`.
-    pub(crate) fn with<'a>(&self, changed: impl IntoIterator<Item = (&'a str, usize)>) -> Self {
-        let mut values = self.clone();
-        for (name, value) in changed {
-            values.0.iter_mut().filter(|it| it.0 == name).for_each(|it| it.1 = value);
-        }
-        values
-    }
-}
-
-impl fmt::Display for SizeValues {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let each = self.iter().map(|(name, value)| format!("{name}={value}"));
-        f.write_str(&Vec::from_iter(each).join(", "))
-    }
-}
-
-impl Serialize for SizeValues {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.iter())
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -172,7 +128,7 @@ mod tests {
     #[test]
     fn a_value_is_the_one_asked_for_or_else_the_largest() {
         let sizes = Size::parse_all(&["a=7", "b=2..9, c=3", "a=1..8", "d=5..5"]).unwrap();
-        assert_eq!(SizeValues::asked(&sizes).to_string(), "a=7, b=9, c=3, d=5");
+        assert_eq!(Size::asked(&sizes).to_string(), "a=7, b=9, c=3, d=5");
         let bounds = |of: fn(&Size) -> _| Vec::from_iter(sizes.iter().map(of));
         assert_eq!(bounds(Size::free_bounds), [Some(1..=8), Some(2..=9), None, None]);
         assert_eq!(bounds(Size::swept_bounds), [None, Some(2..=9), None, None]);

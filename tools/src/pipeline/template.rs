@@ -3,11 +3,11 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use kernweave::{DType, Device, Graph, Number, Options, Plan};
+use kernweave::{DType, Device, Graph, Number, Options, Plan, Sizes};
 
 use super::input::draw;
 use super::shape::Shape;
-use super::{AsWritten, Data, Evaluator, Input, Pipeline, Size, SizeValues, Value, mistake};
+use super::{AsWritten, Data, Evaluator, Input, Pipeline, Size, Value, mistake};
 use crate::Result;
 use crate::program::result_port;
 
@@ -45,7 +45,7 @@ impl Template {
     }
 
     /// The data for each name that the pipeline may read, the sizes included.
-    pub fn data(&self, device: &Device, values: &SizeValues) -> Result<Vec<(String, Data)>> {
+    pub fn data(&self, device: &Device, values: &Sizes) -> Result<Vec<(String, Data)>> {
         let inputs = self.inputs.iter().map(|(name, supply)| {
             let data = match supply {
                 Supply::Loaded(data) => data.clone(),
@@ -60,12 +60,7 @@ impl Template {
     }
 
     /// Adds the pipeline to `graph` as a [`Program`](super::Program) has it, and needs no data.
-    pub fn build(
-        &self,
-        graph: &Graph,
-        outputs: &[impl AsRef<str>],
-        values: &SizeValues,
-    ) -> Result<()> {
+    pub fn build(&self, graph: &Graph, outputs: &[impl AsRef<str>], values: &Sizes) -> Result<()> {
         let inputs = self.inputs.iter().map(|(name, supply)| {
             let value = match supply {
                 Supply::Loaded(data) => {
@@ -98,15 +93,15 @@ impl Template {
         outputs: Vec<String>,
         options: &Options,
     ) -> kernweave::Result<Plan> {
-        let (template, asked) = (self.clone(), SizeValues::asked(&self.sizes));
+        let (template, asked) = (self.clone(), Size::asked(&self.sizes));
         device.compile_sized(&Vec::from_iter(self.free_sizes()), options, move |graph, free| {
-            let built = template.build(graph, &outputs, &asked.with(free.iter()));
+            let built = template.build(graph, &outputs, &asked.changed(free.iter()));
             built.map_err(|error| error.into_library())
         })
     }
 }
 
-fn literals(values: &SizeValues) -> impl Iterator<Item = (&str, Number)> {
+fn literals(values: &Sizes) -> impl Iterator<Item = (&str, Number)> {
     values.iter().map(|(name, value)| (name, Number::Int(value as i128)))
 }
 

@@ -16,17 +16,13 @@ use crate::unknown_name;
 const MOST_RANGES: usize = 13;
 
 /// A value for each of a plan's free sizes. `sizes["rows"]` gives one, and panics on an unknown name.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Sizes {
     names: Arc<[String]>,
     pub(super) values: SmallVec<[usize; 2]>,
 }
 
 impl Sizes {
-    pub(crate) fn none() -> Self {
-        Self { names: Arc::new([]), values: SmallVec::new() }
-    }
-
     /// The size of this name, if there is one.
     pub fn get(&self, name: &str) -> Option<usize> {
         self.position(name).ok().map(|nth| self.values[nth])
@@ -40,6 +36,16 @@ impl Sizes {
     /// Whether there are none, as in a plan whose sizes are fixed.
     pub fn is_empty(&self) -> bool {
         self.values.is_empty()
+    }
+
+    /// The same, but for those that are `changed`.
+    #[must_use]
+    pub fn changed<'a>(&self, changed: impl IntoIterator<Item = (&'a str, usize)>) -> Self {
+        let mut sizes = self.clone();
+        for (name, size) in changed {
+            self.position(name).into_iter().for_each(|nth| sizes.values[nth] = size);
+        }
+        sizes
     }
 
     pub(super) fn position(&self, name: &str) -> Result<usize> {
@@ -61,6 +67,15 @@ impl Sizes {
 
     pub(super) fn with(&self, values: impl IntoIterator<Item = usize>) -> Self {
         Self { names: self.names.clone(), values: values.into_iter().collect() }
+    }
+}
+
+/// Names with their sizes, to build a graph at those by the closure that a plan takes.
+impl<'a> FromIterator<(&'a str, usize)> for Sizes {
+    fn from_iter<I: IntoIterator<Item = (&'a str, usize)>>(sizes: I) -> Self {
+        let owned = sizes.into_iter().map(|(name, size)| (name.to_owned(), size));
+        let (names, values): (Vec<_>, _) = owned.unzip();
+        Self { names: names.into(), values }
     }
 }
 
@@ -116,8 +131,7 @@ impl Bounds {
                 return refuse(problem, "give the least first");
             }
         }
-        let names = declared.iter().map(|(name, _)| (*name).to_owned()).collect();
-        let least = Sizes { names, values: declared.iter().map(|it| *it.1.start()).collect() };
+        let least = Sizes::from_iter(declared.iter().map(|(name, it)| (*name, *it.start())));
         Ok(Self { most: least.with(declared.iter().map(|it| *it.1.end())), least, listed: None })
     }
 

@@ -6,13 +6,13 @@ mod table;
 
 use std::collections::HashMap;
 
-use kernweave::{Options, Plan};
+use kernweave::{Options, Plan, Sizes};
 pub(super) use series::{Crossover, Series};
 
 use super::paths::{self, Path};
 use super::{Bench, Report, Workload};
 use crate::Result;
-use crate::pipeline::{Job, SizeValues};
+use crate::pipeline::Job;
 
 /// What was measured at each size. `Display` gives a table for each size that was swept.
 #[derive(Debug)]
@@ -22,7 +22,7 @@ pub struct Sweep {
     /// The sizes that were varied, one at a time.
     swept: Vec<String>,
     /// What the others were meanwhile.
-    held: SizeValues,
+    held: Sizes,
 }
 
 impl Bench {
@@ -38,14 +38,14 @@ impl Bench {
         let mut paths = paths::select(&job.device, &self.paths)?;
         paths.retain(|path| !self.paths.is_empty() || Path::is_plain(path));
         let points = points::of(job);
-        let at = |sizes: &SizeValues, error: crate::Error| error.within(format!("at {sizes}"));
+        let at = |sizes: &Sizes, error: crate::Error| error.within(format!("at {sizes}"));
         points
             .iter()
             .try_for_each(|sizes| job.check_at(sizes).map_err(|error| at(sizes, error)))?;
 
         let whole = job.program(&job.pipeline().last_names())?;
         let mut plans = HashMap::<String, kernweave::Result<Plan>>::new();
-        let mut measure = |sizes: &SizeValues| {
+        let mut measure = |sizes: &Sizes| {
             let job_there = job.at(sizes)?;
             let Workload { program, reference, .. } = Workload::of_pipeline(name, &job_there)?;
             let mut fork = |path: &str, options: &Options| {

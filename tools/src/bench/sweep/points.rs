@@ -3,15 +3,17 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use crate::pipeline::{Job, SizeValues};
+use kernweave::Sizes;
+
+use crate::pipeline::Job;
 
 /// A step doubles the size, unless that would make fewer or more steps than these.
 const STEPS: [f64; 2] = [4.0, 12.0];
 
 /// Each swept size goes through its range while the others stay as the job has them.
-pub fn of(job: &Job) -> Vec<SizeValues> {
+pub fn of(job: &Job) -> Vec<Sizes> {
     let along = |(name, bounds)| {
-        within(bounds).into_iter().map(move |value| job.sizes().with([(name, value)]))
+        within(bounds).into_iter().map(move |value| job.sizes().changed([(name, value)]))
     };
     let others = job.swept_sizes().flat_map(along).filter(|sizes| sizes != job.sizes());
     others.chain([job.sizes().clone()]).collect()

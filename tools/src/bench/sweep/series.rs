@@ -2,9 +2,10 @@
 
 use std::fmt;
 
+use kernweave::Sizes;
+
 use crate::bench::Report;
 use crate::bench::paths::{AUTOMATIC, JIT};
-use crate::pipeline::SizeValues;
 
 /// A path leads only if it is this many times as fast, so that small noise makes no crossovers.
 const LEAD: f64 = 1.05;
@@ -27,10 +28,10 @@ pub struct Crossover<'a> {
 }
 
 impl<'a> Series<'a> {
-    pub fn new(size: &'a str, held: &SizeValues, reports: &'a [Report]) -> Self {
+    pub fn new(size: &'a str, held: &Sizes, reports: &'a [Report]) -> Self {
         let point = |report: &'a Report| {
             let value = report.sizes.get(size)?;
-            (held.with([(size, value)]) == report.sizes).then_some((value, report))
+            (held.changed([(size, value)]) == report.sizes).then_some((value, report))
         };
         let others = held.iter().filter(|it| it.0 != size).map(|(name, it)| format!("{name}={it}"));
         let others = Vec::from_iter(others).join(", ");
