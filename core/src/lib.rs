@@ -42,7 +42,7 @@ pub use planner::{Options, Planner, Profile, Rival, Tune};
 pub use plugin::Plugin;
 pub use profile::{Ceiling, RunProfile, TaskProfile, Transfer, scaled};
 pub use runtime::{Arena, Buffer, Element, Heap, MemoryUsage, Pinned, Region, Runtime};
-pub use runtime::{backend, cache, called, is_near, registered, size, unknown_name};
+pub use runtime::{backend, cache, called, is_near, machine, registered, size, unknown_name};
 pub use sparse::{Csr, MatrixMarket, SparseElement, SparseMatrix};
 pub use stream::{Stream, StreamData, Streaming};
 pub use tensor::{

@@ -9,6 +9,7 @@ pub(crate) mod element;
 mod errors;
 pub(crate) mod faults;
 mod heap;
+pub mod machine;
 pub mod registered;
 mod repacked;
 pub mod size;

@@ -9,7 +9,7 @@ use super::pump::{Bay, Length, Slot};
 use super::rows::{PROBES, Port, Split, refuse};
 use super::{Build, SLOTS};
 use crate::graph::{Draft, Role};
-use crate::{Buffer, Graph, Options, Plan, Planner, Sizes};
+use crate::{Buffer, Explanation, Graph, Options, Plan, Planner, Sizes};
 
 /// The name of the plan's free size.
 pub(super) const ROWS: &str = "rows";
@@ -20,6 +20,8 @@ const GROWTH: usize = 16;
 
 pub(super) struct Chunked {
     pub plan: Plan,
+    /// That of the longest chunks, with the notes of all.
+    pub explanation: Explanation,
     /// The longest first. The others serve the runs that are shorter than that.
     pub lengths: Vec<Length>,
     pub slots: Vec<Slot>,
@@ -55,10 +57,11 @@ impl Chunked {
             graph.become_copy_of(&draft.expect("only the listed sizes are planned").1);
             Ok(())
         };
-        let plan = planner.compile_listed(ROWS, &listed, &options, Box::new(copy))?;
+        let (plan, explanation) =
+            planner.compile_listed(ROWS, &listed, &options, Box::new(copy))?;
         let own = split.outputs.iter().map(|port| plan.output(&port.name).cloned().map(Bay::new));
         slots.insert(0, Slot { inputs, outputs: own.collect::<Result<_>>()? });
-        Ok(Self { plan, lengths, slots })
+        Ok(Self { plan, explanation, lengths, slots })
     }
 }
 

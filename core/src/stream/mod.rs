@@ -78,8 +78,6 @@ pub struct Stream {
     planner: Arc<Planner>,
     split: Split,
     chunks: Chunked,
-    /// That of the longest chunks.
-    explanation: Explanation,
 }
 
 type Build<'a> = &'a mut dyn FnMut(&Graph, usize);
@@ -132,13 +130,12 @@ impl Stream {
                 compiled => break compiled?,
             }
         };
-        let explanation = chunks.plan.explain().clone();
-        Ok(Self { planner: planner.clone(), split, chunks, explanation })
+        Ok(Self { planner: planner.clone(), split, chunks })
     }
 
     /// What runs where for each chunk, and why.
     pub fn explain(&self) -> &Explanation {
-        &self.explanation
+        &self.chunks.explanation
     }
 
     /// The rows of a chunk, unless a whole run has fewer.
@@ -180,7 +177,7 @@ impl Stream {
                     .with_help("give at least the rows that one window spans"));
             }
             let [sources, sinks] = &data.matched([inputs, outputs], rows)?;
-            let (split, Chunked { plan, lengths, slots }) = (&self.split, &mut self.chunks);
+            let (split, Chunked { plan, lengths, slots, .. }) = (&self.split, &mut self.chunks);
             if !split.has_results(rows) {
                 return Ok(());
             }

@@ -1,10 +1,10 @@
 //! Builds that take a minute and gigabytes: the user hears of them, and they wait for memory.
 
-use std::fs;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
 use kernweave_core::backend::Progress;
+use kernweave_core::machine::free_memory;
 use parking_lot::{Condvar, Mutex};
 
 const REPORT_EVERY: Duration = Duration::from_secs(15);
@@ -21,7 +21,7 @@ pub(super) fn run<T>(
     build: impl FnOnce() -> T,
 ) -> T {
     static BUDGET: Budget = Budget::new();
-    let _share = BUDGET.take(bytes, free_memory);
+    let _share = BUDGET.take(bytes, || free_memory().unwrap_or(ASSUMED_FREE));
     let (began, expected) = (Instant::now(), expected.as_secs());
     progress(&format!("building {name}, which takes about {expected} s and is then cached"));
     let built = std::thread::scope(|scope| {
@@ -65,21 +65,6 @@ impl Drop for Share<'_> {
         self.0.bytes.lock().0 -= self.1;
         self.0.returned.notify_all();
     }
-}
-
-/// What the machine has free, or less if this process is in a container with a limit.
-fn free_memory() -> u64 {
-    let number = |path: &str, label: &str| {
-        let text = fs::read_to_string(path).ok()?;
-        text.lines().find_map(|line| {
-            line.strip_prefix(label)?.split_whitespace().next()?.parse::<u64>().ok()
-        })
-    };
-    let machine = number("/proc/meminfo", "MemAvailable:").map_or(ASSUMED_FREE, |kib| kib << 10);
-    let container = number("/sys/fs/cgroup/memory.max", "").map(|limit| {
-        limit.saturating_sub(number("/sys/fs/cgroup/memory.stat", "anon ").unwrap_or(0))
-    });
-    machine.min(container.unwrap_or(u64::MAX))
 }
 
 #[cfg(test)]

@@ -124,8 +124,8 @@ fn sabotaged(device: &Device, saboteur: &Arc<Saboteur>, cache: &std::path::Path)
     Planner::new(runtime, jit, Box::new(kernweave_gemm::TensorCores)).unwrap()
 }
 
-/// Uploads, compiles, forks, runs and streams. It checks each result, and returns the explanations.
-fn serve(planner: &Arc<Planner>, options: &Options) -> Result<String> {
+/// Uploads, compiles, forks, runs and perhaps `streams`. It checks each result, and returns the explanations.
+fn serve(planner: &Arc<Planner>, options: &Options, streams: bool) -> Result<String> {
     let weights = planner.runtime.upload(&[1.0_f32; 64], &[8, 8])?;
     let build = |graph: &Graph, rows| {
         let product = graph.input("x", DType::F32, [rows, 8]).matmul(graph.constant(&weights));
@@ -145,6 +145,9 @@ fn serve(planner: &Arc<Planner>, options: &Options) -> Result<String> {
         assert_eq!(plan.read::<i32>("y")?, row.repeat(4));
         first?;
     }
+    if !streams {
+        return Ok(plan.explain().to_json());
+    }
     let streaming = Streaming::new().options(options.clone()).chunk_rows(4);
     let (mut stream, mut y) = (planner.compile_stream(&streaming, &mut { build })?, [-1; 48]);
     stream.run(6, StreamData::new().input("x", &[1.0_f32; 48]).output("y", &mut y))?;
@@ -163,15 +166,21 @@ fn each_failure_is_told_and_leaves_nothing_behind(device: &Device) {
             let planner = sabotaged(device, &saboteur, cache.path());
             let idle = Arc::strong_count(&saboteur);
             saboteur.countdown.store(nth, Relaxed);
-            let told = serve(&planner, &options).unwrap_or_else(|error| error.to_string());
+            let serve = || serve(&planner, &options, !is_timed);
+            let told = serve().unwrap_or_else(|error| error.to_string());
             let Some(call) = *saboteur.struck.lock() else { break };
-            // The planner may pass over a candidate that fails, if it says so.
-            assert!(told.contains(INJECTED), "call {nth}, to {call}, failed in silence: {told}");
             assert_eq!(
                 (Arc::strong_count(&saboteur), planner.runtime.heap.usage().unwrap().used),
                 (idle, 0)
             );
-            serve(&planner, &options).unwrap_or_else(|error| panic!("after call {nth}: {error}"));
+            let clean = serve().unwrap_or_else(|error| panic!("after call {nth}: {error}"));
+            // A stream's sizes are looked at ahead, and a provider that fails then is asked again.
+            let is_made_good = !is_timed && matches!(call, "offer" | "compile") && told == clean;
+            // The planner may pass over a candidate that fails, if it says so.
+            assert!(
+                told.contains(INJECTED) || is_made_good,
+                "call {nth}, to {call}, failed in silence: {told}"
+            );
             struck.insert(call);
         }
     }

@@ -1,6 +1,6 @@
 //! The plans of one graph at all its sizes, which a plan and its forks share.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::num::NonZero;
 use std::sync::Arc;
 use std::time::Instant;
@@ -17,7 +17,7 @@ use crate::explain::SizeRange;
 use crate::plan::compiled::{Compiled, hold_constants};
 use crate::plan::ports::Interface;
 use crate::planner::{Choices, SharedCode};
-use crate::{Graph, Options, Planner};
+use crate::{Explanation, Graph, Options, Planner};
 
 /// The sizes whose plans are kept. Each has some kilobytes for a step.
 pub(super) const KEPT_SIZES: NonZero<usize> = NonZero::new(1024).unwrap();
@@ -135,6 +135,16 @@ impl Family {
         let planned = missing.into_par_iter().map(plan).collect::<Result<Vec<_>>>()?;
         self.ahead.write().extend(planned.into_iter().flatten());
         Ok(())
+    }
+
+    /// The explanation of the largest sizes, with the notes of all that are planned ahead.
+    pub fn explain(&self) -> Explanation {
+        let mut explanation = self.largest.explanation.clone();
+        let ahead = self.ahead.read();
+        let mut notes = BTreeSet::from_iter(ahead.values().flat_map(|it| &it.explanation.notes));
+        notes.retain(|note| !explanation.notes.contains(note));
+        explanation.notes.extend(notes.into_iter().cloned());
+        explanation
     }
 
     fn plan(&self, sizes: &Sizes) -> Result<Arc<Compiled>> {

@@ -21,7 +21,7 @@ use super::ports::{Direction, Ports};
 use super::run::Unchecked;
 use super::{Plan, Runnable, no_result};
 use crate::runtime::buffer::check_dtype;
-use crate::{Options, Planner, called};
+use crate::{Explanation, Options, Planner, called};
 
 /// What a plan with free sizes has beyond another.
 pub(super) struct FreeSizes {
@@ -97,31 +97,28 @@ impl Planner {
         options: &Options,
         build: Box<Build>,
     ) -> Result<Plan> {
-        called("compile_sized", || self.compile_within(Bounds::new(sizes)?, options, build))
+        called("compile_sized", || {
+            self.plan_of(Family::compile(self, Bounds::new(sizes)?, options, build)?)
+        })
     }
 
-    /// For one size, which takes only these `values`. All of them are planned now.
+    /// For one size, which takes only these `values`. All of them are planned now, and explained together.
     pub(crate) fn compile_listed(
         self: &Arc<Self>,
         name: &str,
         values: &[usize],
         options: &Options,
         build: Box<Build>,
-    ) -> Result<Plan> {
+    ) -> Result<(Plan, Explanation)> {
         let bounds = Bounds::listed(name, values)?;
-        let plan = self.compile_within(bounds.clone(), options, build)?;
-        plan.free.iter().try_for_each(|free| free.family.plan_ahead(&bounds))?;
-        Ok(plan)
+        let family = Family::compile(self, bounds.clone(), options, build)?;
+        family.plan_ahead(&bounds)?;
+        let explanation = family.explain();
+        Ok((self.plan_of(family)?, explanation))
     }
 
-    fn compile_within(
-        self: &Arc<Self>,
-        bounds: Bounds,
-        options: &Options,
-        build: Box<Build>,
-    ) -> Result<Plan> {
-        let unset = vec![None; bounds.most.values.len()];
-        let family = Arc::new(Family::compile(self, bounds, options, build)?);
+    fn plan_of(&self, family: Family) -> Result<Plan> {
+        let (unset, family) = (vec![None; family.bounds().most.values.len()], Arc::new(family));
         let ports = Ports::new(&self.runtime.heap, &family.largest.interface)?;
         Plan::new(family.largest.clone(), ports, Some(FreeSizes::new(family, unset)))
     }

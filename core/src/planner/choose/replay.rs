@@ -80,7 +80,7 @@ pub(super) struct Replay<'a> {
     builds: bool,
     /// Those that are stateless, which like layers share.
     shared: RefCell<HashMap<Digest, Arc<Library>>>,
-    /// For `explain`, about the candidates that won their range and cannot serve this size.
+    /// For `explain`, about the winners of the range that fail at this size.
     passed_over: RefCell<BTreeSet<String>>,
 }
 
@@ -162,7 +162,9 @@ impl<'a> Replay<'a> {
         };
         let filter =
             offers::Filter { asks: &asks, wants: &wants, narrow: &narrow, takes_long_shots: true };
-        let offers = offers::gather(self.context, filter, &mut DecisionLog::default())?;
+        let mut log = DecisionLog::default();
+        let offers = offers::gather(self.context, filter, &mut log)?;
+        self.passed_over.borrow_mut().extend(log.notes);
         let mut positions = HashMap::<_, Vec<_>>::new();
         for (nth, offer) in offers.all.iter().enumerate() {
             positions.entry(keys.of(&offer.provider.name, &offer.tasks)).or_default().push(nth);

@@ -6,6 +6,7 @@ use std::ptr::NonNull;
 use kernweave_provider::{Error, ErrorKind, Result};
 
 use crate::backend::{ALIGNMENT, Address, Backend, Memory};
+use crate::runtime::machine::total_memory;
 
 /// Zeroed, aligned bytes on the host.
 pub(crate) struct HostBlock {
@@ -56,7 +57,9 @@ impl HostMemory {
             let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) })?;
             Some(Self { start, layout })
         };
-        layout.and_then(allocate).ok_or_else(|| no_room(bytes))
+        // A system that overcommits grants any size, and kills the process that uses it.
+        let could_fit = total_memory().is_none_or(|total| bytes as u64 <= total);
+        layout.filter(|_| could_fit).and_then(allocate).ok_or_else(|| no_room(bytes))
     }
 }
 
