@@ -83,7 +83,14 @@ fn every_way(device: &Device, graph: &Graph) -> impl Iterator<Item = Plan> {
     });
     let has_rivals = device.providers().iter().filter(|it| **it != "faer").count() > 1
         && device.kind() != DeviceKind::Check;
-    pinned.chain(has_rivals.then(|| compiled(device, graph, &Options::new())))
+    pinned.chain(has_rivals.then(|| {
+        let plan = device.compile(graph).unwrap();
+        // Some of cuBLASLt's kernels add all of a long sum on tensor cores, and are rightly ruled out.
+        for rival in plan.explain().tasks.iter().flat_map(|task| &task.rivals) {
+            assert!(!rival.failed || rival.provider == "cublas", "{}", plan.explain());
+        }
+        plan
+    }))
 }
 
 fn sweep(device: &Device, dtype: DType, allowed: f64, cases: &[Case]) {
