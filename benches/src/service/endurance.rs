@@ -3,10 +3,11 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use kernweave::prelude::*;
 
 use crate::heap;
+use crate::resident::resident_kib;
 
 const WIDTH: usize = 64;
 const THREADS: usize = 8;
@@ -92,17 +93,11 @@ pub fn memory(device: &Device) -> Result<()> {
         let usage = device.memory()?;
         let free = usage.free.map_or(String::new(), |free| format!(", {free} free on the device"));
         println!(
-            "round {round}: {} resident, {} bytes on Rust's heap; {} bytes counted{free}",
-            resident()?,
+            "round {round}: {} kB resident, {} bytes on Rust's heap; {} bytes counted{free}",
+            resident_kib()?,
             heap::bytes(),
             usage.used
         );
     }
     Ok(())
-}
-
-fn resident() -> Result<String> {
-    let status = std::fs::read_to_string("/proc/self/status").context("this part needs Linux")?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
-    Ok(line.context("the kernel tells no resident size")?.trim().to_owned())
 }

@@ -4,6 +4,8 @@ mod endurance;
 mod heap;
 #[path = "../parts.rs"]
 mod parts;
+#[path = "../resident.rs"]
+mod resident;
 mod transfers;
 
 fn main() -> anyhow::Result<()> {

@@ -5,11 +5,13 @@ mod draw;
 mod ffn;
 mod memory;
 mod minilm;
+#[path = "../resident.rs"]
+mod resident;
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::{Parser, ValueEnum};
 use serde_json::{Value, json};
 
@@ -89,12 +91,6 @@ fn timed<T, E>(work: impl FnOnce() -> Result<T, E>) -> Result<(T, f64), E> {
 fn median(mut samples: Vec<f64>) -> f64 {
     samples.sort_by(f64::total_cmp);
     samples[samples.len() / 2]
-}
-
-fn resident_kib() -> Result<usize> {
-    let status = std::fs::read_to_string("/proc/self/status").context("this part needs Linux")?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
-    Ok(line.context("the kernel tells no resident size")?.trim().parse()?)
 }
 
 fn labels(plan: &kernweave::Plan) -> Vec<String> {

@@ -7,7 +7,8 @@ use anyhow::{Result, ensure};
 use kernweave::prelude::*;
 use serde_json::json;
 
-use crate::{Setting, draw, resident_kib, timed};
+use crate::resident::resident_kib;
+use crate::{Setting, draw, timed};
 
 const THREADS: usize = 8;
 const ROUNDS: usize = 10;

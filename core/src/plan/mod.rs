@@ -89,21 +89,15 @@ impl Planner {
     /// As `Device::compile_with`.
     #[track_caller]
     pub fn compile(self: &Arc<Self>, graph: &Graph, options: &Options) -> Result<Plan> {
-        called("compile", || Plan::compile(self, graph, options))
+        called("compile", || {
+            let allocate = |interface: &_| Ports::new(&self.runtime.heap, interface);
+            let (compiled, ports) = Compiled::with_ports(self, graph, options, allocate)?;
+            Plan::new(Arc::new(compiled), ports, None)
+        })
     }
 }
 
 impl Plan {
-    pub(crate) fn compile(
-        planner: &Arc<Planner>,
-        graph: &Graph,
-        options: &Options,
-    ) -> Result<Self> {
-        let allocate = |interface: &_| Ports::new(&planner.runtime.heap, interface);
-        let (compiled, ports) = Compiled::with_ports(planner, graph, options, allocate)?;
-        Self::new(Arc::new(compiled), ports, None)
-    }
-
     fn new(compiled: Arc<Compiled>, ports: Ports, free: Option<FreeSizes>) -> Result<Self> {
         let (runnable, last_run) =
             (Runnable::new(compiled)?, Err(no_result("the plan has not run")));

@@ -53,7 +53,9 @@ impl Printer<'_> {
             Expression::Select(condition, then, otherwise) => {
                 format!("{} ? {} : {}", text(condition), text(then), text(otherwise))
             }
-            Expression::Cast(Operand::Register(id)) if let Some(&wide) = self.narrowed.get(&id) => {
+            Expression::Cast(Operand::Register(id))
+                if let Some(&[wide]) = self.narrowed.get(&id) =>
+            {
                 format!("kw_as_f16({})", text(wide))
             }
             Expression::Cast(value) => self.cast(&text(value), self.kernel.type_of(value), ty),
@@ -173,34 +175,35 @@ impl Printer<'_> {
     }
 }
 
-fn is_settled(kernel: &Kernel, operand: Operand) -> bool {
-    !matches!(operand, Operand::Register(id) if kernel.registers[id].mutable)
-}
-
 /// The factors of the products of floats that have one value wherever they are in scope.
 pub(super) fn products(kernel: &Kernel) -> HashMap<RegisterId, [Operand; 2]> {
-    let product = |statement: &Statement| match *statement {
-        Statement::Let(id, Expression::Binary(BinaryOp::Mul, a, b))
-            if kernel.registers[id].ty.is_float() =>
-        {
-            let all = [Operand::Register(id), a, b];
-            all.into_iter().all(|it| is_settled(kernel, it)).then_some((id, [a, b]))
-        }
+    settled_operands(kernel, |expression, ty| match *expression {
+        Expression::Binary(BinaryOp::Mul, a, b) if ty.is_float() => Some([a, b]),
         _ => None,
-    };
-    walk(&kernel.body).filter_map(product).collect()
+    })
 }
 
 /// The sources of the casts to f16 that have one value wherever they are in scope.
-pub(super) fn narrowed(kernel: &Kernel) -> HashMap<RegisterId, Operand> {
-    let source = |statement: &Statement| match *statement {
-        Statement::Let(id, Expression::Cast(wide)) if kernel.registers[id].ty == Type::F16 => {
-            let all = [Operand::Register(id), wide];
-            all.into_iter().all(|it| is_settled(kernel, it)).then_some((id, wide))
-        }
+pub(super) fn narrowed(kernel: &Kernel) -> HashMap<RegisterId, [Operand; 1]> {
+    settled_operands(kernel, |expression, ty| match *expression {
+        Expression::Cast(wide) if ty == Type::F16 => Some([wide]),
         _ => None,
+    })
+}
+
+/// What `operands_of` finds in each register's definition, where neither they nor it can change.
+fn settled_operands<const N: usize>(
+    kernel: &Kernel,
+    operands_of: impl Fn(&Expression, Type) -> Option<[Operand; N]>,
+) -> HashMap<RegisterId, [Operand; N]> {
+    let varies = |operand| matches!(operand, Operand::Register(id) if kernel.registers[id].mutable);
+    let settled = |statement: &Statement| {
+        let &Statement::Let(id, ref expression) = statement else { return None };
+        let operands = operands_of(expression, kernel.registers[id].ty)?;
+        let is_settled = !varies(Operand::Register(id)) && !operands.into_iter().any(varies);
+        is_settled.then_some((id, operands))
     };
-    walk(&kernel.body).filter_map(source).collect()
+    walk(&kernel.body).filter_map(settled).collect()
 }
 
 fn binary(op: BinaryOp, a: &str, b: &str, ty: Type) -> String {

@@ -2,7 +2,7 @@
 
 use kernweave::prelude::*;
 use kernweave::provider::DeviceKind;
-use kernweave::{Attention, Conv2d, Csr, Pool2d};
+use kernweave::{Attention, Conv2d, Csr, Pool2d, Rival};
 use rand::RngExt;
 
 use super::assert_within;
@@ -74,7 +74,7 @@ fn draw_terms(device: &Device, dtype: DType, seed: u64, width: usize) -> Terms {
 }
 
 /// The automatic choice, and each provider that takes the graph.
-fn every_way(device: &Device, graph: &Graph) -> impl Iterator<Item = Plan> {
+fn every_way(device: &Device, graph: &Graph, terms: DType) -> impl Iterator<Item = Plan> {
     let takes_sums = |name: &&str| !["cufft", "cusolver", "cutlass", "faer", "nccl"].contains(name);
     let pinned = device.providers().into_iter().filter(takes_sums).filter_map(|name| {
         let plan = unless_declined(device, graph, &untimed().provider(name));
@@ -86,8 +86,13 @@ fn every_way(device: &Device, graph: &Graph) -> impl Iterator<Item = Plan> {
     pinned.chain(has_rivals.then(|| {
         let plan = device.compile(graph).unwrap();
         // Some of cuBLASLt's kernels add all of a long sum on tensor cores, and are rightly ruled out.
+        let is_too_rough = |rival: &Rival| {
+            let disagrees =
+                rival.reason.as_ref().is_some_and(|it| it.contains("it disagrees with"));
+            terms == DType::BF16 && rival.provider == "cublas" && disagrees
+        };
         for rival in plan.explain().tasks.iter().flat_map(|task| &task.rivals) {
-            assert!(!rival.failed || rival.provider == "cublas", "{}", plan.explain());
+            assert!(!rival.failed || is_too_rough(rival), "{}", plan.explain());
         }
         plan
     }))
@@ -98,7 +103,7 @@ fn sweep(device: &Device, dtype: DType, allowed: f64, cases: &[Case]) {
         for &(name, width, build, expected) in cases {
             let (graph, terms) = (Graph::new(), draw_terms(device, dtype, seed, width));
             graph.output("y", build(terms.tensor(device, &graph, dtype)));
-            for mut plan in every_way(device, &graph) {
+            for mut plan in every_way(device, &graph, dtype) {
                 let context = format!(
                     "{name} of {} {dtype} terms, seed {seed}: {}",
                     terms.len,
@@ -227,7 +232,7 @@ fn sparse_products_do_not_drift(device: &Device) {
             let graph = Graph::new();
             let matrix = graph.sparse(&device.upload_sparse(&matrix.unwrap()).unwrap());
             graph.output("y", matrix.matmul(terms.tensor(device, &graph, DType::F32)).sum_all());
-            for mut plan in every_way(device, &graph) {
+            for mut plan in every_way(device, &graph, DType::F32) {
                 assert_within(&run_for_y(&mut plan), terms.sum(), ALLOWED, plan.explain());
             }
         }
@@ -252,7 +257,7 @@ fn ones_add_up_past_the_last_whole_f32(device: &Device) {
     let graph = Graph::new();
     let x = graph.buffer(&filled(device, DType::F32, &[20_000_000], 1.0));
     graph.output("y", x.matmul(x));
-    for mut plan in every_way(device, &graph) {
+    for mut plan in every_way(device, &graph, DType::F32) {
         assert_within(&run_for_y(&mut plan), 2e7, 1e-6, plan.explain());
     }
 }
@@ -264,7 +269,7 @@ fn an_infinite_term_makes_a_long_sum_infinite(device: &Device) {
     let pooled = x.reshape([1, 1, 1, x.len()]).avg_pool2d(Pool2d::new([1, x.len()]));
     let sums = [x.matmul(x), pooled, attended(x, 5, 1)].map(Tensor::flatten);
     graph.output("y", x.sum_all().flatten().concat(&sums, 0));
-    for mut plan in every_way(device, &graph) {
+    for mut plan in every_way(device, &graph, DType::F32) {
         assert_same(&run_for_y(&mut plan), &[f64::INFINITY; 8], plan.explain());
     }
 }

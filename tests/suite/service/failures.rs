@@ -158,7 +158,8 @@ fn serve(planner: &Arc<Planner>, options: &Options, streams: bool) -> Result<Str
 fn each_failure_is_told_and_leaves_nothing_behind(device: &Device) {
     let library = if device.kind() == DeviceKind::Cuda { "cublas" } else { "cpu" };
     let mut struck = std::collections::BTreeSet::new();
-    for (options, is_timed) in [(untimed().provider(library), false), (Options::new(), true)] {
+    for (is_timed, streams) in [(false, true), (true, false), (true, true)] {
+        let options = if is_timed { Options::new() } else { untimed().provider(library) };
         // Timing makes a great many like calls, so it gets a sample.
         let next = |nth: &usize| Some(nth + 1 + if is_timed { nth / 8 } else { 0 });
         for nth in std::iter::successors(Some(1), next) {
@@ -166,7 +167,7 @@ fn each_failure_is_told_and_leaves_nothing_behind(device: &Device) {
             let planner = sabotaged(device, &saboteur, cache.path());
             let idle = Arc::strong_count(&saboteur);
             saboteur.countdown.store(nth, Relaxed);
-            let serve = || serve(&planner, &options, !is_timed);
+            let serve = || serve(&planner, &options, streams);
             let told = serve().unwrap_or_else(|error| error.to_string());
             let Some(call) = *saboteur.struck.lock() else { break };
             assert_eq!(
@@ -175,7 +176,9 @@ fn each_failure_is_told_and_leaves_nothing_behind(device: &Device) {
             );
             let clean = serve().unwrap_or_else(|error| panic!("after call {nth}: {error}"));
             // A stream's sizes are looked at ahead, and a provider that fails then is asked again.
-            let is_made_good = !is_timed && matches!(call, "offer" | "compile") && told == clean;
+            // Only plans that are not timed can be compared.
+            let is_made_good =
+                streams && matches!(call, "offer" | "compile") && (is_timed || told == clean);
             // The planner may pass over a candidate that fails, if it says so.
             assert!(
                 told.contains(INJECTED) || is_made_good,
