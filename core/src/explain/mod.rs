@@ -81,6 +81,8 @@ pub struct SizeRange {
     pub tuned_at: Sizes,
     /// What won there, with its rivals.
     pub tasks: Vec<TaskExplanation>,
+    /// Fallbacks and decisions of that choice, such as a trial that failed or a step that is unchecked.
+    pub notes: Vec<String>,
 }
 
 impl SizeRange {

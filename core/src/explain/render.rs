@@ -46,9 +46,12 @@ impl fmt::Display for Explanation {
         write_tasks(f, &self.tasks)?;
         for (nth, range) in self.ranges.iter().enumerate() {
             write!(f, "\nup to {}, as chosen at {}:", range.up_to, range.tuned_at)?;
-            match nth == SizeRange::position(&self.ranges, &self.sizes) {
-                true => write_tasks(f, &range.tasks)?,
-                false => write_winners(f, &range.tasks)?,
+            if nth == SizeRange::position(&self.ranges, &self.sizes) {
+                // Its notes are among the plan's.
+                write_tasks(f, &range.tasks)?;
+            } else {
+                write_winners(f, &range.tasks)?;
+                range.notes.iter().try_for_each(|note| write!(f, "\n      note: {note}"))?;
             }
         }
         self.notes.iter().try_for_each(|note| write!(f, "\nnote: {note}"))

@@ -192,15 +192,20 @@ fn an_offer_is_never_given_indices_that_are_out_of_range(device: &Device) {
     // SAFETY: the graph has those types. It panics on an index past the table's end.
     let run = |call: &Call, lens| unsafe { gather(call, lens, |index, _| index * 100) };
     let (device, _cache) = ByHand { operation: "gather", run, with_producer: true }.on(device);
+    let build = |graph: &Graph, len| {
+        let indices = graph.input("indices", DType::I32, [len]) * 100;
+        graph.output("y", graph.input("table", DType::F32, [3]).gather(indices, 0));
+    };
     let graph = Graph::new();
-    let indices = vector(&device, &graph, DType::I32, &[0.0; 8]) * 100;
-    graph.output("y", vector(&device, &graph, DType::F32, &[1.0, 2.0, 3.0]).gather(indices, 0));
-    let plan = compiled(&device, &graph, &Options::new());
-    assert!(
-        plan.explain().to_string().contains("`by_hand` runs mul, gather unchecked"),
-        "{}",
-        plan.explain()
-    );
+    build(&graph, 8);
+    let sized = device.compile_sized(&[("n", 1..=8)], &Options::new(), move |graph, sizes| {
+        build(graph, sizes["n"]);
+        Ok(())
+    });
+    for plan in [compiled(&device, &graph, &Options::new()), sized.unwrap()] {
+        let says_so = |note: &String| note.contains("`by_hand` runs mul, gather unchecked");
+        assert!(plan.explain().notes.iter().any(says_so), "{}", plan.explain());
+    }
 }
 
 fn a_prologue_that_stores_nothing_passes(device: &Device) {

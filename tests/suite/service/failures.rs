@@ -1,7 +1,7 @@
 //! A failure at each allocation, compile and provider call in turn.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use kernweave::prelude::*;
 use kernweave::provider::{Call, DeviceKind, GraphView, Offers, Prepared, Provider, Setup, Target};
@@ -27,11 +27,16 @@ const INJECTED: &str = "injected";
 struct Saboteur {
     countdown: AtomicUsize,
     struck: Mutex<Option<&'static str>>,
+    /// Timing enqueues a call as often as the clock says, so only the first in a row counts then.
+    is_timed: bool,
+    was_enqueuing: AtomicBool,
 }
 
 impl Saboteur {
     fn pass(&self, call: &'static str, kind: ErrorKind) -> Result<()> {
-        if self.countdown.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)) != Ok(1) {
+        let is_repeat = self.was_enqueuing.swap(call == "enqueue", Relaxed) && call == "enqueue";
+        let count = || self.countdown.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1));
+        if (self.is_timed && is_repeat) || count() != Ok(1) {
             return Ok(());
         }
         *self.struck.lock() = Some(call);
@@ -160,10 +165,9 @@ fn each_failure_is_told_and_leaves_nothing_behind(device: &Device) {
     let mut struck = std::collections::BTreeSet::new();
     for (is_timed, streams) in [(false, true), (true, false), (true, true)] {
         let options = if is_timed { Options::new() } else { untimed().provider(library) };
-        // Timing makes a great many like calls, so it gets a sample.
-        let next = |nth: &usize| Some(nth + 1 + if is_timed { nth / 8 } else { 0 });
-        for nth in std::iter::successors(Some(1), next) {
-            let (saboteur, cache) = (Arc::<Saboteur>::default(), tempfile::tempdir().unwrap());
+        for nth in 1.. {
+            let saboteur = Arc::new(Saboteur { is_timed, ..Saboteur::default() });
+            let cache = tempfile::tempdir().unwrap();
             let planner = sabotaged(device, &saboteur, cache.path());
             let idle = Arc::strong_count(&saboteur);
             saboteur.countdown.store(nth, Relaxed);

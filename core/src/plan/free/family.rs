@@ -176,6 +176,9 @@ impl Source {
         }
         let explanation = &mut compiled.explanation;
         (explanation.sizes, explanation.ranges) = (sizes.clone(), self.ranges.clone());
+        let SizeRange { tuned_at, notes, .. } =
+            &self.ranges[SizeRange::position(&self.ranges, sizes)];
+        explanation.notes.extend(notes.iter().map(|note| format!("at {tuned_at}, {note}")));
         explanation.notes.extend(self.notes.iter().cloned());
         Ok(compiled)
     }

@@ -29,6 +29,7 @@ struct SavedRange {
     /// Its greatest sizes, and those that it was tuned at.
     sizes: [Vec<usize>; 2],
     tasks: Vec<TaskExplanation>,
+    notes: Vec<String>,
     choices: SavedChoices,
 }
 
@@ -54,6 +55,7 @@ impl Source {
         let saved = self.ranges.iter().zip(&self.choices).map(|(range, choices)| SavedRange {
             sizes: [&range.up_to, &range.tuned_at].map(|sizes| sizes.values.to_vec()),
             tasks: range.tasks.clone(),
+            notes: range.notes.clone(),
             choices: choices.saved(),
         });
         if bundling.collects() {
@@ -74,9 +76,9 @@ impl Source {
                 ));
             }
         }
-        let range = |SavedRange { sizes, tasks, choices }| {
+        let range = |SavedRange { sizes, tasks, notes, choices }| {
             let [up_to, tuned_at] = sizes.map(|values| self.bounds.most.with(values));
-            (SizeRange { up_to, tuned_at, tasks }, Arc::new(Choices::from(choices)))
+            (SizeRange { up_to, tuned_at, tasks, notes }, Arc::new(Choices::from(choices)))
         };
         let (ranges, choices): (Vec<_>, _) = saved.into_iter().map(range).unzip();
         (self.ranges, self.choices) = (ranges.into(), choices);
@@ -118,11 +120,12 @@ impl Source {
             let _constants = hold_constants(&self.planner, &graph)?;
             let planned = self.planner.plan(&graph, &self.options.choosing(&choices));
             let (ordered, schedule) = planned.map_err(|error| at(&tuned_at, error))?;
-            let Explanation { tasks, .. } =
+            let Explanation { tasks, mut notes, .. } =
                 Explanation::new(&self.planner.runtime, &ordered, &schedule);
+            notes.retain(|note| !self.planner.runtime.notes.contains(note));
             tune_time += schedule.tune_time();
             arena_bytes = arena_bytes.max(schedule.arena.bytes);
-            ranges.push(SizeRange { up_to, tuned_at, tasks });
+            ranges.push(SizeRange { up_to, tuned_at, tasks, notes });
             self.choices.push(choices);
         }
         self.ranges = ranges.into();
