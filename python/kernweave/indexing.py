@@ -29,7 +29,8 @@ def _parts(x: Tensor, subscript: Any) -> list[Any]:
             if not (part.dtype.is_integer or part.dtype is bool_):
                 raise IndexingError(f"an index is {part.dtype}", "convert it to an integer")
         parts.append(part)
-    rest = x.ndim - sum(part is not None and part is not ... for part in parts)
+    taken = (part for part in parts if part is not None and part is not ...)
+    rest = x.ndim - sum(part.ndim if _is_mask(part) else 1 for part in taken)
     ellipses = [at for at, part in enumerate(parts) if part is ...]
     if rest < 0 or len(ellipses) > 1:
         raise IndexingError(f"{x!r} has too few axes for this subscript")
@@ -41,19 +42,29 @@ def _is_tensor(part: Any) -> bool:
     return hasattr(part, "dtype")
 
 
+def _is_mask(part: Any) -> bool:
+    return _is_tensor(part) and part.dtype is bool_
+
+
+def _unknown_count() -> IndexingError:
+    return IndexingError(
+        "a mask would select a number of elements that is not known while tracing",
+        "write `kw.where(mask, x, 0)`, or `x[mask] = value` with one value and no other array",
+    )
+
+
 class _Selection:
     """A view, the axes of it that run backwards, and the tensors that pick from others."""
 
     def __init__(self, x: Tensor, subscript: Any) -> None:
         parts = _parts(x, subscript)
-        if any(_is_tensor(part) and part.dtype is bool_ for part in parts):
-            raise IndexingError(
-                "a mask would select a number of elements that is not known while tracing",
-                "write `kw.where(mask, x, 0)`, or `x[mask] = value` with one value",
-            )
+        if any(map(_is_mask, parts)) and sum(map(_is_tensor, parts)) > 1:
+            raise _unknown_count()
         self.view = x.reshape(x.shape)
         self.reversed: list[int] = []
         self.picks: dict[int, Tensor] = {}
+        self.mask: tuple[int, Tensor] | None = None
+        """With the first of its axes."""
         axis, first_pick = 0, None
         for part in parts:
             if first_pick is None and (_is_tensor(part) or type(part) is int):
@@ -74,6 +85,11 @@ class _Selection:
                 raise IndexingError(f"the index {part} is outside an axis of {shape[axis]}")
             self.view = apply("index", self.view, axis=axis, at=part % shape[axis])
             return axis
+        if _is_mask(part):
+            if part.shape != (sizes := shape[axis : axis + part.ndim]):
+                raise IndexingError(f"the mask {part!r} does not fit axes of {list(sizes)}")
+            self.mask = axis, part
+            return axis + len(sizes)
         if part is None:
             self.view = self.view.reshape(*shape[:axis], 1, *shape[axis:])
         elif isinstance(part, slice):
@@ -113,6 +129,8 @@ class _Selection:
 
 def read(x: Tensor, subscript: Any) -> Tensor:
     selection = _Selection(x, subscript)
+    if selection.mask:
+        raise _unknown_count()
     if selection.picks:
         return apply("gather", *selection.table(), axis=selection.axis)
     result = selection.forwards(selection.view)
@@ -126,17 +144,19 @@ def read(x: Tensor, subscript: Any) -> Tensor:
 
 
 def write(x: Tensor, subscript: Any, value: Any) -> None:
-    trace = registry.trace()
-    value = trace.operand(value)
-    if _is_tensor(value) and value.dtype is not x.dtype:
-        value = apply("cast", value, to=x.dtype)
-    first, *others = subscript if isinstance(subscript, tuple) and subscript else [subscript]
-    is_array = _is_tensor(first) or isinstance(first, list)
-    if is_array and not others and (mask := trace.tensor(first)).dtype is bool_:
-        return _write_masked(x, mask, value)
+    value = registry.trace().operand(value)
+    if _is_tensor(value):
+        value = value if value.dtype is x.dtype else apply("cast", value, to=x.dtype)
+        # NumPy lets it have more leading axes of length 1 than the target.
+        while value.shape[:1] == (1,):
+            value = value.reshape(value.shape[1:])
+    elif x.dtype is bool_ and value in (0, 1):
+        value = bool(value)
     selection = _Selection(x, subscript)
     target = selection.view
-    if selection.picks:
+    if selection.mask:
+        value = _masked(selection, *selection.mask, value)
+    elif selection.picks:
         table, positions = selection.table()
         order = selection.order()
         value = apply("scatter", table, positions, value, axis=selection.axis)
@@ -147,9 +167,17 @@ def write(x: Tensor, subscript: Any, value: Any) -> None:
     target.assign(value)
 
 
-def _write_masked(x: Tensor, mask: Tensor, value: Any) -> None:
-    rest = x.ndim - mask.ndim
-    if mask.shape != x.shape[: mask.ndim] or getattr(value, "ndim", 0) > rest:
-        problem = f"the mask {mask!r} and the value {value!r} do not fit {x!r}"
-        raise IndexingError(problem, "write `x[...] = kw.where(mask, value, x)`")
-    x.assign(apply("where", mask.reshape(*mask.shape, *[1] * rest), value, x))
+def _masked(selection: _Selection, axis: int, mask: Tensor, value: Any) -> Tensor:
+    """The view's new contents, in the subscript's order."""
+    view = selection.view
+    before, after = view.shape[:axis], view.shape[axis + mask.ndim :]
+    if getattr(value, "shape", ()):
+        one = [*before, *after]
+        one.insert(selection.axis, 1)
+        sizes = zip(reversed(value.shape), reversed(one), strict=False)
+        if value.ndim > len(one) or any(size not in (1, wanted) for size, wanted in sizes):
+            problem = f"the value {value!r} does not fit {one}, one place of the mask {mask!r}"
+            raise IndexingError(problem, "write `x[...] = kw.where(mask, value, x)`")
+        value = apply("broadcast", value, shape=one).reshape(*before, *[1] * mask.ndim, *after)
+    mask = mask.reshape(*mask.shape, *[1] * len(after))
+    return apply("where", mask, value, selection.forwards(view))

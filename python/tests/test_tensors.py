@@ -97,6 +97,41 @@ def test_a_mask_takes_one_value():
     np.testing.assert_array_equal(checked(clipped)(x), clipped(x))
 
 
+@pytest.mark.parametrize(
+    ("before", "axes", "after", "shape"),
+    [
+        ((slice(None),), (4,), (), (3, 1, 2, 5)),
+        ((...,), (2, 5), (), (4, 1)),
+        ((1,), (4,), (slice(None, None, -1), None), (2, 1, 5)),
+        ((1, slice(1, None)), (2,), (), (3, 5)),
+        ((), (3, 4), (0, slice(None, None, -2)), (1, 3)),
+        ((), (3, 4, 2, 5), (), (1,)),
+        ((0,), (), (), (5,)),
+    ],
+)
+def test_a_mask_may_stand_anywhere_in_a_subscript(before, axes, after, shape, random):
+    def written(x, mask, value):
+        x[*before, mask, *after] = value
+
+    x, mask = random.standard_normal((3, 4, 2, 5)), np.asarray(random.random(axes) < 0.6)
+    for value in (random.standard_normal(shape), 7):
+        expected = x.copy()
+        written(expected, mask, value)
+        checked(written)(x, mask, value)
+        np.testing.assert_array_equal(x, expected)
+
+
+def test_a_write_takes_leading_axes_of_one_and_flags_as_numbers(random):
+    def written(x, flags):
+        x[0] = x.max(0, keepdims=True)
+        x[[2, 1]] = x[None, :2]
+        flags[:2], flags[[1]], flags[x[0] > 9] = 1, 0, 1
+        return x, flags
+
+    x, flags = random.standard_normal((3, 4)), np.zeros(4, bool)
+    np.testing.assert_equal(checked(written)(x.copy(), flags.copy()), written(x, flags))
+
+
 def test_an_update_writes_through_views_and_leaves_numbers_alone():
     def updated(x, gain):
         y, same = x * 1, gain
@@ -145,6 +180,9 @@ MISTAKES = [
     (lambda x: float(x[0, 0]), kw.TracingError, "not known while tracing"),
     (lambda x: np.asarray(x), kw.TracingError, "not known while tracing"),
     (lambda x: x[x > 0], kw.IndexingError, "mask"),
+    (lambda x: operator.setitem(x, x[0] > 0, 0), kw.IndexingError, "does not fit axes of .2."),
+    (lambda x: operator.setitem(x, x > 0, x[0]), kw.IndexingError, "one place of the mask"),
+    (lambda x: operator.setitem(x, ([0], x[0] > 0), 0), kw.IndexingError, "no other array"),
     (lambda x: x[2], kw.IndexingError, "outside an axis of 2"),
     (lambda x: x[0, 0, 0], kw.IndexingError, "too few axes"),
     (lambda x: x[0.5], kw.IndexingError, "integer"),
