@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from . import registry
-from .dtypes import DType, bool_, c32, c64, f64, i8, i64, promoted
+from .dtypes import DType, bool_, c32, c64, f64, i8, i64, promoted, u64
 from .errors import DTypeError
 from .registry import apply
 
@@ -62,6 +62,21 @@ def promoting(name: str, on_flags: str | None = None) -> Callable[[Any, Any], Te
         a, b = common(a, b)
         are_flags = _type_of(a)[0] is _type_of(b)[0] is bool_
         return apply(on_flags if on_flags and are_flags else name, a, b)
+
+    return operator
+
+
+def comparing(name: str) -> Callable[[Any, Any], Tensor]:
+    def operator(a: Any, b: Any) -> Tensor:
+        a, b = map(registry.trace().operand, (a, b))
+        (first, is_number), (second, other_is_number) = _type_of(a), _type_of(b)
+        are_integers = first.is_integer and second.is_integer
+        if is_number or other_is_number or not are_integers or promoted(first, second) is not f64:
+            return apply(name, *common(a, b))
+        # No integer type holds both, and f64 would round them. A negative one is the less.
+        signed, signs = (b, (0, b)) if first is u64 else (a, (a, 0))
+        unsigned = apply(name, a.astype(u64), b.astype(u64))
+        return apply("where", signed < 0, apply(name, *signs), unsigned)
 
     return operator
 

@@ -206,14 +206,14 @@ class Tensor:
     __xor__, __rxor__, __ixor__ = _all_forms(operators.promoting("xor"))
     __lshift__, __rlshift__, __ilshift__ = _all_forms(operators.on_numbers("shl"))
     __rshift__, __rrshift__, __irshift__ = _all_forms(operators.on_numbers("shr"))
-    __lt__, __le__ = _forward(operators.promoting("lt")), _forward(operators.promoting("le"))
-    __gt__, __ge__ = _forward(operators.promoting("gt")), _forward(operators.promoting("ge"))
+    __lt__, __le__ = _forward(operators.comparing("lt")), _forward(operators.comparing("le"))
+    __gt__, __ge__ = _forward(operators.comparing("gt")), _forward(operators.comparing("ge"))
 
     def __eq__(self, other: object) -> Tensor:  # type: ignore[override]
-        return operators.promoting("eq")(self, other)
+        return operators.comparing("eq")(self, other)
 
     def __ne__(self, other: object) -> Tensor:  # type: ignore[override]
-        return operators.promoting("ne")(self, other)
+        return operators.comparing("ne")(self, other)
 
     def __hash__(self) -> int:
         return id(self)

@@ -39,6 +39,15 @@ def test_an_operator_gives_numpys_type_and_values(name, random):
         np.testing.assert_array_equal(checked(apply)(a, b), expected, str(types), strict=True)
 
 
+@pytest.mark.parametrize("name", ["lt", "le", "gt", "ge", "eq", "ne"])
+def test_signed_and_unsigned_integers_are_compared_exactly(name):
+    apply = getattr(operator, name)
+    a = np.array([0, 2**53 + 1, 2**63, 2**64 - 1], np.uint64)[:, None]
+    b = np.array([-(2**63), -1, 0, 2**53, 2**53 + 1, 2**63 - 1])
+    for pair in [(a, b), (b, a)]:
+        np.testing.assert_array_equal(checked(apply)(*pair), apply(*pair), strict=True)
+
+
 def test_quotients_round_as_in_numpy():
     a, b = np.array([1, -1, 1, 0, 7.5, -3]), np.array([0.1, 0.1, 0, 0, -2, np.inf])
     with np.errstate(all="ignore"):
