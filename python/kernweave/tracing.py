@@ -108,7 +108,11 @@ class Trace:
         self._inputs += 1
         tensor = self._tensor(self.graph.input(f"input {number}", dtype, shape, strides, alignment))
         if number in self._to_copy:
-            return self.written.setdefault(number, self.call("copy", [tensor], {})[0])
+            # In its own order, which decides whether a reshape of it is a view.
+            order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
+            copy = self.call("copy", [tensor.transpose(order)], {})[0]
+            back = [order.index(axis) for axis in range(len(shape))]
+            return self.written.setdefault(number, copy.transpose(back))
         tensor.input_number = number
         return tensor
 

@@ -153,6 +153,18 @@ def test_an_update_writes_through_views_and_leaves_numbers_alone():
     np.testing.assert_array_equal(checked(updated)(x, 3.0), updated(x, 3.0), strict=True)
 
 
+def test_a_written_argument_keeps_the_order_of_its_axes():
+    def written(x, axes):
+        x.transpose(axes).reshape(-1)[1] = -1
+
+    x, expected = (np.arange(24.0).reshape(2, 3, 4).transpose(1, 2, 0) for _ in range(2))
+    checked(written)(x, (2, 0, 1))
+    written(expected, (2, 0, 1))
+    np.testing.assert_array_equal(x, expected)
+    with pytest.raises(kw.Error, match="reshape that had to copy"):
+        checked(written)(x, (0, 1, 2))
+
+
 def test_one_element_is_read_by_value():
     def shuffled(x):
         x[0], x[1] = x[1], x[0]
