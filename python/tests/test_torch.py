@@ -301,3 +301,57 @@ def test_the_fast_paths_of_pytorchs_transformer_layers_are_taken(
         return layer(x), layer(x, src_key_padding_mask=padding), attended
 
     agrees(function, x, reference=function)
+
+
+@pytest.mark.parametrize("foreach", [False, True])
+def test_an_optimisers_step_is_taken(torch, backend, randn, foreach):
+    def trained(wrap):
+        torch.manual_seed(0)
+        weights = [torch.nn.Parameter(it) for it in (randn(3, 4), randn(4, 2).T)]
+        optimiser = torch.optim.AdamW(weights, lr=0.1, amsgrad=True, foreach=foreach)
+        clip = wrap(lambda: torch.nn.utils.clip_grad_norm_(weights, 1.0, foreach=foreach))
+        step = wrap(optimiser.step)
+        for _ in range(2):
+            for it in weights:
+                it.grad = torch.empty_like(it).copy_(randn(*it.shape))
+            clip()
+            step()
+        return weights
+
+    with backend.report() as report:
+        result = trained(lambda it: torch.compile(it, backend="kernweave"))
+    torch.testing.assert_close(result, trained(lambda it: it))
+    assert "aten.sqrt.default" in report.operations and not report.fallbacks
+
+
+def test_pooling_may_round_up_or_adapt(torch, agrees, randn):
+    functional = torch.nn.functional
+
+    def function(x):
+        return [
+            functional.avg_pool2d(x, 2, ceil_mode=True),
+            functional.avg_pool2d(x, 3, 2, 1, ceil_mode=True),
+            functional.avg_pool2d(x[0], 3, 2, 1, ceil_mode=True, count_include_pad=False),
+            functional.avg_pool2d(x, 4, 3, ceil_mode=True, divisor_override=3),
+            functional.adaptive_max_pool2d(x, 1),
+            functional.adaptive_max_pool2d(x, (7, 3)),
+        ]
+
+    agrees(function, randn(2, 3, 7, 6))
+
+
+def test_interpolation_of_dynamic_sizes_is_taken(torch, agrees, randn):
+    def function(x):
+        return torch.nn.functional.interpolate(x, (4, 4), mode="bilinear")
+
+    agrees(function, randn(2, 3, 5, 6), dynamic=True)
+
+
+def test_a_mask_takes_a_value_that_is_the_same_for_all_its_places(agrees, randn):
+    def function(x, row, column):
+        y = x.clone()
+        y[x[:, 0, 0] > 0] = row
+        y[:, x[0] > 0] = column
+        return y, x.index_put((x[..., 0] > 0,), row[None], accumulate=True)
+
+    agrees(function, randn(4, 3, 5), randn(5), randn(4, 1))

@@ -14,7 +14,7 @@ from .lowerings import lowering_of
 _ALSO = [
     "_adaptive_avg_pool2d", "_addmm_activation", "_batch_norm_no_update", "_batch_norm_with_update",
     "_batch_norm_with_update_functional", "_native_batch_norm_legit",
-    "_native_batch_norm_legit_functional", "addmv", "batch_norm_backward",
+    "_native_batch_norm_legit_functional", "adaptive_max_pool2d", "addmv", "batch_norm_backward",
     "dist", "elu", "grid_sampler_2d", "hardtanh", "leaky_relu", "linalg_vector_norm", "narrow_copy",
     "native_batch_norm", "permute_copy", "unbind_copy", "view_copy",
 ]  # fmt: skip
@@ -24,6 +24,17 @@ _WHOLE = [
     "_upsample_bicubic2d_aa", "_upsample_bilinear2d_aa", "logspace", "mvlgamma", "special_log_ndtr",
 ]  # fmt: skip
 
+# The operations on lists that optimisers use, and what each does to one tensor.
+_FOR_EACH = {
+    name: name
+    for name in [
+        "abs", "add", "addcdiv", "addcmul", "clamp_max", "clamp_min", "copy", "div", "lerp", "mul",
+        "neg", "pow", "reciprocal", "rsqrt", "sign", "sqrt", "sub", "zero",
+    ]
+} | {"maximum": "clamp_min", "minimum": "clamp_max", "norm": "linalg_vector_norm"}  # fmt: skip
+# For one tensor, the argument at this position has to be given by this name.
+_BY_KEYWORD = {"addcdiv": (3, "value"), "addcmul": (3, "value"), "linalg_vector_norm": (2, "dtype")}
+
 
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
@@ -32,7 +43,29 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     table |= get_decompositions([getattr(aten, name) for name in _ALSO if hasattr(aten, name)])
     table |= encoders.DECOMPOSITIONS
     table |= {key: _if_wide(it) for key, it in get_decompositions([aten.linspace]).items()}
+    for name, single in _FOR_EACH.items():
+        packet = getattr(aten, f"_foreach_{name}")
+        for overload in (getattr(packet, it) for it in packet.overloads()):
+            if not overload._schema.is_mutable:
+                table[overload] = functools.partial(_for_each, getattr(aten, single))
     return {operation: it for operation, it in table.items() if not _stays_whole(operation)}
+
+
+def _for_each(operation: Any, *arguments: Any, **named: Any) -> Any:
+    """An argument that is no list goes with every item."""
+    keyword = _BY_KEYWORD.get(operation.__name__)
+
+    def item(at: int) -> Any:
+        given = [it[at] if isinstance(it, list | tuple) else it for it in arguments]
+        if keyword and len(given) > keyword[0]:
+            return operation(*given[:-1], **{keyword[1]: given[-1]}, **named)
+        return operation(*given, **named)
+
+    # These factors lie in a tensor on the host, and are not known while tracing.
+    if keyword and isinstance(arguments[-1], torch.Tensor):
+        return NotImplemented
+    count = next(len(it) for it in arguments if isinstance(it, list | tuple))
+    return [item(at) for at in range(count)]
 
 
 def _if_wide(linspace: Callable[..., Any]) -> Callable[..., Any]:

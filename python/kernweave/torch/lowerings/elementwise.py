@@ -100,7 +100,14 @@ def sub(out: Result, a: Operand, b: Operand, alpha: Number) -> Tensor:
     return direct("sub", out, a, scaled(out, b, alpha))
 
 
-@lowers("div")
+@lowers("prims.fma")
+def fma(out: Result, a: Operand, b: Operand, c: Operand) -> Tensor:
+    """Dynamo writes it for `addcmul_` and the like, whose own kernels may round twice."""
+    out = out._replace(dtype=opmath(out.dtype))
+    return direct("add", out, direct("mul", out, a, b), c)
+
+
+@lowers("div", "true_divide")
 def div(out: Result, a: Operand, b: Operand, rounding: str | None = None) -> Tensor:
     if rounding == "floor":
         return floor_divide(out, a, b)

@@ -94,9 +94,14 @@ def index_put(
     out: Result, x: Tensor, indices: Sequence[Tensor | None], values: Tensor, adds: bool
 ) -> Tensor:
     (axis, first), *others = [(at, it) for at, it in enumerate(indices) if it is not None]
-    if not others and first.dtype is bool_ and values.size == 1:
-        mask = first.reshape(*first.shape, *[1] * (x.ndim - axis - first.ndim))
-        value = cast(values.reshape(()), x.dtype)
+    rest = x.ndim - axis - first.ndim
+    # With one value for all the places of a mask, their number does not matter.
+    if not others and first.dtype is bool_ and (values.ndim <= rest or values.shape[~rest] == 1):
+        before, after = x.shape[:axis], x.shape[x.ndim - rest :]
+        value = values.reshape(values.shape[-(axis + 1 + rest) :])
+        value = broadcast(cast(value, x.dtype), (*before, 1, *after))
+        value = value.reshape(*before, *[1] * first.ndim, *after)
+        mask = first.reshape(*first.shape, *[1] * rest)
         return where(out, mask, x + value if adds else value, x)
     subscript = _subscript(indices)
     positions = _positions(x)[subscript] if others else first

@@ -72,24 +72,27 @@ def _pooled(
     images = x if x.ndim == 4 else x[None]
     given = {"window": window, "stride": stride or window, "pad": pad, "dilation": dilation}
     y = apply(name, images, **{key: _each(it, 2) for key, it in given.items()})
-    if y.shape[2:] != out.shape[-2:]:
-        raise Unsupported("`ceil_mode` adds a window")
     return y.reshape(out.shape)
+
+
+def _overhang(
+    out: Result, x: Tensor, window: Sizes, stride: Sizes, pad: Sizes, dilation: Sizes
+) -> list[tuple[int, int]]:
+    """How far the window that `ceil_mode` adds reaches past the padding, as widths to pad by."""
+    settings = (_each(it, 2) for it in (window, stride or window, pad, dilation))
+    axes = zip(x.shape[-2:], out.shape[-2:], *settings, strict=True)
+    return [(0, 0)] * (x.ndim - 2) + [
+        (0, max((count - 1) * step + gap * (taps - 1) + 1 - size - 2 * edge, 0))
+        for size, count, taps, step, edge, gap in axes
+    ]
 
 
 @lowers("max_pool2d_with_indices")
 def max_pool(
     out: Result, x: Tensor, window: Sizes, stride: Sizes, pad: Sizes, dilation: Sizes, _: bool
 ) -> Results:
-    # The window that `ceil_mode` adds reaches past the padding.
-    settings = (_each(it, 2) for it in (window, stride or window, pad, dilation))
-    axes = zip(x.shape[-2:], out.shape[-2:], *settings, strict=True)
-    beyond = [
-        (count - 1) * step + gap * (taps - 1) + 1 - size - 2 * edge
-        for size, count, taps, step, edge, gap in axes
-    ]
-    if max(beyond) > 0 and x.dtype.kind == "float":
-        widths = [(0, 0)] * (x.ndim - 2) + [(0, max(it, 0)) for it in beyond]
+    widths = _overhang(out, x, window, stride, pad, dilation)
+    if any(map(any, widths)) and x.dtype.kind == "float":
         x = apply("pad", x, pad_width=widths, constant_values=-math.inf)
     return [_pooled("max_pool2d", out, x, window, stride, pad, dilation)]
 
@@ -108,8 +111,20 @@ def avg_pool(
     if (counts_padding or divisor) and any(pad):
         widths = [(0, 0)] * (x.ndim - 2) + [(it, it) for it in _each(pad, 2)]
         x, pad = apply("pad", x, pad_width=widths), [0]
-    mean = _pooled("avg_pool2d", out, x, window, stride, pad, [1])
-    return mean * (math.prod(_each(window, 2)) / divisor) if divisor else mean
+    widths = _overhang(out, x, window, stride, pad, [1])
+    overhangs = any(map(any, widths))
+
+    def averaged(images: Tensor) -> Tensor:
+        images = apply("pad", widened(images), pad_width=widths) if overhangs else images
+        means = out._replace(shape=(*images.shape[:-2], *out.shape[-2:]))
+        return _pooled("avg_pool2d", means, images, window, stride, pad, [1])
+
+    mean = averaged(x)
+    if divisor:
+        return mean * (math.prod(_each(window, 2)) / divisor)
+    # The zeros of the overhang never count.
+    ones = Result(x.dtype, (*[1] * (x.ndim - 2), *x.shape[-2:]))
+    return mean / averaged(filled(ones, 1)) if overhangs else mean
 
 
 def _alike(x: Tensor, shape: Sizes, *parameters: tuple[Tensor | None, int]) -> list[Tensor]:
