@@ -355,3 +355,26 @@ def test_a_mask_takes_a_value_that_is_the_same_for_all_its_places(agrees, randn)
         return y, x.index_put((x[..., 0] > 0,), row[None], accumulate=True)
 
     agrees(function, randn(4, 3, 5), randn(5), randn(4, 1))
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_a_mask_that_is_wider_than_the_queries_is_not_rounded(torch, agrees, dtype):
+    def function(q, mask):
+        return torch.nn.functional.scaled_dot_product_attention(q, q, q, mask)
+
+    def widened(q, mask):
+        return function(q.float(), mask).to(q.dtype)
+
+    # Only the CPU's kernel takes such a mask.
+    q, mask = torch.randn(1, 2, 5, 8).to(getattr(torch, dtype)), torch.randn(5, 5) + 1000
+    mask[0] = -1e9
+    agrees(function, q, mask, reference=widened)
+
+
+def test_a_constant_mask_that_a_score_can_outweigh_is_read(torch, agrees, randn):
+    def function(q, k, v):
+        mask = torch.full((5, 5), -7e4, device=q.device).triu(1)
+        return torch.nn.functional.scaled_dot_product_attention(q, k, v, mask)
+
+    q, k, v = randn(3, 1, 2, 5, 8)
+    agrees(function, q * 400, k * 400, v, reference=function)

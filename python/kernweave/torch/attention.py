@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import torch
 from torch import fx
 
 from .lowerings import lowering_of
@@ -12,6 +13,8 @@ from .sizes import Meta, meta_of
 
 # For cuDNN, PyTorch may hide a key with this in place of minus infinity.
 _LEAST_F16 = -65504
+# No score makes up for this, which models write in wider types.
+_HIDDEN = -1e9
 
 
 class Attentions:
@@ -45,7 +48,8 @@ class Attentions:
         if (mask, queries, keys) not in self._kinds:
             seen, kind = _constant(mask), None
             if seen is not None and seen.is_floating_point():
-                seen = seen == 0 if ((seen == 0) | (seen <= _LEAST_F16)).all() else None
+                hidden = seen <= max(torch.finfo(seen.dtype).min, _HIDDEN)
+                seen = ~hidden if (hidden | (seen == 0)).all() else None
             if seen is not None:
                 causal = seen.new_ones(queries, keys).tril()
                 kind = "full" if seen.all() else "causal" if (seen == causal).all() else None

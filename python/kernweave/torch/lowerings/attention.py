@@ -5,7 +5,7 @@ They give only the first result. The others are for PyTorch's kernel of the grad
 
 from typing import Any
 
-from ...dtypes import bool_
+from ...dtypes import bool_, promoted
 from ...registry import apply
 from ...tensor import Tensor
 from .table import Result, Results, Unsupported, cast, lowers
@@ -30,7 +30,11 @@ def attention(
 ) -> Results:
     if dropout:
         raise Unsupported("its dropout draws from PyTorch's generator")
-    masks = [] if mask is None else [mask if mask.dtype is bool_ else cast(mask, q.dtype)]
+    masks = [] if mask is None else [mask]
+    if masks and mask.dtype is not bool_:
+        # Beside 16 bits a mask may be in f32, and rounding a bias of 1,000 would move it by 2.
+        dtype = promoted(q.dtype, mask.dtype)
+        q, k, v, *masks = (cast(it, dtype) for it in (q, k, v, mask))
     return [apply("attention", q, k, v, *masks, causal=bool(is_causal), scale=scale)]
 
 
