@@ -378,3 +378,12 @@ def test_a_constant_mask_that_a_score_can_outweigh_is_read(torch, agrees, randn)
 
     q, k, v = randn(3, 1, 2, 5, 8)
     agrees(function, q * 400, k * 400, v, reference=function)
+
+
+def test_a_layer_may_be_written_in_f64_or_with_one_angle(torch, agrees, randn):
+    def function(x, gain, angle):
+        wide = (x * 1e25).double()
+        norm = gain * (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-6)).float()
+        return norm, x * angle.cos() + torch.cat([-x[..., 4:], x[..., :4]], -1) * angle.sin()
+
+    agrees(function, randn(3, 8), randn(8), randn())

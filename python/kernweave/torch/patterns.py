@@ -49,7 +49,8 @@ def _are_like(result: Meta, *values: Any) -> bool:
 
 
 def _rms_norm(result: Meta, x: Any, gain: Any, eps: Any) -> Substitute | None:
-    if name_of(x) == "_to_copy" and meta_of(x).dtype.itemsize > result.dtype.itemsize:
+    # The whole layer computes in f32 too, but would overflow where f64 does not.
+    if name_of(x) == "_to_copy" and meta_of(x).dtype.itemsize == 4 > result.dtype.itemsize:
         x = x.args[0]
     if not (_are_like(result, x, gain) and isinstance(eps, float) and result.shape):
         return None

@@ -20,7 +20,8 @@ def rotary(out: Result, x: Tensor, cos: Tensor, sin: Tensor, order: Sequence[int
     axis, half = order.index(x.ndim - 1), x.shape[-1] // 2
 
     def halves(whole: Tensor) -> tuple[Tensor, Tensor]:
-        whole = broadcast(whole, (*[1] * (x.ndim - whole.ndim), *whole.shape[:-1], 2 * half))
+        outer = whole.shape[:-1]
+        whole = broadcast(whole, (*[1] * (x.ndim - 1 - len(outer)), *outer, 2 * half))
         return whole[..., :half].transpose(order), whole[..., half:].transpose(order)
 
     (a, b), (cos_a, cos_b), (sin_a, sin_b) = map(halves, (x, cos, sin))
