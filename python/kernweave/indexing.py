@@ -138,7 +138,7 @@ def read(x: Tensor, subscript: Any) -> Tensor:
     if not result.shape and not any(part is ... for part in parts):
         # NumPy gives one element by value, which `x[0], x[1] = x[1], x[0]` relies on.
         result = apply("copy", result)
-        result.is_copy = True
+        result.is_copy = result.is_scalar = True
     result.is_copy |= bool(selection.reversed)
     return result
 

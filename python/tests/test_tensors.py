@@ -181,6 +181,15 @@ def test_one_element_is_read_by_value():
     np.testing.assert_array_equal(x, expected)
 
 
+def test_a_copy_of_one_element_is_a_scalar_too():
+    def updated(x):
+        first = same = x[0].copy()
+        first += 1
+        return first, same
+
+    assert checked(updated)(np.zeros(2)) == updated(np.zeros(2))
+
+
 def test_a_type_equals_its_names():
     assert all(kw.f32 == it for it in [np.float32, np.dtype("f4"), "float32", "f32"])
     assert all(kw.f32 != it for it in [kw.f64, np.float64, float, None, "f31"])
