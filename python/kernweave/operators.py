@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -48,6 +49,12 @@ def common(a: Any, b: Any, at_least: Callable[[DType], DType] = lambda it: it) -
         return cast
 
     return converted(operands[0]), converted(operands[1])
+
+
+def stacked(items: list[Any]) -> Tensor:
+    """As `np.array` of a list of operands."""
+    dtype = functools.reduce(promoted, (_type_of(it)[0] for it in items))
+    return apply("stack", *(apply("cast", it, to=dtype) for it in items))
 
 
 def narrowed(value: Tensor, dtype: DType) -> Tensor:
@@ -117,3 +124,7 @@ def floor_divide(a: Any, b: Any) -> Tensor:
         exact = apply("round", apply("div", apply("sub", a, rest), b))
         quotient = apply("where", b == 0, quotient, exact)
     return apply("where", signs_differ, quotient - 1, quotient)
+
+
+def quotient_and_rest(a: Any, b: Any) -> Any:
+    return floor_divide(a, b), modulo(a, b)

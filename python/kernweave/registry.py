@@ -89,7 +89,7 @@ def standard() -> dict[str, Signature]:
 
 
 def _integers(value: Any) -> Iterator[int]:
-    if isinstance(value, list | tuple | range):
+    if isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim):
         for part in value:
             yield from _integers(part)
     else:

@@ -199,6 +199,8 @@ class Tensor:
     __truediv__, __rtruediv__, __itruediv__ = _all_forms(operators.true_divide)
     __floordiv__, __rfloordiv__, __ifloordiv__ = _all_forms(operators.floor_divide)
     __mod__, __rmod__, __imod__ = _all_forms(operators.modulo)
+    __divmod__ = _forward(operators.quotient_and_rest)
+    __rdivmod__ = _reflected(operators.quotient_and_rest)
     __pow__, __rpow__, __ipow__ = _all_forms(operators.on_numbers("pow"))
     __matmul__, __rmatmul__, __imatmul__ = _all_forms(operators.promoting("matmul"))
     __and__, __rand__, __iand__ = _all_forms(operators.promoting("and"))
@@ -225,7 +227,7 @@ class Tensor:
         return registry.apply("copy", self)
 
     def __abs__(self) -> Tensor:
-        return registry.apply("abs", self)
+        return +self if self.dtype.kind == "bool" else registry.apply("abs", self)
 
     def __invert__(self) -> Tensor:
         return registry.apply("not", self)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _native
+from . import _native, operators
 from .arrays import HOST, Layout, Library, library_of
 from .dtypes import BY_NAME
 from .errors import ArgumentError, TracingError
@@ -135,6 +135,8 @@ class Trace:
         if isinstance(value, Tensor) and not isinstance(value, Constant):
             problem = "a tensor is of another trace"
             raise TracingError(problem, "pass it as an argument, and keep none between calls")
+        if isinstance(value, list | tuple) and _holds_tensor(value):
+            return operators.stacked([self.operand(it) for it in value])
         if isinstance(value, list | tuple | range):
             value = np.asarray(value)
         if id(value) not in self._known:
@@ -230,6 +232,12 @@ class Trace:
             )
         if target.input_number is not None:
             raise WritesInput(target.input_number)
+
+
+def _holds_tensor(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_holds_tensor, value))
+    return isinstance(value, Tensor) and not value.is_number
 
 
 def native_operand(operand: Tensor | Number) -> _native.Operand:

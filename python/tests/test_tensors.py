@@ -190,6 +190,25 @@ def test_a_copy_of_one_element_is_a_scalar_too():
     assert checked(updated)(np.zeros(2)) == updated(np.zeros(2))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, at: x[[at[1], 0, at[0]]],
+        lambda x, at: x[:, :2] * [[x[0, 0], 1.5], [at[0], True], (2, 3)],
+        lambda x, at: x + [x[1], x[0], x[2]],
+        lambda x, at: divmod(x, at[0]) + divmod(-7, at),
+        lambda x, at: abs(x > 0),
+        lambda x, at: x.reshape(np.array([2, 6])),
+    ],
+)
+def test_other_spellings_of_numpys_are_taken(function, random):
+    x, at = random.standard_normal((3, 4), np.float32), np.array([2, 1])
+    result, expected = checked(function)(x, at), function(x, at)
+    pairs = zip(result, expected, strict=True) if type(expected) is tuple else [(result, expected)]
+    for pair in pairs:
+        np.testing.assert_array_equal(*pair, strict=True)
+
+
 def test_a_type_equals_its_names():
     assert all(kw.f32 == it for it in [np.float32, np.dtype("f4"), "float32", "f32"])
     assert all(kw.f32 != it for it in [kw.f64, np.float64, float, None, "f31"])
