@@ -120,7 +120,11 @@ impl DType {
     /// Converts `values` to elements of this type, in the machine's byte order, as a cast would.
     /// A complex element takes two values.
     pub fn encode(self, values: impl IntoIterator<Item = f64>) -> Vec<u8> {
-        let values = values.into_iter();
+        self.encode_each(&mut values.into_iter())
+    }
+
+    /// Not generic, or each caller would compile a loop for each type.
+    fn encode_each(self, values: &mut dyn Iterator<Item = f64>) -> Vec<u8> {
         macro_rules! each {
             ($convert:expr) => {
                 values.flat_map(|value| $convert(value).to_ne_bytes()).collect()

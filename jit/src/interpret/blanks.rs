@@ -3,8 +3,9 @@
 //! To load a blank is no defect, since kernels load more than they use, and a copy of one is just
 //! another blank. It is a defect to store a result of one, or to decide or address anything by one.
 
-use std::collections::HashMap;
 use std::ops::Range;
+
+use foldhash::HashMap;
 
 use super::defect::{Culprit, Defect};
 use super::thread::Thread;
@@ -64,7 +65,7 @@ impl Thread<'_> {
     /// Notes where a `statement` that is about to run takes blanks.
     pub fn follow(&mut self, statement: &Statement, blanks: &mut Blanks) -> Result<(), Blank> {
         match *statement {
-            Statement::Let(id, ref expression) if !statement.waits() => {
+            Statement::Let(id, ref expression) => {
                 let blank = self.blank_of(expression, blanks)?;
                 self.hold(id, blank);
             }

@@ -5,6 +5,8 @@ use crate::ir::{Label, Operand, RegisterId, Statement};
 pub(super) enum Instruction<'k> {
     /// A statement that holds no others.
     Plain(&'k Statement),
+    /// Likewise, where the thread waits for others.
+    Wait(&'k Statement),
     Jump(usize),
     JumpUnless(Operand, usize),
     /// A jump to the end of a block that is still being flattened.
@@ -48,6 +50,7 @@ pub(super) fn flatten<'k>(block: &'k [Statement], code: &mut Vec<Instruction<'k>
             }
             Statement::Routine { body, .. } => flatten(body, code),
             Statement::Break(label) => code.push(Instruction::Leave(*label)),
+            waits if waits.waits() => code.push(Instruction::Wait(waits)),
             plain => code.push(Instruction::Plain(plain)),
         }
     }

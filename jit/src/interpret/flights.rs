@@ -1,6 +1,8 @@
 //! The asynchronous copies of one group that have started and have not been waited for.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
+
+use foldhash::HashMap;
 
 use super::defect::Culprit;
 use crate::ir::ArrayId;

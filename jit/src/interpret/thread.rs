@@ -1,7 +1,8 @@
 //! One thread: its registers, and what each statement does to them and to memory.
 
-use std::collections::HashMap;
 use std::io::Write;
+
+use foldhash::HashMap;
 
 use super::blanks::Blank;
 use super::defect::{Culprit, Defect, InPart, Touch};
@@ -46,7 +47,7 @@ impl<'k> Thread<'k> {
         Self {
             registers,
             waiting: None,
-            blanks: HashMap::new(),
+            blanks: HashMap::default(),
             kernel,
             index,
             group: 0,
@@ -146,6 +147,7 @@ impl<'k> Thread<'k> {
             if let Some(Watch { blanks, .. }) = watch.as_mut().filter(|it| !it.blanks.is_empty()) {
                 match *instruction {
                     Instruction::Plain(statement) => self.follow(statement, blanks)?,
+                    Instruction::Wait(statement) => self.demand(statement.operands())?,
                     Instruction::JumpUnless(operand, _) | Instruction::ExitAt(_, operand, _) => {
                         self.demand([operand])?
                     }
@@ -153,7 +155,7 @@ impl<'k> Thread<'k> {
                 }
             }
             match *instruction {
-                Instruction::Plain(statement) if statement.waits() => {
+                Instruction::Wait(statement) => {
                     self.waiting = Some(statement);
                     break;
                 }

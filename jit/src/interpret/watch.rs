@@ -3,7 +3,7 @@
 //! Two accesses to an element are ordered only if one thread makes both, or if one group or cluster makes
 //! both with its barrier between them.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::Blanks;
 use super::defect::{Culprit, Defect, Touch};
@@ -16,19 +16,30 @@ pub(super) struct Watch {
     pub blanks: Blanks,
     /// The indices behind the fault that was last reported.
     pub indices: Vec<String>,
-    /// By the group whose memory it is, the array and the element.
-    global: HashMap<(u32, ArrayId, usize), History>,
-    shared: HashMap<(u32, ArrayId, usize), History>,
+    global: Histories,
+    shared: Histories,
     /// The barriers that have been passed, and how many that was at the last of a cluster.
     epoch: usize,
     cluster_epoch: usize,
     cluster_size: u32,
 }
 
-/// For each kind of [`Touch`]: the first, which speaks for earlier groups, and the last two by
+/// An access, and the barriers that had been passed by then.
+type Access = (Culprit, usize);
+
+/// For one kind of [`Touch`]: the first, which speaks for earlier groups, and the last two by
 /// different threads, of which one is not the thread that comes next.
+type History = [Access; 3];
+
+/// Elements are looked up by the page, so an array costs only as much as is touched of it.
+const PAGE: usize = 64;
+
 #[derive(Default)]
-struct History([[Option<(Culprit, usize)>; 3]; 3]);
+struct Histories {
+    /// By the group whose memory it is, the array and the page: where each element's are in `all`.
+    pages: HashMap<(u32, ArrayId, usize), Box<[[Option<u32>; 3]; PAGE]>>,
+    all: Vec<History>,
+}
 
 impl Watch {
     pub fn new(kernel: &Kernel, blanks: Blanks) -> Self {
@@ -36,7 +47,8 @@ impl Watch {
     }
 
     pub fn start_cluster(&mut self) {
-        self.shared.clear();
+        self.shared.pages.clear();
+        self.shared.all.clear();
         self.blanks.staged.clear();
         self.flights = Flights::default();
     }
@@ -70,7 +82,7 @@ impl Watch {
         by: Culprit,
         touch: Touch,
     ) -> Result<(), Defect> {
-        let (histories, owner, memory) = match kernel.arrays[array].space {
+        let (Histories { pages, all }, owner, memory) = match kernel.arrays[array].space {
             Space::Shared => (&mut self.shared, by.group, "shared"),
             Space::Argument { writable: true } => (&mut self.global, 0, "global"),
             Space::Argument { writable: false } | Space::Private => return Ok(()),
@@ -78,8 +90,9 @@ impl Watch {
         if let Some(copier) = self.flights.copier((array, index)) {
             return Err(Defect::InFlight { by, touch, index, copier });
         }
-        let History(kinds) = histories.entry((owner, array, index)).or_default();
-        let unordered = |&(other, epoch): &(Culprit, usize)| match other.group == by.group {
+        let page = pages.entry((owner, array, index / PAGE));
+        let kinds = &mut page.or_insert_with(|| Box::new([[None; 3]; PAGE]))[index % PAGE];
+        let unordered = |&&(other, epoch): &&Access| match other.group == by.group {
             true => other.thread != by.thread && epoch == self.epoch,
             false => {
                 other.group / self.cluster_size != by.group / self.cluster_size
@@ -88,10 +101,8 @@ impl Watch {
         };
         for earlier in [Touch::Write, Touch::Atomic, Touch::Read] {
             let conflicts = touch != earlier || touch == Touch::Write;
-            if let Some((other, _)) = kinds[earlier as usize]
-                .into_iter()
-                .flatten()
-                .find(|access| conflicts && unordered(access))
+            if let Some(history) = kinds[earlier as usize].filter(|_| conflicts)
+                && let Some(&(other, _)) = all[history as usize].iter().find(unordered)
             {
                 return Err(Defect::Race {
                     index,
@@ -101,17 +112,19 @@ impl Watch {
                 });
             }
         }
-        if memory == "shared" && touch != Touch::Write && kinds[Touch::Write as usize][0].is_none()
-        {
+        if memory == "shared" && touch != Touch::Write && kinds[Touch::Write as usize].is_none() {
             return Err(Defect::Unwritten { by, index });
         }
-        let [first, before, last] = &mut kinds[touch as usize];
-        first.get_or_insert((by, self.epoch));
-        if let Some(previous) =
-            last.replace((by, self.epoch)).filter(|(other, _)| other.thread != by.thread)
-        {
-            *before = Some(previous);
+        let access = (by, self.epoch);
+        let history = *kinds[touch as usize].get_or_insert_with(|| {
+            all.push([access; 3]);
+            u32::try_from(all.len() - 1).expect("memory runs out long before")
+        });
+        let [_, before, last] = &mut all[history as usize];
+        if last.0.thread != by.thread {
+            *before = *last;
         }
+        *last = access;
         Ok(())
     }
 }

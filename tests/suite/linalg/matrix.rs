@@ -50,6 +50,10 @@ impl Matrix {
         q
     }
 
+    fn row(&self, nth: usize) -> &[c64] {
+        &self.elements[nth * self.columns..][..self.columns]
+    }
+
     pub fn at(&self, row: usize, column: usize) -> c64 {
         self.elements[row * self.columns + column]
     }
@@ -64,9 +68,8 @@ impl Matrix {
 
     pub fn times(&self, other: &Self) -> Self {
         assert_eq!(self.columns, other.rows);
-        Self::from_fn(self.rows, other.columns, |i, j| {
-            (0..self.columns).map(|k| self.at(i, k) * other.at(k, j)).sum()
-        })
+        let columns = Self::from_fn(other.columns, other.rows, |j, k| other.at(k, j));
+        Self::from_fn(self.rows, other.columns, |i, j| dot(self.row(i), columns.row(j)))
     }
 
     /// Frobenius's, which neither overflows nor hides a NaN.
@@ -117,6 +120,17 @@ impl Matrix {
             elements: parts.chunks(1 + usize::from(dtype.is_complex())).map(element).collect(),
         }
     }
+}
+
+/// The suite is not optimised, so iterators and operators would be most of its time here.
+fn dot(mut left: &[c64], mut right: &[c64]) -> c64 {
+    let (mut re, mut im) = (0.0, 0.0);
+    while let ([a, left_rest @ ..], [b, right_rest @ ..]) = (left, right) {
+        re += a.re * b.re - a.im * b.im;
+        im += a.re * b.im + a.im * b.re;
+        (left, right) = (left_rest, right_rest);
+    }
+    c64::new(re, im)
 }
 
 /// How an operand lies in its buffer.
