@@ -13,7 +13,8 @@ cases! {
     EVERY: every_method_orders_every_type, scans_run_along_any_axis_and_over_many_groups;
     GROUPED: a_scan_gives_the_same_bits_in_every_run;
     HOST: sorts_keep_the_order_and_the_bits_of_equal_elements, running_sums_cast_wrap_and_round, temporaries_follow_the_job;
-    CPU: threads_share_a_long_lane, long_running_sums_do_not_drift;
+    CPU: threads_share_a_long_lane, lanes_that_lie_apart_are_ordered_together, narrow_keys_have_room_for_any_position,
+        long_running_sums_do_not_drift;
 }
 
 fn real_types() -> Vec<DType> {
@@ -219,6 +220,22 @@ fn sorts_keep_the_order_and_the_bits_of_equal_elements(device: &Device) {
                 check_order((device, "cpu"), &mut random, (dtype, shape, axis), k);
             }
         }
+    }
+}
+
+fn lanes_that_lie_apart_are_ordered_together(device: &Device) {
+    for mut random in seeds(1).map(random) {
+        for dtype in [DType::U8, DType::BF16, DType::F32, DType::I64] {
+            for k in [9, 600] {
+                check_order((device, "cpu"), &mut random, (dtype, [1101, 3, 13], 0), k);
+            }
+        }
+    }
+}
+
+fn narrow_keys_have_room_for_any_position(device: &Device) {
+    for len in [65_535, 65_537] {
+        check_order((device, "cpu"), &mut random(0), (DType::F16, [1, 1, len], 2), 3);
     }
 }
 

@@ -2,6 +2,7 @@
 //! running sums.
 
 mod fft;
+mod group;
 mod keys;
 mod lanes;
 mod network;

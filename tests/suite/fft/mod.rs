@@ -24,6 +24,7 @@ cases! {
         the_edge_bins_imaginary_parts_are_ignored, a_real_tensor_has_a_complex_transform,
         the_automatic_choice_matches, a_fault_beside_a_transform_is_reported;
     COMPILED: a_nan_stays_in_its_signal, very_long_signals_match, branches_do_not_share_a_work_area, large_batches_match;
+    CPU: signals_that_lie_apart_match;
     CHECK: fusing_random_graphs_changes_nothing, every_short_length_matches, mistakes_are_explained, a_filter_is_one_kernel;
 }
 
@@ -109,6 +110,24 @@ fn every_short_length_matches(device: &Device) {
         let (x, array) = drawn(device, &graph, kind.input_type(precision), &[3, kind.sizes(n)[0]]);
         graph.output("y", kind.apply(x, &[1], n));
         assert_each_gives(device, &graph, &[("y", &array.transformed(kind, &[1], n))], (kind, n));
+    }
+}
+
+/// So far apart that the cache cannot hold one, and too many for a whole number of groups.
+fn signals_that_lie_apart_match(device: &Device) {
+    for kind in Kind::ALL {
+        let (graph, n) = (Graph::new(), 75);
+        let shape = [kind.sizes(n)[0], 512];
+        let (x, array) = drawn(device, &graph, kind.input_type(DType::F32), &shape);
+        graph.output("y", kind.apply(x.slice(1, 0..37), &[0], n));
+        let rows = array.elements.chunks(shape[1]);
+        let elements = rows.flat_map(|row| &row[..37]).copied().collect();
+        let expected = Array { shape: vec![shape[0], 37], elements }.transformed(kind, &[0], n);
+        assert_outputs(
+            &mut compiled(device, &graph, &untimed().provider("cpu")),
+            &[("y", &expected)],
+            kind,
+        );
     }
 }
 

@@ -12,7 +12,8 @@ use rustfft::{Fft, FftNum, FftPlanner};
 use serde::{Deserialize, Serialize};
 
 use super::Job;
-use super::lanes::{GRAIN, Lane};
+use super::group::{Group, each_group, group_size};
+use super::lanes::{GRAIN, Lane, vectorised};
 use crate::transform::{Axes, Transform};
 
 #[derive(Serialize, Deserialize)]
@@ -61,7 +62,9 @@ enum Routine<T> {
 struct Planned<T> {
     problem: FftProblem,
     routine: Routine<T>,
-    /// The complex elements that one worker needs: a signal, its spectrum, and the routine's scratch.
+    /// The signals that a worker takes at a time.
+    group: usize,
+    /// The complex elements that one worker needs: signals, their spectra, and the routine's scratch.
     share: usize,
 }
 
@@ -75,49 +78,63 @@ impl<T: FftNum> Planned<T> {
             (true, false) => Routine::FromReal(RealFftPlanner::new().plan_fft_forward(len)),
             (true, true) => Routine::ToReal(RealFftPlanner::new().plan_fft_inverse(len)),
         };
-        let share = match &routine {
-            Routine::Complex(fft) => len + fft.get_inplace_scratch_len(),
-            Routine::FromReal(fft) => len + 1 + fft.get_scratch_len(),
-            Routine::ToReal(fft) => len + 1 + fft.get_scratch_len(),
+        let scratch = match &routine {
+            Routine::Complex(fft) => fft.get_inplace_scratch_len(),
+            Routine::FromReal(fft) => fft.get_scratch_len(),
+            Routine::ToReal(fft) => fft.get_scratch_len(),
         };
-        Self { problem, routine, share }
+        let strides =
+            problem.sides.each_ref().map(|[_, signal]| [signal[0].1, size_of::<Complex<T>>()]);
+        let group = group_size([problem.transform.batch / problem.workers, len], &strides);
+        let share = group * (len + usize::from(*real)) + scratch;
+        Self { problem, routine, group, share }
     }
 
-    /// Transforms one signal. It goes through `room`, since the routines overwrite their input.
+    /// Transforms a group of signals. They go through `room`, since the routines overwrite their input.
     ///
     /// # Safety
-    /// The lanes are valid and of the routine's types, and nothing else touches `to`.
-    unsafe fn run(&self, [from, to]: [Lane; 2], room: &mut [Complex<T>]) -> Result<()> {
+    /// The lanes are valid and of the routine's types, and nothing else touches those of `to`.
+    #[inline(always)]
+    unsafe fn run(&self, [from, to]: [Group<'_>; 2], room: &mut [Complex<T>]) -> Result<()> {
         let Transform { inverse, real, .. } = self.problem.transform;
-        let len = self.problem.transform.points();
+        let (len, count) = (self.problem.transform.points(), from.0.len());
         let scale =
             T::from_f64(if inverse { 1.0 / len as f64 } else { 1.0 }).expect("it is a float");
-        let (bins, rest) = room.split_at_mut(if real { len / 2 + 1 } else { len });
-        let (samples, scratch) = rest.split_at_mut(if real { len.div_ceil(2) } else { 0 });
+        let [bin_count, sample_count] = if real { [len / 2 + 1, len] } else { [len, 0] };
+        let (bins, rest) = room.split_at_mut(count * bin_count);
+        let (samples, scratch) = rest.split_at_mut((count * sample_count).div_ceil(2));
         // SAFETY: a complex number is laid out as its two parts. The rest is the caller's promise.
         let done = unsafe {
-            let count = if real { len } else { 0 };
-            let samples = std::slice::from_raw_parts_mut(samples.as_mut_ptr().cast::<T>(), count);
+            let samples = std::slice::from_raw_parts_mut(
+                samples.as_mut_ptr().cast::<T>(),
+                count * sample_count,
+            );
             match &self.routine {
                 Routine::Complex(fft) => {
-                    from.read(bins, |_, bin| bin);
+                    from.read(0, bins, |_, bin| bin);
                     fft.process_with_scratch(bins, scratch);
-                    to.write(bins, |bin| bin * scale);
+                    to.write(0..len, bins, move |_, bin| bin * scale);
                     Ok(())
                 }
                 Routine::FromReal(fft) => {
-                    from.read(samples, |_, sample| sample);
-                    let done = fft.process_with_scratch(samples, bins, scratch);
-                    done.map(|()| to.write(bins, |bin| bin))
+                    from.read(0, samples, |_, sample| sample);
+                    let mut signals = samples.chunks_mut(len).zip(bins.chunks_mut(bin_count));
+                    let done = signals.try_for_each(|(samples, bins)| {
+                        fft.process_with_scratch(samples, bins, scratch)
+                    });
+                    done.map(|()| to.write(0..bin_count, bins, |_, bin| bin))
                 }
                 Routine::ToReal(fft) => {
-                    from.read(bins, |_, bin| bin);
-                    bins[0].im = T::zero();
-                    if len.is_multiple_of(2) {
-                        bins[len / 2].im = T::zero();
-                    }
-                    let done = fft.process_with_scratch(bins, samples, scratch);
-                    done.map(|()| to.write(samples, |sample| sample * scale))
+                    from.read(0, bins, |_, bin| bin);
+                    let mut signals = samples.chunks_mut(len).zip(bins.chunks_mut(bin_count));
+                    let done = signals.try_for_each(|(samples, bins)| {
+                        bins[0].im = T::zero();
+                        if len.is_multiple_of(2) {
+                            bins[len / 2].im = T::zero();
+                        }
+                        fft.process_with_scratch(bins, samples, scratch)
+                    });
+                    done.map(|()| to.write(0..len, samples, move |_, sample| sample * scale))
                 }
             }
         };
@@ -142,11 +159,14 @@ impl<T: FftNum> Prepared for Planned<T> {
         });
         workspace.par_chunks_mut(self.share).enumerate().try_for_each(|(worker, room)| {
             let [first, end] = [worker, worker + 1].map(|nth| nth * transform.batch / workers);
-            (first..end).try_for_each(|nth| {
-                let lanes =
-                    operands.each_ref().map(|(batch, lane)| lane.moved(batch.position(nth)));
+            let lanes =
+                |nth| operands.each_ref().map(|(batch, lane)| lane.moved(batch.position(nth)));
+            each_group(first..end, self.group, lanes, |groups| {
                 // SAFETY: the caller's promise. No two signals of the result overlap.
-                unsafe { self.run(lanes, room) }
+                vectorised(
+                    #[inline(always)]
+                    || unsafe { self.run(groups, room) },
+                )
             })
         })
     }

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::slice;
 
 use kernweave_provider::{Call, Result, Task, Value};
+use pulp::Arch;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -98,6 +99,10 @@ impl Lane {
         Self { start: self.start + elements, ..self }
     }
 
+    pub fn stride(self) -> usize {
+        self.stride
+    }
+
     /// Without its first `count` elements.
     pub fn skip(self, count: usize) -> Self {
         self.moved(count * self.stride)
@@ -175,4 +180,10 @@ pub(super) fn each(count: usize, work: &(dyn Fn(usize) + Sync)) {
         1 => work(0),
         _ => (0..count).into_par_iter().for_each(work),
     }
+}
+
+/// Compiles all that is inlined into `work` for each set of vector instructions. The bound keeps a closure
+/// from being called through a shim, which would not be inlined.
+pub(super) fn vectorised<T>(work: impl FnOnce() -> T) -> T {
+    Arch::new().dispatch(work)
 }

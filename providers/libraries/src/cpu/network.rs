@@ -2,10 +2,11 @@
 
 use pulp::{Arch, Simd, WithSimd};
 
+use super::group::MOST_LANES;
 use super::keys::Word;
 
 /// The lanes that are sorted at once.
-pub(super) const WIDTH: usize = 16;
+pub(super) const WIDTH: usize = MOST_LANES;
 
 /// Whether a network beats sorting each of `count` lanes apart. Its cost for each element grows
 /// with the square of `log(len)`, and that of a radix sort with the key's bytes.

@@ -1,14 +1,14 @@
 //! `sort`, `argsort` and `top_k`.
 
+use std::convert::Infallible;
 use std::marker::PhantomData;
-use std::ops::Range;
 
 use kernweave_provider::{Call, Candidate, DType, GraphView, Offer, Offers, Prepared, Result};
-use pulp::Arch;
 use serde::{Deserialize, Serialize};
 
+use super::group::{Group, each_group, group_size};
 use super::keys::{Keys, Word, position_bits, position_of, ranked};
-use super::lanes::{GRAIN, Lane, Lanes, each_chunk, operands};
+use super::lanes::{GRAIN, Lane, Lanes, each, each_chunk, operands, vectorised};
 #[cfg(target_arch = "x86_64")]
 use super::quicksort;
 use super::radix::{self, Counts};
@@ -79,6 +79,7 @@ impl Method {
 fn word_bytes(wanted: Wanted, dtype: DType, len: usize) -> usize {
     match wanted {
         Wanted::Values => dtype.size(),
+        _ if dtype.size() <= 2 && u16::try_from(len).is_ok() => 4,
         _ if dtype.size() <= 4 && u32::try_from(len).is_ok() => 8,
         _ => 16,
     }
@@ -94,6 +95,8 @@ pub(super) struct OrderProblem {
     k: usize,
     /// Each takes a share of the lanes, and has its own part of the workspace.
     workers: usize,
+    /// The lanes that a worker takes at a time. Only one is shared among threads.
+    group: usize,
     /// The threads that share one lane.
     pieces: usize,
 }
@@ -115,7 +118,26 @@ pub(super) fn offer(graph: GraphView<'_>, offers: &mut Offers) -> Result<()> {
             let least = GRAIN.max(if method == Method::Selection { SELECTS_ONE_IN * k } else { 0 });
             let is_balanced = count >= LANES_TO_BALANCE * threads || count.is_multiple_of(threads);
             let pieces = if is_balanced { 1 } else { (len / least).clamp(1, threads) };
-            let job = Job::Order(OrderProblem { wanted, method, dtype, lanes, k, workers, pieces });
+            let group = match method {
+                Method::Network => method.group(),
+                _ if pieces > 1 => 1,
+                _ => {
+                    let sized = operands.iter().zip(lanes.along.strides);
+                    let sized =
+                        Vec::from_iter(sized.map(|(it, stride)| [stride, it.dtype().size()]));
+                    group_size([count / workers, len], &sized)
+                }
+            };
+            let job = Job::Order(OrderProblem {
+                wanted,
+                method,
+                dtype,
+                lanes,
+                k,
+                workers,
+                group,
+                pieces,
+            });
             offers.push(
                 Offer::new([task]).operands(operands).candidate(Candidate::new(label, &job)?),
             );
@@ -131,6 +153,8 @@ pub(super) fn prepare(problem: OrderProblem) -> Box<dyn Prepared> {
         (2, 2) => Sorter::<u16, u16>::boxed(problem),
         (4, 4) => Sorter::<u32, u32>::boxed(problem),
         (8, 8) => Sorter::<u64, u64>::boxed(problem),
+        (1, 4) => Sorter::<u8, u32>::boxed(problem),
+        (2, 4) => Sorter::<u16, u32>::boxed(problem),
         (1, 8) => Sorter::<u8, u64>::boxed(problem),
         (2, 8) => Sorter::<u16, u64>::boxed(problem),
         (4, 8) => Sorter::<u32, u64>::boxed(problem),
@@ -154,7 +178,7 @@ impl<K: Word, W: Word> Prepared for Sorter<K, W> {
     }
 
     unsafe fn enqueue(&mut self, call: &Call<'_>) -> Result<()> {
-        let OrderProblem { ref lanes, method, workers, pieces, .. } = self.problem;
+        let OrderProblem { ref lanes, method, workers, group, pieces, .. } = self.problem;
         let (first, share) = (lanes.first(call), self.share());
         // SAFETY: the workspace has this size and is ours alone, and any bits are a word.
         let words =
@@ -162,10 +186,16 @@ impl<K: Word, W: Word> Prepared for Sorter<K, W> {
         each_chunk(words, share, &|worker, words| {
             let counts = &mut vec![[0; 256]; if method == Method::Radix { pieces } else { 0 }];
             let [start, end] = [worker, worker + 1].map(|nth| nth * lanes.count() / workers);
-            for nth in (start..end).step_by(method.group()) {
-                // SAFETY: the caller's promise. No two lanes of a result overlap.
-                unsafe { self.order(first, nth..end.min(nth + method.group()), words, counts) };
-            }
+            let Ok(()) = each_group(
+                start..end,
+                group,
+                |nth| lanes.nth(first, nth),
+                |groups| {
+                    // SAFETY: the caller's promise. No two lanes of a result overlap.
+                    unsafe { self.order(groups, words, counts) };
+                    Ok::<_, Infallible>(())
+                },
+            );
         });
         Ok(())
     }
@@ -180,100 +210,106 @@ impl<K: Word, W: Word> Sorter<K, W> {
 
     /// The words that one worker needs.
     fn share(&self) -> usize {
-        let OrderProblem { ref lanes, method, k, pieces, .. } = self.problem;
+        let OrderProblem { ref lanes, method, k, group, pieces, .. } = self.problem;
         match method {
-            Method::Comparison => lanes.along.size,
-            Method::Selection => pieces * select::room(k),
-            _ => 2 * method.group() * lanes.along.size,
+            Method::Comparison => group * lanes.along.size,
+            Method::Selection => (group - 1) * k + pieces * select::room(k),
+            _ => (group + method.group()) * lanes.along.size,
         }
     }
 
-    /// Orders a `group` of lanes.
+    /// Orders a group of lanes.
     ///
     /// # Safety
-    /// The `first` lanes are this problem's, and nothing else touches the group's results.
+    /// The lanes are this problem's, and nothing else touches those of the results.
     unsafe fn order(
         &self,
-        first: [Lane; 3],
-        group: Range<usize>,
+        groups @ [inputs, ..]: [Group<'_>; 3],
         room: &mut [W],
         counts: &mut [Counts],
     ) {
         let OrderProblem { ref lanes, method, k, pieces, .. } = self.problem;
-        let (len, group) = (lanes.along.size, group.map(|nth| lanes.nth(first, nth)));
+        let len = lanes.along.size;
         if Self::HAS_POSITIONS && method == Method::Selection {
+            for (nth, &input) in inputs.0.iter().enumerate() {
+                let room = &mut room[nth * k..][..pieces * select::room(k)];
+                // SAFETY: the caller's promise.
+                unsafe { select::greatest(input, len, self.keys, k, room) };
+            }
             // SAFETY: the caller's promise.
-            return group.for_each(|lanes| unsafe {
-                self.store(lanes, select::greatest(lanes[0], len, self.keys, k, room));
-            });
+            return unsafe { self.store(groups, &room[..inputs.0.len() * k]) };
         }
-        let (mut words, spare) = room.split_at_mut(method.group() * len);
-        for ([input, ..], words) in group.clone().zip(words.chunks_mut(len)) {
-            // SAFETY: the caller's promise.
-            unsafe { self.load(input, words) };
-        }
+        let (words, spare) = room.split_at_mut(self.problem.group * len);
+        let words = &mut words[..inputs.0.len() * len];
+        // SAFETY: the caller's promise.
+        unsafe { self.load(inputs, words) };
         let lowest = if Self::HAS_POSITIONS { position_bits::<W>() / 8 } else { 0 };
-        match method {
-            Method::Network if size_of::<W>() <= 8 => network::sort(words, spare.as_chunks_mut().0),
-            #[cfg(target_arch = "x86_64")]
-            Method::Quicksort if matches!(size_of::<W>(), 4 | 8) => {
-                quicksort::sort(words, spare, pieces > 1)
+        for words in words.chunks_mut(method.group() * len) {
+            match method {
+                Method::Network if size_of::<W>() <= 8 => {
+                    network::sort(words, spare.as_chunks_mut().0)
+                }
+                #[cfg(target_arch = "x86_64")]
+                Method::Quicksort if matches!(size_of::<W>(), 4 | 8) => {
+                    quicksort::sort(words, spare, pieces > 1)
+                }
+                Method::Radix if size_of::<K>() <= 4 => {
+                    radix::by_radix(words, spare, lowest..lowest + size_of::<K>(), counts);
+                }
+                _ => radix::by_comparison(words, pieces),
             }
-            Method::Radix if size_of::<K>() <= 4 => {
-                words = radix::by_radix(words, spare, lowest..lowest + size_of::<K>(), counts);
-            }
-            _ => radix::by_comparison(words, pieces),
         }
-        for (lanes, words) in group.zip(words.chunks_mut(len)) {
-            // SAFETY: the caller's promise.
-            unsafe { self.store(lanes, &mut words[..k]) };
-        }
+        // SAFETY: the caller's promise.
+        unsafe { self.store(groups, words) };
     }
 
     /// # Safety
-    /// The lane is one of this problem's input, and is as long as `words`.
-    unsafe fn load(&self, input: Lane, words: &mut [W]) {
+    /// The lanes are this problem's input's, and `words` has the room for them, one after another.
+    unsafe fn load(&self, inputs: Group<'_>, words: &mut [W]) {
         let (keys, size) = (self.keys, words.len().div_ceil(self.problem.pieces));
         let flip = if self.problem.wanted == Wanted::Top { K::max_value() } else { K::zero() };
-        each_chunk(words, size, &|nth, words| {
-            let start = nth * size;
-            let word = move |index, bits| match Self::HAS_POSITIONS {
-                true => ranked(keys.key(bits) ^ flip, start + index),
-                false => W::low(keys.key(bits).wide()),
-            };
+        let word = move |index, bits| match Self::HAS_POSITIONS {
+            true => ranked(keys.key(bits) ^ flip, index),
+            false => W::low(keys.key(bits).wide()),
+        };
+        each_chunk(words, size, &|piece, words| {
             // SAFETY: the caller's promise.
-            Arch::new().dispatch(
+            vectorised(
                 #[inline(always)]
-                || unsafe { input.skip(start).read(words, word) },
+                || unsafe { inputs.read(piece * size, words, word) },
             );
         });
     }
 
     /// # Safety
-    /// The lanes are this problem's, nothing else touches those of the results, and the words are
-    /// those of the input that they want.
-    unsafe fn store(&self, [input, first, second]: [Lane; 3], sorted: &mut [W]) {
-        let (keys, size) = (self.keys, sorted.len().div_ceil(self.problem.pieces).max(GRAIN));
-        // SAFETY: the caller's promise. No two chunks overlap, and each position is within the lane.
-        each_chunk(sorted, size, &|nth, words| unsafe {
-            let [first, second] = [first, second].map(|lane| lane.skip(nth * size));
-            let position = |word| position_of(word) as i64;
+    /// The lanes are this problem's, and nothing else touches those of the results. `sorted` has an equal
+    /// part for each, which starts with the words of its input that they want.
+    unsafe fn store(&self, [inputs, first, second]: [Group<'_>; 3], sorted: &[W]) {
+        let (&OrderProblem { wanted, k, pieces, .. }, keys) = (&self.problem, self.keys);
+        let (inputs, size) = (inputs.0, k.div_ceil(pieces).max(GRAIN));
+        // SAFETY: the caller's promise. No two pieces overlap, and each position is within the lane.
+        each(k.div_ceil(size), &|piece| unsafe {
+            let places = piece * size..k.min((piece + 1) * size);
+            let position = |_, word| position_of(word) as i64;
             if !Self::HAS_POSITIONS {
-                let bits = move |word: W| keys.bits(K::low(word.wide()));
-                Arch::new().dispatch(
+                let bits = move |_, word: W| keys.bits(K::low(word.wide()));
+                vectorised(
                     #[inline(always)]
-                    || first.write(words, bits),
+                    || first.write(places, sorted, bits),
                 );
-            } else if self.problem.wanted == Wanted::Top {
-                first.write(words, move |word| input.at::<K>(position_of(word)).read());
-                second.write(words, position);
+            } else if wanted == Wanted::Top {
+                let value = |nth: usize, word| inputs[nth].at::<K>(position_of(word)).read();
+                first.write(places.clone(), sorted, value);
+                second.write(places, sorted, position);
             } else {
-                first.write(words, position);
+                first.write(places, sorted, position);
             }
         });
         if !Self::HAS_POSITIONS {
-            // SAFETY: the caller's promise.
-            keys.shared().for_each(|key| unsafe { self.restore(key, [input, first], sorted) });
+            for ((&input, &output), sorted) in inputs.iter().zip(first.0).zip(sorted.chunks(k)) {
+                // SAFETY: the caller's promise.
+                keys.shared().for_each(|key| unsafe { self.restore(key, [input, output], sorted) });
+            }
         }
     }
 

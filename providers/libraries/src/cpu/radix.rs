@@ -20,15 +20,15 @@ pub(super) fn by_comparison<W: Word>(words: &mut [W], pieces: usize) {
 }
 
 /// A stable sort by the `bytes` of each word, least significant first. It goes back and forth between
-/// `words` and `spare`, and returns the one that it ends in. A thread works for each of `counts`.
+/// `words` and `spare`. A thread works for each of `counts`.
 pub(super) fn by_radix<'w, W: Word>(
     mut words: &'w mut [W],
     mut spare: &'w mut [W],
     bytes: Range<usize>,
     counts: &mut [Counts],
-) -> &'w mut [W] {
+) {
     assert_eq!(words.len(), spare.len());
-    let (len, pieces) = (words.len(), counts.len());
+    let (len, pieces, home) = (words.len(), counts.len(), words.as_ptr());
     for byte in bytes {
         let digit = move |word: W| usize::from((word >> (8 * byte)).wide() as u8);
         let piece = |nth: usize| &words[nth * len / pieces..(nth + 1) * len / pieces];
@@ -59,5 +59,8 @@ pub(super) fn by_radix<'w, W: Word>(
         });
         std::mem::swap(&mut words, &mut spare);
     }
-    words
+    if words.as_ptr() != home {
+        let size = len.div_ceil(pieces);
+        each_chunk(spare, size, &|nth, to| to.copy_from_slice(&words[nth * size..][..to.len()]));
+    }
 }

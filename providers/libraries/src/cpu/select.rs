@@ -14,8 +14,8 @@ pub(super) fn room(k: usize) -> usize {
     (2 * k).max(BLOCK) + BLOCK
 }
 
-/// The `k` greatest elements in order, each [`ranked`] by its inverted key. A thread takes a piece
-/// of the lane for each [`room`] in `words`, and no piece may be shorter than `k`.
+/// Starts `words` with the `k` greatest elements in order, each [`ranked`] by its inverted key. A thread
+/// takes a piece of the lane for each [`room`] in them, and no piece may be shorter than `k`.
 ///
 /// # Safety
 /// The lane has `len` elements of the width of `K`.
@@ -25,7 +25,7 @@ pub(super) unsafe fn greatest<K: Word, W: Word>(
     keys: Keys<K>,
     k: usize,
     words: &mut [W],
-) -> &mut [W] {
+) {
     let pieces = words.len() / room(k);
     each_chunk(words, room(k), &|nth, words| {
         let [start, end] = [nth, nth + 1].map(|nth| nth * len / pieces);
@@ -37,7 +37,6 @@ pub(super) unsafe fn greatest<K: Word, W: Word>(
         words[..pieces * k].select_nth_unstable(k - 1);
     }
     by_comparison(&mut words[..k], pieces);
-    &mut words[..k]
 }
 
 /// Leaves the `k` greatest elements of a `range` at the start of `words`, in any order.
