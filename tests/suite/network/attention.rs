@@ -12,7 +12,7 @@ cases! {
     EVERY: random_attention_matches_f64, each_form_of_kernel_matches_f64, a_causal_mask_as_a_tensor_gives_running_means,
         one_plan_serves_every_position_of_a_cache, heads_of_one_projection_join_again_without_a_copy,
         scores_far_apart_do_not_overflow, an_infinite_value_stays_infinite, attention_to_no_keys_is_zero;
-    CPU: several_panels_and_blocks_match_f64;
+    CPU: several_panels_and_blocks_match_f64, heads_that_share_keys_match_f64;
     CHECK: the_scores_are_never_stored;
 }
 
@@ -257,6 +257,20 @@ fn several_panels_and_blocks_match_f64(device: &Device) {
         ..Heads::of_many_tiles(seed)
     };
     check_all(device, seeds(12).map(narrowed));
+}
+
+fn heads_that_share_keys_match_f64(device: &Device) {
+    let decoding = |seed: u64| {
+        let (problem, random) = (Heads::of_many_tiles(seed), &mut random(seed + 1));
+        Heads {
+            dtype: TYPES[seed as usize % TYPES.len()],
+            heads: [problem.heads[1] * pick(random, &[1, 4, 7, 14]), problem.heads[1]],
+            lengths: [pick(random, &[1, 1, 2, 7]), problem.lengths[1].max(77)],
+            widths: [pick(random, &[5, 16]), pick(random, &[11, 80])],
+            ..problem
+        }
+    };
+    check_all(device, seeds(12).map(decoding));
 }
 
 fn each_form_of_kernel_matches_f64(device: &Device) {

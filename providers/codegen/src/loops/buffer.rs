@@ -30,6 +30,12 @@ impl<'b> Buffer<'b> {
         Self::new(builder, vec![ir_type(dtype); dtype.parts()], len)
     }
 
+    pub fn zeros(builder: &'b Builder, dtype: DType, len: usize) -> Self {
+        let buffer = Self::of(builder, dtype, len);
+        buffer.clear();
+        buffer
+    }
+
     pub fn like(element: &[Value<'b>], len: usize) -> Self {
         Self::new(element[0].builder(), element.iter().map(|value| value.ty()), len)
     }

@@ -11,16 +11,13 @@ use kernweave_jit::build::{IntoValue, LONGEST_CHAIN, Rows, TileProduct, Value};
 use kernweave_jit::ir::{Function, Kernel};
 
 use super::AttentionProblem;
-use super::scores::{Head, Matrix};
+use super::scores::Head;
 use super::softmax::{base, normalizer};
 use crate::emit::{Emitter, launch};
-use crate::loops::{Buffer, Line, even_part};
+use crate::loops::{Buffer, even_part};
 use crate::matmul::{panel_for, strip_for};
 use crate::network::coordinates;
-use crate::operand::Operand;
 
-/// With fewer queries, most lanes would be idle.
-const FEWEST_QUERIES: usize = 3;
 /// The keys whose scores for a panel of queries stay in the first-level cache.
 const BLOCK_KEYS: usize = 96;
 /// The panels of queries that share the conversion of keys and values.
@@ -68,7 +65,6 @@ impl<'p> Blocked<'p> {
         let share = (batch * heads * queries).div_ceil(2 * capabilities.units);
         let in_group = even_part(queries, fitting.min(share).min(MOST_PANELS * panel), panel);
         let suits = !capabilities.thread_groups
-            && queries >= FEWEST_QUERIES
             && fitting >= panel
             && keys.div_ceil(block) <= LONGEST_CHAIN;
         suits.then_some(Self {
@@ -83,7 +79,7 @@ impl<'p> Blocked<'p> {
     }
 
     pub fn kernel(self) -> Arc<Kernel> {
-        let AttentionProblem { region, batch, heads, queries, .. } = self.problem;
+        let AttentionProblem { region, batch, heads, queries, widths, .. } = self.problem;
         let grid = [batch, heads, queries.div_ceil(self.queries)];
         launch(region, grid.iter().product(), 1, |emitter| {
             let builder = emitter.builder;
@@ -103,9 +99,11 @@ impl<'p> Blocked<'p> {
             let end = head.visible(first + count - 1);
             builder.repeat((end + (self.keys - 1)) / self.keys, |block| {
                 let key = block * self.keys;
-                let rows = [key, (end - key).at_most(self.keys)];
-                self.copy(emitter, 1, head.keys, rows, (&arrays.keys, self.problem.widths[0]));
-                self.copy(emitter, 2, head.values, rows, (&arrays.values, self.value_room));
+                let (zero, rows) = (0.like(key), (end - key).at_most(self.keys));
+                let [key_shape, value_shape] = widths.map(|width| [rows, width.like(key)]);
+                head.keys.copy(emitter, [key, zero], key_shape, (&arrays.keys, zero, widths[0]));
+                let values = (&arrays.values, zero, self.value_room);
+                head.values.copy(emitter, [key, zero], value_shape, values);
                 each_panel(&|panel @ [_, query, count]| {
                     let end = head.visible(query + count - 1);
                     let keys = [key, (end - key).at_most(self.keys)];
@@ -120,11 +118,7 @@ impl<'p> Blocked<'p> {
         let (builder, ty, width) =
             (emitter.builder, self.problem.sum_type(), self.problem.widths[0]);
         // What lies past an edge is multiplied too, and so must be a number.
-        let zeros = |len| {
-            let buffer = Buffer::of(builder, self.dtype, len);
-            buffer.clear();
-            buffer
-        };
+        let zeros = |len| Buffer::zeros(builder, self.dtype, len);
         let softmax = Buffer::new(builder, [ty; 2], self.queries);
         softmax.fill(&[f64::NEG_INFINITY, 0.0].map(|it| builder.float(ty, it)));
         Arrays {
@@ -138,23 +132,6 @@ impl<'p> Blocked<'p> {
         }
     }
 
-    /// Converts `count` rows of the task's `nth` input, from the `first`.
-    fn copy<'b>(
-        self,
-        emitter: &Emitter<'b>,
-        nth: usize,
-        matrix: Matrix<'b>,
-        [first, count]: [Value<'b>; 2],
-        (buffer, stride): (&Buffer<'b>, usize),
-    ) {
-        let width = self.problem.widths[nth / 2].like(first);
-        emitter.builder.repeat(count, |row| {
-            let locate = |_: &Operand| (matrix.run(first + row, 0.like(row), 1), None);
-            let line = Line { emitter, operand: self.problem.inputs[nth], locate: &locate };
-            line.copy_to((buffer, self.dtype), row * stride, width);
-        });
-    }
-
     fn pack_queries<'b>(
         self,
         emitter: &Emitter<'b>,
@@ -162,10 +139,14 @@ impl<'p> Blocked<'p> {
         Arrays { queries, staged, .. }: &Arrays<'b>,
         [at, query, count]: [Value<'b>; 3],
     ) {
-        let width = self.problem.widths[0];
-        self.copy(emitter, 0, head.queries, [query, count], (staged, width));
-        let from = staged.rows(0, 0.like(at), width);
-        queries.rows(0, at * width, self.panel).transpose_from(from, [count, width.like(at)], 1);
+        let (width, zero) = (self.problem.widths[0], 0.like(at));
+        let shape = [count, width.like(at)];
+        head.queries.copy(emitter, [query, zero], shape, (staged, zero, width));
+        queries.rows(0, at * width, self.panel).transpose_from(
+            staged.rows(0, zero, width),
+            shape,
+            1,
+        );
     }
 
     /// Takes some keys into the sums of a panel of queries.

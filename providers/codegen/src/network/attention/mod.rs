@@ -1,6 +1,7 @@
 //! Attention with a running softmax, which never stores the scores.
 
 mod blocked;
+mod few_queries;
 mod fragments;
 mod join;
 mod scores;
@@ -48,6 +49,8 @@ pub(super) fn program(
     };
     if capabilities.fast_fragments && fragments::suit(problem, capabilities) {
         Program { kernels: vec![fragments::kernel(problem, capabilities)], ..Program::default() }
+    } else if let Some(few) = few_queries::FewQueries::new(problem, capabilities) {
+        Program { kernels: vec![few.kernel()], ..Program::default() }
     } else if let Some(blocked) = blocked::Blocked::new(problem, capabilities) {
         Program { kernels: vec![blocked.kernel()], ..Program::default() }
     } else {

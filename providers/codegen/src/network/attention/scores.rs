@@ -8,7 +8,9 @@ use kernweave_jit::ir::{Scalar, Type};
 use super::AttentionProblem;
 use crate::addressing::{Argument, Run};
 use crate::emit::Emitter;
+use crate::loops::{Buffer, Line};
 use crate::network::run;
+use crate::operand::Operand;
 
 /// One head of one batch row.
 pub(super) struct Head<'b, 'p> {
@@ -28,6 +30,8 @@ pub(super) struct Head<'b, 'p> {
 #[derive(Clone, Copy)]
 pub(super) struct Matrix<'b> {
     pub argument: Argument<'b>,
+    /// Its position in the region.
+    operand: usize,
     at: [Value<'b>; 2],
 }
 
@@ -43,19 +47,35 @@ impl<'b> Matrix<'b> {
         let elements = self.argument.load_reals(self.run(row, inside.select(column, 0), count));
         elements.into_iter().map(|element| inside.select(element, 0.0)).collect()
     }
+
+    /// Converts so many rows and columns, from a `corner`, to those of a `buffer` with this `start` and `stride`.
+    pub fn copy(
+        self,
+        emitter: &Emitter<'b>,
+        corner: [Value<'b>; 2],
+        [rows, columns]: [Value<'b>; 2],
+        (buffer, start, stride): (&Buffer<'b>, Value<'b>, usize),
+    ) {
+        let dtype = self.argument.operand.dtype.computed_in();
+        emitter.builder.repeat(rows, |row| {
+            let locate = |_: &Operand| (self.run(corner[0] + row, corner[1], 1), None);
+            let line = Line { emitter, operand: self.operand, locate: &locate };
+            line.copy_to((buffer, dtype), start + row * stride, columns);
+        });
+    }
 }
 
 impl<'b, 'p> Head<'b, 'p> {
     pub fn new(emitter: &Emitter<'b>, problem: AttentionProblem<'p>, at: [Value<'b>; 2]) -> Self {
         let AttentionProblem { attention, heads, queries, keys, .. } = problem;
-        let mut inputs = problem.inputs.iter().map(|&operand| emitter.arguments[operand]);
+        let mut inputs = problem.inputs.iter().copied();
         let mut next = || inputs.next().expect("the task has the inputs that its problem lists");
+        let matrix = |operand, at| Matrix { argument: emitter.arguments[operand], operand, at };
         let shared = [at[0], at[1] / (heads / attention.key.shape[1])];
-        let [query_matrix, key_matrix, values] =
-            [at, shared, shared].map(|at| Matrix { argument: next(), at });
-        let mask = attention.mask.map(|_| Matrix { argument: next(), at });
+        let [query_matrix, key_matrix, values] = [at, shared, shared].map(|at| matrix(next(), at));
+        let mask = attention.mask.map(|_| matrix(next(), at));
         let mut per_batch = |stride: usize, least: i128| {
-            let given = next().load(Run::single(at[0] * stride))[0].parts()[0];
+            let given = emitter.arguments[next()].load(Run::single(at[0] * stride))[0].parts()[0];
             clamped(given, least, keys as i128)
         };
         let query_start = attention.query_start.map(|it| per_batch(it.stride, -(queries as i128)));
