@@ -56,7 +56,7 @@ impl Printer<'_> {
             Expression::Cast(Operand::Register(id))
                 if let Some(&[wide]) = self.narrowed.get(&id) =>
             {
-                format!("kw_as_f16({})", text(wide))
+                format!("kw_as_{}({})", self.kernel.registers[id].ty.name(), text(wide))
             }
             Expression::Cast(value) => self.cast(&text(value), self.kernel.type_of(value), ty),
             Expression::Bitcast(value) => bitcast(&text(value), self.kernel.type_of(value), ty),
@@ -183,10 +183,10 @@ pub(super) fn products(kernel: &Kernel) -> HashMap<RegisterId, [Operand; 2]> {
     })
 }
 
-/// The sources of the casts to f16 that have one value wherever they are in scope.
+/// The sources of the casts to 16-bit floats that have one value wherever they are in scope.
 pub(super) fn narrowed(kernel: &Kernel) -> HashMap<RegisterId, [Operand; 1]> {
     settled_operands(kernel, |expression, ty| match *expression {
-        Expression::Cast(wide) if ty == Type::F16 => Some([wide]),
+        Expression::Cast(wide) if matches!(ty, Type::F16 | Type::BF16) => Some([wide]),
         _ => None,
     })
 }

@@ -47,7 +47,7 @@ struct Printer<'a> {
     jumped_to: Vec<Label>,
     /// The factors of each product that sums write out again.
     products: HashMap<RegisterId, [Operand; 2]>,
-    /// What each f16 was narrowed from, where the prelude rounds faster than it narrows and widens.
+    /// What each 16-bit float was narrowed from, where the prelude rounds faster than it narrows and widens.
     narrowed: HashMap<RegisterId, [Operand; 1]>,
     source: String,
     depth: usize,

@@ -7,3 +7,10 @@ KW_INLINE f32 kw_as_f16(f32 x) {
     const f32 rounded = __builtin_fabsf(x) + anchor - anchor;
     return __builtin_copysignf(rounded > 65504.0f ? __builtin_inff() : rounded, x);
 }
+
+// The same for bf16. GCC would merge `x != x` with a like test before it, into branches that it cannot vectorise.
+KW_INLINE f32 kw_as_bf16(f32 x) {
+    const u32 bits = f32_to_bits(x);
+    const bool is_nan = (bits & 0x7fffffff) > 0x7f800000;
+    return f32_from_bits((is_nan ? 0x7fc00000 : bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000);
+}
