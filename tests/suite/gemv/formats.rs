@@ -10,6 +10,7 @@ use crate::support::*;
 cases! {
     EVERY: every_format_multiplies_in_one_step, a_non_finite_scale_reaches_only_its_own_column,
         every_byte_is_decoded_exactly, gathered_experts_are_decoded_too, words_packed_across_rows_and_codebooks_multiply;
+    CPU: few_rows_decode_groups_as_they_go, blocks_of_scales_are_walked_either_way_round;
     GROUPED: prologues_and_a_long_k_go_with_decoding;
     GPU: a_language_models_layers_are_right;
 }
@@ -181,8 +182,15 @@ impl Format {
         (tensor, rounded(dtype, rounded(F32, weights)))
     }
 
-    /// Checks a product of these sizes, with a bias. The `seed` also picks the narrow side.
-    fn check(&self, device: &Device, seed: u64, dtype: DType, [m, n, k]: [usize; 3], group: usize) {
+    /// Checks a product of these sizes, with a bias, and gives its plan. The `seed` also picks the narrow side.
+    fn check(
+        &self,
+        device: &Device,
+        seed: u64,
+        dtype: DType,
+        [m, n, k]: [usize; 3],
+        group: usize,
+    ) -> Plan {
         let (graph, random) = (Graph::new(), &mut random(seed));
         let scales = draw(random, dtype, &[n, k / group], 0.1);
         let (w, weights) = self.matrix(device, &graph, random, [n, k], (dtype, &scales));
@@ -215,6 +223,7 @@ impl Format {
         // This is far less than rounding the weights in another way would cause.
         assert_close(&actual, &expected, F32, &context);
         assert_same(&run_for_y(&mut plan), &actual, &context);
+        plan
     }
 }
 
@@ -227,6 +236,41 @@ fn every_format_multiplies_in_one_step(device: &Device) {
             (m + pick(random, &[1, 6, 16, 23]), pick(random, &[4, 12, 32, 64, 128, 256]));
         let k = group * pick(random, &[1, 2, 3, 5, 8]).min(512 / group);
         FORMATS[seed as usize % FORMATS.len()].check(device, seed, dtype, [m, n, k], group);
+    }
+}
+
+fn few_rows_decode_groups_as_they_go(device: &Device) {
+    // A CPU does not take a `concat` as a load.
+    let formats = [0, 1, 2, 3, 4, 5, 8, 9];
+    for seed in seeds(8) {
+        let random = &mut random(seed);
+        let (m, dtype) = (random.random_range(1..=4), pick(random, &[BF16, F16, F32]));
+        let (n, group) = (pick(random, &[5, 70]), pick(random, &[16, 32, 96, 128, 1024]));
+        let sizes = [m, n, group * pick(random, &[2, 7, 11])];
+        let plan = FORMATS[formats[seed as usize % 8]].check(device, seed, dtype, sizes, group);
+        assert!(plan.explain().tasks[0].label.starts_with("matmul"), "{}", plan.explain());
+    }
+}
+
+/// The nibbles and the scales then change along K, or along the columns.
+fn blocks_of_scales_are_walked_either_way_round(device: &Device) {
+    let (random, shape @ [rows, columns], block) = (&mut random(5), [96, 160], [48, 32]);
+    let bytes = Vec::from_iter((0..rows * columns / 2).map(|_| random.random::<u8>()));
+    let scales = draw(random, F32, &[2, 5], 1.0);
+    let scale = |at: usize| scales[at / columns / block[0] * 5 + at % columns / block[1]];
+    let weight = |at| f64::from(field(&bytes, at, 4)) * scale(at);
+    let weights = Vec::from_iter((0..rows * columns).map(weight));
+    for [n, k] in [shape, [columns, rows]] {
+        let (graph, x) = (Graph::new(), draw(random, F32, &[2, k], 1.0));
+        let packed = graph.constant(&device.upload(&bytes, [rows, columns / 2]).unwrap());
+        let settings = Quantization::new().bits(4).block(block);
+        let w = packed.dequantize(constant(device, &graph, F32, &[2, 5], &scales), settings);
+        let (w, weights) =
+            if k == rows { (w, weights.clone()) } else { (w.t(), transposed(&weights, shape)) };
+        graph.output("y", constant(device, &graph, F32, &[2, k], &x).matmul(w));
+        let mut plan = jit(device, &graph);
+        assert_eq!(plan.explain().tasks.len(), 1, "{}", plan.explain());
+        assert_close(&run_for_y(&mut plan), &product(&x, &weights, [2, n, k]), F32, k);
     }
 }
 

@@ -5,9 +5,11 @@ use kernweave_core::provider::DType;
 use kernweave_jit::build::{IntoValue, Rows, Value};
 
 use super::Buffer;
+use super::digits::{Walk, digits_in};
 use crate::addressing::Run;
 use crate::emit::Emitter;
 use crate::operand::Operand;
+use crate::region::Region;
 
 /// Where a line lies in any operand, and whether it is there, if it may be zeros that memory does not hold.
 type Locate<'a, 'b> = dyn Fn(&Operand) -> (Run<'b>, Option<Value<'b>>) + 'a;
@@ -20,10 +22,11 @@ pub(crate) struct Line<'a, 'b> {
 }
 
 impl<'b> Line<'_, 'b> {
-    /// Whether the processor [copies](Self::copy_to) an operand to a buffer of `dtype` so much quicker
-    /// than a loop [reads](Self::reader) it that the copy pays.
-    pub fn is_widened_in_bulk(operand: &Operand, dtype: DType) -> bool {
-        operand.is_plain() && (operand.dtype, dtype) == (DType::F16, DType::F32)
+    /// Whether an `operand` is [copied](Self::copy_to) to a buffer of `dtype` so much quicker than a loop
+    /// [reads](Self::reader) it that the copy pays.
+    pub fn is_better_copied(region: &Region, operand: usize, dtype: DType) -> bool {
+        is_widened_in_bulk(&region.operands[operand], dtype)
+            || digits_in(region, operand).next().is_some()
     }
 
     /// Gives the `nth` element.
@@ -41,7 +44,7 @@ impl<'b> Line<'_, 'b> {
     pub fn copy_to(&self, (buffer, dtype): (&Buffer<'b>, DType), start: Value<'b>, len: Value<'b>) {
         let Self { emitter, operand, locate } = *self;
         let (builder, argument) = (emitter.builder, emitter.arguments[operand]);
-        if Self::is_widened_in_bulk(argument.operand, dtype)
+        if is_widened_in_bulk(argument.operand, dtype)
             && let (run @ Run { stride: 1, .. }, present) = locate(argument.operand)
         {
             let from = Rows { memory: argument.memory(), start: run.start, stride: 0 };
@@ -51,7 +54,15 @@ impl<'b> Line<'_, 'b> {
                 || builder.repeat_simd(len, |nth| buffer.store(start + nth, &[0.like(nth)])),
             );
         }
+        let store = |nth, element: Lane<'b>| buffer.store(start + nth, &element.to(dtype).parts());
+        if let Some(walk) = Walk::new(self, len) {
+            return walk.each(len, store);
+        }
         let read = self.reader();
-        builder.repeat_simd(len, |nth| buffer.store(start + nth, &read(nth).to(dtype).parts()));
+        builder.repeat_simd(len, |nth| store(nth, read(nth)));
     }
+}
+
+fn is_widened_in_bulk(operand: &Operand, dtype: DType) -> bool {
+    operand.is_plain() && (operand.dtype, dtype) == (DType::F16, DType::F32)
 }

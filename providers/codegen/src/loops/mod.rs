@@ -4,12 +4,14 @@
 //! vectorises such a loop for any processor, and takes little time over it.
 
 mod buffer;
+mod digits;
 mod lines;
 pub(crate) mod map;
 mod pieces;
 pub(crate) mod rows;
 
 pub(crate) use buffer::{Buffer, FOLDED_LANES};
+pub(crate) use digits::is_walkable;
 pub(crate) use lines::Line;
 pub(crate) use pieces::{Pieces, even_part};
 

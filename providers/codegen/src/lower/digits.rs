@@ -8,6 +8,7 @@ use kernweave_core::provider::{DType, Layout};
 
 use super::Lowering;
 use super::placement::{Placement, counting_along};
+use crate::loops::is_walkable;
 use crate::operand::{Digit, Kind, Offset, Operand};
 
 /// Sizes and strides, from the innermost.
@@ -26,7 +27,8 @@ impl<'g> Lowering<'_, 'g> {
         }
         let is_as_long = |shape: &&[usize]| shape.iter().product::<usize>() == layout.len();
         let shape = at.frame.shapes().into_iter().flatten().find(is_as_long)?;
-        (!self.group.needs_simd).then_some(())?;
+        let needs_simd = self.group.needs_simd;
+        (!needs_simd || self.walks_digits).then_some(())?;
 
         let mut strides = vec![0; shape.len()];
         for (axes, parts) in split(&layout, shape) {
@@ -34,6 +36,7 @@ impl<'g> Lowering<'_, 'g> {
                 strides[axes.start] = stride;
                 continue;
             }
+            (!needs_simd || axes.len() == 1).then_some(())?;
             let (coordinate, mut unit) = (at.frame.place(&counting_along(shape, axes))?, 1);
             for (size, stride) in parts {
                 if stride > 0 {
@@ -45,6 +48,7 @@ impl<'g> Lowering<'_, 'g> {
                     });
                 }
                 unit *= size;
+                (!needs_simd || is_walkable(unit)).then_some(())?;
             }
         }
         Some((at.frame.place(&Layout::from_axes(shape.iter().copied().zip(strides), 0))?, offset))
@@ -56,7 +60,8 @@ impl<'g> Lowering<'_, 'g> {
         let is_it = |it: &Operand| {
             it.layout == *layout && matches!(&it.kind, Kind::Position(by) if *by == unmoved)
         };
-        let known = self.region.operands.iter().position(is_it);
+        // A walk holds its coordinates still, so they cannot serve as values too.
+        let known = self.region.operands.iter().position(is_it).filter(|_| !self.walks_digits);
         known.unwrap_or_else(|| self.computed(DType::I64, layout.clone(), Kind::Position(unmoved)))
     }
 }

@@ -80,6 +80,8 @@ pub(crate) struct Lowering<'a, 'g> {
     /// The last node to write each view.
     written: Vec<Written<'g>>,
     loads: Loads<'g>,
+    /// Whether a CPU's kernel will walk over the digits of what is being lowered.
+    walks_digits: bool,
 }
 
 impl<'a, 'g> Lowering<'a, 'g> {
@@ -93,6 +95,7 @@ impl<'a, 'g> Lowering<'a, 'g> {
             accesses: Vec::new(),
             written: Vec::new(),
             loads: Loads::default(),
+            walks_digits: false,
         }
     }
 

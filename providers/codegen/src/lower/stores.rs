@@ -11,6 +11,7 @@ use super::loads::Demand;
 use super::placement::{Extension, Placement};
 use crate::cover::Stage;
 use crate::frame::{Frame, POSITIONS, PUT_VALUES, domain, positional};
+use crate::matmul::MOST_NARROW_LINES;
 use crate::matmul::gemv::{narrow_side, side_for_fragments};
 use crate::network::Layer;
 use crate::operand::Bound;
@@ -79,6 +80,7 @@ impl<'g> Lowering<'_, 'g> {
                 let beside = side_for_fragments([m, n, k], task.operand_type)
                     .filter(|&it| self.group.has_fragments && it != input.index());
                 let narrow = narrow_side(m, n).or(beside)?;
+                self.walks_digits = self.group.needs_simd && m.min(n) <= MOST_NARROW_LINES;
                 match (narrow == input.index(), self.group.needs_simd) {
                     (false, _) => Demand::Once,
                     (true, false) => Demand::Often,
@@ -91,8 +93,9 @@ impl<'g> Lowering<'_, 'g> {
             (Some(Primitive::Sparse), _) if input.index() == RIGHT_SIDE => Demand::Irregular,
             _ => return None,
         };
-        self.load(input, &Placement::of(Frame::Product(view.layout.shape())), demand)
-            .map(Source::Operand)
+        let operand = self.load(input, &Placement::of(Frame::Product(view.layout.shape())), demand);
+        self.walks_digits = false;
+        operand.map(Source::Operand)
     }
 
     fn add_node(&mut self, id: TaskId, at: &Placement<'g>, per_row: bool) -> Option<()> {

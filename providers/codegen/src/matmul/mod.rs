@@ -9,7 +9,7 @@ mod tiled;
 
 use std::sync::Arc;
 
-pub(crate) use blocked::{panel_for, strip_for};
+pub(crate) use blocked::{MOST_NARROW_LINES, panel_for, strip_for};
 pub(crate) use factors::Factors;
 use kernweave_core::backend::Capabilities;
 use kernweave_core::ops::{Lane, ir_type};

@@ -14,7 +14,7 @@ use crate::loops::{Buffer, FOLDED_LANES, GRAIN, Line, Pieces, even_part};
 use crate::matmul::{Factors, multiply_add};
 use crate::region::{Product, Region};
 
-const MOST_NARROW_LINES: usize = 4;
+pub(crate) const MOST_NARROW_LINES: usize = 4;
 /// The wide side is read in so many places at once.
 const STREAMS: usize = 4;
 /// Shorter lines are not worth adding up a vector's lanes for.
@@ -56,7 +56,7 @@ pub(super) fn kernel(
     let mut shape = [few; 2];
     shape[wide] = lines;
     Some(launch(region, product.tile_count(shape), 1, |emitter| {
-        let is_copied = Line::is_widened_in_bulk(&region.operands[product.sides[wide]], sum_type);
+        let is_copied = Line::is_better_copied(region, product.sides[wide], sum_type);
         let it = FewRows {
             sides: Sides::new(emitter, product, factors, shape),
             wide,

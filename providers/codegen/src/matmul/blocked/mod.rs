@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use blocking::Blocking;
 pub(crate) use blocking::{panel_for, strip_for};
+pub(crate) use few_rows::MOST_NARROW_LINES;
 use kernweave_core::backend::Capabilities;
 use kernweave_core::ops::Lane;
 use kernweave_jit::build::{IntoValue, TileProduct, Value};
