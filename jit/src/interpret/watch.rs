@@ -34,10 +34,13 @@ type History = [Access; 3];
 /// Elements are looked up by the page, so an array costs only as much as is touched of it.
 const PAGE: usize = 64;
 
+/// By element and by kind of [`Touch`]: the number of its history.
+type Page = [[Option<u32>; 3]; PAGE];
+
 #[derive(Default)]
 struct Histories {
-    /// By the group whose memory it is, the array and the page: where each element's are in `all`.
-    pages: HashMap<(u32, ArrayId, usize), Box<[[Option<u32>; 3]; PAGE]>>,
+    /// By the group whose memory it is, the array and the page's number.
+    pages: HashMap<(u32, ArrayId, usize), Box<Page>>,
     all: Vec<History>,
 }
 

@@ -34,7 +34,7 @@ pub(super) struct Walk<'l, 'a, 'b> {
     line: &'l Line<'a, 'b>,
     /// The operands that give the digits which change along the line. Nothing else reads them.
     coordinates: Vec<usize>,
-    /// The elements in a trip, and in the loop.
+    /// The elements in a trip, and in the loop. Both are powers of two.
     trip: usize,
     span: usize,
 }

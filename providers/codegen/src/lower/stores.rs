@@ -71,6 +71,7 @@ impl<'g> Lowering<'_, 'g> {
             return Some(Source::Operand(self.plain(view.clone(), false)));
         }
         let is_grouped_side = || GroupedProduct::of(input.task()).is_some() && input.index() < 2;
+        let mut walks_digits = false;
         let demand = match (task.operation.primitive(), task.results[0].layout.shape()) {
             (Some(Primitive::Fourier(_) | Primitive::Scan(_) | Primitive::Order(_)), _) => {
                 Demand::Once
@@ -80,7 +81,7 @@ impl<'g> Lowering<'_, 'g> {
                 let beside = side_for_fragments([m, n, k], task.operand_type)
                     .filter(|&it| self.group.has_fragments && it != input.index());
                 let narrow = narrow_side(m, n).or(beside)?;
-                self.walks_digits = self.group.needs_simd && m.min(n) <= MOST_NARROW_LINES;
+                walks_digits = self.group.needs_simd && m.min(n) <= MOST_NARROW_LINES;
                 match (narrow == input.index(), self.group.needs_simd) {
                     (false, _) => Demand::Once,
                     (true, false) => Demand::Often,
@@ -93,6 +94,7 @@ impl<'g> Lowering<'_, 'g> {
             (Some(Primitive::Sparse), _) if input.index() == RIGHT_SIDE => Demand::Irregular,
             _ => return None,
         };
+        self.walks_digits = walks_digits;
         let operand = self.load(input, &Placement::of(Frame::Product(view.layout.shape())), demand);
         self.walks_digits = false;
         operand.map(Source::Operand)

@@ -12,7 +12,7 @@ use rustfft::{Fft, FftNum, FftPlanner};
 use serde::{Deserialize, Serialize};
 
 use super::Job;
-use super::group::{Group, each_group, group_size};
+use super::group::{Group, Groups, group_size};
 use super::lanes::{GRAIN, Lane, vectorised};
 use crate::transform::{Axes, Transform};
 
@@ -161,7 +161,9 @@ impl<T: FftNum> Prepared for Planned<T> {
             let [first, end] = [worker, worker + 1].map(|nth| nth * transform.batch / workers);
             let lanes =
                 |nth| operands.each_ref().map(|(batch, lane)| lane.moved(batch.position(nth)));
-            each_group(first..end, self.group, lanes, |groups| {
+            let mut groups = Groups::new(lanes(first));
+            (first..end).step_by(self.group).try_for_each(|first| {
+                let groups = groups.of((first..end.min(first + self.group)).map(lanes));
                 // SAFETY: the caller's promise. No two signals of the result overlap.
                 vectorised(
                     #[inline(always)]

@@ -13,7 +13,7 @@ const WAYS: usize = 8;
 const WAY_BYTES: usize = 4096;
 const LINE_BYTES: usize = 64;
 
-/// So many elements are worth setting up a group for. With more, memory would be idle while they are worked on.
+/// Short lanes are grouped up to so many elements, which pay for setting up a group.
 const WORTHWHILE: usize = 512;
 
 /// How many of a thread's `count` lanes it takes at a time. Each operand gives a stride, and its elements' bytes.
@@ -28,21 +28,25 @@ fn loses_its_lines(len: usize, stride: usize, bytes: usize) -> bool {
     stride > 1 && len * alignment.max(LINE_BYTES) > WAYS * WAY_BYTES
 }
 
-/// Runs `work` on each group of `size` lanes, among those with these `numbers`. It is given them by operand.
-pub(super) fn each_group<const OPERANDS: usize, Error>(
-    numbers: Range<usize>,
-    size: usize,
-    nth: impl Fn(usize) -> [Lane; OPERANDS],
-    mut work: impl FnMut([Group<'_>; OPERANDS]) -> Result<(), Error>,
-) -> Result<(), Error> {
-    let mut lanes = nth(0).map(|lane| [lane; MOST_LANES]);
-    numbers.clone().step_by(size).try_for_each(|first| {
-        let count = size.min(numbers.end - first);
-        for place in 0..count {
-            lanes.iter_mut().zip(nth(first + place)).for_each(|(lanes, lane)| lanes[place] = lane);
+/// Room for a group of each operand. It is filled in place, since short lanes would notice a copy.
+pub(super) struct Groups<const OPERANDS: usize>([[Lane; MOST_LANES]; OPERANDS]);
+
+impl<const OPERANDS: usize> Groups<OPERANDS> {
+    pub fn new(any: [Lane; OPERANDS]) -> Self {
+        Self(any.map(|lane| [lane; MOST_LANES]))
+    }
+
+    /// Takes up to [`MOST_LANES`], each of which gives a lane of every operand.
+    pub fn of(
+        &mut self,
+        lanes: impl ExactSizeIterator<Item = [Lane; OPERANDS]>,
+    ) -> [Group<'_>; OPERANDS] {
+        let count = lanes.len();
+        for (place, lanes) in lanes.enumerate() {
+            self.0.iter_mut().zip(lanes).for_each(|(group, lane)| group[place] = lane);
         }
-        work(lanes.each_ref().map(|lanes| Group(&lanes[..count])))
-    })
+        self.0.each_ref().map(|lanes| Group(&lanes[..count]))
+    }
 }
 
 /// Some lanes of one operand.

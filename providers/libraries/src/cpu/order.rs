@@ -1,12 +1,11 @@
 //! `sort`, `argsort` and `top_k`.
 
-use std::convert::Infallible;
 use std::marker::PhantomData;
 
 use kernweave_provider::{Call, Candidate, DType, GraphView, Offer, Offers, Prepared, Result};
 use serde::{Deserialize, Serialize};
 
-use super::group::{Group, each_group, group_size};
+use super::group::{Group, Groups, group_size};
 use super::keys::{Keys, Word, position_bits, position_of, ranked};
 use super::lanes::{GRAIN, Lane, Lanes, each, each_chunk, operands, vectorised};
 #[cfg(target_arch = "x86_64")]
@@ -69,8 +68,7 @@ impl Method {
         }
     }
 
-    /// The lanes that it orders at once.
-    fn group(self) -> usize {
+    fn lanes_at_once(self) -> usize {
         if self == Self::Network { network::WIDTH } else { 1 }
     }
 }
@@ -95,7 +93,7 @@ pub(super) struct OrderProblem {
     k: usize,
     /// Each takes a share of the lanes, and has its own part of the workspace.
     workers: usize,
-    /// The lanes that a worker takes at a time. Only one is shared among threads.
+    /// The lanes that a worker takes at a time. It is 1 if threads share a lane.
     group: usize,
     /// The threads that share one lane.
     pieces: usize,
@@ -114,12 +112,13 @@ pub(super) fn offer(graph: GraphView<'_>, offers: &mut Offers) -> Result<()> {
             let (method, label) =
                 Method::of([count, len, k], dtype.size(), word_bytes(wanted, dtype, len));
             let threads = rayon::current_num_threads();
-            let workers = threads.min(count / method.group()).min((count * len).div_ceil(GRAIN));
+            let workers =
+                threads.min(count / method.lanes_at_once()).min((count * len).div_ceil(GRAIN));
             let least = GRAIN.max(if method == Method::Selection { SELECTS_ONE_IN * k } else { 0 });
             let is_balanced = count >= LANES_TO_BALANCE * threads || count.is_multiple_of(threads);
             let pieces = if is_balanced { 1 } else { (len / least).clamp(1, threads) };
             let group = match method {
-                Method::Network => method.group(),
+                Method::Network => method.lanes_at_once(),
                 _ if pieces > 1 => 1,
                 _ => {
                     let sized = operands.iter().zip(lanes.along.strides);
@@ -186,16 +185,13 @@ impl<K: Word, W: Word> Prepared for Sorter<K, W> {
         each_chunk(words, share, &|worker, words| {
             let counts = &mut vec![[0; 256]; if method == Method::Radix { pieces } else { 0 }];
             let [start, end] = [worker, worker + 1].map(|nth| nth * lanes.count() / workers);
-            let Ok(()) = each_group(
-                start..end,
-                group,
-                |nth| lanes.nth(first, nth),
-                |groups| {
-                    // SAFETY: the caller's promise. No two lanes of a result overlap.
-                    unsafe { self.order(groups, words, counts) };
-                    Ok::<_, Infallible>(())
-                },
-            );
+            let mut groups = Groups::new(first);
+            for nth in (start..end).step_by(group) {
+                let numbers = nth..end.min(nth + group);
+                let groups = groups.of(numbers.map(|nth| lanes.nth(first, nth)));
+                // SAFETY: the caller's promise. No two lanes of a result overlap.
+                unsafe { self.order(groups, words, counts) };
+            }
         });
         Ok(())
     }
@@ -214,7 +210,7 @@ impl<K: Word, W: Word> Sorter<K, W> {
         match method {
             Method::Comparison => group * lanes.along.size,
             Method::Selection => (group - 1) * k + pieces * select::room(k),
-            _ => (group + method.group()) * lanes.along.size,
+            _ => (group + method.lanes_at_once()) * lanes.along.size,
         }
     }
 
@@ -244,7 +240,7 @@ impl<K: Word, W: Word> Sorter<K, W> {
         // SAFETY: the caller's promise.
         unsafe { self.load(inputs, words) };
         let lowest = if Self::HAS_POSITIONS { position_bits::<W>() / 8 } else { 0 };
-        for words in words.chunks_mut(method.group() * len) {
+        for words in words.chunks_mut(method.lanes_at_once() * len) {
             match method {
                 Method::Network if size_of::<W>() <= 8 => {
                     network::sort(words, spare.as_chunks_mut().0)
@@ -266,6 +262,10 @@ impl<K: Word, W: Word> Sorter<K, W> {
     /// # Safety
     /// The lanes are this problem's input's, and `words` has the room for them, one after another.
     unsafe fn load(&self, inputs: Group<'_>, words: &mut [W]) {
+        assert!(
+            self.problem.pieces == 1 || inputs.0.len() == 1,
+            "only a single lane is cut into pieces"
+        );
         let (keys, size) = (self.keys, words.len().div_ceil(self.problem.pieces));
         let flip = if self.problem.wanted == Wanted::Top { K::max_value() } else { K::zero() };
         let word = move |index, bits| match Self::HAS_POSITIONS {

@@ -18,6 +18,8 @@ use crate::loops::{Buffer, even_part};
 use crate::matmul::{panel_for, strip_for};
 use crate::network::coordinates;
 
+/// With fewer queries, most lanes would be idle.
+const FEWEST_QUERIES: usize = 3;
 /// The keys whose scores for a panel of queries stay in the first-level cache.
 const BLOCK_KEYS: usize = 96;
 /// The panels of queries that share the conversion of keys and values.
@@ -65,6 +67,7 @@ impl<'p> Blocked<'p> {
         let share = (batch * heads * queries).div_ceil(2 * capabilities.units);
         let in_group = even_part(queries, fitting.min(share).min(MOST_PANELS * panel), panel);
         let suits = !capabilities.thread_groups
+            && queries >= FEWEST_QUERIES
             && fitting >= panel
             && keys.div_ceil(block) <= LONGEST_CHAIN;
         suits.then_some(Self {

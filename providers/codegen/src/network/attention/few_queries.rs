@@ -20,6 +20,8 @@ use crate::network::coordinates;
 /// With more queries, or fewer keys for each, the queries fill a vector's lanes better than the keys do.
 const MOST_QUERIES: usize = 8;
 const KEYS_FOR_A_QUERY: usize = 4;
+/// With fewer keys, most lanes would be idle.
+const FEWEST_KEYS: usize = 8;
 /// The most queries of a group, over all its heads.
 const MOST_ROWS: usize = 32;
 /// The keys that are converted at a time. They stay in the first-level cache.
@@ -31,9 +33,8 @@ const BLOCK_KEYS: usize = 256;
 pub(super) struct FewQueries<'p> {
     problem: AttentionProblem<'p>,
     dtype: DType,
-    /// The heads in a group, and the keys in a block.
-    heads: usize,
-    keys: usize,
+    group_heads: usize,
+    block_keys: usize,
     /// The rows, and the elements of a value, that are multiplied at a time.
     strip: usize,
     value_panel: usize,
@@ -62,20 +63,21 @@ impl<'p> FewQueries<'p> {
             (attention.query.dtype.computed_in(), even_part(keys, BLOCK_KEYS, PANEL_KEYS));
         let suits = !capabilities.thread_groups
             && queries <= MOST_QUERIES.min(keys / KEYS_FOR_A_QUERY)
+            && keys >= FEWEST_KEYS
             && keys.div_ceil(block) <= LONGEST_CHAIN;
         suits.then_some(())?;
         let sharing = heads / attention.key.shape[1];
         let most = (MOST_ROWS / queries).min(batch * heads / capabilities.units).max(1);
         let with = |heads| {
             let (strip, value_panel) = (strip_for(heads * queries), panel_for(widths[1], dtype));
-            Self { problem, dtype, heads, keys: block, strip, value_panel }
+            Self { problem, dtype, group_heads: heads, block_keys: block, strip, value_panel }
         };
         let divisors = (1..=most).rev().filter(|&heads| sharing.is_multiple_of(heads));
         divisors.map(with).find(|it| it.bytes() <= capabilities.private_bytes)
     }
 
     fn rows(self) -> usize {
-        self.heads * self.problem.queries
+        self.group_heads * self.problem.queries
     }
 
     fn row_room(self) -> usize {
@@ -88,17 +90,18 @@ impl<'p> FewQueries<'p> {
 
     fn bytes(self) -> usize {
         let (width, value_room) = (self.problem.widths[0], self.value_room());
-        let by_row = self.row_room() * (width + self.keys + 2 * value_room + 3);
+        let by_row = self.row_room() * (width + self.block_keys + 2 * value_room + 3);
         (by_row + PANEL_KEYS * (2 * width + value_room) + 2 * FOLDED_LANES) * self.dtype.size()
     }
 
     pub fn kernel(self) -> Arc<Kernel> {
         let AttentionProblem { region, batch, heads, queries, widths, .. } = self.problem;
-        let grid = [batch, heads / self.heads];
+        let grid = [batch, heads / self.group_heads];
         launch(region, grid.iter().product(), 1, |emitter| {
             let (builder, arrays) = (emitter.builder, self.arrays(emitter));
             let [batch, set] = coordinates(builder.group_index().cast(emitter.index), grid);
-            let head = |nth| Head::new(emitter, self.problem, [batch, set * self.heads + nth]);
+            let head =
+                |nth| Head::new(emitter, self.problem, [batch, set * self.group_heads + nth]);
             // Gives each row, with its head and its query.
             let each_row = |body: &dyn Fn(Value<'_>, &Head<'_, '_>, Value<'_>)| {
                 builder.repeat(self.rows().like(set), |row| {
@@ -116,8 +119,11 @@ impl<'p> FewQueries<'p> {
             });
             let first_head = head(0.like(set));
             let end = first_head.visible((queries - 1).like(set));
-            builder.repeat((end + (self.keys - 1)) / self.keys, |block| {
-                let keys = [block * self.keys, (end - block * self.keys).at_most(self.keys)];
+            builder.repeat((end + (self.block_keys - 1)) / self.block_keys, |block| {
+                let keys = [
+                    block * self.block_keys,
+                    (end - block * self.block_keys).at_most(self.block_keys),
+                ];
                 self.multiply_keys(emitter, &first_head, &arrays, keys);
                 each_row(&|row, head, query| self.weigh(head, &arrays, [row, query], keys));
                 self.add_values(emitter, &first_head, &arrays, keys);
@@ -142,7 +148,7 @@ impl<'p> FewQueries<'p> {
         softmax.fill(&[f64::NEG_INFINITY, 0.0, 0.0].map(|it| builder.float(ty, it)));
         Arrays {
             queries: zeros(self.row_room() * width),
-            scores: buffer(self.row_room() * self.keys),
+            scores: buffer(self.row_room() * self.block_keys),
             block_sums: buffer(self.row_room() * self.value_room()),
             sums: zeros(self.rows() * self.value_room()),
             softmax,
@@ -178,7 +184,7 @@ impl<'p> FewQueries<'p> {
             head.keys.copy(emitter, [first + at, zero], shape, (&arrays.staged, zero, width));
             right.transpose_from(arrays.staged.rows(0, zero, width), shape, 1);
             self.each_strip(at, |row| TileProduct {
-                sums: arrays.scores.rows(0, row * self.keys + at, self.keys),
+                sums: arrays.scores.rows(0, row * self.block_keys + at, self.block_keys),
                 left: arrays.queries.rows(0, row * width, width),
                 left_step: 1,
                 right,
@@ -199,7 +205,7 @@ impl<'p> FewQueries<'p> {
         [row, query]: [Value<'b>; 2],
         [first, count]: [Value<'b>; 2],
     ) {
-        let (builder, start, visible) = (row.builder(), row * self.keys, head.visible(query));
+        let (builder, start, visible) = (row.builder(), row * self.block_keys, head.visible(query));
         builder.repeat_simd(count, |nth| {
             let key = (first + nth).within((0, self.problem.keys as i128 - 1));
             let score = head.score(scores.load(start + nth)[0], [query, key], visible);
@@ -251,7 +257,7 @@ impl<'p> FewQueries<'p> {
                 head.values.copy(emitter, [first + at, column], [count, width], to);
                 self.each_strip(at, |row| TileProduct {
                     sums: block_sums.rows(0, row * room + column, room),
-                    left: scores.rows(0, row * self.keys + at, self.keys),
+                    left: scores.rows(0, row * self.block_keys + at, self.block_keys),
                     left_step: 1,
                     right: values.rows(0, start, panel),
                     rows: self.strip,

@@ -30,8 +30,8 @@ pub(super) struct Head<'b, 'p> {
 #[derive(Clone, Copy)]
 pub(super) struct Matrix<'b> {
     pub argument: Argument<'b>,
-    /// Its position in the region.
-    operand: usize,
+    /// Among the region's operands.
+    id: usize,
     at: [Value<'b>; 2],
 }
 
@@ -59,7 +59,7 @@ impl<'b> Matrix<'b> {
         let dtype = self.argument.operand.dtype.computed_in();
         emitter.builder.repeat(rows, |row| {
             let locate = |_: &Operand| (self.run(corner[0] + row, corner[1], 1), None);
-            let line = Line { emitter, operand: self.operand, locate: &locate };
+            let line = Line { emitter, operand: self.id, locate: &locate };
             line.copy_to((buffer, dtype), start + row * stride, columns);
         });
     }
@@ -70,7 +70,7 @@ impl<'b, 'p> Head<'b, 'p> {
         let AttentionProblem { attention, heads, queries, keys, .. } = problem;
         let mut inputs = problem.inputs.iter().copied();
         let mut next = || inputs.next().expect("the task has the inputs that its problem lists");
-        let matrix = |operand, at| Matrix { argument: emitter.arguments[operand], operand, at };
+        let matrix = |id, at| Matrix { argument: emitter.arguments[id], id, at };
         let shared = [at[0], at[1] / (heads / attention.key.shape[1])];
         let [query_matrix, key_matrix, values] = [at, shared, shared].map(|at| matrix(next(), at));
         let mask = attention.mask.map(|_| matrix(next(), at));
