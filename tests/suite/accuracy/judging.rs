@@ -203,8 +203,9 @@ fn an_offer_is_never_given_indices_that_are_out_of_range(device: &Device) {
         Ok(())
     });
     for plan in [compiled(&device, &graph, &Options::new()), sized.unwrap()] {
-        let says_so = |note: &String| note.contains("`by_hand` runs mul, gather unchecked");
-        assert!(plan.explain().notes.iter().any(says_so), "{}", plan.explain());
+        let (explanation, said) = (plan.explain(), "`by_hand` runs mul, gather unchecked");
+        assert!(explanation.to_string().contains(said), "{explanation}");
+        assert!(explanation.notes.iter().any(|note| note.contains(said)), "{explanation}");
     }
 }
 

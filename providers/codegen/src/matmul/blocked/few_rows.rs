@@ -164,8 +164,7 @@ impl<'b> FewRows<'_, 'b> {
         let Self { sides, wide, few, lines, .. } = self;
         let (&Product { k, sum_type, .. }, builder) = (sides.product, sides.emitter.builder);
         let streams = (1..=STREAMS).rfind(|&it| k.is_multiple_of(it)).expect("one divides it");
-        let (sums, zero) = (Buffer::of(builder, sum_type, few * lines), 0.like(sides.first[0]));
-        sums.clear();
+        let (sums, zero) = (Buffer::zeros(builder, sum_type, few * lines), 0.like(sides.first[0]));
         Buffer::accumulate(&[&sums], (k / streams).like(zero), LONGEST_CHAIN / streams, |nth| {
             let starts = Vec::from_iter((0..streams).map(|stream| [zero, nth * streams + stream]));
             let scales = Vec::from_iter((0..*few).map(|line| {

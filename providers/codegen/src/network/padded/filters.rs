@@ -65,8 +65,7 @@ impl<'b> Tile<'_, 'b> {
     fn panel(&self, operand: usize, width: usize) -> Buffer<'b> {
         let (builder, [height, across]) = (self.emitter.builder, self.problem.window.size);
         let depth = height * across * self.lanes;
-        let panel = Buffer::of(builder, self.dtype, depth * width);
-        panel.clear();
+        let panel = Buffer::zeros(builder, self.dtype, depth * width);
         builder.repeat(depth.like(self.first[0]), |k: Value<'b>| {
             let [y, x, channel] = coordinates(k, [height, across, self.lanes]);
             self.copy(
