@@ -165,7 +165,10 @@ fn each_failure_is_told_and_leaves_nothing_behind(device: &Device) {
     let mut struck = std::collections::BTreeSet::new();
     for (is_timed, streams) in [(false, true), (true, false), (true, true)] {
         let options = if is_timed { Options::new() } else { untimed().provider(library) };
-        for nth in 1.. {
+        // A GPU is slow to time so often. The CPU takes the same planner through every call.
+        let is_sampled = is_timed && is_gpu(device);
+        let next = |nth: &usize| Some(nth + 1 + if is_sampled { nth / 6 } else { 0 });
+        for nth in std::iter::successors(Some(1), next) {
             let saboteur = Arc::new(Saboteur { is_timed, ..Saboteur::default() });
             let cache = tempfile::tempdir().unwrap();
             let planner = sabotaged(device, &saboteur, cache.path());
