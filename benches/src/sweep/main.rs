@@ -30,9 +30,9 @@ struct Arguments {
     /// A case depends only on this, its number and the megabytes
     #[arg(long, default_value_t = 0)]
     seed: u64,
-    /// A number, or a range of them
-    #[arg(long, default_value = "0..200", value_parser = range)]
-    cases: Range<u64>,
+    /// Numbers, or ranges of them
+    #[arg(long, default_value = "0..200", value_delimiter = ',', value_parser = range)]
+    cases: Vec<Range<u64>>,
     /// Keeps only the cases of these families
     #[arg(long, value_delimiter = ',', value_parser = FAMILIES.map(|it| it.0))]
     family: Vec<String>,
@@ -105,7 +105,7 @@ fn main() -> Result<()> {
     let Arguments { seed, cases, family, device, provider, megabytes, untuned, list, .. } =
         Arguments::parse();
     ensure!(megabytes >= 0.01 && megabytes.is_finite(), "--megabytes must be 0.01 or more");
-    let cases = cases.filter_map(|number| {
+    let cases = cases.into_iter().flatten().filter_map(|number| {
         let (name, forms) = FAMILIES[number as usize % FAMILIES.len()];
         let is_asked = family.is_empty() || family.iter().any(|it| it == name);
         is_asked.then(|| draw::case([seed, number], name, forms, megabytes * 1e6))
