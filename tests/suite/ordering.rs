@@ -11,7 +11,7 @@ use crate::support::*;
 
 cases! {
     EVERY: every_method_orders_every_type, scans_run_along_any_axis_and_over_many_groups;
-    GROUPED: a_scan_gives_the_same_bits_in_every_run;
+    GROUPED: narrow_keys_sort_by_digits, many_rows_sort_in_large_shares, a_scan_gives_the_same_bits_in_every_run;
     HOST: sorts_keep_the_order_and_the_bits_of_equal_elements, running_sums_cast_wrap_and_round, temporaries_follow_the_job;
     CPU: threads_share_a_long_lane, lanes_that_lie_apart_are_ordered_together, narrow_keys_have_room_for_any_position,
         long_running_sums_do_not_drift;
@@ -96,6 +96,10 @@ fn any_bits(random: &mut Random, dtype: DType, len: usize) -> Vec<u8> {
     let (special, size) = (dtype.encode(special), dtype.size());
     let (mut bytes, share) = (vec![0; len * size], pick(random, &[0, 1, 8, 64]));
     random.fill(&mut bytes[..]);
+    // Without one bit of its exponent, no float is a NaN. Equal keys then have equal bits.
+    if share == 0 && dtype.is_float() {
+        bytes.chunks_mut(size).for_each(|element| element[size - 1] &= !0x20);
+    }
     for _ in 0..len * share / 64 {
         let [to, from] = [len, 8].map(|count| random.random_range(0..count) * size);
         bytes[to..to + size].copy_from_slice(&special[from..from + size]);
@@ -253,13 +257,13 @@ fn running_sums_cast_wrap_and_round(device: &Device) {
 
 fn every_method_orders_every_type(device: &Device) {
     // The lengths of a row, the rows, and the greatest `k`: few of few, short rows that share a tile,
-    // a tile for each, several passes, and chunks. A GPU needs more rows before it shares or narrows.
+    // longer ones, several passes, and chunks. A GPU needs more rows before it narrows.
     let more = if is_gpu(device) { 40 } else { 1 };
     let methods = [
         (1..33, 9, 32),
         (33..150, 11 * more, 40),
-        (150..1100, 2, 20),
-        (4100..6000, 1, 40),
+        (150..2100, 2, 20),
+        (8200..8400, 1, 40),
         (1100 * more..1200 * more, 1, 70 * more),
     ];
     let dtypes = Vec::from_iter(real_types().into_iter().filter(|&it| has_type(device, it)));
@@ -276,6 +280,19 @@ fn every_method_orders_every_type(device: &Device) {
             let k = random.random_range(1..=most.min(len));
             check_order((device, "jit"), random, (dtype, shape, axis), k);
         }
+    }
+}
+
+fn narrow_keys_sort_by_digits(device: &Device) {
+    for (dtype, len) in [(DType::I8, 700), (DType::F16, 2500)] {
+        check_order((device, "jit"), &mut random(1), (dtype, [2, len, 1], 1), len / 2);
+    }
+}
+
+fn many_rows_sort_in_large_shares(device: &Device) {
+    for (seed, (len, dtype)) in seeds(2).zip([(576, DType::F32), (45, DType::I32)].iter().cycle()) {
+        let rows = 10 * 512 * capabilities(device).units / len + 1;
+        check_order((device, "jit"), &mut random(seed), (*dtype, [rows, *len, 1], 1), 1);
     }
 }
 

@@ -20,17 +20,20 @@ const LONGEST: usize = 128;
 /// The elements that a thread loads of its chunk, if others share that.
 const SHARE: usize = 8;
 
+/// The elements that a group sorts in about the time of a few launches.
+const QUICK_TILE: usize = 4096;
+
 /// The elements that make it worth waking a CPU core.
 const CPU_GRAIN: usize = 16_384;
 
 impl Sorter<'_> {
     pub(super) fn narrows(&self, job: &Job) -> bool {
         // Tiles that all run at once take less than the four launches of this.
-        let tile = self.tile_len(job);
-        let is_one_wave =
-            job.len <= tile && self.matrix.rows * job.len <= 2 * self.capabilities.units * tile;
-        job.len >= SHORTEST * SHORTEST * job.count
-            && !(self.capabilities.thread_groups && is_one_wave)
+        let is_one_wave = self.capabilities.thread_groups
+            && job.len <= QUICK_TILE
+            && self.matrix.rows * job.len <= 2 * self.capabilities.units * QUICK_TILE
+            && self.fits_in_a_tile(job);
+        job.len >= SHORTEST * SHORTEST * job.count && !is_one_wave
     }
 
     pub(super) fn narrow(&mut self, job: Job) {

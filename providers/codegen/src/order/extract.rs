@@ -7,7 +7,7 @@ use super::keys::Keys;
 use super::{Job, Sorter};
 use crate::reduction::{Team, across_lanes};
 
-/// Beyond so many rounds, a radix sort takes fewer instructions.
+/// Beyond so many rounds, a sort takes fewer instructions.
 const MOST_ROUNDS: usize = 32;
 
 /// The elements that a thread holds: as a rule, and where its team has a whole warp.

@@ -76,6 +76,42 @@ impl Keys {
         magnitude.gt(self.greatest_magnitude()).select(all ^ flipped, key)
     }
 
+    /// Whether any key stands for different bits.
+    pub fn can_be_shared(self) -> bool {
+        self.ty.is_float()
+    }
+
+    /// Whether these are the bits of -0 or of a NaN.
+    pub fn shares_its_key(self, bits: Value<'_>) -> Value<'_> {
+        if !self.can_be_shared() {
+            return bits.builder().constant(false.into());
+        }
+        bits.eq(self.sign()) | (bits & (self.sign() - 1)).gt(self.greatest_magnitude())
+    }
+
+    /// A key that [the bits come back from](Self::bits_of_distinct). It has the right order among
+    /// those that share no key, and [the last](Self::last).
+    pub fn distinct(self, bits: Value<'_>) -> Value<'_> {
+        if !self.can_be_shared() {
+            return self.key(bits);
+        }
+        bits ^ self.flips(bits.ge(self.sign()))
+    }
+
+    pub fn bits_of_distinct(self, key: Value<'_>) -> Value<'_> {
+        if !self.can_be_shared() {
+            return self.key(key);
+        }
+        key ^ self.flips(if self.descending { key.ge(self.sign()) } else { key.lt(self.sign()) })
+    }
+
+    /// The bits in which a float differs from its distinct key.
+    fn flips(self, is_negative: Value<'_>) -> Value<'_> {
+        let flipped = if self.descending { self.mask() } else { 0 };
+        let of_negative = is_negative.builder().integer(self.word(), self.mask() ^ flipped);
+        is_negative.select(of_negative, self.sign() ^ flipped)
+    }
+
     /// One of a key's digits, from the least significant.
     pub fn digit<'b>(self, bits: Value<'b>, nth: Value<'b>) -> Value<'b> {
         let shift = nth.cast(self.word()) * DIGIT_BITS;

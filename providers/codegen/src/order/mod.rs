@@ -4,15 +4,18 @@
 //! | --- | --- |
 //! | Short, of which few elements are wanted | [`extract`]: a team picks the next one, again and again |
 //! | Long, of which few are wanted | [`chunks`]: narrowed to the chunks that hold them |
-//! | Any that fit in a tile | [`in_tile`]: a radix sort in shared memory |
+//! | Any that fit in a tile | [`in_tile`]: a sorting network, once for each part of the keys |
+//! | The longer of those, with keys of a digit or two | [`narrow_keys`]: a radix sort in shared memory |
 //! | Longer ones | [`passes`]: a radix sort through the workspace |
-//! | Any, where a group is one thread | [`serial`]: the same in one kernel |
+//! | Any, where a group is one thread | [`serial`]: a radix sort in one kernel |
 
 mod chunks;
 mod extract;
 mod in_tile;
 mod keys;
 mod lists;
+mod narrow_keys;
+mod network;
 mod passes;
 mod ranking;
 mod serial;
@@ -97,7 +100,9 @@ impl Sorter<'_> {
             self.narrow(job);
         } else if !self.capabilities.thread_groups {
             self.sort_serially(&job);
-        } else if job.len <= self.tile_len(&job) {
+        } else if self.has_narrow_keys(&job) {
+            self.sort_narrow_keys(&job);
+        } else if self.fits_in_a_tile(&job) {
             self.sort_in_tiles(&job);
         } else {
             self.sort_in_passes(&job);

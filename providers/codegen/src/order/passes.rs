@@ -11,9 +11,12 @@ use kernweave_jit::ir::{AtomicOp, Kernel, Space, Type};
 
 use super::keys::RADIX;
 use super::lists::{Buffer, Lists, Record};
-use super::ranking::{Ranking, THREADS, places};
+use super::ranking::{Ranking, THREADS, USUAL_ITEMS, most_items, places};
 use super::{Job, Sorter};
 use crate::reduction::Team;
+
+/// Larger tiles count less often and write longer runs. They grow once each multiprocessor has so many.
+const TILES_ON_A_UNIT: usize = 8;
 
 struct Passes<'s> {
     sorter: &'s Sorter<'s>,
@@ -45,7 +48,9 @@ struct Tile<'b> {
 impl Sorter<'_> {
     pub(super) fn sort_in_passes(&mut self, job: &Job) {
         let (rows, digits) = (self.matrix.rows, job.format.keys.digits());
-        let tiles = job.len.div_ceil(self.tile_len(job));
+        let plenty = rows * job.len / (TILES_ON_A_UNIT * self.capabilities.units * THREADS);
+        let most = most_items(job.format.words(), self.capabilities).min(plenty.max(USUAL_ITEMS));
+        let tiles = job.len.div_ceil(THREADS * most);
         let items = job.len.div_ceil(tiles * THREADS);
         let buffer = self.buffer(job.format, rows * (digits - 1).min(2), job.len);
         let (counts, number) = (self.reserve(rows * RADIX * (tiles + 1)), self.reserve(2));
@@ -133,7 +138,11 @@ impl Passes<'_> {
                 .concat();
         self.for_each_tile(&name, (!is_first).then_some(self.number), |lists, tile| {
             let (builder, workspace) = (lists.emitter.builder, lists.emitter.workspace());
-            builder.set_resident_groups(if format.words() == 1 { 4 } else { 3 });
+            builder.set_resident_groups(match (*items > USUAL_ITEMS, format.words()) {
+                (true, _) => 2,
+                (false, 1) => 4,
+                (false, _) => 3,
+            });
             let [in_earlier_tiles, in_all] = [tile.number, self.tiles.like(tile.number)]
                 .map(|it| workspace.load(tile.counts + it));
             let destination =

@@ -14,8 +14,9 @@ use crate::reduction::Team;
 pub(super) const THREADS: usize = RADIX;
 const WARPS: usize = THREADS / WARP;
 
-/// The elements that a thread has of a tile, at most. Emulated ballots take long to compile.
-const MOST_ITEMS: usize = 16;
+/// The elements that a thread has of a tile: as a rule, and at most. Emulated ballots take long to compile.
+pub(super) const USUAL_ITEMS: usize = 16;
+const MOST_ITEMS: usize = 32;
 const MOST_EMULATED_ITEMS: usize = 4;
 
 /// A group's shared memory, and what of it holds no records.
