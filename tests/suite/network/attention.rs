@@ -13,6 +13,7 @@ cases! {
         one_plan_serves_every_position_of_a_cache, heads_of_one_projection_join_again_without_a_copy,
         scores_far_apart_do_not_overflow, an_infinite_value_stays_infinite, attention_to_no_keys_is_zero;
     CPU: several_panels_and_blocks_match_f64, heads_that_share_keys_match_f64;
+    GROUPED: few_queries_share_keys_and_split_them;
     CHECK: the_scores_are_never_stored;
 }
 
@@ -271,6 +272,35 @@ fn heads_that_share_keys_match_f64(device: &Device) {
         }
     };
     check_all(device, seeds(12).map(decoding));
+}
+
+fn few_queries_share_keys_and_split_them(device: &Device) {
+    let keys = 200 * capabilities(device).units.max(3);
+    for seed in seeds(if is_gpu(device) { 6 } else { 3 }) {
+        let (problem, random) = (Heads::for_tensor_cores(seed), &mut random(seed + 1));
+        let (sharing, queries) = [(13, 1), (7, 3), (4, 4)][seed as usize % 3];
+        // Some parts get no keys, and so do some rows.
+        let mut limits =
+            |given: Option<Vec<i64>>| given.map(|_| vec![pick(random, &[0, 40, keys as i64 - 2])]);
+        let problem = Heads {
+            batch: 1,
+            heads: [sharing, 1],
+            lengths: [queries, keys],
+            widths: [16, 12],
+            query_start: limits(problem.query_start),
+            key_len: limits(problem.key_len),
+            ..problem
+        };
+        let (graph, expected) = problem.build(device);
+        let mut plan = jit(device, &graph);
+        let (source, is_on_fragments) =
+            (plan.explain().source(), capabilities(device).fast_fragments);
+        assert_eq!(
+            [source.contains("multiply<"), source.contains("_join")],
+            [is_on_fragments, true]
+        );
+        problem.check(&mut plan, &expected);
+    }
 }
 
 fn each_form_of_kernel_matches_f64(device: &Device) {

@@ -1,166 +1,128 @@
-//! Attention on tensor cores. Each warp holds 16 queries and their sums as fragments. The group copies
+//! Attention on tensor cores. Each warp holds 16 rows and their sums as fragments. The group copies
 //! keys and values into shared memory a block ahead, and the weights never leave the registers.
-
-use std::sync::Arc;
+//!
+//! A row is one query of one head. The heads that share their keys take turns, so that a few queries fill
+//! more of a fragment and the keys are read once. If the groups are still too few, they split the keys.
 
 use kernweave_core::backend::Capabilities;
 use kernweave_core::ops::ir_type;
-use kernweave_jit::build::{IntoValue, Memory, Patch, Value, Variable, packed};
+use kernweave_core::planner::Program;
+use kernweave_jit::build::{IntoValue, Value, Variable, packed};
 use kernweave_jit::ir::fragment::{QUAD, RUNS, SIDE, SUM_RUN, place};
-use kernweave_jit::ir::{Kernel, Space, Type, WARP};
+use kernweave_jit::ir::{Type, WARP};
 
 use super::AttentionProblem;
-use super::scores::{Head, Matrix};
-use super::softmax::{Softmax, greatest, normalizer};
+use super::join::Parts;
+use super::scores::Head;
+use super::softmax::{Partial, Softmax, greatest, normalizer};
+use super::stages::{Stages, pitch};
 use crate::addressing::gcd;
-use crate::emit::{Emitter, launch};
-use crate::network::{coordinates, line_multiple};
-use crate::operand::WIDEST_ACCESS;
+use crate::emit::Emitter;
+use crate::network::coordinates;
 use crate::reduction::across_lanes;
 
 const MOST_WARPS: usize = 4;
-/// With fewer queries most of a fragment is empty, and splitting the keys gains more.
+/// With fewer queries, teams start sooner. They read the keys again for each row, which counts from so
+/// many bytes for each multiprocessor on.
 const FEWEST_QUERIES: usize = 5;
+const REREAD_BYTES: usize = 128 << 10;
 /// Wider queries and sums would not fit in the registers.
 const MAX_WIDTH: usize = 256;
 /// The keys in a block, and what the two stages of blocks may take of shared memory.
 const MOST_KEYS: usize = 64;
 const SHARED_BYTES: usize = 48 << 10;
+/// So many groups on a multiprocessor keep memory busy. Where there are half as many, their blocks are larger.
+const BUSY_GROUPS: usize = 4;
+/// A part has at least so many keys, and so many for each row, whose sums it leaves in memory.
+const KEYS_IN_A_PART: usize = 256;
+const KEYS_FOR_A_ROW: usize = 8;
+const MOST_PARTS: usize = 64;
 /// Tensor cores truncate as they add. Over this many keys that costs a quarter of an `f16`'s last bit.
 const KEYS_IN_A_CHAIN: usize = 1 << 15;
 /// The elements that a lane holds of a fragment.
 const HELD: usize = RUNS * SUM_RUN;
-/// The elements in the widest copy. As many after each row spread the rows over the banks.
-const PIECE: usize = WIDEST_ACCESS / 2;
 
 pub(super) fn suit(problem: AttentionProblem<'_>, capabilities: Capabilities) -> bool {
+    let AttentionProblem { batch, heads, queries, keys, widths, .. } = problem;
+    let read = [batch * heads * queries, keys, 2 * (widths[0] + widths[1])];
+    let rereads = queries * problem.sharing_heads() > 1
+        && read.into_iter().fold(1, usize::saturating_mul) >= REREAD_BYTES * capabilities.units;
     problem.attention.query.dtype.size() == 2
-        && problem.queries >= FEWEST_QUERIES
-        && problem.widths.iter().all(|&width| width <= MAX_WIDTH)
-        && keys_that_fit(problem, capabilities) >= SIDE
+        && (queries >= FEWEST_QUERIES || rereads)
+        && widths.iter().all(|&width| width <= MAX_WIDTH)
+        && keys_that_fit(problem, SHARED_BYTES.min(capabilities.shared_bytes)) >= SIDE
 }
 
-fn keys_that_fit(
-    AttentionProblem { widths, .. }: AttentionProblem<'_>,
-    capabilities: Capabilities,
-) -> usize {
-    SHARED_BYTES.min(capabilities.shared_bytes) / (2 * 2 * (pitch(widths[0]) + pitch(widths[1])))
+fn keys_that_fit(AttentionProblem { widths, .. }: AttentionProblem<'_>, bytes: usize) -> usize {
+    bytes / (2 * 2 * (pitch(widths[0]) + pitch(widths[1])))
 }
 
-pub(super) fn kernel(problem: AttentionProblem<'_>, capabilities: Capabilities) -> Arc<Kernel> {
-    let AttentionProblem { region, batch, heads, queries, keys, .. } = problem;
-    let warps = queries.div_ceil(SIDE).min(MOST_WARPS);
-    let (rows, threads) = (warps * SIDE, warps * WARP);
-    let sets = queries.div_ceil(rows);
-    let fitting = keys_that_fit(problem, capabilities);
+pub(super) fn program(problem: AttentionProblem<'_>, capabilities: Capabilities) -> Program {
+    let (AttentionProblem { batch, heads, queries, keys, .. }, sharing) =
+        (problem, problem.sharing_heads());
+    let warps = (queries * sharing).div_ceil(SIDE).min(MOST_WARPS);
+    let (rows, threads, key_heads) = (warps * SIDE, warps * WARP, heads / sharing);
+    let sets = (queries * sharing).div_ceil(rows);
+
+    let (tiles, wanted) = (sets * batch * key_heads, BUSY_GROUPS * capabilities.units);
+    let most = (keys / KEYS_IN_A_PART.max(KEYS_FOR_A_ROW * rows)).min(MOST_PARTS);
+    let parts = Parts { problem, count: (wanted / tiles).min(most).max(1) };
+    let room = SHARED_BYTES * if 2 * tiles * parts.count <= wanted { 2 } else { 1 };
+    let fitting = keys_that_fit(problem, room.min(capabilities.shared_bytes));
     let block = (1 << fitting.ilog2()).min(MOST_KEYS).min(keys.next_multiple_of(SIDE));
 
-    launch(region, sets * batch * heads, threads, |emitter| {
+    parts.program([tiles * parts.count, threads], |emitter| {
         let Emitter { builder, index, .. } = *emitter;
-        let [set, batch, head] =
-            coordinates(builder.group_index().cast(index), [sets, batch, heads]);
+        let [set, batch, part, key_head] =
+            coordinates(builder.group_index().cast(index), [sets, batch, parts.count, key_heads]);
         // The last queries of causal attention see the most keys, so they start first.
         let top = ((sets - 1).like(set) - set) * rows;
-        let (head, thread) =
-            (Head::new(emitter, problem, [batch, head]), builder.thread_index().cast(index));
-        let end = head.visible((top + (rows - 1)).at_most(queries - 1));
+        let at = [batch, key_head * sharing];
+        let (head, thread) = (Head::new(emitter, problem, at), builder.thread_index().cast(index));
+        let end = head.visible(((top + (rows - 1)) / sharing).at_most(queries - 1));
         let stages =
             [head.keys, head.values].map(|matrix| Stages::new(matrix, block, thread, threads));
+        // Blocks go to the parts in turn, so that all have work however few keys there are on this run.
+        let first_key = |nth| (parts.count.like(nth) * nth + part) * block;
         let fetch = |nth| {
-            stages.iter().for_each(|stages| stages.fetch(nth, end));
+            stages.iter().for_each(|stages| stages.fetch(nth, [first_key(nth), end]));
             builder.commit_copies();
         };
 
         fetch(0.like(end));
-        let warp = Warp::new(problem, head, top, thread);
-        let blocks = (end + (block - 1)) / block;
+        let warp = Warp::new(emitter, problem, at, top);
+        let blocks = ((end + (block - 1)) / block + (parts.count - 1) - part) / parts.count;
         let take = |nth| {
             let next = 1.like(nth) + nth;
             // Past the barrier this block has arrived, and every warp is done with the one before.
             builder.await_copies(0);
             builder.barrier();
             builder.when(next.lt(blocks), || fetch(next));
-            warp.take(&stages, nth);
+            warp.take(&stages, nth, first_key(nth));
         };
-        if keys <= KEYS_IN_A_CHAIN {
+        if keys <= KEYS_IN_A_CHAIN * parts.count {
             builder.repeat(blocks, take);
         } else {
             warp.in_chains(blocks, KEYS_IN_A_CHAIN / block, take);
         }
-        warp.finish(emitter);
+        warp.finish(emitter, parts, part);
     })
 }
 
-fn pitch(width: usize) -> usize {
-    width.next_multiple_of(SIDE) + PIECE
+/// Past the last row, it repeats that one's work.
+struct Row<'b, 'p> {
+    head: Head<'b, 'p>,
+    query: Value<'b>,
+    is_real: Value<'b>,
+    visible: Value<'b>,
 }
 
-/// Two blocks of keys or of values in shared memory, with zeros up to whole fragments.
-struct Stages<'b> {
-    source: Matrix<'b>,
-    memory: Memory<'b>,
-    block: usize,
-    width: usize,
-    thread: Value<'b>,
-    threads: usize,
-}
-
-impl<'b> Stages<'b> {
-    fn new(source: Matrix<'b>, block: usize, thread: Value<'b>, threads: usize) -> Self {
-        let (ty, width) =
-            (source.argument.memory().ty(), source.argument.operand.layout.shape()[3]);
-        let memory = thread.builder().array(Space::Shared, ty, 2 * block * pitch(width));
-        Self { source, memory, block, width, thread, threads }
-    }
-
-    /// Starts to copy the `nth` block. Rows from `end` on are not read, and become zeros.
-    fn fetch(&self, nth: Value<'b>, end: Value<'b>) {
-        let Self { source, block, width, threads, .. } = *self;
-        let (builder, operand) = (nth.builder(), source.argument.operand);
-        let piece = operand.access_width(
-            operand.layout.strides()[3],
-            width,
-            line_multiple(operand, 3, PIECE),
-        );
-        let in_row = width.next_multiple_of(SIDE) / piece;
-        let copy = |pass: Value<'b>| {
-            let at = pass * threads + self.thread;
-            builder.when(at.lt(block * in_row), || {
-                let (row, column) = (at / in_row, at % in_row * piece);
-                let present = (nth * block + row).lt(end) & column.lt(width);
-                let from = present.select(source.run(nth * block + row, column, piece).start, 0);
-                let to = (nth % 2 * block + row) * pitch(width) + column;
-                self.memory.copy_async(to, (source.argument.memory(), from), piece, present);
-            });
-        };
-        let passes = (block * in_row).div_ceil(threads).like(nth);
-        if piece == PIECE {
-            builder.repeat_unrolled(passes, copy)
-        } else {
-            builder.repeat(passes, copy)
-        }
-    }
-
-    /// A right factor from the `nth` block, whose corner is so many fragments down and across. Its
-    /// lines are the block's rows, or else its columns.
-    fn factor(&self, nth: Value<'b>, [down, across]: [usize; 2], by_rows: bool) -> Vec<Value<'b>> {
-        let pitch = pitch(self.width);
-        let start =
-            (nth % 2).cast(Type::U64) * (self.block * pitch) + (down * pitch + across) * SIDE;
-        let strides = if by_rows { [pitch, 1] } else { [1, pitch] };
-        Patch { memory: self.memory, alignment: WIDEST_ACCESS, start, strides }.load_factor()
-    }
-}
-
-/// One lane of a warp. It has a share of two queries, eight apart, which are its halves.
+/// One lane of a warp. It has a share of two rows, eight apart, which are its halves.
 struct Warp<'b, 'p> {
     problem: AttentionProblem<'p>,
-    head: Head<'b, 'p>,
-    /// They may lie past the last query, whose work they then repeat.
-    rows: [Value<'b>; 2],
+    rows: [Row<'b, 'p>; 2],
     /// This lane's first column in a fragment.
     column: Value<'b>,
-    visible: [Value<'b>; 2],
     queries: Vec<Vec<Value<'b>>>,
     sums: Vec<[Variable<'b>; HELD]>,
     /// Each total is over this lane's keys alone.
@@ -179,19 +141,26 @@ fn across_quad<'b>(own: Value<'b>, combine: fn(Value<'b>, Value<'b>) -> Value<'b
 }
 
 impl<'b, 'p> Warp<'b, 'p> {
+    /// For a group whose heads start `at` a batch row and a head, and whose rows start at the `top`.
     fn new(
+        emitter: &Emitter<'b>,
         problem: AttentionProblem<'p>,
-        head: Head<'b, 'p>,
+        at: [Value<'b>; 2],
         top: Value<'b>,
-        thread: Value<'b>,
     ) -> Self {
-        let (builder, [width, value_width]) = (thread.builder(), problem.widths);
+        let (builder, [width, value_width]) = (emitter.builder, problem.widths);
+        let (thread, sharing) = (builder.thread_index().cast(top.ty()), problem.sharing_heads());
         let first = top + thread / WARP * SIDE + thread % WARP / QUAD;
-        let (rows, column) = ([first, first + SIDE / 2], thread % QUAD * SUM_RUN);
-        let (read, count) = (rows.map(|row| row.at_most(problem.queries - 1)), gcd(width, SUM_RUN));
+        let rows = [first, first + SIDE / 2].map(|nth| {
+            let read = nth.at_most(problem.queries * sharing - 1);
+            let head = Head::new(emitter, problem, [at[0], at[1] + read % sharing]);
+            let query = read / sharing;
+            Row { visible: head.visible(query), head, query, is_real: nth.eq(read) }
+        });
+        let (column, count) = (thread % QUAD * SUM_RUN, gcd(width, SUM_RUN));
         let fragment = |left: usize| {
             let elements = (0..HELD).step_by(count).map(spot).flat_map(|(half, across)| {
-                head.queries.load(read[half], column + (left + across), count)
+                rows[half].head.queries.load(rows[half].query, column + (left + across), count)
             });
             left_factor(problem, &elements.collect::<Vec<_>>())
         };
@@ -199,10 +168,8 @@ impl<'b, 'p> Warp<'b, 'p> {
         Self {
             queries: (0..width).step_by(SIDE).map(fragment).collect(),
             sums: (0..value_width).step_by(SIDE).map(zeros).collect(),
-            visible: read.map(|row| head.visible(row)),
-            softmax: rows.map(|_| Softmax::new(builder, Type::F32)),
+            softmax: [(); 2].map(|()| Softmax::new(builder, Type::F32)),
             problem,
-            head,
             rows,
             column,
         }
@@ -223,7 +190,7 @@ impl<'b, 'p> Warp<'b, 'p> {
         let (builder, sums) = (blocks.builder(), self.sums.concat());
         let zero = builder.float(Type::F32, 0.0);
         let totals: Vec<_> = sums.iter().map(|_| builder.variable(zero)).collect();
-        let whole = self.rows.map(|_| Softmax::new(builder, Type::F32));
+        let whole = [(); 2].map(|()| Softmax::new(builder, Type::F32));
         builder.repeat_in_chains(blocks, chain, take, || {
             let carry = [0, 1].map(|half| whole[half].carry(&self.softmax[half]));
             for (at, (total, sum)) in totals.iter().zip(&sums).enumerate() {
@@ -236,9 +203,9 @@ impl<'b, 'p> Warp<'b, 'p> {
         sums.iter().zip(totals).for_each(|(sum, total)| sum.set(total.get()));
     }
 
-    /// Adds the `nth` block of keys to the sums.
-    fn take(&self, [keys, values]: &[Stages<'b>; 2], nth: Value<'b>) {
-        let scores = self.scores(keys, nth);
+    /// Adds the `nth` block of keys, which starts at the `first`, to the sums.
+    fn take(&self, [keys, values]: &[Stages<'b>; 2], nth: Value<'b>, first: Value<'b>) {
+        let scores = self.scores(keys, nth, first);
         let [upper, lower] = [0, 1].map(|half| {
             let own = scores.iter().enumerate().filter(|(at, _)| spot(at % HELD).0 == half);
             let own: Vec<_> = own.map(|(_, &score)| score).collect();
@@ -265,39 +232,42 @@ impl<'b, 'p> Warp<'b, 'p> {
     }
 
     /// This lane's scores for the `nth` block, fragment by fragment.
-    fn scores(&self, keys: &Stages<'b>, nth: Value<'b>) -> Vec<Value<'b>> {
+    fn scores(&self, keys: &Stages<'b>, nth: Value<'b>, first: Value<'b>) -> Vec<Value<'b>> {
         let mut products = vec![vec![nth.builder().float(Type::F32, 0.0); HELD]; keys.block / SIDE];
         for (across, query) in self.queries.iter().enumerate() {
             for (down, sums) in products.iter_mut().enumerate() {
                 *sums = self.multiply(query, &keys.factor(nth, [down, across], true), sums);
             }
         }
-        let rows = self.rows.map(|row| row.at_most(self.problem.queries - 1));
-        let first = nth * keys.block + self.column;
+        let first = first + self.column;
         let score = |(at, product)| {
             let (half, across) = spot(at % HELD);
-            self.head.score(
-                product,
-                [rows[half], first + (at / HELD * SIDE + across)],
-                self.visible[half],
-            )
+            let Row { ref head, query, visible, .. } = self.rows[half];
+            head.score(product, [query, first + (at / HELD * SIDE + across)], visible)
         };
         products.concat().into_iter().enumerate().map(score).collect()
     }
 
-    fn finish(&self, emitter: &Emitter<'b>) {
-        let AttentionProblem { queries, widths: [_, width], .. } = self.problem;
-        let count = gcd(width, SUM_RUN);
-        let normalize =
-            self.softmax.each_ref().map(|it| normalizer(across_quad(it.total.get(), |a, b| a + b)));
+    /// Stores the results, or leaves its sums as one `part` of them.
+    fn finish(&self, emitter: &Emitter<'b>, parts: Parts<'_>, part: Value<'b>) {
+        let (width, count) = (self.problem.widths[1], gcd(self.problem.widths[1], SUM_RUN));
+        let totals = self.softmax.each_ref().map(|it| across_quad(it.total.get(), |a, b| a + b));
+        let normalize = totals.map(normalizer);
         for (nth, sums) in self.sums.iter().enumerate() {
             for at in (0..HELD).step_by(count) {
                 let (half, across) = spot(at);
-                let (row, column) = (self.rows[half], self.column + (nth * SIDE + across));
-                emitter.builder.when(row.lt(queries) & column.lt(width), || {
-                    let means: Vec<_> =
-                        sums[at..][..count].iter().map(|sum| normalize[half](sum.get())).collect();
-                    self.head.finish(emitter, [row, column], &means);
+                let (row, column) = (&self.rows[half], self.column + (nth * SIDE + across));
+                emitter.builder.when(row.is_real & column.lt(width), || {
+                    let sums = sums[at..][..count].iter().map(|sum| sum.get());
+                    if parts.count == 1 {
+                        let means = Vec::from_iter(sums.map(&normalize[half]));
+                        return row.head.finish(emitter, [row.query, column], &means);
+                    }
+                    let (peak, total) = (self.softmax[half].peak.get(), totals[half]);
+                    let nth = row.head.number_of(row.query) * parts.count + part;
+                    for (across, sum) in sums.enumerate() {
+                        parts.store(emitter, nth, column + across, Partial { peak, total, sum });
+                    }
                 });
             }
         }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use kernweave_core::planner::Program;
 use kernweave_jit::build::Value;
 use kernweave_jit::ir::Kernel;
 
@@ -23,7 +24,19 @@ pub(super) struct Parts<'p> {
 }
 
 impl Parts<'_> {
-    pub fn words(self) -> usize {
+    /// A kernel of so many `groups` of `threads`, and the join if it leaves parts.
+    pub fn program(
+        self,
+        [groups, threads]: [usize; 2],
+        body: impl FnOnce(&Emitter<'_>),
+    ) -> Program {
+        let mut kernels =
+            vec![kernel(self.problem.region, "", groups, threads, self.words(), body)];
+        kernels.extend((self.count > 1).then(|| self.join()));
+        Program { kernels, workspace_bytes: self.words() * size_of::<u64>(), ..Program::default() }
+    }
+
+    fn words(self) -> usize {
         let AttentionProblem { batch, heads, queries, .. } = self.problem;
         if self.count == 1 { 0 } else { batch * heads * queries * self.count * self.pitch() }
     }
@@ -46,7 +59,7 @@ impl Parts<'_> {
     }
 
     /// A thread for each element of the result.
-    pub fn kernel(self) -> Arc<Kernel> {
+    fn join(self) -> Arc<Kernel> {
         let AttentionProblem { region, batch, heads, queries, widths: [_, width], .. } =
             self.problem;
         let ty = self.problem.sum_type();

@@ -6,6 +6,7 @@ mod fragments;
 mod join;
 mod scores;
 mod softmax;
+mod stages;
 mod teams;
 
 use kernweave_core::backend::Capabilities;
@@ -29,6 +30,13 @@ struct AttentionProblem<'p> {
     widths: [usize; 2],
 }
 
+impl AttentionProblem<'_> {
+    /// The query heads that share their keys.
+    fn sharing_heads(self) -> usize {
+        self.heads / self.attention.key.shape[1]
+    }
+}
+
 pub(super) fn program(
     region: &Region,
     attention: &Attention,
@@ -48,7 +56,7 @@ pub(super) fn program(
         widths: [width, value_width],
     };
     if capabilities.fast_fragments && fragments::suit(problem, capabilities) {
-        Program { kernels: vec![fragments::kernel(problem, capabilities)], ..Program::default() }
+        fragments::program(problem, capabilities)
     } else if let Some(few) = few_queries::FewQueries::new(problem, capabilities) {
         Program { kernels: vec![few.kernel()], ..Program::default() }
     } else if let Some(blocked) = blocked::Blocked::new(problem, capabilities) {

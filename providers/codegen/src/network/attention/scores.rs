@@ -67,11 +67,11 @@ impl<'b> Matrix<'b> {
 
 impl<'b, 'p> Head<'b, 'p> {
     pub fn new(emitter: &Emitter<'b>, problem: AttentionProblem<'p>, at: [Value<'b>; 2]) -> Self {
-        let AttentionProblem { attention, heads, queries, keys, .. } = problem;
+        let AttentionProblem { attention, queries, keys, .. } = problem;
         let mut inputs = problem.inputs.iter().copied();
         let mut next = || inputs.next().expect("the task has the inputs that its problem lists");
         let matrix = |id, at| Matrix { argument: emitter.arguments[id], id, at };
-        let shared = [at[0], at[1] / (heads / attention.key.shape[1])];
+        let shared = [at[0], at[1] / problem.sharing_heads()];
         let [query_matrix, key_matrix, values] = [at, shared, shared].map(|at| matrix(next(), at));
         let mask = attention.mask.map(|_| matrix(next(), at));
         let mut per_batch = |stride: usize, least: i128| {
@@ -90,6 +90,11 @@ impl<'b, 'p> Head<'b, 'p> {
             query_start: query_start.unwrap_or(emitter.builder.integer(Type::I64, 0)),
             key_len: key_len.map_or(keys.like(at[0]), |len| len.cast(emitter.index)),
         }
+    }
+
+    /// A `query`'s place among those of all heads.
+    pub fn number_of(&self, query: Value<'b>) -> Value<'b> {
+        (self.at[0] * self.problem.heads + self.at[1]) * self.problem.queries + query
     }
 
     /// The number of keys, from the first, that `query` may see.

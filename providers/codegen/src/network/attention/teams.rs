@@ -14,7 +14,7 @@ use super::join::Parts;
 use super::scores::Head;
 use super::softmax::{Partial, Softmax, greatest, normalizer};
 use crate::addressing::gcd;
-use crate::emit::{Emitter, kernel};
+use crate::emit::Emitter;
 use crate::network::coordinates;
 use crate::operand::WIDEST_ACCESS;
 use crate::reduction::sum_of_lanes;
@@ -51,12 +51,7 @@ struct Teams<'p> {
 
 pub(super) fn program(problem: AttentionProblem<'_>, capabilities: Capabilities) -> Program {
     let teams = Teams::new(problem, capabilities);
-    let (Teams { threads, parts, .. }, groups) = (teams, teams.grid().iter().product());
-    let mut kernels = vec![kernel(problem.region, "", groups, threads, parts.words(), |emitter| {
-        teams.emit(emitter)
-    })];
-    kernels.extend((parts.count > 1).then(|| parts.kernel()));
-    Program { kernels, workspace_bytes: parts.words() * size_of::<u64>(), ..Program::default() }
+    teams.parts.program([teams.grid().iter().product(), teams.threads], |it| teams.emit(it))
 }
 
 impl<'p> Teams<'p> {
