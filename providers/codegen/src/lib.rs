@@ -18,6 +18,7 @@ mod matmul;
 mod network;
 mod operand;
 mod order;
+mod planes;
 mod program;
 mod reduction;
 mod region;

@@ -12,10 +12,10 @@ use std::sync::Arc;
 pub(crate) use blocked::{MOST_NARROW_LINES, panel_for, strip_for};
 pub(crate) use factors::Factors;
 use kernweave_core::backend::Capabilities;
-use kernweave_core::ops::{Lane, ir_type};
+use kernweave_core::ops::Lane;
 use kernweave_core::provider::DType;
-use kernweave_jit::build::{Builder, LongSums, Memory, Value, Variable};
-use kernweave_jit::ir::{Kernel, Space};
+use kernweave_jit::build::{Builder, LongSums, Value, Variable};
+use kernweave_jit::ir::Kernel;
 
 pub(crate) use short::{is_short, short};
 
@@ -64,31 +64,6 @@ fn multiply_add<'b>(a: Lane<'b>, b: Lane<'b>, sum: Lane<'b>) -> Lane<'b> {
 
 fn zero(builder: &Builder, dtype: DType) -> Lane<'_> {
     Lane::literal(builder, 0.into(), dtype).to(dtype)
-}
-
-/// An array of elements inside a kernel, with one plane for each part of a complex number.
-struct Planes<'b>(Vec<Memory<'b>>);
-
-impl<'b> Planes<'b> {
-    fn new(builder: &'b Builder, space: Space, dtype: DType, len: usize) -> Self {
-        Self((0..dtype.parts()).map(|_| builder.array(space, ir_type(dtype), len)).collect())
-    }
-
-    fn load(&self, index: Value<'b>) -> Lane<'b> {
-        self.load_lanes(index, 1)[0]
-    }
-
-    fn load_lanes(&self, index: Value<'b>, count: usize) -> Vec<Lane<'b>> {
-        let planes: Vec<_> = self.0.iter().map(|plane| plane.load_lanes(index, count)).collect();
-        let element = |lane| {
-            Lane::from_parts(&planes.iter().map(|plane: &Vec<_>| plane[lane]).collect::<Vec<_>>())
-        };
-        (0..count).map(element).collect()
-    }
-
-    fn store(&self, index: Value<'b>, element: Lane<'b>) {
-        self.0.iter().zip(element.parts()).for_each(|(plane, part)| plane.store(index, &[part]));
-    }
 }
 
 /// Elements that live from one pass of a loop to the next.

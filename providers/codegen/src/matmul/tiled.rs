@@ -10,9 +10,11 @@ use kernweave_core::provider::DType;
 use kernweave_jit::build::{IntoValue, Value};
 use kernweave_jit::ir::{Kernel, Space, Type};
 
-use super::{Factors, Planes, Registers, multiply_add, zero};
+use super::{Factors, Registers, multiply_add, zero};
+use crate::addressing::common_multiple;
 use crate::emit::{Emitter, launch};
 use crate::operand::WIDEST_ACCESS;
+use crate::planes::Planes;
 use crate::region::{Product, Region};
 
 /// The threads along each side of a tile, and also the depth of a slab. A thread with `n` sums along
@@ -38,8 +40,7 @@ pub(super) fn tiled(
         2 * SIDE * pitch(most) * product.sum_type.size() <= capabilities.shared_bytes
     };
     let most = [if large { 8 } else { 4 }, 2].into_iter().find(slabs_fit).unwrap_or(1);
-    let block = [product.usual_rows(), product.n]
-        .map(|size| size.div_ceil(SIDE).next_power_of_two().min(most));
+    let block = [product.usual_rows(), product.n].map(|size| sums_along(size, most));
     let tile_shape = block.map(|sums| sums * SIDE);
 
     launch(region, product.tile_count(tile_shape), SIDE * SIDE, |emitter| {
@@ -90,6 +91,13 @@ pub(super) fn tiled(
     })
 }
 
+/// The sums that a thread has along an axis of this `size`: the fewest that need no further tile. Beyond
+/// four they come in pairs, which are read in one access.
+fn sums_along(size: usize, most: usize) -> usize {
+    let sums = size.div_ceil(size.div_ceil(most * SIDE) * SIDE);
+    if sums > 4 { sums.next_multiple_of(2) } else { sums }
+}
+
 /// One operand on its way from device memory to the registers. Its "outer" axis is the one that is
 /// not K: the rows of the left side, or the columns of the right.
 struct Side<'b, 'f> {
@@ -109,10 +117,9 @@ struct Side<'b, 'f> {
     width: usize,
     batch: Value<'b>,
     tile_start: Value<'b>,
-    /// Where this thread's fetch starts in the slab, on the outer axis and on K.
-    fetch_at: [Value<'b>; 2],
-    /// Which of those two the fetch runs along: the one on which memory is contiguous.
+    /// Whether a fetch runs along the outer axis or along K, as memory does, and the elements in a run.
     fetch_along: usize,
+    run: usize,
 }
 
 impl<'b, 'f> Side<'b, 'f> {
@@ -129,13 +136,9 @@ impl<'b, 'f> Side<'b, 'f> {
         let strides = factors.steps(emitter.arguments[operand].operand, outer_axis);
         let sizes = [[product.m, product.n][outer_axis], product.k];
         let fetch_along = usize::from(strides[1 - outer_axis] < strides[outer_axis]);
-        let thread = emitter.builder.thread_index();
-        let fetch_at = match fetch_along {
-            0 => [thread % SIDE * block, thread / SIDE],
-            _ => [thread / (SIDE / block), thread % (SIDE / block) * block],
-        };
+        let run = common_multiple([block, factors.stretch(outer_axis, fetch_along ^ outer_axis)]);
         let slab = Planes::new(emitter.builder, Space::Shared, sum_type, SIDE * pitch(block));
-        let width = block.min(4).min(WIDEST_ACCESS / sum_type.real().size());
+        let width = common_multiple([block, 4, WIDEST_ACCESS / sum_type.real().size()]);
         Self {
             factors,
             emitter,
@@ -148,27 +151,30 @@ impl<'b, 'f> Side<'b, 'f> {
             width,
             batch,
             tile_start,
-            fetch_at,
             fetch_along,
+            run,
+        }
+    }
+
+    /// Where in the slab this thread's `nth` run starts, on the outer axis and on K. Neighbouring threads
+    /// take neighbouring runs.
+    fn run_start(&self, nth: usize) -> [Value<'b>; 2] {
+        let first = (self.emitter.builder.thread_index() + nth * SIDE * SIDE) * self.run;
+        match self.fetch_along {
+            0 => [first % (self.block * SIDE), first / (self.block * SIDE)],
+            _ => [first / SIDE, first % SIDE],
         }
     }
 
     /// Loads this thread's share of the slab that starts at `k`. Past an edge it loads the edge
     /// again, which needs no branch: extra rows are never stored, and `stage` zeroes extra depth.
     fn fetch(&self, k: Value<'b>) -> Vec<Lane<'b>> {
-        let along = self.fetch_along;
+        let (along, count) = (self.fetch_along, self.run);
         let (side, axis) = (self.outer_axis, along ^ self.outer_axis);
-        let count = if self.factors.stretch(side, axis).is_multiple_of(self.block) {
-            self.block
-        } else {
-            1
-        };
-        let load = |first: usize| {
-            let mut at = [
-                self.tile_start + self.fetch_at[0].cast(k.ty()),
-                k + self.fetch_at[1].cast(k.ty()),
-            ];
-            at[along] = (at[along] + first).at_most(self.sizes[along] - count);
+        let load = |nth: usize| {
+            let [outer, depth] = self.run_start(nth).map(|it| it.cast(k.ty()));
+            let mut at = [self.tile_start + outer, k + depth];
+            at[along] = at[along].at_most(self.sizes[along] - count);
             at[1 - along] = at[1 - along].at_most(self.sizes[1 - along] - 1);
             at.rotate_left(self.outer_axis);
             let argument = self.emitter.arguments[self.operand];
@@ -180,14 +186,14 @@ impl<'b, 'f> Side<'b, 'f> {
             let (run, present) = locate(argument.operand);
             argument.load_or_zero(run, present)
         };
-        (0..self.block).step_by(count).flat_map(load).collect()
+        (0..self.block / count).flat_map(load).collect()
     }
 
     /// Puts what was fetched for the slab at `k` into shared memory.
     fn stage(&self, k: Value<'b>, fetched: &[Lane<'b>]) {
         for (nth, element) in fetched.iter().enumerate() {
-            let mut at = self.fetch_at;
-            at[self.fetch_along] = at[self.fetch_along] + nth;
+            let mut at = self.run_start(nth / self.run);
+            at[self.fetch_along] = at[self.fetch_along] + nth % self.run;
             let mut parts = element.to(self.sum_type).parts();
             if !self.sizes[1].is_multiple_of(SIDE) {
                 let inside = (k + at[1].cast(k.ty())).lt(self.sizes[1]);

@@ -171,7 +171,7 @@ impl Team {
     }
 
     /// A thread's row in its group, and its place in its team.
-    pub(super) fn locate(self, thread: Value<'_>) -> [Value<'_>; 2] {
+    pub fn locate(self, thread: Value<'_>) -> [Value<'_>; 2] {
         if self.across {
             [thread % self.rows, thread / self.rows]
         } else {

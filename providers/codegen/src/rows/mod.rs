@@ -6,6 +6,7 @@
 //! device, they are split, and after each sweep a kernel joins the parts.
 
 mod sweep;
+mod turn;
 
 use kernweave_core::backend::Capabilities;
 use kernweave_core::ops::{Primitive, Reduction};

@@ -208,6 +208,13 @@ impl<'b> Rows<'b> {
                 }
             }
         }
+        let (turned, stores): (Vec<_>, Vec<_>) =
+            stores.iter().partition(|&&(operand, _)| self.shape.turns(operand));
+        for (operand, node) in turned {
+            let values = Vec::from_iter(pieces.iter_mut().map(|piece| self.node(piece, node)));
+            let place = (operand, self.first_piece(pass));
+            self.shape.store_turned(self.emitter, self.team, place, &values);
+        }
         for piece in &mut pieces {
             let values: Vec<_> = stores.iter().map(|&(_, node)| self.node(piece, node)).collect();
             self.emitter.builder.when(piece.real & self.place.live, || {
@@ -220,10 +227,14 @@ impl<'b> Rows<'b> {
         self.resident = (self.shape.passes == 1).then_some(pieces);
     }
 
+    /// That of the whole team.
+    fn first_piece(&self, pass: Value<'b>) -> Value<'b> {
+        (self.place.split * self.shape.passes + pass) * (self.shape.batch * self.team.size)
+    }
+
     fn pieces(&self, pass: Value<'b>) -> Vec<Piece<'b>> {
-        let Shape { region, ref matrix, batch, passes, .. } = *self.shape;
-        let first =
-            (self.place.split * passes + pass) * (batch * self.team.size) + self.place.member;
+        let Shape { region, ref matrix, batch, .. } = *self.shape;
+        let first = self.first_piece(pass) + self.place.member;
         let piece = |nth: usize| {
             let (number, count) = (first + nth * self.team.size, matrix.pieces());
             let (operands, nodes) =

@@ -12,8 +12,8 @@ use super::slab::Slab;
 use super::{Gemv, sums, warps};
 use crate::cursor::{Cursor, Reader};
 use crate::emit::Emitter;
-use crate::matmul::Planes;
 use crate::operand::Operand;
+use crate::planes::Planes;
 
 pub(super) struct Fragments<'b> {
     emitter: &'b Emitter<'b>,

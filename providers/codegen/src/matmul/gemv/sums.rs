@@ -7,7 +7,7 @@ use kernweave_jit::ir::{Space, WARP};
 
 use super::Gemv;
 use crate::emit::Emitter;
-use crate::matmul::Planes;
+use crate::planes::Planes;
 
 /// Has some thread call `finish` with each row, column in the group, and total. `sums` are those of
 /// the thread at this `place`, row by row.
