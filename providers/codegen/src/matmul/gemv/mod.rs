@@ -50,7 +50,7 @@ use crate::region::{Product, Region};
 /// The most rows for which a thread can keep a sum each.
 pub(crate) const MAX_ROWS: usize = 16;
 /// The most for fragments. Beyond them the tensor cores bound a product, and not the memory.
-const MAX_FRAGMENT_ROWS: usize = 64;
+const MAX_FRAGMENT_ROWS: usize = 96;
 
 /// The shared memory for the rows. Several groups must fit on a multiprocessor.
 pub(crate) const SLAB_BYTES: usize = 16 << 10;
