@@ -19,6 +19,7 @@ const MOST_UNROLLED: usize = 2048;
 const MOST_TERMS: usize = 50;
 /// A longer row of taps is cut into panels of half as many, which start on whole accesses.
 const WIDEST_PANEL: usize = 16;
+const LINE_BYTES: usize = 128;
 
 pub(super) struct Tiling {
     /// The neighbouring filters that a thread takes.
@@ -129,7 +130,10 @@ impl Tiling {
         let (blocks, tiles) = (tiling.blocks(convolution), tiling.tiles(convolution));
         // A warp runs along whatever is innermost in memory.
         let group = if channels_last {
-            let blocks = evenly(blocks, WARP);
+            // Groups of channels share nothing. So beyond a line of results, a warp takes pixels, which share weights.
+            let in_line = LINE_BYTES / (filters * output.dtype.size());
+            let is_grouped = groups > 1 && channels > 1;
+            let blocks = evenly(blocks, if is_grouped { in_line.min(WARP) } else { WARP });
             [blocks, evenly(tiles, THREADS / blocks)]
         } else {
             let tiles = evenly(tiles, THREADS);
