@@ -99,6 +99,9 @@ impl Family {
             Self::Repacked => vec![
                 // A plane of the result is runs of four.
                 usual(BF16, [2, 9, 12], [20, 70], same).planar(),
+                // Planes are runs of eight, and of single pixels.
+                usual(F16, [3, 8, 9], [75, 24], same).planar(),
+                usual(F16, [3, 7, 7], [24, 40], same).planar(),
                 // The taps become channels.
                 usual(F16, [2, 17, 18], [18, 40], square(2, 2, 1)).planar(),
                 Convolution { groups: 3, ..usual(F16, [2, 9, 10], [17, 40], same) },

@@ -16,22 +16,27 @@ struct PackingArguments {
 // Reading this from the host waits for a packing that no plan orders.
 __device__ u32 packed;
 
-// A thread makes one piece, and two neighbours fill a sector. The next pairs take so many `Rows` before
-// they go on along K, which coalesces their loads where the channels are not innermost.
-template <typename Matrix, u32 Rows, u32 Pieces> KW_INLINE void pack(Packing packing, u32 all_rows, u32 own_group) {
-    constexpr u32 GROUP_PIECES = (Matrix::DEPTH + PIECE - 1) / PIECE, PAIRS = (Pieces + 1) / 2;
-    const u32 pair = (own_group * blockDim.x + threadIdx.x) / 2;
-    const u32 row = pair / (Rows * PAIRS) * Rows + pair % Rows, piece = pair / Rows % PAIRS * 2 + threadIdx.x % 2;
+// A thread makes one piece for each row of a `Run`, which it loads channel by channel. So many neighbours lie
+// `Abreast` along K, and fill whole sectors. The next ones take so many `Runs` before they go on along K, which
+// coalesces their loads where the channels are not innermost.
+template <typename Matrix, u32 Pieces, u32 Run, u32 Abreast, u32 Runs> KW_INLINE void pack(Packing packing, u32 all_rows, u32 own_group) {
+    constexpr u32 GROUP_PIECES = (Matrix::DEPTH + PIECE - 1) / PIECE, TEAMS = (Pieces + Abreast - 1) / Abreast;
+    const u32 team = (own_group * blockDim.x + threadIdx.x) / Abreast;
+    const u32 row = (team / (Runs * TEAMS) * Runs + team % Runs) * Run, piece = team / Runs % TEAMS * Abreast + threadIdx.x % Abreast;
     if (row >= all_rows || piece >= Pieces) return;
     const Element *const group = packing.from + piece / GROUP_PIECES * Matrix::GROUP_STEP;
-    Lanes<PIECE, Element> elements;
+    Lanes<PIECE, Element> pieces[Run];
     #pragma unroll
     for (u32 nth = 0; nth < PIECE; nth++) {
         u64 offset;
         const bool present = Matrix::find(all_rows, row, piece % GROUP_PIECES * PIECE + nth, offset) && piece < Matrix::GROUPS * GROUP_PIECES;
-        elements.lane[nth] = present ? __ldg(group + offset) : Element();
+        Lanes<Run, Element> run{};
+        if (present) run.word = __ldg((const decltype(run.word) *)(group + offset));
+        #pragma unroll
+        for (u32 down = 0; down < Run; down++) pieces[down].lane[nth] = run.lane[down];
     }
-    packing.to[row * Pieces + piece] = elements.word;
+    #pragma unroll
+    for (u32 down = 0; down < Run; down++) packing.to[(row + down) * Pieces + piece] = pieces[down].word;
 }
 
 extern "C" __global__ void pack_operands(const PackingArguments arguments) {

@@ -18,6 +18,8 @@ use crate::numbers::{Number, Numbers};
 
 pub(super) const PACK: &str = include_str!("pack.cuh");
 const THREADS: usize = 256;
+/// They fill a cache line of one channel.
+const ROWS_TOGETHER: usize = 64;
 /// Weights with their axes in this order are packed as OHWI.
 pub(super) const TAP_BY_TAP: [usize; 4] = [0, 1, 2, 3];
 
@@ -67,8 +69,9 @@ impl Repacking {
 pub(super) fn source(matrices: [Option<Patches>; 2], gemm: &FusedGemm) -> String {
     let [images, weights] = matrices.map(|matrix| {
         matrix.map_or_else(String::new, |it| {
-            let (rows, pieces) = (rows_together(it), pieces_in_a_row(it));
-            format!("pack<{}, {rows}, {pieces}>(packing, rows, group)", it.declaration())
+            let Walk { pieces, run, abreast, runs } = Walk::of(it);
+            let matrix = it.declaration();
+            format!("pack<{matrix}, {pieces}, {run}, {abreast}, {runs}>(packing, rows, group)")
         })
     });
     if images.is_empty() && weights.is_empty() {
@@ -91,12 +94,25 @@ fn numbers(matrices: [Option<Patches>; 2], gemm: &FusedGemm) -> Numbers {
     numbers
 }
 
-fn pieces_in_a_row(matrix: Patches) -> usize {
-    matrix.packed().strides[3] / matrix.piece()
+/// How threads share a matrix. `pack.cuh` says what the numbers mean.
+struct Walk {
+    pieces: usize,
+    run: usize,
+    abreast: usize,
+    runs: usize,
 }
 
-fn rows_together(matrix: Patches) -> usize {
-    if matrix.is_interleaved() || matrix.positions == [1; 2] { 1 } else { 64 }
+impl Walk {
+    fn of(matrix: Patches) -> Self {
+        let (pieces, run) = (matrix.packed().strides[3] / matrix.piece(), matrix.pixel_run());
+        let is_along_k = matrix.is_interleaved() || matrix.positions == [1; 2];
+        let abreast = run.min(pieces.next_power_of_two()).max(2);
+        Self { pieces, run, abreast, runs: if is_along_k { 1 } else { ROWS_TOGETHER / run } }
+    }
+
+    fn threads(&self, rows: usize) -> usize {
+        (rows / self.run).next_multiple_of(self.runs) * self.pieces.next_multiple_of(self.abreast)
+    }
 }
 
 /// Gives a convolution's kernel its images and its weights, or copies of them.
@@ -134,9 +150,9 @@ impl Packer {
         };
         for (nth, matrix) in matrices.into_iter().enumerate() {
             let Some(matrix) = matrix else { continue };
-            let (pieces, rows) = (pieces_in_a_row(matrix), matrix.rows());
-            let threads = rows.next_multiple_of(rows_together(matrix)) * pieces.next_multiple_of(2);
-            let (groups, bytes) = (threads.div_ceil(THREADS), rows * pieces * WIDEST_ACCESS);
+            let (walk @ Walk { pieces, .. }, rows) = (Walk::of(matrix), matrix.rows());
+            let (groups, bytes) =
+                (walk.threads(rows).div_ceil(THREADS), rows * pieces * WIDEST_ACCESS);
             packer.places[nth] = if nth == 1 && has_constant_weights {
                 let make = |from| {
                     let to = setup.allocate(bytes)?;

@@ -94,14 +94,19 @@ impl Patches {
     /// Whether the matrix is the images themselves, with each channel's pixels in whole pieces. Tensor
     /// cores transpose only 16-bit elements.
     pub fn has_pieces_of_pixels(self) -> bool {
+        self.images.dtype.size() == 2 && self.pixel_run() == self.piece()
+    }
+
+    /// The neighbouring rows that one aligned access can take of a channel.
+    pub fn pixel_run(self) -> usize {
         let Strided { dtype, shape, strides, alignment, .. } = self.images;
         let plane = Layout::from_axes([2, 3].map(|axis| (shape[axis], strides[axis])), 0);
+        if self.window != (0..2).fold(self.window, narrowed) || !plane.is_dense() {
+            return 1;
+        }
         let steps = (0..2).filter(|&axis| shape[axis] > 1).map(|axis| strides[axis]);
-        self.window == (0..2).fold(self.window, narrowed)
-            && dtype.size() == 2
-            && plane.is_dense()
-            && alignment >= WIDEST_ACCESS
-            && steps.chain([plane.len()]).all(|count| count.is_multiple_of(self.piece()))
+        let steps = steps.chain([plane.len(), alignment / dtype.size()]);
+        1 << steps.fold(self.piece(), |bits, step| bits | step).trailing_zeros()
     }
 
     /// Whether a pixel's channels lie closer together than a channel's pixels.
