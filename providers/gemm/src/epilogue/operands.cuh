@@ -40,8 +40,10 @@ struct Step {
 
 // An input comes through shared memory if it is `Staged` by `cp.async`, or `Mapped` for TMA.
 // An output in `Eights` has each lane store 8 neighbouring elements, so that a quad fills whole sectors.
-// One that is transposed, as images with a plane for each channel are, has such runs going down.
-enum class Access { Singles, Pairs, Eights, FoursDown, EightsDown, Staged, Mapped };
+// One that is transposed, as images with a plane for each channel are, has such runs going down. The L2 cache
+// takes as long over part of a sector as over all of it, so where runs are not aligned, neighbouring lanes store
+// a step's whole `Lines`, which may all start on a pair, or its `LinesDown`.
+enum class Access { Singles, Pairs, Eights, Lines, EvenLines, LinesDown, FoursDown, EightsDown, Staged, Mapped };
 
 // It has `width` of the result's columns from `first` on, which are all if it is `Whole`, and one element for each
 // `Level` of those. An operand adds those two functions, `row_start` and `column_start`.
@@ -67,6 +69,9 @@ KW_INLINE typename Op::Element *address(const Operands &operands, int batch, int
     return first + Op::row_start(operands, batch * operands.M + row) + Op::column_start(operands, column);
 }
 
+template <typename Pair> KW_INLINE Pair from_lane_xor(Pair pair, int mask) { return __shfl_xor_sync(0xffffffff, (u32)pair, mask); }
+KW_INLINE uint2 from_lane_xor(uint2 pair, int mask) { return {from_lane_xor(pair.x, mask), from_lane_xor(pair.y, mask)}; }
+
 // One row of a step, as four pairs. They stay packed, which halves the registers of a narrow type.
 template <typename T> struct Row {
     typedef typename Word<2 * sizeof(T)>::type Pair;
@@ -85,15 +90,15 @@ template <typename T> struct Row {
 
     __device__ void set(int pair, T first, T second) { run.pair[pair] = Lanes<2, T>{{first, second}}.word; }
 
-    // Transposes the 4 × 4 pairs of a quad, in two rounds that each exchange one bit of the indices.
-    __device__ void exchange(int rounds = 2) {
+    // Transposes the 4 × 4 pairs of lanes that are so far `apart`, in two rounds that each exchange one bit of the indices.
+    __device__ void exchange(int rounds = 2, int apart = 1) {
         #pragma unroll
         for (int bit = 1; bit <= rounds; bit *= 2) {
-            const bool upper = lane_in_quad() & bit;
+            const bool upper = threadIdx.x & bit * apart;
             #pragma unroll
             for (int nth = 0; nth < 2; nth++) {
                 Pair &low = run.pair[nth * (3 - bit)], &high = run.pair[nth * (3 - bit) + bit];
-                const Pair received = __shfl_xor_sync(0xffffffff, (u32)(upper ? low : high), bit);
+                const Pair received = from_lane_xor(upper ? low : high, bit * apart);
                 low = upper ? received : low;
                 high = upper ? high : received;
             }
@@ -203,7 +208,59 @@ template <typename Op> struct Output {
     __device__ void store(const Operands &operands, Step step) {
         if constexpr (Op::ACCESS == Access::EightsDown) store_columns<8>(operands, step);
         else if constexpr (Op::ACCESS == Access::FoursDown) store_columns<4>(operands, step);
+        else if constexpr (Op::ACCESS == Access::LinesDown) store_lines_down(operands, step);
+        else if constexpr (Op::ACCESS == Access::Lines || Op::ACCESS == Access::EvenLines) store_lines(operands, step);
         else store_rows(operands, step);
+    }
+
+    // Half a warp takes each row. Where that starts in the middle of a pair, the elements move up by one, and
+    // the first lane gets both ends.
+    __device__ void store_lines(const Operands &operands, Step step) {
+        const int lane = threadIdx.x % 16;
+        #pragma unroll
+        for (int half = 0; half < 2; half++) {
+            Row<T> four;
+            #pragma unroll
+            for (int pair = 0; pair < 4; pair++) four.set(pair, element[4 * pair + 2 * half], element[4 * pair + 2 * half + 1]);
+            four.exchange(2, 4);
+            #pragma unroll
+            for (int nth = 0; nth < 4; nth++) {
+                const int row = step.first_row + 8 * half + threadIdx.x % 32 / 16 * 4 + nth;
+                T *const line = address<Op>(operands, step.batch, row, step.first_column, 1);
+                const auto has = [&](int across) { return step.has(row, step.first_column + across); };
+                typedef typename Row<T>::Pair Pair;
+                if constexpr (Op::ACCESS == Access::EvenLines) {
+                    if (has(2 * lane)) *(Pair *)(line + 2 * lane) = four.run.pair[nth];
+                } else {
+                    const bool is_odd = (u64)line / sizeof(T) % 2;
+                    const T first = four.get(nth, 0), second = four.get(nth, 1), before = __shfl_sync(0xffffffff, second, lane + 15, 16);
+                    const Lanes<2, T> own{{is_odd ? before : first, is_odd ? first : second}};
+                    const int low = (2 * lane - is_odd) & (STEP_COLUMNS - 1), high = 2 * lane + 1 - is_odd;
+                    const bool is_pair = low < high && has(high);
+                    if (is_pair) *(Pair *)(line + low) = own.word;
+                    if (!is_pair && has(low)) line[low] = own.lane[0];
+                    if (!is_pair && has(high)) line[high] = own.lane[1];
+                }
+            }
+        }
+    }
+
+    // Neighbouring lanes trade halves, so that each access takes all 16 rows of two columns.
+    __device__ void store_lines_down(const Operands &operands, Step step) {
+        const int row = step.row(lane_in_quad() % 2);
+        #pragma unroll
+        for (int first = 0; first < STEP_ACCUMULATORS; first += 8) {
+            Row<T> eight;
+            #pragma unroll
+            for (int nth = 0; nth < 4; nth++) eight.set(nth, element[first + 2 * nth], element[first + 2 * nth + 1]);
+            eight.exchange(1);
+            #pragma unroll
+            for (int nth = 0; nth < 8; nth++) {
+                const int column = step.first_column + 2 * first + nth / 4 * 8 + lane_in_quad() / 2 * 4 + nth % 4;
+                T *const to = address<Op>(operands, step.batch, row, column, 1);
+                if (step.has(row, column) && has_column<Op>(operands, column)) *to = eight.get(nth / 2, nth % 2);
+            }
+        }
     }
 
     // Transposes four 8 × 8 matrices at a time. A quad then has one column of each, and exchanges those

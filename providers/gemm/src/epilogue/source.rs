@@ -225,12 +225,16 @@ struct Operand{nth} : Total<{nth}, Over::{over:?}, Partials{nth}"
             (staging.offsets[nth], staging.maps.iter().position(|map| map.0 == nth));
         let (EpilogueOperand { dtype, rows, columns, first, offset, .. }, varies_down) =
             (operand, self.varies_down(operand));
+        let (size, is_dense) = (dtype.size(), columns.layout() == Layout::dense(&[self.n]));
         let access = match operand.role {
             Role::Input if map.is_some() => "Mapped",
             Role::Input if slot_offset.is_some() => "Staged",
-            Role::Output if dtype.size() <= 2 && operand.has_runs(8) => "Eights",
-            Role::Output if dtype.size() == 2 && self.has_runs_down(operand, 8) => "EightsDown",
-            Role::Output if dtype.size() == 2 && self.has_runs_down(operand, 4) => "FoursDown",
+            Role::Output if size <= 2 && operand.has_runs(8) => "Eights",
+            Role::Output if size == 2 && self.has_runs_down(operand, 8) => "EightsDown",
+            Role::Output if size == 2 && self.has_runs_down(operand, 4) => "FoursDown",
+            Role::Output if size <= 2 && rows.has_runs(1) => "LinesDown",
+            Role::Output if size <= 2 && is_dense && operand.has_runs(2) => "EvenLines",
+            Role::Output if size <= 4 && is_dense && !operand.has_runs(2) => "Lines",
             _ if operand.has_runs(2) => "Pairs",
             _ => "Singles",
         };
@@ -246,7 +250,7 @@ struct Operand{nth} : Total<{nth}, Over::{over:?}, Partials{nth}"
             .map(|it| numbers.spell("operands", Number::new(it, free.n && it > 0)));
 
         // Dense rows of a fixed length are as far apart at every size.
-        let pitch = if !free.n && layout == Layout::dense(&[self.n]) { self.n } else { 1 };
+        let pitch = if !free.n && is_dense { self.n } else { 1 };
         let mut spell = |coefficient, is_free| match coefficient {
             Coefficient::Divisor(it) => numbers.spell_divisor("operands", Number::new(it, is_free)),
             Coefficient::Stride(it) => {
