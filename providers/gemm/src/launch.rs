@@ -50,14 +50,15 @@ impl GemmLaunch {
         let mut reserve = |bytes| workspace.reserve(bytes);
 
         let (mut sides, mut first) = (Vec::new(), 0);
-        let second = gemm.second_product();
-        let summed = second.iter().flat_map(FusedGemm::sides).map(|side| (side, side));
-        for (given, side) in given.sides().into_iter().zip(gemm.sides()).chain(summed) {
+        let seconds = [given, &gemm].map(FusedGemm::second_product);
+        let as_given = given.sides_with(seconds[0].as_ref()).enumerate();
+        let as_packed = gemm.sides_with(seconds[1].as_ref()).zip(given.packings(schedule.packing));
+        for (given, (side, packing)) in as_given.zip(as_packed) {
             for _ in 0..side.sources() {
                 let tiling =
                     side.tiling().filter(|_| side.loader(schedule.main_loop) == Loader::Tma);
                 let mut loaded = LoadedSide::new(side, first, tiling);
-                loaded.pack(given, schedule.packing[side.nth], (setup, &module), &mut reserve)?;
+                loaded.pack(given, packing, (setup, &module), &mut reserve)?;
                 sides.push(loaded);
                 first += side.prologue().operands();
             }

@@ -16,7 +16,7 @@ cases! {
     CHECK: the_mixed_problems_match_f64_without_a_gpu;
     SM_90: each_prologue_and_tail_is_one_step;
     SM_90_AND_NVRTC: a_sum_of_products_is_one_step, the_mixed_problems_compile, chains_and_f64_compile;
-    CUDA: every_mix_matches_f64, chains_match_f64, f64_runs_on_tensor_cores, tiles_that_are_shared_along_k_repeat_their_bits,
+    CUDA: every_mix_matches_f64, odd_pitches_match_f64, chains_match_f64, f64_runs_on_tensor_cores, tiles_that_are_shared_along_k_repeat_their_bits,
         constants_are_packed_once, wrong_group_sizes_fail_the_run, row_reductions_keep_special_values;
 }
 
@@ -58,12 +58,14 @@ fn each_prologue_and_tail_is_one_step(device: &Device) {
 }
 
 fn a_sum_of_products_is_one_step(device: &Device) {
-    let graph = Graph::new();
-    let [x, w] = ["x", "w"].map(|name| graph.input(name, BF16, [512, 512]));
-    let [down, up] =
-        [("down", [16, 512]), ("up", [512, 16])].map(|it| graph.input(it.0, BF16, it.1));
-    graph.output("y", (x.matmul(w.t()) + x.matmul(down.t()).matmul(up.t()) * 2.0).relu());
-    assert_eq!(tasks(&jit(device, &graph)), ["jit: matmul", "jit: matmul matmul mul add relu"]);
+    for [k, rank] in [[512, 16], [331, 6]] {
+        let graph = Graph::new();
+        let [x, w] = ["x", "w"].map(|name| graph.input(name, BF16, [512, k]));
+        let [down, up] =
+            [("down", [rank, k]), ("up", [512, rank])].map(|it| graph.input(it.0, BF16, it.1));
+        graph.output("y", (x.matmul(w.t()) + x.matmul(down.t()).matmul(up.t()) * 2.0).relu());
+        assert_eq!(tasks(&jit(device, &graph)), ["jit: matmul", "jit: matmul matmul mul add relu"]);
+    }
 }
 
 fn the_mixed_problems_compile(_: &Device) {
@@ -111,6 +113,21 @@ fn every_mix_matches_f64(device: &Device) {
     if is_hopper(device) {
         assert_ran(&labels, &["wgmma 128", "ping-pong"]);
     }
+}
+
+/// Lines start anywhere, and are long enough to be cut from aligned pieces.
+fn odd_pitches_match_f64(device: &Device) {
+    ignore_before(device, 8, 0);
+    let labels = labels_of(32, |seed| {
+        let (nth, random) = (seed as usize, &mut random(seed));
+        let sizes = [1 + nth % 2, pick(random, &[25, 131]), pick(random, &[7, 97, 154]), 331];
+        let (dtype, summand) =
+            [(BF16, Some((6, 2.0))), (BF16, None), (F16, None), (DType::I8, None)][nth / 2 % 4];
+        let problem = Problem { aligned: false, summand, ..Problem::plain(seed, dtype, sizes) };
+        let device = largest_offers(device, None, move |labels| nth % labels.len());
+        pinned(&device, steered::NAME, &problem)
+    });
+    assert_ran(&labels, &["mma.sync", "repacked"]);
 }
 
 fn chains_match_f64(device: &Device) {

@@ -20,6 +20,10 @@ impl Summand {
     pub fn scale(self) -> f64 {
         f64::from_bits(self.scale_bits)
     }
+
+    pub fn with_sides(self, a: Matrix, b: Matrix) -> Self {
+        Self { a, b, ..self }
+    }
 }
 
 /// Two products that nothing reads but their sum.

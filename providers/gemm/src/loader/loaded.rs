@@ -46,7 +46,7 @@ impl LoadedSide {
     /// Has it read a packed copy. `reserve` gives so many bytes a place in the workspace.
     pub fn pack(
         &mut self,
-        side: Side<'_>,
+        numbered @ (_, side): (usize, Side<'_>),
         packing: Packing,
         (setup, module): (&Setup<'_>, &Module),
         reserve: impl FnOnce(usize) -> usize,
@@ -54,7 +54,7 @@ impl LoadedSide {
         self.packed = match packing {
             Packing::Never => None,
             Packing::EachRun => Some(Packed::EachRun {
-                packer: Packer::new(side, module)?,
+                packer: Packer::new(numbered, module)?,
                 in_workspace: reserve(side.packed_bytes()),
             }),
             Packing::Once => {
@@ -62,7 +62,7 @@ impl LoadedSide {
                     let memory = setup.allocate(side.packed_bytes())?;
                     // SAFETY: the constant is the side, and the memory was made for it.
                     unsafe {
-                        Packer::new(side, module)?.enqueue(null_mut(), [from, memory.pointer()])
+                        Packer::new(numbered, module)?.enqueue(null_mut(), [from, memory.pointer()])
                     }?;
                     module.read("packed").map(|_| memory)
                 };

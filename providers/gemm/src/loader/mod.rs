@@ -41,6 +41,14 @@ impl FusedGemm {
     pub(crate) fn sides(&self) -> [Side<'_>; 2] {
         [0, 1].map(|nth| Side { gemm: self, nth })
     }
+
+    /// Its own, and then those of its [`second`](Self::second_product) product.
+    pub(crate) fn sides_with<'a>(
+        &'a self,
+        second: Option<&'a Self>,
+    ) -> impl Iterator<Item = Side<'a>> {
+        self.sides().into_iter().chain(second.into_iter().flat_map(Self::sides))
+    }
 }
 
 impl<'a> Side<'a> {

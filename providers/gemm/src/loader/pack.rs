@@ -12,11 +12,10 @@ use crate::WIDEST_ACCESS;
 use crate::arguments::Arguments;
 use crate::fused::FusedGemm;
 use crate::numbers::Numbers;
-use crate::scheduler::{K_BLOCK_BYTES, SUB_TILE, k_blocks};
+use crate::scheduler::{K_BLOCK_BYTES, SUB_TILE};
 
 pub(super) const PACK: &str = include_str!("pack.cuh");
 const THREADS: u32 = 128;
-const KERNELS: [&str; 2] = ["pack_left", "pack_right"];
 
 /// When a side is packed.
 #[derive(Clone, Copy, Hash, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,28 +39,51 @@ impl FusedGemm {
             (packed.b, packed.paired) =
                 (right.packed().transposed(), self.paired.and(Some(self.n)));
         }
+        if let Some((summand, second)) = packed.summand.zip(self.second_product()) {
+            let Self { a, b, .. } = second.packed(self.summand_packing(packing));
+            packed.summand = Some(summand.with_sides(a, b));
+        }
         packed
     }
 
-    /// The kernels that do the `packing`.
+    /// The sides of a sum's second product must look like those of the first, once that has its `packing`.
+    pub(crate) fn summand_packing(&self, packing: [Packing; 2]) -> [Packing; 2] {
+        let Some(second) = self.second_product() else { return [Packing::Never; 2] };
+        second.sides().map(|side| {
+            let along_k = packing[side.nth] != Packing::Never || self.sides()[side.nth].along_k();
+            let is_alike = side.has_whole_pieces() && side.along_k() == along_k;
+            if is_alike { Packing::Never } else { Packing::EachRun }
+        })
+    }
+
+    /// That of its own sides, and then that of a summand's.
+    pub(crate) fn packings(&self, packing: [Packing; 2]) -> impl Iterator<Item = Packing> {
+        packing.into_iter().chain(self.summand_packing(packing))
+    }
+
+    /// The kernels that do the `packing`, each with its side's number.
     pub(crate) fn packing_source(&self, packing: [Packing; 2]) -> String {
-        let kernel = |side: Side<'_>| {
-            let (name, products) = (["LeftAsGiven", "RightAsGiven"][side.nth], side.products());
+        let kernel = |(nth, (side, _)): (usize, (Side<'_>, Packing))| {
+            let (name, products) = (format!("AsGiven{nth}"), side.products());
             format!(
-                "{}extern \"C\" __global__ void {}(const Packing<{name}> packing) {{ pack<{name}, {products}>(packing); }}\n",
-                side.stored(name, Loader::Registers, None).0,
-                KERNELS[side.nth],
+                "{}extern \"C\" __global__ void pack_{nth}(const Packing<{name}> packing) {{ pack<{name}, {products}>(packing); }}\n",
+                side.stored(&name, Loader::Registers, None).0,
             )
         };
-        let packed = self.sides().into_iter().filter(|side| packing[side.nth] != Packing::Never);
-        let kernels = String::from_iter(packed.map(kernel));
+        let second = self.second_product();
+        let sides = self.sides_with(second.as_ref()).zip(self.packings(packing)).enumerate();
+        let kernels = String::from_iter(sides.filter(|(_, it)| it.1 != Packing::Never).map(kernel));
         if kernels.is_empty() { kernels } else { format!("{PACK}\n{kernels}") }
     }
 }
 
 impl Side<'_> {
+    pub fn can_be_packed(self) -> bool {
+        self.gemm.siblings == 1 && self.sub_tiles() < 1 << 31
+    }
+
     pub fn packed_bytes(self) -> usize {
-        self.distinct_matrices() * self.shape()[1] * k_blocks(self.gemm) * K_BLOCK_BYTES
+        self.distinct_matrices() * self.shape()[1] * self.k_blocks() * K_BLOCK_BYTES
     }
 
     /// All that decides its packed copy.
@@ -73,9 +95,13 @@ impl Side<'_> {
 
     fn packed(self) -> Matrix {
         let dtype = self.matrix().dtype;
-        let pitch = k_blocks(self.gemm) * K_BLOCK_BYTES / dtype.size();
+        let pitch = self.k_blocks() * K_BLOCK_BYTES / dtype.size();
         let batch_stride = if self.distinct_matrices() > 1 { self.shape()[1] * pitch } else { 0 };
         Matrix::new(dtype, [batch_stride, pitch, 1], WIDEST_ACCESS)
+    }
+
+    fn k_blocks(self) -> usize {
+        (self.gemm.k * self.matrix().dtype.size()).div_ceil(K_BLOCK_BYTES)
     }
 
     fn distinct_matrices(self) -> usize {
@@ -88,9 +114,9 @@ impl Side<'_> {
     }
 
     /// The sub-tiles that packing goes through, each with a group of its own.
-    pub fn sub_tiles(self) -> usize {
+    fn sub_tiles(self) -> usize {
         let down = (self.shape()[1] / self.products()).div_ceil(SUB_TILE);
-        self.distinct_matrices() * self.products() * down * k_blocks(self.gemm)
+        self.distinct_matrices() * self.products() * down * self.k_blocks()
     }
 }
 
@@ -101,9 +127,10 @@ pub(super) struct Packer {
 }
 
 impl Packer {
-    pub fn new(side: Side<'_>, module: &Module) -> Result<Self> {
+    /// For the side with this `number`.
+    pub fn new((number, side): (usize, Side<'_>), module: &Module) -> Result<Self> {
         Ok(Self {
-            kernel: module.kernel(KERNELS[side.nth], 0)?,
+            kernel: module.kernel(&format!("pack_{number}"), 0)?,
             groups: side.sub_tiles() as u32,
             numbers: side.stored("", Loader::Registers, None).1,
         })

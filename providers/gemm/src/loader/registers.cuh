@@ -3,10 +3,46 @@
 // The largest power of two, up to `most`, of things of so many `words` that a thread can hold.
 constexpr int held_together(int most, int words) { return most > 1 && most * words > 64 ? held_together(most / 2, words) : most; }
 
-// Has so many `Threads` hand each piece of a sub-tile to `put`. It is zero beyond K. The first accesses are
-// on their way before `prepare` is called.
+// A stored side whose lines run along K, but start anywhere. It cuts each piece out of the two aligned ones
+// around it, which takes a fraction of the accesses that its elements would.
+template <typename Side> struct Realigned : Side {
+    typedef typename Side::Source Source;
+    static constexpr int RUN = PIECE, WORDS = 8;
+    static constexpr bool RAGGED_K = false;
+
+    // At the ends of a line, those two may pass the ends of the operand.
+    KW_INLINE bool suits(const Source &source, Coordinates corner) {
+        return source.K_STRIDE == 1 && source.DEPTH >= 2 * K_BLOCK + PIECE && corner.k > 0 && corner.k + K_BLOCK + PIECE <= source.DEPTH;
+    }
+
+    KW_INLINE const char *start(const Source &source, Coordinates at) { return (const char *)Side::address(source, at, Side::clamped(source, at)); }
+
+    KW_INLINE void fetch(const Source &source, Coordinates at, u32 *words) {
+        const uint4 *const around = (const uint4 *)(start(source, at) - (u64)start(source, at) % 16);
+        #pragma unroll
+        for (int nth = 0; nth < 2; nth++) {
+            const uint4 piece = around[nth];
+            words[4 * nth] = piece.x, words[4 * nth + 1] = piece.y, words[4 * nth + 2] = piece.z, words[4 * nth + 3] = piece.w;
+        }
+        // Registers hold too few loads to hide memory's latency, so a later K block is sent to the L2 cache.
+        at.k = min(at.k + 3 * K_BLOCK, source.DEPTH - 1);
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(start(source, at))));
+    }
+
+    KW_INLINE void load(const Source &source, Coordinates at, const u32 *words, Element *run) {
+        const u32 ahead = (u64)start(source, at) % 16 / sizeof(Element) * sizeof(Element);
+        u32 six[6], five[5];
+        #pragma unroll
+        for (int nth = 0; nth < 6; nth++) six[nth] = ahead & 8 ? words[nth + 2] : words[nth];
+        #pragma unroll
+        for (int nth = 0; nth < 5; nth++) five[nth] = ahead & 4 ? six[nth + 1] : six[nth];
+        const auto word = [&](int nth) { return __funnelshift_r(five[nth], five[nth + 1], 8 * ahead); };
+        ((Lanes<PIECE, Element> *)run)->word = {word(0), word(1), word(2), word(3)};
+    }
+};
+
 template <typename Side, int Threads, typename Prepare, typename Put>
-KW_INLINE void load_pieces(const typename Side::Source &source, Coordinates corner, Prepare prepare, Put put) {
+KW_INLINE void load_runs(const typename Side::Source &source, Coordinates corner, Prepare prepare, Put put) {
     // In each round, a thread takes a share of one line.
     constexpr int SHARE = Side::RUN > PIECE ? Side::RUN : PIECE, RUNS = SHARE / Side::RUN, LINE_SHARES = K_BLOCK / SHARE;
     constexpr int ROUNDS = (SUB_TILE * LINE_SHARES + Threads - 1) / Threads;
@@ -40,6 +76,16 @@ KW_INLINE void load_pieces(const typename Side::Source &source, Coordinates corn
             for (int piece = 0; piece < SHARE / PIECE; piece++) put(line(first + round), start(first + round) / PIECE + piece, pieces[piece].word);
         }
     }
+}
+
+// Has so many `Threads` hand each piece of a sub-tile to `put`. It is zero beyond K. The first accesses are
+// on their way before `prepare` is called.
+template <typename Side, int Threads, typename Prepare, typename Put>
+KW_INLINE void load_pieces(const typename Side::Source &source, Coordinates corner, Prepare prepare, Put put) {
+    if constexpr (Side::IS_STORED && Side::ALONG_K && Side::BY_LINES) {
+        if (Realigned<Side>::suits(source, corner)) return load_runs<Realigned<Side>, Threads>(source, corner, prepare, put);
+    }
+    load_runs<Side, Threads>(source, corner, prepare, put);
 }
 
 KW_INLINE u32 to_tf32(u32 word) {

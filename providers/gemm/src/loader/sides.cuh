@@ -22,7 +22,7 @@ template <typename Count> KW_INLINE int in_turns(Count paired, int product, int 
 
 // The extents are known to be multiples of the factors. If it `IsPaired`, its source has a number `PAIRED`.
 template <bool AlongK, int OuterFactor, int DepthFactor, bool IsPaired> struct Side {
-    static constexpr bool ALONG_K = AlongK, RAGGED_K = DepthFactor % K_BLOCK != 0;
+    static constexpr bool ALONG_K = AlongK, RAGGED_K = DepthFactor % K_BLOCK != 0, IS_STORED = false;
     static constexpr bool RAGGED_OUTER = GROUPED || OuterFactor % TILE_ROWS != 0 || OuterFactor % TILE_COLUMNS != 0;
 
     // Where the operand itself has a line. Beyond the edge it repeats the last.
@@ -55,7 +55,7 @@ template <typename T> KW_INLINE const T *in_global_memory(const T *pointer) {
 template <Loader How, typename Base, bool VariesByBatch, bool ByLines, int BoxLines> struct Stored : Base {
     static constexpr Loader LOADER = How;
     static constexpr int RUN = 1, BOX_LINES = BoxLines;
-    static constexpr bool VARIES_BY_BATCH = VariesByBatch;
+    static constexpr bool IS_STORED = true, VARIES_BY_BATCH = VariesByBatch;
     // Threads run along the axis with the smaller stride, so that their loads coalesce.
     static constexpr bool BY_LINES = ByLines;
 

@@ -72,23 +72,24 @@ impl Schedule {
 
     /// The least first.
     fn estimates(gemm: &FusedGemm, constant: [bool; 2], target: &Target) -> Vec<Estimate> {
-        if !has_one_main_loop(gemm) {
-            return Vec::new();
-        }
         let when = |side: Side<'_>| match constant[side.nth] {
             _ if side.has_whole_pieces() || side.is_computed() => Packing::Never,
-            _ if gemm.siblings > 1 || side.sub_tiles() >= 1 << 31 => Packing::Never,
+            _ if !side.can_be_packed() => Packing::Never,
             true => Packing::Once,
             false => Packing::EachRun,
         };
         let mut packings = vec![[Packing::Never; 2], gemm.sides().map(when)];
         packings.dedup();
 
-        let mut estimates = Vec::new();
+        let (mut estimates, second) = (Vec::new(), gemm.second_product());
         for packing in packings {
-            let packs = |side: &Side<'_>| packing[side.nth] == Packing::EachRun;
-            let before: f64 = gemm.sides().into_iter().filter(packs).map(storing).sum();
+            let sides = gemm.sides_with(second.as_ref()).zip(gemm.packings(packing));
+            let each_run = Vec::from_iter(sides.filter(|it| it.1 == Packing::EachRun));
             let packed = gemm.packed(packing);
+            if !has_one_main_loop(&packed) || each_run.iter().any(|it| !it.0.can_be_packed()) {
+                continue;
+            }
+            let before: f64 = each_run.into_iter().map(|it| storing(it.0)).sum();
             for &(main_loop, rows, columns, speeds) in SHAPES {
                 let partition = Partition::whole(0);
                 let shape = Self { main_loop, rows, columns, cluster: 1, partition, packing };
@@ -213,7 +214,11 @@ impl Schedule {
         // A K block of f64 takes about twice as long.
         let speed = if gemm.sum_type == DType::F64 { speed / 2.0 } else { speed };
         let k_block = match self.main_loop {
-            MainLoop::MmaSync => area / 32.0 / speed + filling,
+            // While one group waits for its loads, another on its multiprocessor goes on.
+            MainLoop::MmaSync => {
+                area / 32.0 / speed
+                    + filling / clusters.min(self.slots(target)).div_ceil(at_once) as f64
+            }
             _ => (area / 32.0 / speed).max(filling),
         };
         let multiplying = k_block * k_blocks(gemm) as f64;
