@@ -15,8 +15,11 @@ use super::ranking::{Ranking, THREADS, USUAL_ITEMS, most_items, places};
 use super::{Job, Sorter};
 use crate::reduction::Team;
 
-/// Larger tiles count less often and write longer runs. They grow once each multiprocessor has so many.
-const TILES_ON_A_UNIT: usize = 8;
+/// Tiles shrink until each multiprocessor has so many at once, which hide one another's waits.
+const RESIDENT_TILES: usize = 4;
+const FEWEST_ITEMS: usize = 4;
+/// With so many for each, they grow beyond the usual, to count less often and write longer runs.
+const PLENTY_OF_TILES: usize = 8;
 
 struct Passes<'s> {
     sorter: &'s Sorter<'s>,
@@ -48,8 +51,10 @@ struct Tile<'b> {
 impl Sorter<'_> {
     pub(super) fn sort_in_passes(&mut self, job: &Job) {
         let (rows, digits) = (self.matrix.rows, job.format.keys.digits());
-        let plenty = rows * job.len / (TILES_ON_A_UNIT * self.capabilities.units * THREADS);
-        let most = most_items(job.format.words(), self.capabilities).min(plenty.max(USUAL_ITEMS));
+        let for_tiles = |count| rows * job.len / (count * self.capabilities.units * THREADS);
+        let wanted = for_tiles(RESIDENT_TILES).clamp(FEWEST_ITEMS, USUAL_ITEMS);
+        let most = most_items(job.format.words(), self.capabilities)
+            .min(wanted.max(for_tiles(PLENTY_OF_TILES)));
         let tiles = job.len.div_ceil(THREADS * most);
         let items = job.len.div_ceil(tiles * THREADS);
         let buffer = self.buffer(job.format, rows * (digits - 1).min(2), job.len);
