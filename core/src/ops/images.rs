@@ -165,9 +165,10 @@ fn blended<'g>(
     let share = along.spread(rest.cast(x.dtype()) / denominator);
     // Every element reads these positions, and wider ones would take more of the cache's time than its data.
     let narrow = if size <= 1 << 16 { DType::U16 } else { DType::U32 };
-    let [near, far] = [first, (first + 1).minimum(size - 1)]
-        .map(|it| take(x, along, along.spread(it.cast(narrow)), &[len]));
+    // Both are cast before either is used, or the cast would fuse into the load and leave the table wide.
+    let positions = [first, (first + 1).minimum(size - 1)].map(|it| along.spread(it.cast(narrow)));
+    let [near, far] = positions.map(|it| take(x, along, it, &[len]));
     let (near, far) = (near?, far?);
     // A neighbour with no share must not count, even if it is infinite.
-    Ok(along.spread(rest.eq(0)).select(near, near * (1.0 - share) + far * share))
+    Ok(share.eq(0.0).select(near, near * (1.0 - share) + far * share))
 }
