@@ -9,6 +9,10 @@ use crate::region::Node;
 /// The bytes in the widest access that any device makes.
 pub(crate) const WIDEST_ACCESS: usize = 16;
 
+/// The bytes that a GPU moves at a time from its memory, and from its L1 cache.
+pub(crate) const SECTOR_BYTES: usize = 32;
+pub(crate) const LINE_BYTES: usize = 128;
+
 #[derive(Clone, Hash)]
 pub(crate) struct Operand {
     pub dtype: DType,

@@ -11,10 +11,11 @@ use kernweave_jit::ir::{Space, Type};
 use super::lists::{Format, Lists, Record, Sink, Source};
 use super::network::{MOST_SHARE, Network, NetworkShape};
 use super::{Job, Sorter};
+use crate::operand::SECTOR_BYTES;
 use crate::reduction::Team;
 
-/// Shares grow beyond the least once each multiprocessor has so many threads.
 const LEAST_SHARE: usize = 4;
+/// Shares grow once each multiprocessor has so many threads.
 const BUSY_THREADS: usize = 512;
 
 /// In a group.
@@ -22,7 +23,7 @@ const USUAL_THREADS: usize = 128;
 const MOST_THREADS: usize = 256;
 
 /// A team of so many threads fills whole sectors by itself.
-const SECTOR_WORDS: usize = 8;
+const SECTOR_WORDS: usize = SECTOR_BYTES / size_of::<u32>();
 
 /// Two groups fit on a multiprocessor of Ampere's.
 const SHARED_BYTES: usize = 96 << 10;
@@ -46,8 +47,8 @@ impl Sorter<'_> {
         let groups = self.matrix.rows.div_ceil(shape.lists());
         let kernel = self.kernel(job, "tile", [groups, shape.threads], |lists| {
             let tile = Tile::new(lists, job, shape);
-            let is_plain = tile.load();
-            lists.emitter.builder.branch(is_plain, || tile.sort_keys(), || tile.sort_places());
+            let keys_suffice = tile.load();
+            lists.emitter.builder.branch(keys_suffice, || tile.sort_keys(), || tile.sort_places());
             tile.store();
         });
         self.kernels.push(kernel);

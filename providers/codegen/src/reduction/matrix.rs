@@ -8,12 +8,8 @@ use kernweave_jit::build::Value;
 
 use super::Team;
 use crate::addressing::{Run, common_multiple, gcd, position};
-use crate::operand::{Operand, WIDEST_ACCESS};
+use crate::operand::{LINE_BYTES, Operand, SECTOR_BYTES, WIDEST_ACCESS};
 use crate::region::Region;
-
-/// The bytes that a GPU moves at a time from its memory, and from its L1 cache.
-const SECTOR: usize = 32;
-const LINE: usize = 128;
 
 pub(crate) struct Matrix {
     pub rows: usize,
@@ -98,7 +94,7 @@ impl Matrix {
             false => 16,
         };
         matrix.lanes = common_multiple([run, wanted]);
-        matrix.abreast = goes_across.then(|| (LINE / (matrix.lanes * size)).clamp(8, 32));
+        matrix.abreast = goes_across.then(|| (LINE_BYTES / (matrix.lanes * size)).clamp(8, 32));
         matrix
     }
 
@@ -190,7 +186,8 @@ impl Matrix {
 
 /// Whether the next row is nearer than the next sector of a row, for elements of this `size`.
 fn runs_across([across, along]: &[Layout; 2], size: usize) -> bool {
-    let is_within_a_sector = |&(len, stride): &(usize, usize)| stride == 1 && len * size < SECTOR;
+    let is_within_a_sector =
+        |&(len, stride): &(usize, usize)| stride == 1 && len * size < SECTOR_BYTES;
     let onward = along.axes().rev().find(|axis| !is_within_a_sector(axis));
     across
         .strides()

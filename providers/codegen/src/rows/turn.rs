@@ -20,7 +20,7 @@ impl Shape<'_> {
             && self.region.operands[operand].is_plain()
     }
 
-    /// The whole group stores its `pieces`, of which the first lies in this `first_column`.
+    /// The whole group stores its `pieces`. Each lies in one column, and the team's start at the `first_column`.
     pub(super) fn store_turned<'b>(
         &self,
         emitter: &Emitter<'b>,
@@ -51,8 +51,8 @@ impl Shape<'_> {
         let first_row = builder.group_index().cast(*index) / self.splits * rows;
         builder.repeat_unrolled(
             builder.integer(*index, (rows * columns).div_ceil(threads)),
-            |turn| {
-                let nth = turn * threads + thread;
+            |round| {
+                let nth = round * threads + thread;
                 let (down, across) = (nth / columns, nth % columns);
                 let (row, column) = (first_row + down, first_column + across);
                 builder.when(

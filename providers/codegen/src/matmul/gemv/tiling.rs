@@ -10,7 +10,7 @@ use kernweave_jit::ir::fragment::QUAD;
 
 use super::SLAB_BYTES;
 use super::axes::Axes;
-use crate::operand::{Operand, WIDEST_ACCESS};
+use crate::operand::{LINE_BYTES, Operand, SECTOR_BYTES, WIDEST_ACCESS};
 
 /// What depends on the number of rows, each of which costs a thread registers.
 struct Budget {
@@ -37,10 +37,6 @@ const SUM_REGISTERS: usize = 128;
 /// The shared memory in which a group's warps add their sums.
 const TOTALS_BYTES: usize = 32 << 10;
 
-/// The least that neighbouring threads should read together: a cache line, or for a matrix so small
-/// that only latency counts, a sector.
-const LINE_BYTES: usize = 128;
-const SECTOR_BYTES: usize = 32;
 /// A matrix is small up to this many bytes for each multiprocessor.
 const SMALL_BYTES: usize = 32 << 10;
 /// Up to this many steps take less time than a second kernel does.
@@ -170,6 +166,7 @@ impl Tiling {
         let room = TOTALS_BYTES.min(shared_bytes - SLAB_BYTES);
         let most = most.min(1 << (room / totals).max(1).ilog2());
         let small = axes.batch * axes.k * axes.columns * size <= units * SMALL_BYTES;
+        // Neighbours should read a line together, or a sector where only latency counts.
         let least = most.min(if small { SECTOR_BYTES } else { LINE_BYTES } / (lanes * size));
         let fills = |&across: &usize| {
             axes.batch * axes.columns.div_ceil(across * lanes) >= budget.groups * units

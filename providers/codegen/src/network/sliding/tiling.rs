@@ -6,7 +6,7 @@ use kernweave_jit::build::Value;
 use kernweave_jit::ir::WARP;
 
 use crate::addressing::common_multiple;
-use crate::operand::WIDEST_ACCESS;
+use crate::operand::{LINE_BYTES, WIDEST_ACCESS};
 
 /// The most in a group.
 const THREADS: usize = 128;
@@ -19,7 +19,6 @@ const MOST_UNROLLED: usize = 2048;
 const MOST_TERMS: usize = 50;
 /// A longer row of taps is cut into panels of half as many, which start on whole accesses.
 const WIDEST_PANEL: usize = 16;
-const LINE_BYTES: usize = 128;
 
 pub(super) struct Tiling {
     /// The neighbouring filters that a thread takes.
