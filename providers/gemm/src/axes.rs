@@ -59,6 +59,11 @@ impl Axes {
         if let [.., (size, 0)] = self.0[..] { size } else { 1 }
     }
 
+    /// Along its innermost axis.
+    pub fn is_contiguous(&self) -> bool {
+        matches!(self.0[..], [.., (_, 1)])
+    }
+
     /// Whether it is made of contiguous runs of `count` elements, which start at multiples of that.
     pub fn has_runs(&self, count: usize) -> bool {
         let [outer @ .., (size, 1)] = &self.0[..] else { return false };

@@ -226,15 +226,17 @@ struct Operand{nth} : Total<{nth}, Over::{over:?}, Partials{nth}"
         let (EpilogueOperand { dtype, rows, columns, first, offset, .. }, varies_down) =
             (operand, self.varies_down(operand));
         let (size, is_dense) = (dtype.size(), columns.layout() == Layout::dense(&[self.n]));
+        // The rows of a narrow result share their sectors anyway.
+        let has_lines = is_dense && self.n > STEP[1];
         let access = match operand.role {
             Role::Input if map.is_some() => "Mapped",
             Role::Input if slot_offset.is_some() => "Staged",
             Role::Output if size <= 2 && operand.has_runs(8) => "Eights",
             Role::Output if size == 2 && self.has_runs_down(operand, 8) => "EightsDown",
             Role::Output if size == 2 && self.has_runs_down(operand, 4) => "FoursDown",
-            Role::Output if size <= 2 && rows.has_runs(1) => "LinesDown",
-            Role::Output if size <= 2 && is_dense && operand.has_runs(2) => "EvenLines",
-            Role::Output if size <= 4 && is_dense && !operand.has_runs(2) => "Lines",
+            Role::Output if size <= 2 && rows.is_contiguous() => "LinesDown",
+            Role::Output if size <= 2 && has_lines && operand.has_runs(2) => "EvenLines",
+            Role::Output if size <= 4 && has_lines && !operand.has_runs(2) => "Lines",
             _ if operand.has_runs(2) => "Pairs",
             _ => "Singles",
         };
@@ -245,7 +247,7 @@ struct Operand{nth} : Total<{nth}, Over::{over:?}, Partials{nth}"
         });
         let level = if operand.role == Role::Output { columns.level() } else { 1 };
         let (element, layout, free) = (in_cuda(*dtype), columns.layout(), self.free);
-        let (contiguous, is_whole) = (layout.strides().last() == Some(&1), layout.len() == self.n);
+        let (contiguous, is_whole) = (columns.is_contiguous(), layout.len() == self.n);
         let [first, width, offset] = [*first, layout.len(), *offset]
             .map(|it| numbers.spell("operands", Number::new(it, free.n && it > 0)));
 
