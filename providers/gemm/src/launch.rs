@@ -52,7 +52,7 @@ impl GemmLaunch {
         let (mut sides, mut first) = (Vec::new(), 0);
         let seconds = [given, &gemm].map(FusedGemm::second_product);
         let as_given = given.sides_with(seconds[0].as_ref()).enumerate();
-        let as_packed = gemm.sides_with(seconds[1].as_ref()).zip(given.packings(schedule.packing));
+        let as_packed = gemm.sides_with(seconds[1].as_ref()).zip(schedule.packing);
         for (given, (side, packing)) in as_given.zip(as_packed) {
             for _ in 0..side.sources() {
                 let tiling =

@@ -16,7 +16,7 @@ cases! {
     CHECK: the_mixed_problems_match_f64_without_a_gpu;
     SM_90: each_prologue_and_tail_is_one_step;
     SM_90_AND_NVRTC: a_sum_of_products_is_one_step, the_mixed_problems_compile, chains_and_f64_compile;
-    CUDA: every_mix_matches_f64, odd_pitches_match_f64, chains_match_f64, f64_runs_on_tensor_cores, tiles_that_are_shared_along_k_repeat_their_bits,
+    CUDA: every_mix_matches_f64, odd_pitches_match_f64, a_summand_may_lie_either_way, chains_match_f64, f64_runs_on_tensor_cores, tiles_that_are_shared_along_k_repeat_their_bits,
         constants_are_packed_once, wrong_group_sizes_fail_the_run, row_reductions_keep_special_values;
 }
 
@@ -128,6 +128,34 @@ fn odd_pitches_match_f64(device: &Device) {
         pinned(&device, steered::NAME, &problem)
     });
     assert_ran(&labels, &["mma.sync", "repacked"]);
+}
+
+fn a_summand_may_lie_either_way(device: &Device) {
+    ignore_before(device, 8, 0);
+    let ([m, n], depths) = ([136, 200], [128, 24]);
+    in_parallel(0..4, |seed| {
+        let (random, graph) = (&mut random(seed), Graph::new());
+        let mut side = |rows: usize, k: usize, along_k: bool| {
+            let values = draw(random, F16, &[rows, k], 1.0);
+            let across = Vec::from_iter((0..rows * k).map(|at| values[at % rows * k + at / rows]));
+            let tensor = match along_k {
+                true => graph.buffer(&upload(device, F16, &[rows, k], &values)),
+                false => constant(device, &graph, F16, &[k, rows], &across).t(),
+            };
+            (tensor, values, across)
+        };
+        let ways = [[true; 2], [seed % 2 == 0, seed / 2 == 0]];
+        let [(first, ours), (second, theirs)] = [0, 1].map(|nth| {
+            let (a, b) = (side(m, depths[nth], ways[nth][0]), side(n, depths[nth], ways[nth][1]));
+            (a.0.matmul(b.0.t()), product(&a.1, &b.2, [m, n, depths[nth]]))
+        });
+        graph.output("y", first + second);
+        let mut plan = jit(device, &graph);
+        let is_packed = plan.explain().tasks[0].label.contains("repacked");
+        assert_eq!((tasks(&plan).len(), is_packed), (1, seed > 0), "{}", plan.explain());
+        let sums = Vec::from_iter(ours.iter().zip(theirs).map(|(ours, theirs)| ours + theirs));
+        assert_close(&run_for_y(&mut plan), &sums, F16, seed);
+    });
 }
 
 fn chains_match_f64(device: &Device) {

@@ -22,7 +22,7 @@ pub(crate) use source::TEMPLATES;
 use spans::Spans;
 
 use crate::fused::{FusedGemm, FusedMatch, WarpTile};
-use crate::loader::Packing;
+use crate::loader::UNPACKED;
 use crate::provider::{Form, check};
 use crate::scheduler::{Grid, SUB_TILE, Schedule};
 
@@ -124,11 +124,11 @@ fn families(
 
 /// Those that span, those with a halo, and those that gather.
 fn kernels(convolution: &Convolution, gemm: &FusedGemm, target: &Target) -> [Vec<Kernel>; 3] {
-    let schedules = Schedule::ranked(gemm, [false; 2], target).into_iter();
+    let schedules = Schedule::ranked(gemm, [false; 4], target).into_iter();
     [
         Spans::ranked(convolution, gemm, target).into_iter().map(Kernel::Spanning).collect(),
         Halo::ranked(convolution, gemm, target).into_iter().map(Kernel::Halo).collect(),
-        schedules.filter(|it| it.packing == [Packing::Never; 2]).map(Kernel::Gathering).collect(),
+        schedules.filter(|it| it.packing == UNPACKED).map(Kernel::Gathering).collect(),
     ]
 }
 

@@ -16,13 +16,13 @@ struct PackingArguments {
 // Reading this from the host waits for a packing that no plan orders.
 __device__ u32 packed;
 
-// A thread makes one piece for each row of a `Run`, which it loads channel by channel. So many neighbours lie
-// `Abreast` along K, and fill whole sectors. The next ones take so many `Runs` before they go on along K, which
-// coalesces their loads where the channels are not innermost.
-template <typename Matrix, u32 Pieces, u32 Run, u32 Abreast, u32 Runs> KW_INLINE void pack(Packing packing, u32 all_rows, u32 own_group) {
-    constexpr u32 GROUP_PIECES = (Matrix::DEPTH + PIECE - 1) / PIECE, TEAMS = (Pieces + Abreast - 1) / Abreast;
+// A thread makes one piece for each row of a `Run`, which it loads channel by channel. A team lies `Abreast`
+// along K, and fills whole sectors. So many teams lie one below another, `Deep`, before the next go on along K,
+// which coalesces their loads where the channels are not innermost.
+template <typename Matrix, u32 Pieces, u32 Run, u32 Abreast, u32 Deep> KW_INLINE void pack(Packing packing, u32 all_rows, u32 own_group) {
+    constexpr u32 GROUP_PIECES = (Matrix::DEPTH + PIECE - 1) / PIECE, TEAMS_IN_A_ROW = (Pieces + Abreast - 1) / Abreast;
     const u32 team = (own_group * blockDim.x + threadIdx.x) / Abreast;
-    const u32 row = (team / (Runs * TEAMS) * Runs + team % Runs) * Run, piece = team / Runs % TEAMS * Abreast + threadIdx.x % Abreast;
+    const u32 row = (team / (Deep * TEAMS_IN_A_ROW) * Deep + team % Deep) * Run, piece = team / Deep % TEAMS_IN_A_ROW * Abreast + threadIdx.x % Abreast;
     if (row >= all_rows || piece >= Pieces) return;
     const Element *const group = packing.from + piece / GROUP_PIECES * Matrix::GROUP_STEP;
     Lanes<PIECE, Element> pieces[Run];

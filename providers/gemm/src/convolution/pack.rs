@@ -18,7 +18,7 @@ use crate::numbers::{Number, Numbers};
 
 pub(super) const PACK: &str = include_str!("pack.cuh");
 const THREADS: usize = 256;
-/// They fill a cache line of one channel.
+/// Of 16-bit elements, they fill a cache line of one channel.
 const ROWS_TOGETHER: usize = 64;
 /// Weights with their axes in this order are packed as OHWI.
 pub(super) const TAP_BY_TAP: [usize; 4] = [0, 1, 2, 3];
@@ -69,9 +69,9 @@ impl Repacking {
 pub(super) fn source(matrices: [Option<Patches>; 2], gemm: &FusedGemm) -> String {
     let [images, weights] = matrices.map(|matrix| {
         matrix.map_or_else(String::new, |it| {
-            let Walk { pieces, run, abreast, runs } = Walk::of(it);
+            let Walk { pieces, run, abreast, deep } = Walk::of(it);
             let matrix = it.declaration();
-            format!("pack<{matrix}, {pieces}, {run}, {abreast}, {runs}>(packing, rows, group)")
+            format!("pack<{matrix}, {pieces}, {run}, {abreast}, {deep}>(packing, rows, group)")
         })
     });
     if images.is_empty() && weights.is_empty() {
@@ -99,7 +99,7 @@ struct Walk {
     pieces: usize,
     run: usize,
     abreast: usize,
-    runs: usize,
+    deep: usize,
 }
 
 impl Walk {
@@ -107,11 +107,11 @@ impl Walk {
         let (pieces, run) = (matrix.packed().strides[3] / matrix.piece(), matrix.pixel_run());
         let is_along_k = matrix.is_interleaved() || matrix.positions == [1; 2];
         let abreast = run.min(pieces.next_power_of_two()).max(2);
-        Self { pieces, run, abreast, runs: if is_along_k { 1 } else { ROWS_TOGETHER / run } }
+        Self { pieces, run, abreast, deep: if is_along_k { 1 } else { ROWS_TOGETHER / run } }
     }
 
     fn threads(&self, rows: usize) -> usize {
-        (rows / self.run).next_multiple_of(self.runs) * self.pieces.next_multiple_of(self.abreast)
+        (rows / self.run).next_multiple_of(self.deep) * self.pieces.next_multiple_of(self.abreast)
     }
 }
 

@@ -9,7 +9,7 @@ use super::most_rows;
 use super::patches::Patches;
 use crate::epilogue::STEP;
 use crate::fused::{FusedGemm, WarpTile};
-use crate::loader::Packing;
+use crate::loader::UNPACKED;
 use crate::numbers::Number;
 use crate::scheduler::{
     CONSUMER_WARPS, Grid, HOPPER_SHARED, K_BLOCK_BYTES, MULTIPROCESSOR_BYTES, MainLoop,
@@ -174,7 +174,7 @@ impl Spans {
     /// How its tiles are dealt out.
     pub fn schedule(self) -> Schedule {
         let Self { rows, columns, partition, .. } = self;
-        let (main_loop, packing) = (MainLoop::Cooperative, [Packing::Never; 2]);
+        let (main_loop, packing) = (MainLoop::Cooperative, UNPACKED);
         Schedule { main_loop, rows, columns, cluster: 1, partition, packing }
     }
 

@@ -25,7 +25,7 @@ impl Free {
 impl FusedMatch<'_> {
     /// Frees all but the extents of constants, and the widths of a chain, which size its shared memory.
     pub(super) fn free_sizes(&mut self) {
-        let ([left, right], gemm) = (self.constant_sides().map(|it| !it), &mut self.gemm);
+        let ([left, right, ..], gemm) = (self.constant_sides().map(|it| !it), &mut self.gemm);
         let n = right && gemm.links.is_empty();
         gemm.free =
             Free { batch: gemm.batch > 1, m: true, n, k: left && right, strides: [left, right] };

@@ -53,11 +53,13 @@ impl<'g> FusedMatch<'g> {
         self.is_promising
     }
 
-    /// For the left and the right side: whether the first operand of each of its sources is a constant.
-    pub(crate) fn constant_sides(&self) -> [bool; 2] {
+    /// For the left and the right side, and then a summand's: whether the first operand of each of its sources is a constant.
+    pub(crate) fn constant_sides(&self) -> [bool; 4] {
         let [left, right] = self.gemm.sides().map(|side| side.prologue().operands());
+        let is_constant = |nth: usize| self.operands[nth].is_constant();
         let mut rights = (0..self.gemm.sides()[1].sources()).map(|nth| left + nth * right);
-        [self.operands[0].is_constant(), rights.all(|nth| self.operands[nth].is_constant())]
+        let of_summand = |nth| self.gemm.summand.is_some() && is_constant(left + right + nth);
+        [is_constant(0), rights.all(is_constant), of_summand(0), of_summand(1)]
     }
 
     pub(super) fn new(graph: GraphView<'g>, epilogue: &Epilogue<'g>) -> Result<Self, String> {

@@ -10,7 +10,7 @@ use kernweave_provider::matmul::Matrix;
 use kernweave_provider::services::Tiling;
 pub use lines::Lines;
 pub(crate) use loaded::LoadedSide;
-pub(crate) use pack::Packing;
+pub(crate) use pack::{Packing, Packings, UNPACKED};
 
 use crate::fused::{FusedGemm, Prologue};
 use crate::scheduler::{K_BLOCK_BYTES, MainLoop, SUB_TILE};

@@ -27,9 +27,13 @@ pub(crate) enum Packing {
     Once,
 }
 
+/// For the left and the right side, and then for those of a summand.
+pub(crate) type Packings = [Packing; 4];
+pub(crate) const UNPACKED: Packings = [Packing::Never; 4];
+
 impl FusedGemm {
     /// The product that is left after `packing`.
-    pub(crate) fn packed(&self, packing: [Packing; 2]) -> Self {
+    pub(crate) fn packed(&self, packing: Packings) -> Self {
         let mut packed = self.clone();
         let [left, right] = self.sides();
         if packing[0] != Packing::Never {
@@ -39,30 +43,40 @@ impl FusedGemm {
             (packed.b, packed.paired) =
                 (right.packed().transposed(), self.paired.and(Some(self.n)));
         }
-        if let Some((summand, second)) = packed.summand.zip(self.second_product()) {
-            let Self { a, b, .. } = second.packed(self.summand_packing(packing));
+        if let Some((summand, second)) = self.summand.zip(self.second_product()) {
+            let Self { a, b, .. } =
+                second.packed([packing[2], packing[3], Packing::Never, Packing::Never]);
             packed.summand = Some(summand.with_sides(a, b));
         }
         packed
     }
 
-    /// The sides of a sum's second product must look like those of the first, once that has its `packing`.
-    pub(crate) fn summand_packing(&self, packing: [Packing; 2]) -> [Packing; 2] {
-        let Some(second) = self.second_product() else { return [Packing::Never; 2] };
-        second.sides().map(|side| {
-            let along_k = packing[side.nth] != Packing::Never || self.sides()[side.nth].along_k();
-            let is_alike = side.has_whole_pieces() && side.along_k() == along_k;
-            if is_alike { Packing::Never } else { Packing::EachRun }
-        })
-    }
-
-    /// That of its own sides, and then that of a summand's.
-    pub(crate) fn packings(&self, packing: [Packing; 2]) -> impl Iterator<Item = Packing> {
-        packing.into_iter().chain(self.summand_packing(packing))
+    /// The ways to pack it that are worth weighing, given which sides are `constant`.
+    pub(crate) fn packings(&self, constant: [bool; 4]) -> Vec<Packings> {
+        let second = self.second_product();
+        let with = |packs_own_sides: bool| {
+            let mut packing = UNPACKED;
+            for (nth, side) in self.sides_with(second.as_ref()).enumerate() {
+                // A summand's side must lie as the first product's does, and packing lays it along K.
+                let along_k =
+                    packing[side.nth] != Packing::Never || self.sides()[side.nth].along_k();
+                let is_usable = side.has_whole_pieces() && side.along_k() == along_k;
+                let packs = !is_usable && (packs_own_sides || nth >= 2) && side.can_be_packed();
+                packing[nth] = match (packs, constant[nth]) {
+                    (false, _) => Packing::Never,
+                    (true, true) => Packing::Once,
+                    (true, false) => Packing::EachRun,
+                };
+            }
+            packing
+        };
+        let mut packings = vec![with(false), with(true)];
+        packings.dedup();
+        packings
     }
 
     /// The kernels that do the `packing`, each with its side's number.
-    pub(crate) fn packing_source(&self, packing: [Packing; 2]) -> String {
+    pub(crate) fn packing_source(&self, packing: Packings) -> String {
         let kernel = |(nth, (side, _)): (usize, (Side<'_>, Packing))| {
             let (name, products) = (format!("AsGiven{nth}"), side.products());
             format!(
@@ -71,15 +85,15 @@ impl FusedGemm {
             )
         };
         let second = self.second_product();
-        let sides = self.sides_with(second.as_ref()).zip(self.packings(packing)).enumerate();
+        let sides = self.sides_with(second.as_ref()).zip(packing).enumerate();
         let kernels = String::from_iter(sides.filter(|(_, it)| it.1 != Packing::Never).map(kernel));
         if kernels.is_empty() { kernels } else { format!("{PACK}\n{kernels}") }
     }
 }
 
 impl Side<'_> {
-    pub fn can_be_packed(self) -> bool {
-        self.gemm.siblings == 1 && self.sub_tiles() < 1 << 31
+    fn can_be_packed(self) -> bool {
+        !self.is_computed() && self.gemm.siblings == 1 && self.sub_tiles() < 1 << 31
     }
 
     pub fn packed_bytes(self) -> usize {

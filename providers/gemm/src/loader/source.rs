@@ -153,7 +153,9 @@ struct {name} : {base} {{
         let is_whole = loader != Loader::Tma && k.value.is_multiple_of(k_block);
         let depth = if is_whole { k_block } else { k.factor() };
         let (outer, is_paired) = (self.outer().factor(), self.paired().is_some());
-        format!("Side<{}, {outer}, {depth}, {is_paired}>", self.along_k())
+        // Registers lay a stored side along K, however it lies in memory.
+        let along_k = self.along_k() || (loader == Loader::Registers && !self.is_computed());
+        format!("Side<{along_k}, {outer}, {depth}, {is_paired}>")
     }
 
     /// Of one product.

@@ -15,7 +15,7 @@ pub(crate) use ranking::{LIKELY_SCHEDULES, MULTIPROCESSOR_BYTES, OUT_OF_PLACE};
 use serde::{Deserialize, Serialize};
 
 use crate::fused::{FusedGemm, WarpTile};
-use crate::loader::Packing;
+use crate::loader::{Packings, UNPACKED};
 
 /// The rows or columns of a sub-tile, and the bytes of K in a K block.
 pub(crate) const SUB_TILE: usize = 64;
@@ -50,8 +50,7 @@ pub(crate) struct Schedule {
     /// The groups that share a right operand.
     pub cluster: usize,
     pub partition: Partition,
-    /// Of the left and the right side.
-    pub packing: [Packing; 2],
+    pub packing: Packings,
 }
 
 impl Schedule {
@@ -209,7 +208,7 @@ impl fmt::Display for Schedule {
             MainLoop::MmaSync => "mma.sync",
         };
         let cluster = if self.cluster > 1 { " in pairs" } else { "" };
-        let packed = if self.packing == [Packing::Never; 2] { "" } else { ", repacked" };
+        let packed = if self.packing == UNPACKED { "" } else { ", repacked" };
         write!(f, "{name} {}×{}{cluster}{}{packed}", self.rows, self.columns, self.partition)
     }
 }

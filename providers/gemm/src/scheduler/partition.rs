@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 /// Fewer K blocks than this do not fill a pipeline.
 const LEAST_SHARE: usize = 4;
 /// One warp adds up all the parts of its tile.
-const MOST_PARTS: usize = 16;
+const MOST_PARTS: usize = 64;
 /// Keeps the K blocks of all streamed tiles within 31 bits.
 const MOST_K_BLOCKS: usize = 1 << 20;
 

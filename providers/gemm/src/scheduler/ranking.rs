@@ -39,6 +39,8 @@ const TILE: f64 = 200.0;
 const LAUNCH: f64 = 4000.0;
 const FIX_UP: f64 = 2500.0;
 const FILLING: f64 = 2000.0;
+/// However small the parts are, a warp waits for them two at a time.
+const PART_LATENCY: f64 = 300.0;
 
 /// Ranks a kernel low that is offered only because it suits other sizes.
 pub(crate) const OUT_OF_PLACE: f64 = 4.0;
@@ -48,7 +50,7 @@ type Estimate = (f64, Schedule);
 
 impl Schedule {
     /// Those that can run `gemm`, the likeliest to be fastest first. It says which sides are `constant`.
-    pub fn ranked(gemm: &FusedGemm, constant: [bool; 2], target: &Target) -> Vec<Self> {
+    pub fn ranked(gemm: &FusedGemm, constant: [bool; 4], target: &Target) -> Vec<Self> {
         let (mut likely, mut others) = (Vec::<Self>::new(), Vec::new());
         for (_, schedule) in Self::estimates(gemm, constant, target) {
             let is_shared = |it: &&Self| it.partition.streamed > 0;
@@ -66,30 +68,21 @@ impl Schedule {
             stored.prologues[side.nth] = Prologue::None;
             before += (gemm.siblings * side.sources()) as f64 * storing(side);
         }
-        let least = |gemm| Self::estimates(gemm, [false; 2], target).first().map_or(1.0, |it| it.0);
+        let least = |gemm| Self::estimates(gemm, [false; 4], target).first().map_or(1.0, |it| it.0);
         if before == 0.0 { 0.0 } else { least(gemm) / (before + least(&stored)) }
     }
 
     /// The least first.
-    fn estimates(gemm: &FusedGemm, constant: [bool; 2], target: &Target) -> Vec<Estimate> {
-        let when = |side: Side<'_>| match constant[side.nth] {
-            _ if side.has_whole_pieces() || side.is_computed() => Packing::Never,
-            _ if !side.can_be_packed() => Packing::Never,
-            true => Packing::Once,
-            false => Packing::EachRun,
-        };
-        let mut packings = vec![[Packing::Never; 2], gemm.sides().map(when)];
-        packings.dedup();
-
+    fn estimates(gemm: &FusedGemm, constant: [bool; 4], target: &Target) -> Vec<Estimate> {
         let (mut estimates, second) = (Vec::new(), gemm.second_product());
-        for packing in packings {
-            let sides = gemm.sides_with(second.as_ref()).zip(gemm.packings(packing));
-            let each_run = Vec::from_iter(sides.filter(|it| it.1 == Packing::EachRun));
+        for packing in gemm.packings(constant) {
             let packed = gemm.packed(packing);
-            if !has_one_main_loop(&packed) || each_run.iter().any(|it| !it.0.can_be_packed()) {
+            if !has_one_main_loop(&packed) {
                 continue;
             }
-            let before: f64 = each_run.into_iter().map(|it| storing(it.0)).sum();
+            let sides = gemm.sides_with(second.as_ref()).zip(packing);
+            let before: f64 =
+                sides.filter(|it| it.1 == Packing::EachRun).map(|it| storing(it.0)).sum();
             for &(main_loop, rows, columns, speeds) in SHAPES {
                 let partition = Partition::whole(0);
                 let shape = Self { main_loop, rows, columns, cluster: 1, partition, packing };
@@ -249,7 +242,10 @@ impl Schedule {
         let part = (gemm.m.next_multiple_of(16).min(self.rows) * self.columns * 4) as f64;
         match self.partition.streamed {
             0 => 0.0,
-            _ => FIX_UP + (self.partition.parts() + 1) as f64 * part / MULTIPROCESSOR_BYTES,
+            _ => {
+                let parts = self.partition.parts() as f64;
+                (FIX_UP + (parts + 1.0) * part / MULTIPROCESSOR_BYTES).max(parts * PART_LATENCY)
+            }
         }
     }
 }
