@@ -230,8 +230,10 @@ impl Format {
 fn every_format_multiplies_in_one_step(device: &Device) {
     for seed in seeds(if compiles_slowly(device) { 10 } else { 30 }) {
         let random = &mut random(seed);
-        let (m, dtype) =
-            (pick(random, &[1, 1, 2, 4, 8, 9, 16, 19, 32, 41, 64]), pick(random, &[BF16, F16]));
+        let (m, dtype) = (
+            pick(random, &[1, 1, 2, 4, 8, 9, 16, 19, 32, 41, 64, 77, 96]),
+            pick(random, &[BF16, F16]),
+        );
         let (n, group) =
             (m + pick(random, &[1, 6, 16, 23]), pick(random, &[4, 12, 32, 64, 128, 256]));
         let k = group * pick(random, &[1, 2, 3, 5, 8]).min(512 / group);
