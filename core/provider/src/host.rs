@@ -141,7 +141,7 @@ pub trait ModuleAccess: Send + Sync {
     fn tensor_map(&self, tiling: &Tiling, address: *const c_void) -> Result<[u8; 128]>;
 }
 
-/// The call behind a `Kernel`.
+/// The calls behind a `Kernel`.
 pub trait KernelAccess: Send + Sync {
     /// # Safety
     /// As for `Kernel::launch`.
@@ -152,6 +152,19 @@ pub trait KernelAccess: Send + Sync {
         threads: u32,
         argument: &[u8],
     ) -> Result<()>;
+
+    /// # Safety
+    /// As for `Kernel::launch_early`.
+    unsafe fn launch_early(
+        &self,
+        stream: *mut c_void,
+        groups: [u32; 3],
+        threads: u32,
+        argument: &[u8],
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.launch(stream, groups, threads, argument) }
+    }
 }
 
 /// Speaks for a step that learns only on the device that it has failed, as a collective does of

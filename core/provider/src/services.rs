@@ -127,6 +127,22 @@ impl Kernel {
         // SAFETY: the caller's promise.
         unsafe { self.0.launch(stream, groups, threads, argument) }
     }
+
+    /// The same, but from Hopper on the kernel may start while the one before it still runs. In a plugin it never does.
+    ///
+    /// # Safety
+    /// As for [`launch`](Self::launch). Every thread passes the prelude's `AWAIT_EARLIER_KERNELS()` before it
+    /// touches global memory, and what the same `enqueue` launches before it are kernels.
+    pub unsafe fn launch_early(
+        &self,
+        stream: *mut c_void,
+        groups: [u32; 3],
+        threads: u32,
+        argument: &[u8],
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.launch_early(stream, groups, threads, argument) }
+    }
 }
 
 /// How a tensor is cut into boxes for TMA. What lies outside it reads as zero.

@@ -8,12 +8,13 @@ use std::sync::Arc;
 use cudarc::driver::sys::CUgraphConditionalNodeType::{
     CU_GRAPH_COND_TYPE_IF, CU_GRAPH_COND_TYPE_WHILE,
 };
-use cudarc::driver::sys::{CUgraph, CUgraphConditionalHandle, CUgraphNode, CUstream};
+use cudarc::driver::sys::{CUfunction, CUgraph, CUgraphConditionalHandle, CUgraphNode, CUstream};
 use kernweave_core::backend::{Action, Command, KernelLaunch, Repeat};
 use kernweave_core::provider::Result;
 
 use super::capture::{Builder, Capture, Ends, Executable};
 use super::context::{Context, Current};
+use super::early_starts;
 use super::module::{CudaLaunch, Entry};
 use crate::mark::Mark;
 
@@ -105,8 +106,9 @@ unsafe fn add<'c>(
             }),
             _ => capture.allows_pdl(&after).and_then(|pdl| {
                 // SAFETY: the caller's promise.
-                capture
-                    .add(after, |stream| unsafe { enqueue(capture.current, command, stream, pdl) })
+                capture.add(after, |stream| unsafe {
+                    enqueue(capture.current, command, stream, pdl).map(drop)
+                })
             }),
         };
         ends.nodes.push(added.map_err(|error| command.origin.blame(error))?);
@@ -148,7 +150,8 @@ unsafe fn add_test(
     })
 }
 
-/// With `pdl`, generated kernels get a programmatic dependent launch, and wait on the device.
+/// With `pdl`, the kernels that wait on the device get a programmatic dependent launch. Gives those of a
+/// library's call.
 ///
 /// # Safety
 /// Every address is valid for the command, which is no loop or branch.
@@ -157,7 +160,7 @@ pub(super) unsafe fn enqueue(
     command: &Command,
     stream: CUstream,
     pdl: bool,
-) -> Result<()> {
+) -> Result<Vec<CUfunction>> {
     let _mark = Mark::new(command);
     let launch = |launch: &KernelLaunch| {
         let CudaLaunch { entry, supports_pdl, .. } = launch_of(launch);
@@ -166,11 +169,13 @@ pub(super) unsafe fn enqueue(
         unsafe { entry.enqueue(current, stream, sizes, arguments.list(), pdl && *supports_pdl) }
     };
     match &command.action {
-        Action::Kernels(launches) => launches.iter().try_for_each(launch),
-        // SAFETY: the caller's promise, and the context is current.
-        Action::Library { call, operands, workspace } => unsafe {
-            call.enqueue(operands, *workspace, stream.cast())
-        },
+        Action::Kernels(launches) => launches.iter().try_for_each(launch).map(|()| Vec::new()),
+        Action::Library { call, operands, workspace } => {
+            // SAFETY: the caller's promise, and the context is current.
+            let enqueue = || unsafe { call.enqueue(operands, *workspace, stream.cast()) };
+            let (result, waiting) = early_starts::within(pdl, enqueue);
+            result.map(|()| waiting)
+        }
         Action::Repeat(_) => unreachable!("a loop is a node or a segment of its own"),
     }
 }

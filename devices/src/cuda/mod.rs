@@ -7,6 +7,7 @@ mod compilers;
 mod context;
 mod dma;
 mod driver;
+mod early_starts;
 mod heavy;
 mod instances;
 mod interop;
@@ -139,7 +140,11 @@ impl Cuda {
     }
 
     fn module(&self, image: &[u8]) -> Result<Arc<Module>> {
-        Module::load(&self.context, image, self.info.capabilities.shared_bytes)
+        Module::load(&self.context, image, self.info.capabilities.shared_bytes, self.has_pdl())
+    }
+
+    fn has_pdl(&self) -> bool {
+        self.info.target.architecture().major() >= 9
     }
 
     /// One of the back end's own kernels. They are no part of a plan's code, so no target holds them.
@@ -232,7 +237,7 @@ impl Backend for Cuda {
             Some(kernel.shared_layout().1).filter(|&bytes| bytes > STATIC_SHARED).unwrap_or(0);
         let (groups, threads) = ([kernel.groups, 1, 1], [kernel.group_size, 1, 1]);
         let entry = self.module(&cubin)?.entry(&kernel.name, shared_bytes)?;
-        let supports_pdl = kernel.may_start_early() && self.info.target.architecture().major() >= 9;
+        let supports_pdl = kernel.may_start_early() && self.has_pdl();
         let (values, numbers_at) =
             (Vec::new(), kernel.numbers.map(|_| kernel.arguments().count() - 1));
         Ok(Arc::new(CudaLaunch { entry, groups, threads, values, numbers_at, supports_pdl }))

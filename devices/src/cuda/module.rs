@@ -15,13 +15,15 @@ use kernweave_core::provider::{Error, ErrorKind, Result};
 use super::context::{Context, Current, cu, gate};
 use super::driver::driver;
 use super::targets::check_shared;
-use super::{ptx, tensor_map};
+use super::{early_starts, ptx, tensor_map};
 
 pub(super) struct Module {
     context: Arc<Context>,
     module: CUmodule,
     /// What a group of its kernels may have.
     most_shared_bytes: usize,
+    /// Its target has programmatic dependent launch (PDL), so a kernel that means to wait does.
+    has_pdl: bool,
 }
 
 // SAFETY: the driver's handles may be used from any thread on which the context is current.
@@ -51,7 +53,7 @@ pub(super) struct CudaLaunch {
     pub values: Vec<(usize, Vec<u8>)>,
     /// The position of a general kernel's numbers, which are such an argument too.
     pub numbers_at: Option<usize>,
-    /// The kernel itself waits for the one before it, so it suits programmatic dependent launch (PDL).
+    /// The kernel itself waits for the one before it, so it suits PDL.
     pub supports_pdl: bool,
 }
 
@@ -60,13 +62,14 @@ impl Module {
         context: &Arc<Context>,
         image: &[u8],
         most_shared_bytes: usize,
+        has_pdl: bool,
     ) -> Result<Arc<Self>> {
         let mended = ptx::mended(image, driver()?.version).map(|text| text + "\0");
         let image = mended.as_ref().map_or(image, String::as_bytes);
         let (current, _gate, mut module) = (context.enter()?, gate(), null_mut());
         // SAFETY: the image is from our compiler or vouched for, and the out-pointer is to a local.
         unsafe { cu!(current, cuModuleLoadData(&mut module, image.as_ptr().cast())) }?;
-        Ok(Arc::new(Self { context: context.clone(), module, most_shared_bytes }))
+        Ok(Arc::new(Self { context: context.clone(), module, most_shared_bytes, has_pdl }))
     }
 
     pub fn entry(self: Arc<Self>, name: &str, shared_bytes: usize) -> Result<Entry> {
@@ -169,6 +172,21 @@ impl Entry {
             )
         }
     }
+
+    /// # Safety
+    /// As for [`enqueue`](Self::enqueue), where the kernel takes one `argument`.
+    unsafe fn enqueue_struct(
+        &self,
+        stream: *mut c_void,
+        sizes: [[u32; 3]; 2],
+        argument: &[u8],
+        pdl: bool,
+    ) -> Result<()> {
+        let (current, arguments) =
+            (self.module.context.enter()?, &mut [argument.as_ptr().cast_mut().cast()]);
+        // SAFETY: the caller's promise.
+        unsafe { self.enqueue(&current, stream.cast(), sizes, arguments, pdl) }
+    }
 }
 
 impl KernelAccess for Entry {
@@ -179,12 +197,20 @@ impl KernelAccess for Entry {
         threads: u32,
         argument: &[u8],
     ) -> Result<()> {
-        let (current, arguments) =
-            (self.module.context.enter()?, &mut [argument.as_ptr().cast_mut().cast()]);
         // SAFETY: the caller's promise.
-        unsafe {
-            self.enqueue(&current, stream.cast(), [groups, [threads, 1, 1]], arguments, false)
-        }
+        unsafe { self.enqueue_struct(stream, [groups, [threads, 1, 1]], argument, false) }
+    }
+
+    unsafe fn launch_early(
+        &self,
+        stream: *mut c_void,
+        groups: [u32; 3],
+        threads: u32,
+        argument: &[u8],
+    ) -> Result<()> {
+        let pdl = self.module.has_pdl && early_starts::admit(self.function);
+        // SAFETY: the caller's promise.
+        unsafe { self.enqueue_struct(stream, [groups, [threads, 1, 1]], argument, pdl) }
     }
 }
 

@@ -135,25 +135,30 @@ impl<'a> Patch<'a> {
         let current = self.current;
         let scratch = self.scratch.take().map_or_else(|| Builder::new(current), Ok)?;
         let scratch = self.scratch.insert(scratch);
+        let mut waiting = Vec::new();
         let ends = scratch.capture(scratch.root(), |capture| {
-            // SAFETY: the caller's promise.
-            capture.add(Vec::new(), |stream| unsafe { enqueue(current, command, stream, false) })
+            capture.add(Vec::new(), |stream| {
+                // SAFETY: the caller's promise.
+                unsafe { enqueue(current, command, stream, false) }.map(|it| waiting = it)
+            })
         });
         let new = self.chain(&ends.map_err(|error| command.origin.blame(error))?, &[]);
         let fit = |new: &Vec<Node>| {
-            new.len() == nodes.len() && nodes.iter().zip(new).all(|(old, new)| self.fits(old, new))
+            new.len() == nodes.len()
+                && nodes.iter().zip(new).all(|(old, new)| self.fits(old, new, &waiting))
         };
         Ok(new.filter(fit).map(|new| new.iter().map(|node| node.parameters).collect()))
     }
 
-    /// Whether a library's `new` node may take the place of its `old` one.
-    fn fits(&self, old: &Node, new: &Node) -> bool {
+    /// Whether a library's `new` node may take the place of its `old` one, given the kernels that are
+    /// known to be `waiting` on the device.
+    fn fits(&self, old: &Node, new: &Node, waiting: &[CUfunction]) -> bool {
         match (old.parameters, new.parameters) {
             (Parameters::Memset(_), Parameters::Memset(_)) => true,
             (Parameters::Kernel(a), Parameters::Kernel(b)) => {
-                // Nothing tells whether another kernel of the library's waits on the device.
                 let is_same = (a.func, a.kern) == (b.func, b.kern);
-                (is_same || !old.starts_early && self.have_one_cluster_size(a.func, b.func))
+                let is_in_order = !old.starts_early || waiting.contains(&b.func);
+                (is_same || is_in_order && self.have_one_cluster_size(a.func, b.func))
                     && self.attributes(old.handle) == self.attributes(new.handle)
             }
             _ => false,

@@ -168,7 +168,7 @@ impl CudaRecording {
             unsafe {
                 match (&command.action, body) {
                     (Action::Repeat(repeat), Some(body)) => body.drive(current, repeat),
-                    _ => enqueue(current, command, self.context.queue, false),
+                    _ => enqueue(current, command, self.context.queue, false).map(drop),
                 }
             }?;
             if self.replay == Replay::Stepwise { current.synchronize() } else { Ok(()) }

@@ -116,9 +116,14 @@ impl Prepared for GemmLaunch {
         };
         let members = (0..self.siblings).map(of_sibling).chain([self.scheduler.arguments(call)]);
         let arguments = Arguments::new(members.collect::<Result<Vec<_>>>()?).into_bytes();
-        // SAFETY: those are the kernel's `KernelArguments`, with the caller's pointers.
+        // SAFETY: those are the kernel's `KernelArguments`, with the caller's pointers, and it waits.
         unsafe {
-            self.kernel.launch(call.stream(), [self.groups, 1, 1], self.threads, &arguments)?;
+            self.kernel.launch_early(
+                call.stream(),
+                [self.groups, 1, 1],
+                self.threads,
+                &arguments,
+            )?;
             self.epilogue.finish(call)
         }
     }

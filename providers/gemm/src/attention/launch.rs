@@ -112,8 +112,10 @@ impl Prepared for AttentionLaunch {
             false => Arguments::new(self.tilings.iter().map(map).collect::<Result<Vec<_>>>()?),
         };
         let arguments = Arguments::new([sides, operands]).into_bytes();
-        // SAFETY: those are the kernel's `KernelArguments`, with the caller's pointers.
-        unsafe { self.kernel.launch(call.stream(), [self.groups, 1, 1], self.threads, &arguments) }
+        // SAFETY: those are the kernel's `KernelArguments`, with the caller's pointers, and it waits.
+        unsafe {
+            self.kernel.launch_early(call.stream(), [self.groups, 1, 1], self.threads, &arguments)
+        }
     }
 }
 

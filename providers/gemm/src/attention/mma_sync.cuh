@@ -51,6 +51,7 @@ KW_INLINE void multiply(f32 *acc, const u32 (&left)[4], u32 right_low, u32 right
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) KW_NAME(const __grid_constant__ KernelArguments arguments) {
+    AWAIT_EARLIER_KERNELS();
     const Operands &operands = arguments.operands;
     const Tile tile = locate(operands, blockIdx.x);
     const Limits limits = Limits::of(operands, tile.batch);

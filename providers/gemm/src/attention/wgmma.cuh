@@ -243,6 +243,7 @@ KW_NAME(const __grid_constant__ KernelArguments arguments) {
         prefetch(arguments.map[threadIdx.x - 32]);
     }
     __syncthreads();
+    AWAIT_EARLIER_KERNELS();
 
     const int warp = warp_uniform(threadIdx.x / 32);
     if (warp < 4) {

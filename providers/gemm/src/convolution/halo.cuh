@@ -109,6 +109,7 @@ template <bool PassesK> KW_INLINE void multiply_step(Sum (&acc)[TILE_SUMS], cons
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_GROUPS) KW_NAME(const __grid_constant__ ConvolutionArguments arguments) {
+    AWAIT_EARLIER_KERNELS();
     const int rows = arguments.operands.M;
     // The tiles of one stretch of pixels run together, since their channels share lines of the cache.
     const TilePlace tile{int(blockIdx.x / ACROSS % BATCH), int(blockIdx.x / ACROSS / BATCH * TILE_ROWS), int(blockIdx.x % ACROSS * TILE_COLUMNS), rows, N};

@@ -96,7 +96,9 @@ impl Prepared for ConvolutionLaunch {
         let members = [Ok(images), side(1), self.epilogue.arguments(call, 0)].into_iter();
         let members = members.chain(self.scheduler.iter().map(|it| it.arguments(call)));
         let arguments = Arguments::new(members.collect::<Result<Vec<_>>>()?).into_bytes();
-        // SAFETY: those are the kernel's arguments, with the caller's pointers.
-        unsafe { self.kernel.launch(call.stream(), [self.groups, 1, 1], self.threads, &arguments) }
+        // SAFETY: those are the kernel's arguments, with the caller's pointers, and it waits.
+        unsafe {
+            self.kernel.launch_early(call.stream(), [self.groups, 1, 1], self.threads, &arguments)
+        }
     }
 }

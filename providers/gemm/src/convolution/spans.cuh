@@ -196,6 +196,7 @@ extern "C" __global__ void __launch_bounds__(3 * WARPGROUP, 1) KW_NAME(const __g
         prefetch((threadIdx.x == 2 * WARPGROUP ? arguments.images : arguments.weights).map);
     }
     __syncthreads();
+    AWAIT_EARLIER_KERNELS();
 
     const int role = warp_uniform(threadIdx.x / WARPGROUP);
     if (role == 0) {

@@ -83,6 +83,7 @@ struct Fragments {
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS) KW_NAME(const __grid_constant__ KernelArguments arguments) {
+    AWAIT_EARLIER_KERNELS();
     if constexpr (GROUPED) {
         if (threadIdx.x < 32) Scheduler::start(arguments.scheduler);
         __syncthreads();

@@ -127,9 +127,9 @@ KW_NAME(const __grid_constant__ KernelArguments arguments) {
         const GemmArguments &gemm = arguments.sibling[locate(grid, blockIdx.x / CLUSTER % grid.CLUSTER_TILES, 0).sibling];
         if (threadIdx.x == 32) prefetch_map<Left>(gemm.left);
         else prefetch_map<Right>(gemm.right(threadIdx.x - 33));
-    } else if (threadIdx.x / 32 == 2) {
-        Scheduler::start(arguments.scheduler);
     }
+    AWAIT_EARLIER_KERNELS();
+    if (threadIdx.x / 32 == 2) Scheduler::start(arguments.scheduler);
     load_links(arguments.sibling[0]);
     __syncthreads();
     if constexpr (CLUSTER > 1) asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory");
