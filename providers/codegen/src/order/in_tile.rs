@@ -25,7 +25,7 @@ const MOST_THREADS: usize = 256;
 /// A team of so many threads fills whole sectors by itself.
 const SECTOR_WORDS: usize = SECTOR_BYTES / size_of::<u32>();
 
-/// Two groups fit on a multiprocessor of Ampere's.
+/// Every GPU from Ampere on gives a group so much.
 const SHARED_BYTES: usize = 96 << 10;
 /// What the vote on a tile's keys takes of that.
 const VOTE_BYTES: usize = 64;
