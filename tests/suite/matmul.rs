@@ -61,11 +61,9 @@ pub fn batched_product(
 }
 
 fn products_match_f64_in_every_type_and_layout(device: &Device) {
-    let mut random = random(5);
     let dtypes = [DType::F32, DType::BF16, DType::F16, DType::F64, DType::C32, DType::C64];
-    for round in
-        seeds(if hardware_name(device) == "cuda:0" { 96 } else { 24 }).map(|seed| seed as usize)
-    {
+    in_parallel(seeds(if hardware_name(device) == "cuda:0" { 96 } else { 24 }), |seed| {
+        let (round, mut random) = (seed as usize, random(seed));
         let (dtype, sizes) = (at_most(device, dtypes[round % 6]), [1, 1, 2, 7, 16, 33, 64, 72]);
         let [mut m, n, k] = [(); 3].map(|()| sizes[random.random_range(0..sizes.len())]);
         // A relative norm says little about a single sum, which may cancel.
@@ -88,7 +86,7 @@ fn products_match_f64_in_every_type_and_layout(device: &Device) {
                 (round, [batch, m, n, k], plan.explain()),
             );
         }
-    }
+    });
 }
 
 fn many_tiny_products_take_a_thread_for_each_run(device: &Device) {

@@ -5,6 +5,7 @@ use std::fmt::Debug;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use kernweave::prelude::*;
 use kernweave::provider::abi::{kw_host, kw_plugin};
@@ -434,6 +435,19 @@ pub fn seeds(count: u64) -> std::ops::Range<u64> {
     let Ok(asked) = std::env::var("KERNWEAVE_SEEDS") else { return 0..count };
     let (first, end) = asked.split_once("..").unwrap_or(("0", &asked));
     first.parse().unwrap()..end.parse().unwrap()
+}
+
+/// Compiling takes nearly all of the time, and uses one core.
+pub fn in_parallel(seeds: std::ops::Range<u64>, test: impl Fn(u64) + Sync) {
+    let next = AtomicU64::new(seeds.start);
+    let work = || {
+        std::iter::repeat_with(|| next.fetch_add(1, Relaxed))
+            .take_while(|&seed| seed < seeds.end)
+            .for_each(&test)
+    };
+    std::thread::scope(|scope| {
+        (0..std::thread::available_parallelism().unwrap().get()).for_each(|_| _ = scope.spawn(work))
+    });
 }
 
 /// How many things have been compiled or timed into the cache in a `folder`.

@@ -9,7 +9,7 @@ use kernweave::provider::Setup;
 use kernweave::provider::fused::FusedGemm;
 
 use super::engine::largest_offers;
-use super::{in_parallel, is_hopper, offline, steered};
+use super::{is_hopper, offline, steered};
 use crate::support::*;
 
 cases! {

@@ -9,7 +9,7 @@ use kernweave::provider::host::CandidateParts;
 use rand::RngExt;
 
 use super::problem::{Problem, Prologue, Tail};
-use super::{assert_ran, in_parallel, is_hopper, labels_of, offline, pinned, steered};
+use super::{assert_ran, is_hopper, labels_of, offline, pinned, steered};
 use crate::support::*;
 
 cases! {

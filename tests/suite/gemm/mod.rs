@@ -11,8 +11,6 @@ pub mod steered;
 pub mod top_k;
 
 use std::collections::BTreeSet;
-use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use kernweave::DType::{BF16, F8E4M3, F8E5M2, F16, F32, I8, U8};
 use kernweave::ErrorKind;
@@ -44,19 +42,6 @@ const EVERY_TYPE: &[[DType; 2]] = &[
     [I8; 2],
     [U8; 2],
 ];
-
-/// Compiling takes nearly all of the time, and uses one core.
-pub fn in_parallel(seeds: Range<u64>, test: impl Fn(u64) + Sync) {
-    let next = AtomicU64::new(seeds.start);
-    let work = || {
-        std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
-            .take_while(|&seed| seed < seeds.end)
-            .for_each(&test)
-    };
-    std::thread::scope(|scope| {
-        (0..std::thread::available_parallelism().unwrap().get()).for_each(|_| _ = scope.spawn(work))
-    });
-}
 
 /// Checks a problem with `provider` pinned, or else that it declines with a reason. Returns the
 /// labels of its steps.

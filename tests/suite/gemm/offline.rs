@@ -4,9 +4,9 @@ use kernweave::prelude::*;
 use kernweave::provider::fused::FusedGemm;
 use kernweave::provider::{Target, Version};
 
+use super::EVERY_TYPE;
 use super::problem::Problem;
 use super::steered;
-use super::{EVERY_TYPE, in_parallel};
 use crate::support::*;
 
 cases! {

@@ -5,7 +5,7 @@ use kernweave::prelude::*;
 use rand::RngExt;
 
 use super::engine::largest_offers;
-use super::{in_parallel, offline, steered};
+use super::{offline, steered};
 use crate::support::*;
 
 cases! {

@@ -11,7 +11,7 @@ use super::attention::Heads;
 use super::written_out::{Mask, Score, Written};
 use super::{Problem, providers};
 use crate::gemm::offline::compile;
-use crate::gemm::{in_parallel, steered};
+use crate::gemm::steered;
 use crate::support::*;
 
 cases! {

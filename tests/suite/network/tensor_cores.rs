@@ -16,7 +16,6 @@ use super::convolution::Convolution;
 use super::operand::Placement;
 use super::pooling::Pooling;
 use super::{Problem, Sliding, indices};
-use crate::gemm::in_parallel;
 use crate::gemm::offline::{compile, offers};
 use crate::gemm::steered::{self, gpu};
 use crate::support::*;

@@ -18,7 +18,7 @@ use kernweave::provider::services::Tiling;
 use kernweave::provider::{Call, Setup};
 use parking_lot::Mutex;
 
-use super::{in_parallel, steered};
+use super::steered;
 use crate::support::*;
 
 cases! {
