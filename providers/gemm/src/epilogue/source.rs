@@ -225,7 +225,8 @@ struct Operand{nth} : Total<{nth}, Over::{over:?}, Partials{nth}"
             (staging.offsets[nth], staging.maps.iter().position(|map| map.0 == nth));
         let (EpilogueOperand { dtype, rows, columns, first, offset, .. }, varies_down) =
             (operand, self.varies_down(operand));
-        let (size, is_dense) = (dtype.size(), columns.layout() == Layout::dense(&[self.n]));
+        let (size, layout) = (dtype.size(), columns.layout());
+        let is_dense = layout == Layout::dense(&[self.n]);
         // The rows of a narrow result share their sectors anyway.
         let has_lines = is_dense && self.n > STEP[1];
         let access = match operand.role {
@@ -246,7 +247,7 @@ struct Operand{nth} : Total<{nth}, Over::{over:?}, Partials{nth}"
             format!("static constexpr int MAP = {map}, VARIES_BY_BATCH = {varies};\n    ")
         });
         let level = if operand.role == Role::Output { columns.level() } else { 1 };
-        let (element, layout, free) = (in_cuda(*dtype), columns.layout(), self.free);
+        let (element, free) = (in_cuda(*dtype), self.free);
         let (contiguous, is_whole) = (columns.is_contiguous(), layout.len() == self.n);
         let [first, width, offset] = [*first, layout.len(), *offset]
             .map(|it| numbers.spell("operands", Number::new(it, free.n && it > 0)));

@@ -66,7 +66,7 @@ impl<'p> FewQueries<'p> {
             && keys >= FEWEST_KEYS
             && keys.div_ceil(block) <= LONGEST_CHAIN;
         suits.then_some(())?;
-        let sharing = heads / attention.key.shape[1];
+        let sharing = problem.sharing_heads();
         let most = (MOST_ROWS / queries).min(batch * heads / capabilities.units).max(1);
         let with = |heads| {
             let (strip, value_panel) = (strip_for(heads * queries), panel_for(widths[1], dtype));
