@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from . import _native
 from .errors import Error
@@ -21,6 +22,8 @@ _KEPT_GROUPS = 64
 # A function may take only multiples of some number.
 _TRIED_BELOW_BOUND = 16
 
+T = TypeVar("T")
+
 
 class Case(NamedTuple):
     """One call, among those that differ from it only in some numbers."""
@@ -35,9 +38,37 @@ class Case(NamedTuple):
     """Of a run, if the call has data."""
 
 
-class _Family(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Family:
+    """What the plans of all the sizes within some bounds share."""
+
     pattern: Pattern
+    signature: str
     native: _native.Family
+
+    def plan_ahead(
+        self, within: Sequence[Size], trace_at: Callable[[Numbers], tuple[_native.Graph, T]]
+    ) -> list[tuple[_native.Plan, T]]:
+        """The plan for each size that it serves `within` these, and what came with its graph."""
+        plans: dict[Numbers, tuple[_native.Plan, T]] = {}
+        tried: set[Numbers] = set()
+
+        def trace(values: Sequence[int]) -> _native.Graph | None:
+            tried.add(values := tuple(values))
+            with _left_to_a_call():
+                graph, rest = trace_at(self.pattern.numbers(values))
+                if graph.signature() == self.signature:
+                    plans[values] = self.native.at(values, graph), rest
+                    return graph
+            return None
+
+        self.native.plan_ahead(_bounds(within), trace)
+        # It has not asked for the sizes that had a plan already.
+        sizes = {it.name: it for it in (*self.pattern.sizes, *within)}.values()
+        for values in itertools.product(*(range(it.least, it.most + 1) for it in sizes)):
+            if values not in tried:
+                trace(values)
+        return list(plans.values())
 
 
 class _Group:
@@ -45,7 +76,7 @@ class _Group:
 
     def __init__(self) -> None:
         self.seen = Recent[Numbers, None](_KEPT_NUMBERS)
-        self.family: _Family | None = None
+        self.family: Family | None = None
         self.misses, self.patience = 0, FREE_AFTER
         """Fixed plans since the last try at free sizes, and how many the next waits for."""
 
@@ -60,7 +91,7 @@ class Families:
         self._options, self._may_guess = options, may_guess
         self._groups = Recent[Hashable, _Group](_KEPT_GROUPS)
 
-    def plan(self, case: Case, variant: Hashable = None) -> tuple[_native.Plan, object | None]:
+    def plan(self, case: Case, variant: Hashable = None) -> tuple[_native.Plan, Family | None]:
         """Also what the plan shares with those of other sizes, if its sizes are free."""
         key = variant, case.graph.signature()
         group = self._groups.get(key) or self._groups.put(key, _Group())
@@ -82,32 +113,38 @@ class Families:
         group.misses += 1
         return plan, None
 
-    def current(self) -> list[object]:
+    def current(self) -> list[Family]:
         """What `plan` has given with its plans, unless a wider one has replaced it."""
         return [group.family for group in self._groups.values() if group.family]
 
-    def _compile(self, group: _Group, case: Case) -> _Family:
+    def _compile(self, group: _Group, case: Case) -> Family:
         pattern = fitted(list(group.seen), case.names, case.declared)
         signature = case.graph.signature()
 
         def trace(values: Sequence[int]) -> _native.Graph | None:
-            try:
+            with _left_to_a_call():
                 graph = case.graph_at(pattern.numbers(values))
-            except Exception:  # noqa: BLE001
-                # A call at that size traces it again, and raises there.
-                return None
-            return graph if graph.signature() == signature else None
+                return graph if graph.signature() == signature else None
+            return None
 
         own = pattern.values(case.numbers)
         assert own is not None
         most, largest = _largest(trace, pattern.sizes, own, case.graph)
         sizes = [dataclasses.replace(it, most=n) for it, n in zip(pattern.sizes, most, strict=True)]
-        bounds = [(it.name, it.least, it.most) for it in sizes]
-        native = _native.Family(bounds, self._options, largest, trace)
-        return _Family(dataclasses.replace(pattern, sizes=sizes), native)
+        native = _native.Family(_bounds(sizes), self._options, largest, trace)
+        return Family(dataclasses.replace(pattern, sizes=sizes), signature, native)
 
 
-def _member(family: _Family | None, case: Case) -> _native.Plan | None:
+def _left_to_a_call() -> contextlib.suppress:
+    """For a trace at a size that nobody has passed. A call there traces it again, and raises."""
+    return contextlib.suppress(Exception)
+
+
+def _bounds(sizes: Sequence[Size]) -> list[tuple[str, int, int]]:
+    return [(it.name, it.least, it.most) for it in sizes]
+
+
+def _member(family: Family | None, case: Case) -> _native.Plan | None:
     if family is None or (values := family.pattern.values(case.numbers)) is None:
         return None
     plan = family.native.at(values, case.graph)

@@ -16,10 +16,10 @@ from .calls import Call, Spec
 from .devices import Bundling, Plugin, check_process, open_device
 from .direct import MISSED, Shortcuts
 from .errors import ArgumentError
-from .families import Case, Families
-from .plans import Compiled, Watch, traced
+from .families import Case, Families, Family
+from .plans import Compiled, Interface, Watch, traced
 from .recent import Recent
-from .sizes import Numbers
+from .sizes import Numbers, Size
 from .templates import Declared, Template, check_declaration, declared_sizes
 
 if TYPE_CHECKING:
@@ -85,6 +85,8 @@ class Function:
         self.function, self.options = function, options
         self._fixed = Recent[Hashable, Compiled](KEPT_PLANS)
         self._free = Recent[Hashable, Compiled](KEPT_SIZES)
+        self._ahead: dict[Family, dict[Hashable, Compiled]] = {}
+        """It is replaced and never changed, so reading needs no lock."""
         self._kinds = Recent[Hashable, tuple[Watch, Families]](KEPT_PLANS)
         self._shortcuts = Shortcuts(KEPT_SIZES)
         self._plan_options: dict[_native.Device, _native.Options] = {}
@@ -117,6 +119,40 @@ class Function:
     def with_options(self, **options: Unpack[Options]) -> Function:
         """The same function with some options changed, and plans of its own."""
         return Function(self.function, self.options | options)
+
+    def plan_ahead(self, *arguments: Any, within: Sequence[Size] = (), **named: Any) -> None:
+        """Traces and plans every combination of the declared `sizes` now, so that no call waits.
+
+        The arguments are those of any one call, and nothing is run on them. A size that is named
+        `within` takes only those lengths, as in `within=[Size("rows", 1, 128)]`. The plans are kept
+        beside the recent ones. Calls from other threads wait until it returns.
+        """
+        if not isinstance(within, list | tuple) or not all(isinstance(it, Size) for it in within):
+            help = 'give a list of sizes, as in `[Size("rows", 1, 128)]`'
+            raise ArgumentError(f"`within` cannot be {within!r}", help)
+        call = Call(arguments, named).check_data()
+        call.refuse_capture("planning ahead may wait for the device", "plan before the capture")
+        template, device = self._template(call), self._device(call)
+        if not template.declared:
+            help = 'declare them, as in `jit(sizes={"x": {0: Size("rows", 1, 4096)}})`'
+            raise ArgumentError("these arguments have no declared sizes to plan ahead", help)
+
+        def trace_at(numbers: Numbers) -> tuple[_native.Graph, tuple[Hashable, Interface]]:
+            kinds = template.kinds(numbers)
+            graph, interface = traced(self.function, device, call.with_kinds(kinds))
+            return graph, (_key_for(interface, (call.structure, kinds), call), interface)
+
+        with self._compiling:
+            _, _, watch, family = self._compiled(call)
+            if family is None:
+                problem = "these arguments have a plan of fixed sizes"
+                raise ArgumentError(problem, "give arrays that lie as those of the first call did")
+            try:
+                plans = family.plan_ahead(within, trace_at)
+            finally:
+                watch.renew(self.function, call)
+            new = {key: Compiled(it, plan, watch, family) for plan, (key, it) in plans}
+            self._ahead = self._ahead | {family: self._ahead.get(family, {}) | new}
 
     def explain(self, *arguments: Any, **named: Any) -> reports.Explanation:
         """What runs where for these arguments, and why. A `Spec` may stand for an array."""
@@ -171,6 +207,9 @@ class Function:
         # A bundle's plans must not depend on the order of the calls.
         return Families(self._plan_options[device], may_guess=self._bundling == Bundling())
 
+    def _template(self, call: Call) -> Template:
+        return Template(call, declared_sizes(self.function, self.options.get("sizes", {}), call))
+
     def _compiled(self, call: Call) -> Compiled:
         check_process()
         key: Hashable = call.structure, call.kinds
@@ -180,11 +219,12 @@ class Function:
         return found if found and found.is_current() else self._compile(key, call)
 
     def _find(self, key: Hashable, call: Call) -> Compiled | None:
+        found = self._kept(key)
+        return self._kept(_with_floats(key, call)) if found is None and call.floats else found
+
+    def _kept(self, key: Hashable) -> Compiled | None:
         found = self._fixed.get(key) or self._free.get(key)
-        if found is None and call.floats:
-            key = _with_floats(key, call)
-            return self._fixed.get(key) or self._free.get(key)
-        return found
+        return found or next((it[key] for it in self._ahead.values() if key in it), None)
 
     def _compile(self, key: Hashable, call: Call) -> Compiled:
         with self._compiling:
@@ -194,8 +234,7 @@ class Function:
                 self._forget(found.watch)
             help = "call it once on such arguments before the capture"
             call.refuse_capture("the function is not compiled for these arguments", help)
-            device, declared = self._device(call), self.options.get("sizes", {})
-            template = Template(call, declared_sizes(self.function, declared, call))
+            device, template = self._device(call), self._template(call)
             if (known := self._kinds.get(template.kind)) and not known[0].is_current():
                 self._forget(known[0])
                 known = None
@@ -203,7 +242,7 @@ class Function:
                 template.kind, known or (Watch(), self._families(device))
             )
             compiled = self._plan(call, device, template, watch, families)
-            key = _with_floats(key, call) if compiled.interface.fixes_floats else key
+            key = _key_for(compiled.interface, key, call)
             (self._fixed if compiled.family is None else self._free).put(key, compiled)
             self._drop_unreachable()
             return compiled
@@ -251,14 +290,21 @@ class Function:
 
     def _drop_unreachable(self) -> None:
         """The sizes and shortcuts that would keep a plan that was dropped or widened."""
-        live = {id(it) for _, families in self._kinds.values() for it in families.current()}
-        self._free.discard(lambda it: id(it.family) not in live)
+        current = {it for _, families in self._kinds.values() for it in families.current()}
+        self._free.discard(lambda it: it.family not in current)
+        self._ahead = {family: it for family, it in self._ahead.items() if family in current}
         live = {id(it) for plans in (self._fixed, self._free) for it in plans.values()}
-        self._shortcuts.known.discard(lambda it: id(it[1]) not in live)
+        self._shortcuts.known.discard(
+            lambda it: id(it[1]) not in live and it[1].family not in self._ahead
+        )
 
 
 def _is_provider(value: object) -> bool:
     return isinstance(value, str | os.PathLike) or hasattr(value, "consider")
+
+
+def _key_for(interface: Interface, key: Hashable, call: Call) -> Hashable:
+    return _with_floats(key, call) if interface.fixes_floats else key
 
 
 def _with_floats(key: Hashable, call: Call) -> Hashable:

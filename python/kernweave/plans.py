@@ -14,6 +14,7 @@ from .bindings import Bindings
 from .calls import Call
 from .dtypes import DType
 from .errors import ArgumentError, Error
+from .families import Family
 from .tensor import NeedsNumber, Tensor
 
 
@@ -139,7 +140,7 @@ class Compiled(NamedTuple):
     interface: Interface
     plan: _native.Plan
     watch: Watch
-    family: object | None
+    family: Family | None
     """What it shares with the plans of other sizes, if its sizes are free."""
 
     def is_current(self) -> bool:

@@ -1,11 +1,14 @@
 //! A plan with free sizes, whose graphs are traces of a Python function.
 
+use std::mem;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use kernweave::{Error, ErrorKind};
 use parking_lot::Mutex;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::detached::Detached;
 use crate::edits::{Edit, Editor};
@@ -14,9 +17,13 @@ use crate::graph::Graph;
 use crate::interrupt::{Caller, STACK_BYTES, interruptible};
 use crate::plan::{Options, Plan, Shared};
 
+/// A name, the least and the most.
+type Bounds = (String, usize, usize);
+
 /// Where the planner gets the graph for a size.
 enum Source {
-    /// While compiling: from the function, on the caller's thread, whose locks and modes it may need.
+    /// While compiling or planning ahead: from the function, on the caller's thread, whose locks and
+    /// modes it may need.
     Tracing(Caller, Arc<Py<PyAny>>),
     /// Afterwards the package traces each size before it runs, so a run never enters Python.
     Traced(Arc<[Edit]>),
@@ -51,7 +58,7 @@ impl Family {
     #[new]
     fn new(
         py: Python<'_>,
-        bounds: Vec<(String, usize, usize)>,
+        bounds: Vec<Bounds>,
         options: &Options,
         largest: &Graph,
         trace: Py<PyAny>,
@@ -68,12 +75,8 @@ impl Family {
                 Editor::new(graph).replay(&edits);
                 Ok(())
             };
-            let sizes = Vec::from_iter(bounds.iter().map(|it| (&*it.0, it.1..=it.2)));
-            // Its threads wait for traces, and a trace may itself need the global pool.
-            let pool = rayon::ThreadPoolBuilder::new().stack_size(STACK_BYTES).build();
-            let pool = pool.map_err(|error| PyRuntimeError::new_err(error.to_string()))?;
-            let options = options.cancel_on(flag);
-            let plan = pool.install(|| device.0.compile_sized(&sizes, &options, build))?;
+            let (sizes, options) = (ranges(&bounds), options.cancel_on(flag));
+            let plan = own_pool()?.install(|| device.0.compile_sized(&sizes, &options, build))?;
             *source.lock() = Source::Traced(largest);
             device.save_bundle()?;
             Ok(Self {
@@ -93,6 +96,32 @@ impl Family {
         let size = Size { values, edits: graph.edits(), source: self.source.clone() };
         Plan::new(self.shared.clone(), ports, Some(size))
     }
+
+    /// Plans the sizes `within` these bounds, and keeps them. `trace` is as for `new`.
+    fn plan_ahead(&self, py: Python<'_>, within: Vec<Bounds>, trace: Py<PyAny>) -> Result<()> {
+        let (shared, source) = (self.shared.clone(), self.source.clone());
+        interruptible(py, move |_, caller| {
+            let (pool, within) = (own_pool()?, ranges(&within));
+            // Runs wait meanwhile, since they would change the source.
+            Ok(shared.with_plan(|plan| {
+                let tracing = Source::Tracing(caller, Arc::new(trace));
+                let traced = mem::replace(&mut *source.lock(), tracing);
+                let planned = pool.install(move || plan.plan_ahead(&within));
+                *source.lock() = traced;
+                planned
+            })?)
+        })
+    }
+}
+
+fn ranges(bounds: &[Bounds]) -> Vec<(&str, RangeInclusive<usize>)> {
+    bounds.iter().map(|(name, least, most)| (&**name, *least..=*most)).collect()
+}
+
+/// Its threads wait for traces, and a trace may itself need the global pool.
+fn own_pool() -> PyResult<ThreadPool> {
+    let pool = ThreadPoolBuilder::new().stack_size(STACK_BYTES).build();
+    pool.map_err(|error| PyRuntimeError::new_err(error.to_string()))
 }
 
 fn edits(source: &Mutex<Source>, values: Vec<usize>) -> kernweave::Result<Arc<[Edit]>> {

@@ -72,6 +72,15 @@ impl Shared {
         };
         Arc::new(Self { device, bound: Mutex::new(bound) })
     }
+
+    /// Does `work` that may compile while no run does, and brings the bundle up to date.
+    pub fn with_plan(
+        &self,
+        work: impl FnOnce(&mut kernweave::Plan) -> kernweave::Result<()>,
+    ) -> kernweave::Result<()> {
+        work(&mut self.bound.lock().plan)?;
+        self.device.save_bundle()
+    }
 }
 
 /// A plan at one size.

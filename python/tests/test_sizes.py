@@ -3,6 +3,7 @@
 import contextvars
 import itertools
 import os
+import queue
 import signal
 import threading
 import traceback
@@ -12,7 +13,7 @@ import numpy as np
 import pytest
 
 import kernweave as kw
-from kernweave import families
+from kernweave import families, functions
 
 ROWS = kw.Size("rows", 1, 12)
 
@@ -208,6 +209,81 @@ def test_threads_share_a_plan_at_different_sizes():
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(work, range(4)))
+
+
+def recording(function, **options):
+    """Also the lengths that it is traced for, where no change to them is noticed."""
+    lengths = queue.SimpleQueue()
+    compiled = declared(lambda x, *rest: lengths.put(len(x)) or function(x, *rest), **options)
+    return compiled, lambda: [lengths.get() for _ in range(lengths.qsize())]
+
+
+def test_sizes_that_are_planned_ahead_stay_and_are_not_traced_again(monkeypatch):
+    monkeypatch.setattr(functions, "KEPT_SIZES", 1)
+    function, traced = recording(lambda x, gain: x.sum(0) * gain / len(x), device="cpu")
+    for within, expected in [([kw.Size("rows", 2, 5)], [1, 6, 12]), ([], [])]:
+        function.plan_ahead(matrix(3, 2), 1.0, within=within)
+        traced()
+        for n in [1, 2, 3, 4, 5, 6, 12]:
+            np.testing.assert_allclose(function(x := matrix(n, 2), 2.0), x.mean(0) * 2, rtol=1e-6)
+        assert traced() == expected
+
+
+def test_planning_ahead_takes_each_combination_and_runs_nothing():
+    def step(x, gain):
+        x += gain if gain > 1 else x.shape[1]
+
+    function, traced = recording(step, sizes={"x": {0: ROWS, 1: kw.Size("columns", 0, 3)}})
+    function.plan_ahead(x := np.zeros((2, 2)), 0.5, within=[kw.Size("rows", 1, 3)])
+    assert traced() and not x.any()
+    for shape in itertools.product(range(1, 4), range(4)):
+        function(x := np.zeros(shape), 0.5)
+        assert (x == shape[1]).all()
+    assert not traced()
+    function(x, 2.0)
+    assert (x == 5).all()
+
+
+def test_planning_ahead_passes_over_refused_sizes_and_is_never_stale():
+    gain = 2
+    function = declared(lambda x: x.reshape(2, -1).sum(0) * gain)
+    function.plan_ahead(np.ones(2))
+    assert function(np.ones(6)).tolist() == [4] * 3
+    with pytest.raises(kw.ShapeError):
+        function(np.ones(5))
+    gain = 3
+    assert [function(np.ones(n))[0] for n in (8, 6)] == [6, 6]
+
+
+def test_planning_ahead_names_what_it_cannot_plan():
+    function, x = declared(lambda x: x + 1), np.ones(2)
+    for within, problem in [
+        ([kw.Size("rows", 1, 13)], "`rows` is 13 by `plan_ahead`"),
+        ([kw.Size("row", 1, 2)], "`row`"),
+        ([ROWS, ROWS], "two free sizes"),
+        ({"rows": range(4)}, "`within` cannot be"),
+    ]:
+        with pytest.raises(kw.Error, match=problem):
+            function.plan_ahead(x, within=within)
+    assert function(np.ones(5)).tolist() == [2] * 5
+    with pytest.raises(kw.ArgumentError, match="no declared sizes"):
+        kw.jit(lambda x: x + 1, device="check").plan_ahead(x)
+
+
+def test_ctrl_c_stops_planning_ahead():
+    signals = queue.SimpleQueue()
+
+    def function(x):
+        if len(x) == 7 and signals.qsize():
+            os.kill(os.getpid(), signals.get())
+        return x + len(x)
+
+    compiled = declared(function)
+    compiled(np.ones(2))
+    signals.put(signal.SIGINT)
+    with pytest.raises(KeyboardInterrupt):
+        compiled.plan_ahead(np.ones(2))
+    assert [compiled(np.ones(n))[0] for n in (2, 7, 9)] == [3, 8, 10]
 
 
 def test_a_bundle_serves_sizes_that_were_never_called(tmp_path):
