@@ -19,7 +19,7 @@ cases! {
     CPU: a_provider_that_lost_is_not_asked, a_winner_that_no_longer_offers_is_reported,
         what_a_bundle_lacks_is_compiled_unless_that_is_forbidden,
         a_bundle_that_cannot_be_used_is_reported_or_refused, no_damage_reaches_a_plan,
-        a_save_that_fails_leaves_nothing_behind;
+        a_save_that_fails_leaves_nothing_behind, graphs_that_meet_at_their_greatest_size_are_told_apart;
     SM_90_AND_NVRTC: a_bundle_is_made_for_an_absent_gpu;
     CUDA: a_gpu_runs_a_bundle_that_was_made_without_it;
 }
@@ -111,6 +111,30 @@ fn a_bundle_serves_every_free_size(device: &Device) {
     }
     let wider = deployed.compile_sized(&[("n", 70..=81)], &Options::new(), build);
     assert_error(wider, ErrorKind::Compile, "no plan for this graph with these sizes");
+}
+
+fn graphs_that_meet_at_their_greatest_size_are_told_apart(device: &Device) {
+    let compile = |device: &Device, free_axis: usize| {
+        device.compile_sized(&[("n", 1..=8)], &untimed(), move |graph, sizes| {
+            let shape = [0, 1].map(|axis| if axis == free_axis { sizes["n"] } else { 8 });
+            graph.output("y", graph.input("x", DType::F32, shape).sum([1]));
+            Ok(())
+        })
+    };
+    let machine = Machine::new();
+    let deployed = || machine.builder().0.forbid_compiling().open(device.name()).unwrap();
+    let saving = builder().collect_bundle().open(device.name()).unwrap();
+    compile(&saving, 0).unwrap();
+    saving.save_bundle(machine.file()).unwrap();
+    assert_error(compile(&deployed(), 1), ErrorKind::Compile, "no plan for this graph");
+
+    compile(&saving, 1).unwrap();
+    saving.save_bundle(machine.file()).unwrap();
+    for (free_axis, expected) in [(0, &[8.0; 3][..]), (1, &[3.0; 8])] {
+        let mut plan = compile(&deployed(), free_axis).unwrap();
+        plan.write("x", &[1.0_f32; 24]).unwrap();
+        assert_eq!(run_for_y(&mut plan), expected);
+    }
 }
 
 fn a_bundle_gives_the_same_plan_and_result_with_no_compiling(device: &Device) {

@@ -73,9 +73,9 @@ impl Family {
 
         let graph = source.graph(&source.bounds.most)?;
         let _constants = hold_constants(&source.planner, &graph)?;
-        let shapes = source.shapes(&Interface::of(&graph.finished()?.storages))?;
-        let key =
-            Digest::of(&(&source.bounds, source.planner.bundle_key(&graph, &source.options)?));
+        let lowered = source.each_size_lowered();
+        let shapes = source.shapes(&Interface::of(&graph.finished()?.storages), &lowered)?;
+        let key = source.key(&graph, &lowered)?;
         let tune_time = source.choose_or_recall(key)?;
         source.survey(key, graph.finished()?.tasks.len())?;
         source.notes.iter().for_each(|note| (source.planner.runtime.progress)(note));
@@ -187,7 +187,8 @@ impl Source {
         self.options.replaying(&self.choices[SizeRange::position(&self.ranges, sizes)], &self.code)
     }
 
-    fn shapes(&self, largest: &Interface) -> Result<Shapes> {
+    /// The greatest sizes, with one at a time at its least, in its middle, and just below its greatest.
+    fn each_size_lowered(&self) -> Vec<Sizes> {
         let Bounds { least, most, .. } = &self.bounds;
         let lowered = |nth: usize, to: usize| {
             most.with(
@@ -203,8 +204,20 @@ impl Source {
             let (least, most) = (least.values[nth], most.values[nth]);
             [least, least.midpoint(most), most.saturating_sub(1)].map(|size| near(nth, size))
         });
+        one_lower.flatten().collect()
+    }
+
+    /// What a bundle and the cache know the family by. The `largest` graph alone does not tell
+    /// `[n, 64]` from `[64, n]`, where `n` goes up to 64.
+    fn key(&self, largest: &Graph, lowered: &[Sizes]) -> Result<Digest> {
+        let key = |graph: &Graph| self.planner.bundle_key(graph, &self.options);
+        let others = lowered.iter().map(|sizes| key(&self.graph(sizes)?));
+        Ok(Digest::of(&(&self.bounds, key(largest)?, others.collect::<Result<Vec<_>>>()?)))
+    }
+
+    fn shapes(&self, largest: &Interface, lowered: &[Sizes]) -> Result<Shapes> {
         let mut samples = Vec::new();
-        for sizes in one_lower.flatten().chain(self.bounds.sample(SHAPE_SAMPLES)) {
+        for sizes in lowered.iter().cloned().chain(self.bounds.sample(SHAPE_SAMPLES)) {
             let Ok(graph) = self.graph(&sizes) else { continue };
             let mut interface = Interface::of(&graph.finished()?.storages);
             interface.order_like(largest).map_err(|error| at(&sizes, error))?;
