@@ -85,6 +85,10 @@ impl Device {
             Error::new(ErrorKind::NotReady, "the device has kept nothing for a bundle")
                 .with_help("open it with `Device::builder().collect_bundle()`")
         })?;
+        // What the given bundle lacked has no code, and the new one may well replace it.
+        if bundling.misses() > 0 {
+            check_compiler(backend)?;
+        }
         let mut made_for = made_for(backend);
         made_for.needs.extend(bundling.needs.iter().cloned());
         Bundle { made_for, entries }.encode().map_err(|error| {
@@ -142,16 +146,19 @@ impl Settings {
                 }
             }
         }
-        if self.collects
-            && given.is_none()
-            && let Some(why) = backend.platform().missing_compiler
-        {
-            let problem = format!("no bundle can be made without a compiler: {why}");
-            return Err(Error::new(ErrorKind::Unavailable, problem));
+        if self.collects && given.is_none() {
+            check_compiler(backend)?;
         }
         // SAFETY: whoever gave the file has vouched for it, and it is for this device.
         Ok(unsafe { Bundling::new(given, self.collects, self.forbids_compiling) })
     }
+}
+
+fn check_compiler(backend: &dyn Backend) -> Result<()> {
+    backend.platform().missing_compiler.map_or(Ok(()), |why| {
+        let problem = format!("no bundle can be made without a compiler: {why}");
+        Err(Error::new(ErrorKind::Unavailable, problem))
+    })
 }
 
 fn unusable(file: &Path, why: &str) -> String {

@@ -48,6 +48,12 @@ fn a_cpu_with_no_compiler_runs_a_bundle(sandbox: &Sandbox) {
     assert!(!ran && said.contains("compiling is forbidden"), "{said}");
     let (ran, said) = afresh(sandbox, &[&["run"], &LAYER, &cpu, &SAVE]);
     assert!(!ran && said.contains("without a compiler"), "{said}");
+
+    // It can save again what the bundle holds, and does not replace that by choices with no code.
+    assert!(afresh(sandbox, &[&["run"], &LAYER, &JIT, &cpu, &LOAD, &SAVE]).0);
+    let (ran, said) = afresh(sandbox, &[&["run"], &LAYER, &cpu, &LOAD, &SAVE]);
+    assert!(!ran && said.contains("without a compiler"), "{said}");
+    assert_eq!(afresh(sandbox, &[&["run"], &LAYER, &JIT, &cpu, &LOAD, &strictly]), run);
 }
 
 fn a_damaged_bundle_is_reported_and_saved_again(sandbox: &Sandbox) {
