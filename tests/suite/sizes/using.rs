@@ -18,6 +18,7 @@ cases! {
         a_fault_names_the_bound_of_its_own_size, a_graph_may_refuse_some_sizes,
         a_fault_that_nothing_waited_for_fails_the_next_run_at_any_size,
         sizes_that_are_planned_ahead_are_not_planned_again,
+        an_input_that_is_empty_at_several_sizes_agrees_with_each,
         a_winner_that_fails_at_one_size_is_passed_over_and_named;
     EVERY: forks_run_at_their_own_sizes_in_flat_memory, many_addresses_take_turns;
     CPU: planning_ahead_keeps_nothing_when_it_fails;
@@ -138,6 +139,25 @@ fn a_size_may_be_zero(device: &Device) {
     });
     strided.write("x", &[1, 2, 9, 9, 3, 4]).and_then(|()| strided.run()).unwrap();
     assert_eq!(strided.read::<i32>("y").unwrap(), [4, 6]);
+}
+
+fn an_input_that_is_empty_at_several_sizes_agrees_with_each(device: &Device) {
+    let mut plan = sized(device, 1..=9, &untimed(), |it, n| {
+        let overflow = it.input("overflow", I32, [n.saturating_sub(4)]);
+        it.output("y", it.input("x", I32, [n]).sum([0]) + overflow.sum([0]));
+    });
+    for is_bound in [false, true] {
+        match is_bound {
+            true => plan.bind("overflow", &device.zeros(I32, [0]).unwrap()).unwrap(),
+            false => plan.write::<i32>("overflow", &[]).unwrap(),
+        }
+        for n in 1..=4 {
+            plan.write("x", &vec![1; n]).and_then(|()| plan.run()).unwrap();
+            assert_eq!(plan.read::<i32>("y").unwrap(), [n as i32]);
+        }
+        plan.write("x", &[1; 5]).unwrap();
+        assert_error(plan.run(), ErrorKind::Shape, "5 by the input `x`");
+    }
 }
 
 fn a_fault_names_the_bound_of_its_own_size(device: &Device) {

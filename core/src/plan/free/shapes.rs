@@ -68,7 +68,13 @@ impl Shapes {
         bounds: &Bounds,
         known: &mut [Known],
     ) -> Result<()> {
-        let mut solver = Solver { bounds, known };
+        let mut solver = Solver { bounds, known, guesses: false, has_waited: false };
+        self.consult(inputs, &mut solver)?;
+        solver.guesses = true;
+        if solver.has_waited { self.consult(inputs, &mut solver) } else { Ok(()) }
+    }
+
+    fn consult(&self, inputs: &[(usize, &str, Given<'_>)], solver: &mut Solver<'_>) -> Result<()> {
         // An input of two sizes tells one, once another input has told the other.
         for _ in 0..solver.known.len().max(1) {
             for &(port, name, given) in inputs {
@@ -146,6 +152,9 @@ impl Extent {
 struct Solver<'a> {
     bounds: &'a Bounds,
     known: &'a mut [Known],
+    /// Whether an empty input stands for the least size. It first waits for the others to tell it.
+    guesses: bool,
+    has_waited: bool,
 }
 
 impl Solver<'_> {
@@ -161,7 +170,8 @@ impl Solver<'_> {
                 Extent::Linear { size, .. }
                     if given == 0 && extent.at(|_| *self.bounds.of(size).start()) == 0 =>
                 {
-                    self.learn(size, *self.bounds.of(size).start(), name)?;
+                    let fits = self.known[size].as_ref().map(|it| extent.at(|_| it.0) == 0);
+                    self.learn_from_empty(size, fits, name)?;
                 }
                 Extent::Linear { size, times, plus } => {
                     let rest = given as i128 - plus;
@@ -205,9 +215,9 @@ impl Solver<'_> {
         if len_at(most) == 0 {
             return Ok(());
         }
-        // Empty data may fit several sizes, and those within the bounds are meant.
         if len == 0 && len_at(*self.bounds.of(size).start()) == 0 {
-            least = *self.bounds.of(size).start();
+            let fits = self.known[size].as_ref().map(|it| len_at(it.0) == 0);
+            return self.learn_from_empty(size, fits, name);
         }
         while least < most {
             let middle = least.midpoint(most);
@@ -217,6 +227,17 @@ impl Solver<'_> {
             return Err(unfit(self));
         }
         self.learn(size, least, name)
+    }
+
+    /// An `input` that is empty at the least `size` may be so at others. `fits` says whether it is at
+    /// the one that is known.
+    fn learn_from_empty(&mut self, size: usize, fits: Option<bool>, input: &str) -> Result<()> {
+        match fits {
+            Some(true) => {}
+            None if !self.guesses => self.has_waited = true,
+            _ => self.learn(size, *self.bounds.of(size).start(), input)?,
+        }
+        Ok(())
     }
 
     fn learn(&mut self, size: usize, value: usize, input: &str) -> Result<()> {
