@@ -44,6 +44,9 @@ fn a_cpu_with_no_compiler_runs_a_bundle(sandbox: &Sandbox) {
 
     let (ran, lacking) = afresh(sandbox, &[&["explain"], &LAYER, &cpu, &LOAD]);
     assert!(ran && lacking.contains("no plan") && lacking.contains("interpreted"), "{lacking}");
+    let sized = ["explain", "y = x * 3", "x=f32:M", "--size", "M=1..4"];
+    let (ran, lacking) = afresh(sandbox, &[&sized, &cpu, &LOAD]);
+    assert!(ran && lacking.contains("no plan") && lacking.contains("interpreted"), "{lacking}");
     let (ran, said) = afresh(sandbox, &[&["run"], &LAYER, &cpu, &LOAD, &strictly]);
     assert!(!ran && said.contains("compiling is forbidden"), "{said}");
     let (ran, said) = afresh(sandbox, &[&["run"], &LAYER, &cpu, &SAVE]);

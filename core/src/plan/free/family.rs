@@ -65,8 +65,9 @@ impl Family {
         build: Box<Build>,
     ) -> Result<Self> {
         let (began, arena) = (Instant::now(), options.arena.clone());
-        let arena = arena.unwrap_or_else(|| planner.runtime.arena());
-        arena.check_device(&planner.runtime.heap)?;
+        let (runtime, bundling) = (&planner.runtime, planner.runtime.bundling());
+        let arena = arena.unwrap_or_else(|| runtime.arena());
+        arena.check_device(&runtime.heap)?;
         let (planner, options) = (planner.clone(), options.clone().arena(&arena));
         let (code, ranges, choices, notes) = Default::default();
         let mut source = Source { planner, options, bounds, build, code, ranges, choices, notes };
@@ -76,9 +77,13 @@ impl Family {
         let lowered = source.each_size_lowered();
         let shapes = source.shapes(&Interface::of(&graph.finished()?.storages), &lowered)?;
         let key = source.key(&graph, &lowered)?;
+        let misses = bundling.misses();
         let tune_time = source.choose_or_recall(key)?;
         source.survey(key, graph.finished()?.tasks.len())?;
-        source.notes.iter().for_each(|note| (source.planner.runtime.progress)(note));
+        if bundling.has_bundle() && bundling.misses() > misses {
+            source.notes.extend(runtime.backend.platform().missing_compiler);
+        }
+        source.notes.iter().for_each(|note| (runtime.progress)(note));
         let mut largest = source.plan(&source.bounds.most, None)?;
         (largest.compile_time, largest.tune_time) = (began.elapsed(), tune_time);
         Ok(Self {
