@@ -24,6 +24,8 @@ pub(crate) struct Region {
     pub layer: Option<Layer>,
     /// The axis of a scan or a sort.
     pub axis: Option<usize>,
+    /// What a sort's keys lie below, if they are positions. It is a power of two.
+    pub keys_end: Option<usize>,
     /// What computes the narrow side of the product. Its operands follow these as arguments.
     pub prologue: Option<Box<Prologue>>,
     /// In a prologue that has its own kernel: the product's arguments, before and after these.

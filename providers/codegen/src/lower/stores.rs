@@ -1,7 +1,7 @@
 //! Lowers a core and the tasks that take its elements from registers.
 
 use kernweave_core::graph::{Input, TaskId, View};
-use kernweave_core::ops::{Positional, Primitive};
+use kernweave_core::ops::{Positional, Primitive, Reduction, ir_type};
 use kernweave_core::provider::Value;
 use kernweave_core::provider::host::GraphAccess;
 use kernweave_core::provider::network::GroupedProduct;
@@ -120,6 +120,9 @@ impl<'g> Lowering<'_, 'g> {
                 if let Some(Primitive::Scan(_) | Primitive::Order(_)) = task.operation.primitive() {
                     self.region.axis = axis_of(task);
                 }
+                if let Some(Primitive::Order(_)) = task.operation.primitive() {
+                    self.region.keys_end = self.end_of(inputs[0]).map(usize::next_power_of_two);
+                }
                 let source = |input: Value<'g>| {
                     input.literal().map(Source::Literal).or_else(|| self.core_input(input))
                 };
@@ -136,6 +139,27 @@ impl<'g> Lowering<'_, 'g> {
             self.written.push(Written { view, at: stored_at.clone(), task: id, node });
         }
         Some(())
+    }
+
+    /// The length of the axis that an `input` holds positions along, if an earlier task found those.
+    fn end_of(&self, input: Value<'g>) -> Option<usize> {
+        let [result] = input.writers()[..] else { return None };
+        let ([read, written], writer) = ([input, result].map(Value::layout), result.task());
+        let covers = written.is_dense()
+            && written.span().start <= read.span().start
+            && read.span().end <= written.span().end;
+        let task = self.group.graph.task(writer.id());
+        let source = *writer.inputs().first().filter(|_| covers && input.dtype().is_integer())?;
+        match task.operation.primitive()? {
+            Primitive::Order(_) if result.index() == 1 => {
+                Some(source.layout().shape()[axis_of(task)?])
+            }
+            Primitive::Reduce(Reduction::ArgMax) => Some(source.layout().len() / written.len()),
+            Primitive::Map(_) if matches!(writer.operation(), "copy" | "cast") => self
+                .end_of(source)
+                .filter(|&end| end as i128 - 1 <= ir_type(input.dtype()).range().1),
+            _ => None,
+        }
     }
 
     /// Where an element-wise task has its `input`.

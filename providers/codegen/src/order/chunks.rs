@@ -41,7 +41,8 @@ impl Sorter<'_> {
         let chunk = (1 << (job.len / count).ilog2().div_ceil(2)).min(LONGEST);
         let chunks = job.len.div_ceil(chunk);
         let keys = Format { keys: job.format.keys.of_keys(), has_position: false };
-        let numbers = Format { keys: Keys::below(chunks), has_position: false };
+        let numbers =
+            Format { keys: Keys::new(Type::U32, false).below(chunks), has_position: false };
         let firsts = self.buffer(keys, rows, chunks);
         let [best, chosen] = [(); 2].map(|()| self.buffer(numbers, rows, count));
 

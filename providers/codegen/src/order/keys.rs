@@ -14,26 +14,24 @@ pub(super) const RADIX: usize = 1 << DIGIT_BITS;
 pub(super) struct Keys {
     ty: Type,
     bits: usize,
+    is_signed: bool,
     descending: bool,
 }
 
 impl Keys {
     pub fn new(ty: Type, descending: bool) -> Self {
-        Self { ty, bits: 8 * ty.bytes(), descending }
+        Self { ty, bits: 8 * ty.bytes(), is_signed: ty.is_signed(), descending }
     }
 
-    /// For numbers below `end`, ascending.
-    pub fn below(end: usize) -> Self {
-        Self {
-            ty: Type::U32,
-            bits: end.max(2).next_power_of_two().ilog2() as usize,
-            descending: false,
-        }
+    /// For integers that are known to lie in `0..end`.
+    pub fn below(self, end: usize) -> Self {
+        let bits = end.max(2).next_power_of_two().ilog2() as usize;
+        if bits < self.bits { Self { bits, is_signed: false, ..self } } else { self }
     }
 
     /// For what [`key`](Self::key) gives.
     pub fn of_keys(self) -> Self {
-        Self { ty: self.word(), descending: false, ..self }
+        Self { ty: self.word(), is_signed: false, descending: false, ..self }
     }
 
     pub fn bits(self) -> usize {
@@ -52,7 +50,9 @@ impl Keys {
     pub fn bits_of(self, element: Value<'_>) -> Value<'_> {
         let bits =
             if self.ty == Type::Bool { element } else { element.bitcast(self.ty.unsigned()) };
-        bits.cast(self.word())
+        let word = bits.cast(self.word());
+        // The tuner times a kernel on numbers that keep to no bound.
+        if self.bits < 8 * self.ty.bytes() { word & self.mask() } else { word }
     }
 
     pub fn element(self, bits: Value<'_>) -> Value<'_> {
@@ -67,7 +67,7 @@ impl Keys {
         let (sign, all) = (self.sign().like(bits), self.mask().like(bits));
         let (negative, flipped) = (bits.ge(sign), if self.descending { all } else { 0.like(bits) });
         if !self.ty.is_float() {
-            return bits ^ if self.ty.is_signed() { sign ^ flipped } else { flipped };
+            return bits ^ if self.is_signed { sign ^ flipped } else { flipped };
         }
         // Magnitudes count from the middle, up or down, so both zeros have the same key.
         let magnitude = bits & (self.sign() - 1);
@@ -120,7 +120,7 @@ impl Keys {
 
     /// The bits of an element that no other comes after.
     pub fn last(self, builder: &Builder) -> Value<'_> {
-        let bits = match (self.descending, self.ty.is_float(), self.ty.is_signed()) {
+        let bits = match (self.descending, self.ty.is_float(), self.is_signed) {
             (false, false, false) => self.mask(),
             (false, ..) => self.sign() - 1,
             (true, false, false) => 0,

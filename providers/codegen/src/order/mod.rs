@@ -66,6 +66,7 @@ pub(crate) fn program(
     let shape = operand.layout.shape();
     let matrix = Matrix::new(region, shape, &RowAxes::one(axis, shape.len()), capabilities);
     let keys = Keys::new(ir_type(operand.dtype), order == Order::Descending);
+    let keys = region.keys_end.map_or(keys, |end| keys.below(end));
     let format = Format { keys, has_position: uses_positions(region) };
     let job = Job {
         source: Source::Input,
