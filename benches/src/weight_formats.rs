@@ -28,7 +28,7 @@ pub fn compare(device: &Device) -> Result<()> {
     let (int4_scales, nf4_scales) = (scales(INT4_GROUP)?, scales(nf4::GROUP)?);
     let int4 = || Quantization::new().bits(4).group(INT4_GROUP).zero_points(8);
 
-    for rows in [1, 32, 512] {
+    for rows in [1, 16, 32, 512] {
         let x = random(device, BF16, &[rows, WIDTH], 1.0)?;
         let plan = |format| {
             let graph = Graph::new();

@@ -25,6 +25,11 @@ struct Mbarrier {
         asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
     }
 
+    // The phase then also waits for this thread's `cp.async` so far.
+    __device__ void expect_copies() const {
+        asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(address) : "memory");
+    }
+
     // At the barrier with this address in another group of the cluster.
     __device__ void arrive_in(u32 group) const {
         asm volatile(

@@ -13,7 +13,7 @@ struct Left : Side<!PIXELS_IN_PIECES, M_FACTOR, K, false> {
 
     KW_INLINE const Element *group_start(const Source &source, Coordinates at) { return source.images + at.batch * Images::GROUP_STEP; }
 
-    KW_INLINE void copy(const Source &source, Coordinates at, u32 to) {
+    KW_INLINE void copy(const Source &source, Coordinates at, const u32 *, u32 to) {
         u64 offset;
         const bool present = Images::find(source.OUTER, at.outer, at.k, offset);
         // Neighbouring taps read the same pixels, so these go through the L1 cache.

@@ -116,7 +116,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_GROUPS) KW_NAME(c
     const u32 start = corner(tile.row) / RUN * RUN, warp = hopper::warp_uniform(threadIdx.x / 32);
     #pragma unroll 1
     for (int k_block = 0; k_block < K_BLOCKS; k_block++) {
-        load_sub_tile<Right, THREADS>(arguments.weights, first_stage() + k_block * SUB_TILE_BYTES, {0, tile.batch, tile.column, k_block * K_BLOCK});
+        load_by_threads<Right, THREADS>(arguments.weights, first_stage() + k_block * SUB_TILE_BYTES, {0, tile.batch, tile.column, k_block * K_BLOCK});
     }
     load_halo(arguments.images + tile.batch * Images::GROUP_STEP, rows / (Down::POSITIONS * Across::POSITIONS), start);
     list_offsets();

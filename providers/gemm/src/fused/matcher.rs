@@ -115,11 +115,11 @@ impl<'g> FusedMatch<'g> {
     }
 
     /// The same, with the tasks that compute its sides.
-    pub(super) fn with_prologues(&self, graph: GraphView<'g>, loads_left: bool) -> Vec<Self> {
+    pub(super) fn with_prologues(&self, graph: GraphView<'g>, computes_left: bool) -> Vec<Self> {
         let (inputs, rest) = self.operands.split_at(1 + self.gemm.sides()[1].sources());
         let scaled = Sides::scaled(graph, &self.gemm, inputs);
         let is_scaled = scaled.is_some();
-        let computed = Sides::computed(graph, &self.gemm, inputs, loads_left).into_iter();
+        let computed = Sides::computed(graph, &self.gemm, inputs, computes_left).into_iter();
         let computed =
             computed.map(|it| Sides { is_promising: it.is_promising && !is_scaled, ..it });
         let with = |Sides { gemm, tasks, operands, is_promising }| Self {

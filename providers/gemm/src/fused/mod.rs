@@ -6,6 +6,7 @@
 mod chain;
 mod free;
 mod function;
+mod gather;
 mod growth;
 mod matcher;
 mod product;
@@ -18,6 +19,7 @@ mod views;
 
 use chain::Link;
 pub(crate) use free::Free;
+pub(crate) use gather::Gather;
 use kernweave_provider::DType;
 use kernweave_provider::matmul::Matrix;
 pub use matcher::FusedMatch;

@@ -4,7 +4,8 @@ use kernweave_provider::fusion::{Fusion, LoadRequest, Policy, Role, Waits};
 use kernweave_provider::{DType, GraphView, Task, Value};
 use serde::{Deserialize, Serialize};
 
-use super::{FusedGemm, Scales};
+use super::{FusedGemm, Gather, Scales};
+use crate::loader::Side;
 use crate::scheduler::K_BLOCK_BYTES;
 
 /// Bounds the time that a load takes to compile.
@@ -18,6 +19,7 @@ pub(crate) enum Prologue {
     #[default]
     None,
     Computed(Load),
+    Gathered(Gather),
     /// It lies in memory but for a factor, which its accumulators get in its place.
     Scaled(Scales),
 }
@@ -50,30 +52,66 @@ impl Prologue {
         match self {
             Self::None => 1,
             Self::Computed(load) => load.operands.len(),
-            Self::Scaled(_) => 2,
+            Self::Gathered(_) | Self::Scaled(_) => 2,
         }
     }
 }
 
 impl Load {
     pub const NAMES: [&str; 2] = ["left", "right"];
+
+    /// The prologue that computes a `side`'s `input`, and its operands.
+    fn printed<'g>(
+        graph: GraphView<'g>,
+        side: Side<'_>,
+        input: Value<'g>,
+        fusion: &Fusion<'g>,
+    ) -> Option<(Prologue, Vec<Value<'g>>)> {
+        let size = input.dtype().size();
+        let (axes, longest_run) = ([1 - side.nth, side.nth], (K_BLOCK_BYTES / size / 2).min(32));
+        // Tensor cores transpose only 16-bit elements, and a run must not leave a stretch of paired columns.
+        let may_cross = size == 2
+            && side.has_aligned_tiles()
+            && side.paired().is_none_or(|width| width.is_multiple_of(longest_run));
+        let (name, axes) = (Self::NAMES[side.nth], &axes[..1 + usize::from(may_cross)]);
+        let printed =
+            graph.load_function(&LoadRequest { name, fusion, input, axes, longest_run })?;
+        let describe = |&(it, skip): &(Value<'g>, usize)| (it.dtype(), skip * it.dtype().size());
+        let load = Self {
+            function: printed.source,
+            operands: printed.operands.iter().map(describe).collect(),
+            along_k: printed.axis == axes[0],
+            run: printed.run,
+            words: printed.words,
+            rows: input.layout().shape().last_chunk::<2>()?[0],
+        };
+        Some((Prologue::Computed(load), printed.operands.iter().map(|it| it.0).collect()))
+    }
 }
 
 impl<'g> Sides<'g> {
     /// Takes the longest loads that can be printed. `inputs` are the left side, and then each right one.
+    /// Unless it `computes_left`, it only gathers that.
     pub fn computed(
         graph: GraphView<'g>,
         gemm: &FusedGemm,
         inputs: &[Value<'g>],
-        loads_left: bool,
+        computes_left: bool,
     ) -> Vec<Self> {
         let (left, right) = inputs.split_at(1);
-        let alone = [loads_left.then_some(left), Some(right)]
-            .map(|wanted| Self::longest(graph, gemm, inputs, wanted?));
+        let is_taken = left[0].writers().iter().any(|it| it.task().operation() == "take");
+        let longest = |wanted| {
+            let found = Self::longest(graph, gemm, inputs, wanted)?;
+            let is_computed = matches!(found.gemm.prologues[0], Prologue::Computed(_));
+            (computes_left || !is_computed).then_some(found)
+        };
+        let alone = [(computes_left || is_taken).then_some(left), Some(right)]
+            .map(|wanted| longest(wanted?));
         let is_promising = |it: &Option<Self>| it.as_ref().map(|it| it.is_promising);
         let both = match alone.each_ref().map(is_promising) {
-            [Some(left), Some(right)] => Self::longest(graph, gemm, inputs, inputs)
-                .map(|both| Self { is_promising: left && right, ..both }),
+            [Some(left), Some(right)] => {
+                longest(inputs).map(|both| Self { is_promising: left && right, ..both })
+            }
             _ => None,
         };
         alone.into_iter().chain([both]).flatten().collect()
@@ -121,31 +159,16 @@ impl<'g> Sides<'g> {
                 sides.operands.push(input);
                 continue;
             }
-            let (side, size) = (input.index(), input.dtype().size());
-            let (axes, longest_run) = ([1 - side, side], (K_BLOCK_BYTES / size / 2).min(32));
-            // Tensor cores transpose only 16-bit elements, and a run must not leave a stretch of paired columns.
-            let may_cross = size == 2
-                && gemm.sides()[side].has_aligned_tiles()
-                && gemm.paired.is_none_or(|width| side == 0 || width.is_multiple_of(longest_run));
-            let (name, axes) = (Load::NAMES[side], &axes[..1 + usize::from(may_cross)]);
-            let printed =
-                graph.load_function(&LoadRequest { name, fusion, input, axes, longest_run })?;
-            let operands = Vec::from_iter(printed.operands.iter().map(|it| it.0));
-            let describe =
-                |&(it, skip): &(Value<'g>, usize)| (it.dtype(), skip * it.dtype().size());
-            let load = Prologue::Computed(Load {
-                function: printed.source,
-                operands: printed.operands.iter().map(describe).collect(),
-                along_k: printed.axis == axes[0],
-                run: printed.run,
-                words: printed.words,
-                rows: input.layout().shape().last_chunk::<2>()?[0],
-            });
+            let side = gemm.sides()[input.index()];
+            let (prologue, operands) = match Gather::of(side, input, fusion) {
+                Some((gather, operands)) => (Prologue::Gathered(gather), operands.into()),
+                None => Load::printed(graph, side, input, fusion)?,
+            };
             // The two sides of a gate share their code.
             let fits = (1..=MAX_OPERANDS).contains(&operands.len())
-                && (nth < 2 || sides.gemm.prologues[side] == load);
+                && (nth < 2 || sides.gemm.prologues[side.nth] == prologue);
             fits.then_some(())?;
-            sides.gemm.prologues[side] = load;
+            sides.gemm.prologues[side.nth] = prologue;
             sides.is_promising &= !is_better_stored(input, &operands);
             sides.operands.extend(operands);
         }

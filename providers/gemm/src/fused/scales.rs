@@ -94,10 +94,7 @@ fn factorised<'g>(
     input: Value<'g>,
     tasks: &mut Vec<Task<'g>>,
 ) -> Option<(Matrix, Prologue, Vec<Value<'g>>)> {
-    let (shape, Matrix { batch_stride, row_stride, column_stride, .. }) =
-        (side.shape(), side.matrix());
-    let axes = shape.into_iter().zip([batch_stride, row_stride, column_stride]);
-    let whole = Traced { input, layout: Layout::from_axes(axes, input.layout().offset()) };
+    let (shape, whole) = (side.shape(), Traced { input, layout: side.layout(input) });
 
     let is_wide_float = |it: Value<'g>| it.dtype().is_float() && it.dtype().size() > 1;
     let only_converts =

@@ -18,7 +18,7 @@ enum Taker {
     /// They read each side from memory as it is.
     AnyProvider,
     /// They also take prologues, paired columns, spans, sums, chains, f64 and grouped products.
-    Jit { loads_left: bool },
+    Jit { computes_left: bool },
 }
 
 impl<'g> FusedMatch<'g> {
@@ -34,9 +34,9 @@ impl<'g> FusedMatch<'g> {
         target: &Target,
         offers: &mut Offers,
     ) -> Vec<Self> {
-        // A load has its sizes compiled in, and a left side's rows are the likeliest to change.
+        // A computed load has its sizes compiled in, and a left side's rows are the likeliest to change.
         let mut matches =
-            Self::search(graph, offers, Taker::Jit { loads_left: !target.has_free_sizes() });
+            Self::search(graph, offers, Taker::Jit { computes_left: !target.has_free_sizes() });
         if target.has_free_sizes() {
             matches.iter_mut().for_each(Self::free_sizes);
         }
@@ -80,7 +80,7 @@ impl<'g> FusedMatch<'g> {
         };
         let variants = |found: Self| {
             let others = match taker {
-                Taker::Jit { loads_left } => found.with_prologues(graph, loads_left),
+                Taker::Jit { computes_left } => found.with_prologues(graph, computes_left),
                 Taker::AnyProvider => Vec::new(),
             };
             [found].into_iter().chain(others)

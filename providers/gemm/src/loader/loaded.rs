@@ -32,6 +32,7 @@ impl LoadedSide {
     pub fn new(side: Side<'_>, first: usize, tiling: Option<Tiling>) -> Self {
         let offsets = match side.prologue() {
             Prologue::Computed(load) => load.operands.iter().map(|it| it.1).collect(),
+            Prologue::Gathered(gather) => gather.offsets.into(),
             Prologue::Scaled(scales) => vec![0, scales.offset],
             Prologue::None => vec![0],
         };

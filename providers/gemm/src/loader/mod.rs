@@ -5,9 +5,9 @@ mod loaded;
 mod pack;
 mod source;
 
-use kernweave_provider::DType;
 use kernweave_provider::matmul::Matrix;
 use kernweave_provider::services::Tiling;
+use kernweave_provider::{DType, Layout, Value};
 pub use lines::Lines;
 pub(crate) use loaded::LoadedSide;
 pub(crate) use pack::{Packing, Packings, UNPACKED};
@@ -64,12 +64,24 @@ impl<'a> Side<'a> {
         [[batch, m, k], [groups.map_or(batch, |it| it.count), columns, k]][self.nth]
     }
 
+    /// That of its `input`, with those three axes.
+    pub fn layout(self, input: Value<'_>) -> Layout {
+        let Matrix { batch_stride, row_stride, column_stride, .. } = self.matrix();
+        let axes = self.shape().into_iter().zip([batch_stride, row_stride, column_stride]);
+        Layout::from_axes(axes, input.layout().offset())
+    }
+
     pub fn prologue(self) -> &'a Prologue {
         &self.gemm.prologues[self.nth]
     }
 
+    /// Whether its matrix lies nowhere in memory.
     pub fn is_computed(self) -> bool {
-        matches!(self.prologue(), Prologue::Computed(_))
+        matches!(self.prologue(), Prologue::Computed(_) | Prologue::Gathered(_))
+    }
+
+    pub fn is_gathered(self) -> bool {
+        matches!(self.prologue(), Prologue::Gathered(_))
     }
 
     /// Whether it has scales that change from one K block to the next.
@@ -94,6 +106,7 @@ impl<'a> Side<'a> {
 
     pub fn loader(self, main_loop: MainLoop) -> Loader {
         match main_loop {
+            _ if self.is_gathered() => Loader::CpAsync,
             _ if !self.has_whole_pieces() => Loader::Registers,
             MainLoop::MmaSync => Loader::CpAsync,
             _ => Loader::Tma,

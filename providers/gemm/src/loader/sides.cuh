@@ -35,7 +35,7 @@ template <bool AlongK, int OuterFactor, int DepthFactor, bool IsPaired> struct S
         else return outer;
     }
 
-    // What `fetch` reads ahead of `load`, for each run.
+    // What `fetch` reads ahead of `load` or `copy`, for each run or piece.
     static constexpr int WORDS = 0;
     template <typename Source> KW_INLINE void fetch(const Source &, Coordinates, u32 *) {}
 
@@ -49,6 +49,12 @@ template <bool AlongK, int OuterFactor, int DepthFactor, bool IsPaired> struct S
 template <typename T> KW_INLINE const T *in_global_memory(const T *pointer) {
     __builtin_assume(__isGlobal(pointer));
     return pointer;
+}
+
+// Starts copying so many elements of a piece, and fills the rest with zeros.
+KW_INLINE void copy_piece(u32 to, const Element *from, int count) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(__cvta_generic_to_global(from)),
+                 "r"(count * (int)sizeof(Element)) : "memory");
 }
 
 // A side that lies in memory as it is. `ByLines`, K has the smaller stride.
@@ -71,13 +77,11 @@ template <Loader How, typename Base, bool VariesByBatch, bool ByLines, int BoxLi
     }
 
     // Beyond the edges it reads nothing, and fills in zeros.
-    template <typename Source> KW_INLINE void copy(const Source &source, Coordinates at, u32 to) {
+    template <typename Source> KW_INLINE void copy(const Source &source, Coordinates at, const u32 *, u32 to) {
         const int outer_left = Base::RAGGED_OUTER ? source.OUTER - at.outer : PIECE;
         const int k_left = Base::RAGGED_K ? source.DEPTH - at.k : PIECE;
         const int count = outer_left > 0 && k_left > 0 ? min(PIECE, Base::ALONG_K ? k_left : outer_left) : 0;
-        const Element *const from = address(source, at, Base::position(source, at.product, at.outer));
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(__cvta_generic_to_global(from)),
-                     "r"(count * (int)sizeof(Element)) : "memory");
+        copy_piece(to, address(source, at, Base::position(source, at.product, at.outer)), count);
     }
 };
 

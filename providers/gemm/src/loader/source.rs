@@ -5,7 +5,7 @@ use kernweave_provider::matmul::Matrix;
 
 use super::{Loader, Side};
 use crate::axes::{Axes, Coefficient};
-use crate::fused::{Load, Prologue, Scales};
+use crate::fused::{Gather, Load, Prologue, Scales};
 use crate::in_cuda;
 use crate::numbers::{Number, Numbers};
 use crate::scheduler::{K_BLOCK_BYTES, SUB_TILE};
@@ -33,6 +33,7 @@ impl Side<'_> {
     fn described(self, name: &str, loader: Loader) -> (String, Numbers) {
         match self.prologue() {
             Prologue::Computed(load) => (self.computed(name, load), self.extents()),
+            Prologue::Gathered(gather) => self.gathered(name, gather),
             Prologue::None => self.stored(name, loader, None),
             Prologue::Scaled(scales) => self.stored(name, loader, Some(scales)),
         }
@@ -86,15 +87,7 @@ impl Side<'_> {
             let paired = numbers.spell_divisor("source", self.turn(paired));
             outer = format!("in_turns({paired}, at.product, {outer})");
         }
-        let [batch, .., k] = self.gemm.sizes();
-        let term = |(axes, (name, size)): (&Axes, (&str, Number))| {
-            axes.offset(name, |coefficient| match coefficient {
-                Coefficient::Divisor(it) => numbers.spell_divisor("source", size.map(|_| it)),
-                Coefficient::Stride(it) => numbers.spell("source", self.stride(it)),
-            })
-        };
-        let terms = scales.axes.iter().zip([("batch", batch), ("outer", self.outer()), ("k", k)]);
-        let offset = Vec::from_iter(terms.map(term)).join(" + ");
+        let offset = self.offset(&scales.axes, numbers);
         let function = Scales::NAMES[self.nth];
         format!(
             "    static constexpr Scaling SCALING = Scaling::{when};
@@ -111,6 +104,48 @@ impl Side<'_> {
     }}
 "
         )
+    }
+
+    /// An expression for the offset at the `u32`s `batch`, `outer` and `k`, of as many as there are `axes`.
+    fn offset(self, axes: &[Axes], numbers: &mut Numbers) -> String {
+        let [batch, .., k] = self.gemm.sizes();
+        let term = |(axes, (name, size)): (&Axes, (&str, Number))| {
+            axes.offset(name, |coefficient| match coefficient {
+                Coefficient::Divisor(it) => numbers.spell_divisor("source", size.map(|_| it)),
+                Coefficient::Stride(it) => numbers.spell("source", self.stride(it)),
+            })
+        };
+        let terms = axes.iter().zip([("batch", batch), ("outer", self.outer()), ("k", k)]);
+        Vec::from_iter(terms.map(term)).join(" + ")
+    }
+
+    fn gathered(self, name: &str, gather: &Gather) -> (String, Numbers) {
+        let mut numbers = self.extents();
+        let [line, position] =
+            [&gather.table, &gather.positions].map(|axes| self.offset(axes, &mut numbers));
+        let last = Number::new(gather.len - 1, self.gemm.has_free_sizes());
+        let [last, pitch] = [last, self.stride(gather.pitch)].map(|it| numbers.spell("source", it));
+        let declaration = format!(
+            "struct {name} : {} {{
+    static constexpr Loader LOADER = Loader::CpAsync;
+    static constexpr int WORDS = 1;
+    struct Source {{ const Element *table; const {} *positions;{} }};
+    KW_INLINE void fetch(const Source &source, Coordinates at, u32 *position) {{
+        const u32 batch = at.batch, outer = clamped(source, at);
+        *position = in_global_memory(source.positions)[{position}];
+    }}
+    KW_INLINE void copy(const Source &source, Coordinates at, const u32 *position, u32 to) {{
+        const u32 batch = at.batch, outer = clamped(source, at);
+        const Element *const line = in_global_memory(source.table) + {line} + (u64)min(*position, (u32){last}) * {pitch};
+        copy_piece(to, line + at.k, RAGGED_K ? min(max(source.DEPTH - at.k, 0), PIECE) : PIECE);
+    }}
+}};
+",
+            self.base(Loader::CpAsync),
+            in_cuda(gather.position_type),
+            numbers.members(),
+        );
+        (declaration, numbers)
     }
 
     fn computed(self, name: &str, load: &Load) -> String {

@@ -14,7 +14,7 @@ template <typename Link> struct Weights {
         #pragma unroll 1
         for (int nth = threadIdx.x / 128; nth < DEEP * ACROSS; nth += blockDim.x / 128) {
             const Coordinates corner{0, 0, nth % ACROSS * SUB_TILE, nth / ACROSS * K_BLOCK};
-            load_sub_tile<Side, 128>({weights}, k_block(0) + nth * SUB_TILE_BYTES, corner);
+            load_by_threads<Side, 128>({weights}, k_block(0) + nth * SUB_TILE_BYTES, corner);
         }
     }
 };

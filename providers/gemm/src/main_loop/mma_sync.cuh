@@ -18,7 +18,7 @@ KW_INLINE void load_k_block(const GemmArguments &gemm, Work work, int nth, int f
             const u32 to = stage(nth) + at * SUB_TILE_BYTES;
             const auto load = [&](auto side, const auto &source, int own) {
                 const Coordinates corner = at < LEFT_SUB_TILES ? left_corner(work.tile, at, own) : right_corner(work.tile, at - LEFT_SUB_TILES, own);
-                load_sub_tile<decltype(side), THREADS>(source, to, corner);
+                load_by_threads<decltype(side), THREADS>(source, to, corner);
             };
             if (at < LEFT_SUB_TILES) with_left(gemm, k_block, load);
             else with_right(gemm, at - LEFT_SUB_TILES, k_block, load);
@@ -32,15 +32,6 @@ KW_INLINE void await_k_block() {
     asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
     __syncthreads();
 }
-
-struct NextScales {
-    ScalesInFlight<Left, true, THREADS> left;
-    ScalesInFlight<Right, false, THREADS> right;
-
-    __device__ NextScales(const GemmArguments &gemm, Work work, int nth)
-        : left(gemm, work.tile, work.first + nth), right(gemm, work.tile, work.first + nth) {}
-    __device__ void store(int nth) const { left.store(staged_scales(nth)), right.store(staged_scales(nth)); }
-};
 
 // Adds to the four accumulators from `at` on.
 KW_INLINE void multiply(Sum (&acc)[PRODUCTS][TILE_SUMS], int product, int at, const u32 (&left)[4], u32 right_low, u32 right_high,
@@ -97,7 +88,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KW_NAME(const __grid_const
 
     #pragma unroll 1
     for (int nth = 0; nth < STAGES - 1; nth++) load_k_block(gemm, work, nth, 0, SUB_TILES);
-    NextScales(gemm, work, 0).store(0);
+    ScalesInFlight<THREADS>(gemm, tile, work.first, threadIdx.x).store(staged_scales(0));
     load_links(gemm);
     const TilePlace place{tile.batch, tile.row + down, tile.column + across, tile.end, gemm.operands.N};
     prefetch_tile(gemm.operands, place);
@@ -111,11 +102,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) KW_NAME(const __grid_const
     for (int nth = 0; nth < work.end - work.first; nth++) {
         constexpr int LAST = K_BLOCK_STEPS - 1;
         const BlockScales scales(staged_scales(nth), down, across);
-        const NextScales next(gemm, work, nth + 1);
+        const ScalesInFlight<THREADS> next(gemm, tile, work.first + nth + 1, threadIdx.x);
         if (SUMMAND_SCALE != 1 && nth == SUMMAND_K_BLOCKS) scale_summand(acc);
         #pragma unroll
         for (int step = 0; step <= LAST; step++) {
-            if (step == LAST) next.store(nth + 1), await_k_block();
+            if (step == LAST) next.store(staged_scales(nth + 1)), await_k_block();
             fragments[(step + 1) % 2].load(rows, columns, stage(step == LAST ? nth + 1 : nth), (step + 1) % K_BLOCK_STEPS);
             if (step < LAST) load_k_block(gemm, work, nth + STAGES - 1, step * SUB_TILES / LAST, (step + 1) * SUB_TILES / LAST);
             fragments[step % 2].add_to(acc, scales);

@@ -5,29 +5,41 @@ template <typename Side> constexpr bool IS_BLOCK_SCALED = Side::SCALING == Scali
 // A K block's factors go through shared memory: those of the tile's rows, and then of each product's columns.
 constexpr int SCALES_BYTES = IS_BLOCK_SCALED<Left> || IS_BLOCK_SCALED<Right> ? (TILE_ROWS + PRODUCTS * TILE_COLUMNS) * 4 : 0;
 
-// One side's, on their way there in the registers of so many `Threads`.
-template <typename Side, bool IsLeft, int Threads> struct ScalesInFlight {
+// One side's, on their way there in the registers of a team of so many `Threads`.
+template <typename Side, bool IsLeft, int Threads> struct SideScales {
     static constexpr int COUNT = IsLeft ? TILE_ROWS : PRODUCTS * TILE_COLUMNS;
-    static constexpr int EACH = IS_BLOCK_SCALED<Side> ? (COUNT + Threads - 1) / Threads : 0;
+    // A sub-tile's columns that share a factor read it in the first one's place.
+    static constexpr int APART = !IsLeft && Side::SCALES_SUB_TILES ? SUB_TILE : 1;
+    static constexpr int EACH = IS_BLOCK_SCALED<Side> ? (COUNT / APART + Threads - 1) / Threads : 0;
     typename Side::Scale scale[EACH + !EACH];
 
-    KW_INLINE int own(int nth) { return (nth * Threads + threadIdx.x % Threads) % COUNT; }
+    KW_INLINE int own(int member, int nth) { return min((nth * Threads + member) * APART, COUNT - APART); }
 
-    __device__ ScalesInFlight(const GemmArguments &gemm, Tile tile, int k_block) {
+    __device__ SideScales(const GemmArguments &gemm, Tile tile, int k_block, int member) {
         const int k = min(k_block, k_blocks(gemm.left.DEPTH) - 1) * K_BLOCK;
         #pragma unroll
         for (int nth = 0; nth < EACH; nth++) {
-            const int product = own(nth) / TILE_COLUMNS;
-            if constexpr (IsLeft) scale[nth] = Side::scale(gemm.left, {0, tile.batch, tile.row + own(nth), k});
-            else scale[nth] = Side::scale(gemm.right(product), {product, tile.matrix, tile.column + own(nth) % TILE_COLUMNS, k});
+            const int at = own(member, nth), product = at / TILE_COLUMNS;
+            if constexpr (IsLeft) scale[nth] = Side::scale(gemm.left, {0, tile.batch, tile.row + at, k});
+            else scale[nth] = Side::scale(gemm.right(product), {product, tile.matrix, tile.column + at % TILE_COLUMNS, k});
         }
     }
 
-    __device__ void store(u32 scales) const {
+    __device__ void store(u32 scales, int member) const {
         f32 *const to = (f32 *)__cvta_shared_to_generic(scales) + (IsLeft ? 0 : TILE_ROWS);
         #pragma unroll
-        for (int nth = 0; nth < EACH; nth++) to[own(nth)] = Side::factor(scale[nth]);
+        for (int nth = 0; nth < EACH; nth++) to[own(member, nth)] = Side::factor(scale[nth]);
     }
+};
+
+template <int Threads> struct ScalesInFlight {
+    int member;
+    SideScales<Left, true, Threads> left;
+    SideScales<Right, false, Threads> right;
+
+    __device__ ScalesInFlight(const GemmArguments &gemm, Tile tile, int k_block, int member)
+        : member(member), left(gemm, tile, k_block, member), right(gemm, tile, k_block, member) {}
+    __device__ void store(u32 scales) const { left.store(scales, member), right.store(scales, member); }
 };
 
 // Those that a lane needs, in a warp that starts so far `down` and `across` its tile.
@@ -38,7 +50,7 @@ struct BlockScales {
 
     __device__ BlockScales(u32 scales, int down, int across) {
         const f32 *const rows = (const f32 *)__cvta_shared_to_generic(scales) + down + quad_in_warp();
-        const f32 *const columns = (const f32 *)__cvta_shared_to_generic(scales) + TILE_ROWS + across;
+        const f32 *const columns = (const f32 *)__cvta_shared_to_generic(scales) + TILE_ROWS + across / SHARED_BY * SHARED_BY;
         #pragma unroll
         for (int nth = 0; nth < 2 * BLOCKS; nth++) {
             left[nth / 2][nth % 2] = IS_BLOCK_SCALED<Left> ? rows[nth / 2 * BLOCK_STRIDE + nth % 2 * 8] : 1;

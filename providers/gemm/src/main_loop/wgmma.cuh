@@ -19,25 +19,35 @@ KW_INLINE void start_k_block(Sum (&acc)[Blocks][PRODUCTS * BLOCK_ACCUMULATORS], 
 
 // Tensor cores accumulate with too few bits, so each K block starts from zero and is added to the `sums`.
 // The blocks of rows take turns in one set of accumulators, which leaves room for a tile twice as tall.
-KW_INLINE void promote_k_block(Sum (&sums)[PRODUCTS][TILE_SUMS], Cursor cursor, int first_sub_tile) {
-    cursor.full().wait(cursor.phase);
-    const BlockScales scales(cursor.scales(), first_sub_tile * SUB_TILE + threadIdx.x % WARPGROUP / 32 * 16, 0);
-    #pragma unroll
-    for (int block = 0; block < BLOCKS; block++) {
+// Nothing multiplies for this warpgroup while it adds, so all else is done before it waits for `wgmma`.
+KW_INLINE void promote_k_blocks(Sum (&sums)[PRODUCTS][TILE_SUMS], int count, Cursor &cursor, int first_sub_tile) {
+    cursor.wait_until_full();
+    #pragma unroll 1
+    for (int left = count; left > 0; left--) {
+        const Cursor own = cursor;
         Sum acc[1][PRODUCTS * BLOCK_ACCUMULATORS];
-        start_k_block(acc, cursor, first_sub_tile + block, false);
-        wgmma_wait<0>();
-        settle(acc);
-        if (block == BLOCKS - 1) {
-            if (SCALES_BYTES > 0) __syncwarp();
-            release(cursor.free());
-        }
+        start_k_block(acc, own, first_sub_tile, false);
+        const BlockScales scales(own.scales(), first_sub_tile * SUB_TILE + threadIdx.x % WARPGROUP / 32 * 16, 0);
         #pragma unroll
-        for (int nth = 0; nth < PRODUCTS * BLOCK_ACCUMULATORS; nth++) {
-            const int product = nth / BLOCK_ACCUMULATORS, at = block * BLOCK_ACCUMULATORS + nth % BLOCK_ACCUMULATORS;
-            scales.promote(sums[product][at], acc[0][nth], product, at);
+        for (int block = 0; block < BLOCKS; block++) {
+            if (block > 0) start_k_block(acc, own, first_sub_tile + block, false);
+            if (block == BLOCKS - 1) {
+                cursor.advance();
+                if (left > 1) cursor.wait_until_full();
+            }
+            wgmma_wait<0>();
+            settle(acc);
+            if (block == BLOCKS - 1) {
+                if (SCALES_BYTES > 0) __syncwarp();
+                release(own.free());
+            }
+            #pragma unroll
+            for (int nth = 0; nth < PRODUCTS * BLOCK_ACCUMULATORS; nth++) {
+                const int product = nth / BLOCK_ACCUMULATORS, at = block * BLOCK_ACCUMULATORS + nth % BLOCK_ACCUMULATORS;
+                scales.promote(sums[product][at], acc[0][nth], product, at);
+            }
+            settle(sums);
         }
-        settle(sums);
     }
 }
 
@@ -52,7 +62,7 @@ KW_INLINE void multiply_k_blocks(Accumulators &acc, int count, bool adds, Cursor
     Mbarrier previous{};
     #pragma unroll 1
     for (int nth = 0; nth < count; nth++, cursor.advance()) {
-        cursor.full().wait(cursor.phase);
+        cursor.wait_until_full();
         start_k_block(acc, cursor, first_sub_tile, adds || nth > 0);
         if (nth == count - 1) pass_on();
         wgmma_wait<1>();
@@ -69,8 +79,7 @@ KW_INLINE void accumulate(Sum (&sums)[PRODUCTS][TILE_SUMS], Work work, Cursor &c
     if constexpr (PROMOTED) {
         #pragma unroll
         for (int nth = 0; nth < PRODUCTS * TILE_SUMS; nth++) sums[nth / TILE_SUMS][nth % TILE_SUMS] = 0;
-        #pragma unroll 1
-        for (int k_block = work.first; k_block < work.end; k_block++, cursor.advance()) promote_k_block(sums, cursor, first_sub_tile);
+        promote_k_blocks(sums, work.end - work.first, cursor, first_sub_tile);
         pass_on();
     } else {
         Accumulators acc;

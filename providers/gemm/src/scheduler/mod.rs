@@ -15,7 +15,7 @@ pub(crate) use ranking::{LIKELY_SCHEDULES, MULTIPROCESSOR_BYTES, OUT_OF_PLACE};
 use serde::{Deserialize, Serialize};
 
 use crate::fused::{FusedGemm, WarpTile};
-use crate::loader::{Packings, UNPACKED};
+use crate::loader::{Packings, Side, UNPACKED};
 
 /// The rows or columns of a sub-tile, and the bytes of K in a K block.
 pub(crate) const SUB_TILE: usize = 64;
@@ -162,10 +162,14 @@ impl Schedule {
         self.tiles_bytes() + scales * size_of::<f32>() + barriers
     }
 
-    /// Those of a stage that go through registers.
+    /// The sides that TMA cannot load, each with its sub-tiles in a stage.
+    fn filled_sides(self, gemm: &FusedGemm) -> impl Iterator<Item = (Side<'_>, usize)> {
+        let sides = gemm.sides().into_iter().zip([self.rows, self.columns].map(|it| it / SUB_TILE));
+        sides.filter(|(side, _)| !side.has_whole_pieces())
+    }
+
     fn filled_sub_tiles(self, gemm: &FusedGemm) -> usize {
-        let sides = gemm.sides().into_iter().zip([self.rows, self.columns]);
-        sides.filter(|(side, _)| !side.has_whole_pieces()).map(|(_, len)| len / SUB_TILE).sum()
+        self.filled_sides(gemm).map(|(_, sub_tiles)| sub_tiles).sum()
     }
 
     /// Of each thread. The more they are, the fewer the epilogue has.

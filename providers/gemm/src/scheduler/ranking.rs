@@ -34,11 +34,12 @@ const SHAPES: &[(MainLoop, usize, usize, [f64; 2])] = &[
 const MEMORY_BYTES: f64 = 1800.0;
 pub(crate) const MULTIPROCESSOR_BYTES: f64 = 48.0;
 /// The cycles of starting a tile, of one more launch, of parts going through memory, and of a warp that
-/// fills a sub-tile.
+/// fills a sub-tile, through registers or with copies.
 const TILE: f64 = 200.0;
 const LAUNCH: f64 = 4000.0;
 const FIX_UP: f64 = 2500.0;
 const FILLING: f64 = 2000.0;
+const COPYING: f64 = 600.0;
 /// However small the parts are, a warp waits for them two at a time.
 const PART_LATENCY: f64 = 300.0;
 
@@ -202,8 +203,11 @@ impl Schedule {
         let Partition { clusters, streamed, share, .. } = self.partition;
         let at_once = (target.units() / self.cluster).max(1);
         let area = (self.rows * self.columns) as f64;
+        let of_side = |(side, sub_tiles): (Side<'_>, usize)| {
+            sub_tiles as f64 * if side.is_gathered() { COPYING } else { FILLING }
+        };
         let filling =
-            self.filled_sub_tiles(gemm) as f64 * FILLING / f64::from(4 * self.producers(gemm));
+            self.filled_sides(gemm).map(of_side).sum::<f64>() / f64::from(4 * self.producers(gemm));
         // A K block of f64 takes about twice as long.
         let speed = if gemm.sum_type == DType::F64 { speed / 2.0 } else { speed };
         let k_block = match self.main_loop {
