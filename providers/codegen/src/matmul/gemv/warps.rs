@@ -37,6 +37,8 @@ const STAGE_CYCLES: f64 = 0.022;
 const PROLOGUE_CYCLES: f64 = 0.2;
 const SUM_CYCLES: f64 = 0.1;
 const LAUNCH_CYCLES: f64 = 3000.0;
+/// Nothing hides the first loads of groups that start once others have ended.
+const WAVE_CYCLES: f64 = 2000.0;
 
 /// The bytes in an element of either factor.
 const SIZE: usize = 2;
@@ -149,7 +151,9 @@ impl Planner<'_> {
             if self.has_prologue { (k * rows * PROLOGUE_CYCLES).min(LAUNCH_CYCLES) } else { 0.0 };
         let sums = groups * rows * columns * SUM_CYCLES;
         let join = if tiling.splits > 1 { LAUNCH_CYCLES + 4.0 * sums } else { 0.0 };
+        let waves = self.groups(tiling).div_ceil(self.resident_groups(tiling)) as f64;
         multiplying
+            + waves * WAVE_CYCLES
             + stalls
             + visits
             + k * rows * STAGE_CYCLES
