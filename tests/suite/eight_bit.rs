@@ -17,9 +17,9 @@ use crate::support::*;
 cases! {
     EVERY: the_two_8_bit_floats_multiply_each_other, a_narrowing_cast_rounds_before_what_follows;
     CHECK: scales_and_a_last_cast_join_the_offer, an_epilogue_ends_where_cublas_cannot_follow,
-        each_refusal_says_what_to_change;
+        each_refusal_says_what_to_change, scales_for_rows_and_blocks_are_offered_on_hopper;
     CUBLAS: fp8_products_match_f64, device_scales_change_between_runs, fp8_epilogues_match_f64,
-        int8_products_are_exact;
+        int8_products_are_exact, scales_for_rows_and_blocks_match_f64;
 }
 
 /// `a @ b.T` of random matrices, for each of a batch, and its value in f64.
@@ -139,7 +139,8 @@ fn input<'g>(beside: Tensor<'g>, dtype: DType, shape: &[usize]) -> Tensor<'g> {
 fn scales_and_a_last_cast_join_the_offer(_: &Device) {
     let offered = |build| {
         let (tasks, operands, problem) = ask(9, build).longest.unwrap();
-        let facts = ["alpha", "bias", "scales"].map(|key| problem[key].clone());
+        let scales = problem["scales"].as_array().unwrap().iter().map(|it| &it["index"]);
+        let facts = json!([problem["alpha"], problem["bias"], Vec::from_iter(scales)]);
         json!([tasks, operands, facts, problem["d"]["dtype"]])
     };
     assert_eq!(
@@ -156,6 +157,88 @@ fn scales_and_a_last_cast_join_the_offer(_: &Device) {
         }),
         json!([4, 6, [1.0, 4, [5]], "bf16"])
     );
+}
+
+fn scales_for_rows_and_blocks_are_offered_on_hopper(_: &Device) {
+    fn side<'g>(beside: Tensor<'g>, rows: usize, block: [usize; 2]) -> Tensor<'g> {
+        let scales = input(beside, F32, &[rows / block[0], 512 / block[1]]);
+        input(beside, F8E4M3, &[rows, 512]).dequantize_to(
+            scales,
+            BF16,
+            Quantization::new().block(block),
+        )
+    }
+    let cases: [(Build, Value); 5] = [
+        (
+            |x, _| side(x, 128, [1, 128]).matmul(side(x, 256, [128, 128]).t()),
+            json!(["EachTile", "EachBlock"]),
+        ),
+        (
+            |x, _| side(x, 128, [1, 512]).matmul(side(x, 256, [1, 512]).t()),
+            json!(["EachLine", "EachLine"]),
+        ),
+        (
+            |x, _| x.matmul(x.t()) * input(x, F32, &[32]) * input(x, F32, &[32, 1]),
+            json!(["EachLine", "EachLine"]),
+        ),
+        (|x, _| side(x, 128, [128, 128]).matmul(side(x, 256, [128, 128]).t()), json!([])),
+        (|x, _| side(x, 128, [1, 64]).matmul(side(x, 256, [1, 128]).t()), json!([])),
+    ];
+    for (build, expected) in cases {
+        let scalings = |major| {
+            let (_, _, problem) = ask(major, build).longest.unwrap();
+            Value::from_iter(
+                problem["scales"].as_array().unwrap().iter().map(|it| it["scaling"].clone()),
+            )
+        };
+        assert_eq!([scalings(9), scalings(10)], [expected, json!([])]);
+    }
+}
+
+fn scales_for_rows_and_blocks_match_f64(device: &Device) {
+    if device.target().architecture().major() != 9 {
+        ignore("the GPU or its target is no Hopper");
+    }
+    let [m, n] = [132, 400];
+    let blocks = [[[1, 128], [128, 128]], [[128, 128], [1, 128]], [[1, 128]; 2], [[1, 1024]; 2]];
+    for (seed, blocks) in (0..10).zip(blocks.iter().cycle()) {
+        // The last two multiply the result. Scales lie either way, and in a tile's layout or not.
+        let (random, graph, k) =
+            (&mut random(seed), Graph::new(), [384, 512][seed as usize / 4 % 2]);
+        let blocks = if seed < 8 { *blocks } else { [[1, 1024]; 2] };
+        let [left, right] =
+            [(m, blocks[0]), (n, blocks[1])].map(|(rows, block): (usize, [usize; 2])| {
+                let [down, across] = [rows.div_ceil(block[0]), usize::div_ceil(k, block[1])];
+                let (codes, factors) = (
+                    draw(random, F8E4M3, &[rows, k], 2.0),
+                    draw(random, F32, &[down, across], 1.0),
+                );
+                let lies_down = seed % 3 == 0;
+                let factor = |row: usize, block: usize| {
+                    factors[if lies_down { block * down + row } else { row * across + block }]
+                };
+                let values = (0..rows * k)
+                    .map(|at| codes[at] * factor(at / k / block[0], at % k / block[1]));
+                let scales = match lies_down {
+                    true => graph.buffer(&upload(device, F32, &[across, down], &factors)).t(),
+                    false => graph.buffer(&upload(device, F32, &[down, across], &factors)),
+                };
+                let tensor = graph.buffer(&upload(device, F8E4M3, &[rows, k], &codes));
+                let format = Quantization::new().block([block[0], block[1].min(k)]);
+                (tensor, scales, tensor.dequantize_to(scales, BF16, format), Vec::from_iter(values))
+            });
+        let y = match seed {
+            ..8 => left.2.matmul(right.2.t()),
+            8 => left.0.matmul(right.0.t()) * left.1 * right.1.t(),
+            _ => (right.1.t() * left.0.matmul(right.0.t()) * left.1).cast(F16),
+        };
+        graph.output("y", y);
+        let sum =
+            |at: usize| (0..k).map(|i| left.3[at / n * k + i] * right.3[at % n * k + i]).sum();
+        let mut plan = pinned(device, &graph);
+        assert_eq!(tasks(&plan).len(), 1, "{}", plan.explain());
+        assert_close_for_fp8(&mut plan, &Vec::from_iter((0..m * n).map(sum)), y.dtype());
+    }
 }
 
 fn an_epilogue_ends_where_cublas_cannot_follow(_: &Device) {

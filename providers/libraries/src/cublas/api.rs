@@ -38,6 +38,10 @@ kernweave_provider::bind! {
         fn cublasSetPointerMode_v2(cublasHandle_t, cublasPointerMode_t) -> cublasStatus_t;
         fn cublasSetStream_v2(cublasHandle_t, cudaStream_t) -> cublasStatus_t;
         fn cublasSetWorkspace_v2(cublasHandle_t, *mut c_void, usize) -> cublasStatus_t;
+        fn cublasSgeam(
+            cublasHandle_t, cublasOperation_t, cublasOperation_t, c_int, c_int, *const f32,
+            *const f32, c_int, *const f32, *const f32, c_int, *mut f32, c_int,
+        ) -> cublasStatus_t;
         fn cublasSgemv_v2(
             cublasHandle_t, cublasOperation_t, c_int, c_int, *const f32, *const f32, c_int,
             *const f32, c_int, *const f32, *mut f32, c_int,

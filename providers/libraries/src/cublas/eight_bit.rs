@@ -4,9 +4,7 @@ use kernweave_provider::matmul::Gemm;
 use kernweave_provider::{DType, Target};
 
 use super::problem::{GemmOperand, GemmProblem};
-
-/// In bytes, for a scale in device memory.
-pub(super) const SCALE_ALIGNMENT: usize = 16;
+use super::scales::SCALE_ALIGNMENT;
 
 pub(super) fn is_fp8(dtype: DType) -> bool {
     matches!(dtype, DType::F8E4M3 | DType::F8E5M2)

@@ -12,16 +12,18 @@ use cudarc::cublaslt::sys::{self, cublasStatus_t};
 use kernweave_provider::matmul::Activation;
 use kernweave_provider::{Call, Error, ErrorKind, Prepared, Result, Setup};
 
-use super::LT_SUGGESTIONS;
-use super::eight_bit::SCALE_ALIGNMENT;
 use super::issues::{OF_TMA_KERNELS, TMA_ALGORITHM, TmaKernel};
 use super::library::{self, PerDevice, call, installed, type_tables, workspace_limit};
 use super::problem::{BIAS_ALIGNMENT, GemmOperand, GemmProblem};
+use super::scales::{SCALE_ALIGNMENT, Scales, Scaling};
+use super::{LT_SUGGESTIONS, handle};
 
 type_tables!();
 
 const SCALE_POINTERS: [sys::cublasLtMatmulDescAttributes_t; 2] =
     [CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER];
+const SCALE_MODES: [sys::cublasLtMatmulDescAttributes_t; 2] =
+    [CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_DESC_B_SCALE_MODE];
 
 struct Handle(sys::cublasLtHandle_t);
 
@@ -69,6 +71,8 @@ type Preference =
 pub(super) struct Matmul {
     problem: GemmProblem,
     handle: &'static Handle,
+    /// If any scales must be copied first.
+    stager: Option<handle::Handle>,
     operation: Operation,
     /// Of `a`, `b`, `c` and `d`.
     layouts: [Layout; 4],
@@ -117,13 +121,14 @@ impl Matmul {
         }
         let choice =
             *sound.get(suggestion).ok_or_else(|| Error::new(ErrorKind::Provider, failure))?;
-        Ok(Self { problem, handle, operation, layouts, choice })
+        let stager = (staged_bytes(&problem) > 0).then(|| handle::Handle::of(setup)).transpose()?;
+        Ok(Self { problem, handle, stager, operation, layouts, choice })
     }
 }
 
 impl Prepared for Matmul {
     fn workspace_bytes(&self) -> usize {
-        self.choice.workspaceSize
+        staged_bytes(&self.problem) + self.choice.workspaceSize
     }
 
     fn is_stateless(&self) -> bool {
@@ -139,8 +144,12 @@ impl Prepared for Matmul {
         if let Some(bias) = problem.bias {
             self.operation.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, call.pointer::<c_void>(bias))?;
         }
-        for (attribute, &scale) in SCALE_POINTERS.into_iter().zip(&problem.scales) {
-            self.operation.set(attribute, call.pointer::<c_void>(scale))?;
+        let mut workspace = call.workspace();
+        for (attribute, scales) in SCALE_POINTERS.into_iter().zip(&problem.scales) {
+            // SAFETY: the caller's promise, and the workspace starts with room for each side's.
+            let staged = unsafe { scales.stage(self.stager.as_ref(), call, workspace) }?;
+            self.operation.set(attribute, staged)?;
+            workspace = workspace.wrapping_byte_add(scales.staged_bytes());
         }
         let [a, b, c, d] = operands(problem).map(|operand| call.pointer(operand.index));
         let [a_layout, b_layout, c_layout, d_layout] =
@@ -162,12 +171,16 @@ impl Prepared for Matmul {
                 d,
                 d_layout,
                 &self.choice.algo,
-                call.workspace(),
+                workspace,
                 self.choice.workspaceSize,
                 call.stream().cast(),
             ))
         }
     }
+}
+
+fn staged_bytes(problem: &GemmProblem) -> usize {
+    problem.scales.iter().map(Scales::staged_bytes).sum()
 }
 
 /// Why this release of cuBLASLt must not run the `problem` with that `algorithm`.
@@ -238,8 +251,17 @@ fn operation(problem: &GemmProblem) -> Result<Operation> {
         operation.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, BIAS_ALIGNMENT)?;
     }
     // These stand in likewise. A scale that is never set counts as one.
-    for &attribute in &SCALE_POINTERS[..problem.scales.len()] {
-        operation.set(attribute, SCALE_ALIGNMENT)?;
+    for (nth, scales) in problem.scales.iter().enumerate() {
+        use sys::cublasLtMatmulMatrixScale_t::*;
+        operation.set(SCALE_POINTERS[nth], SCALE_ALIGNMENT)?;
+        let mode = match scales.scaling {
+            // Older releases have no modes.
+            Scaling::Whole => continue,
+            Scaling::EachLine => CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F,
+            Scaling::EachBlock => CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F,
+            Scaling::EachTile => CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F,
+        };
+        operation.set(SCALE_MODES[nth], mode)?;
     }
     if problem.is_fp8() {
         // Fast accumulation never promotes the tensor cores' accumulators to f32.

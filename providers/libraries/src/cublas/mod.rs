@@ -10,6 +10,8 @@ pub(crate) mod library;
 mod lt;
 mod lt_api;
 mod problem;
+mod scaled;
+mod scales;
 mod vectors;
 
 use issues::{OF_TMA_KERNELS, TmaKernel};
@@ -18,6 +20,7 @@ use kernweave_provider::{
     Candidate, DeviceKind, GraphView, Offer, Offers, Prepared, Provider, Result, Setup, Target,
 };
 use problem::GemmProblem;
+use scaled::ScaledMatch;
 use serde::{Deserialize, Serialize};
 use vectors::{Kind, Sum};
 
@@ -70,6 +73,11 @@ unsafe impl Provider for Cublas {
                     Err(_) if extensions > 0 => {}
                     Err(reason) => offers.decline(task, reason),
                 }
+            }
+        }
+        for matched in ScaledMatch::all(graph) {
+            if let Some(problem) = matched.problem(target) {
+                offers.push(with_candidates(matched.offer(), &problem, target)?);
             }
         }
         for (kind, operation, routine) in Kind::ALL {

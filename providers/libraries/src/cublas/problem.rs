@@ -6,6 +6,7 @@ use kernweave_provider::matmul::{Activation, Gemm, Matrix};
 use kernweave_provider::{DType, Target};
 use serde::{Deserialize, Serialize};
 
+use super::scales::Scales;
 use super::{eight_bit, issues, library};
 
 /// `d = activation(alpha · scales · op(a) · op(b) + beta · c + bias)`, where `d` is `m × n`.
@@ -23,8 +24,8 @@ pub(super) struct GemmProblem {
     pub beta: f64,
     /// The offer's operand that holds one value for each row of `d`.
     pub bias: Option<usize>,
-    /// The offer's operands that each hold one `f32` factor.
-    pub scales: Vec<usize>,
+    /// Those of `a`, and then of `b`.
+    pub scales: Vec<Scales>,
     pub activation: Option<Activation>,
     pub tf32: bool,
 }
@@ -105,7 +106,7 @@ impl GemmProblem {
             alpha: gemm.alpha,
             beta: if c.is_some() { gemm.beta } else { 0.0 },
             bias: gemm.bias.map(|_| bias),
-            scales: (first_scale..).take(gemm.scales.len()).collect(),
+            scales: (first_scale..).take(gemm.scales.len()).map(Scales::whole).collect(),
             activation: gemm.activation,
             tf32: target.tf32() && a.dtype.real() == DType::F32,
         };
@@ -155,7 +156,7 @@ impl GemmProblem {
 }
 
 impl GemmOperand {
-    fn new(
+    pub fn new(
         index: usize,
         matrix: Matrix,
         [rows, columns]: [usize; 2],
