@@ -10,7 +10,7 @@ use rand::seq::SliceRandom;
 use crate::support::*;
 
 cases! {
-    EVERY: every_method_orders_every_type, scans_run_along_any_axis_and_over_many_groups;
+    EVERY: every_method_orders_every_type, positions_sort_by_their_own_bits, scans_run_along_any_axis_and_over_many_groups;
     GROUPED: narrow_keys_sort_by_digits, many_rows_sort_in_large_shares, a_scan_gives_the_same_bits_in_every_run;
     HOST: sorts_keep_the_order_and_the_bits_of_equal_elements, running_sums_cast_wrap_and_round, temporaries_follow_the_job;
     CPU: threads_share_a_long_lane, lanes_that_lie_apart_are_ordered_together, narrow_keys_have_room_for_any_position,
@@ -280,6 +280,49 @@ fn every_method_orders_every_type(device: &Device) {
             let k = random.random_range(1..=most.min(len));
             check_order((device, "jit"), random, (dtype, shape, axis), k);
         }
+    }
+}
+
+/// Keys that come from `top_k`, `argmax` or a sort are known to be small, unless something changes them.
+fn positions_sort_by_their_own_bits(device: &Device) {
+    type Build = for<'g> fn(Tensor<'g>) -> Tensor<'g>;
+    let builds: [(Build, bool); 6] = [
+        (|x| x.top_k(50, 1).1.flatten(), true),
+        (|x| x.argmax([1]).cast(DType::I32), true),
+        (|x| x.argsort(1).slice(0, 0..9), true),
+        (|x| x.flatten().argsort(0), true),
+        (|x| x.argsort(1).cast(DType::I8).flatten(), false),
+        (
+            |x| {
+                let positions = x.argsort(1);
+                positions.slice(1, 0..1).assign(-7);
+                positions.flatten()
+            },
+            false,
+        ),
+    ];
+    let values = draw(&mut random(3), DType::F32, &[200, 257], 1.0);
+    for (nth, (build, is_narrow)) in builds.into_iter().enumerate() {
+        let graph = Graph::new();
+        let keys = build(graph.buffer(&upload(device, DType::F32, &[200, 257], &values)));
+        let len = keys.shape()[keys.shape().len() - 1];
+        graph.output("keys", keys);
+        graph.output("y", keys.argsort(-1));
+        graph.output("greatest", keys.top_k(3, -1).0);
+        let mut plan = plan_on((device, "jit"), &graph);
+        let (order, keys) = (run_for_y(&mut plan), output_values(&plan, "keys"));
+        let greatest = output_values(&plan, "greatest");
+        for ((keys, order), greatest) in
+            keys.chunks(len).zip(order.chunks(len)).zip(greatest.chunks(3))
+        {
+            let mut expected = Vec::from_iter(0..len);
+            expected.sort_by(|&a, &b| keys[a].total_cmp(&keys[b]));
+            assert!(order.iter().map(|&it| it as usize).eq(expected.iter().copied()), "{nth}");
+            assert!(expected.iter().rev().map(|&at| &keys[at]).take(3).eq(greatest), "{nth}");
+        }
+        let passes = |label: &str| label.matches("_scatter").count();
+        let most = plan.explain().tasks.iter().map(|it| passes(&it.label)).max();
+        assert!(!is_narrow || most <= Some(4), "{nth}: {}", plan.explain());
     }
 }
 
