@@ -1,4 +1,4 @@
-//! The JIT's offers: products and convolutions on tensor cores, with any epilogue. They use the
+//! The JIT's offers: pipelined products, convolutions and attention, with any epilogue. They use the
 //! interface that every provider has, and compile without headers.
 
 use std::collections::HashMap;
@@ -15,11 +15,14 @@ use serde::{Deserialize, Serialize};
 use crate::attention::{self, AttentionKernel, AttentionLaunch};
 use crate::convolution::{self, Convolved};
 use crate::fused::{FusedGemm, FusedMatch};
-use crate::scheduler::{self, LIKELY_SCHEDULES, Schedule};
+use crate::scheduler::{self, LIKELY_SCHEDULES, Schedule, needs_simt};
 use crate::{launch, loader, main_loop, source};
 
 /// Quick tuning leaves out a load that seems to take this many times as long as storing its result.
 const COSTLIEST_LIKELY_LOAD: f64 = 1.5;
+
+/// Two levels of running sums serve a K below this.
+const LONGEST_SIMT: usize = 1 << 22;
 
 /// It shares the name `jit` with the generated kernels, so that one pin chooses both.
 pub struct TensorCores;
@@ -57,6 +60,7 @@ unsafe impl Provider for TensorCores {
             if !graph.wants(&offer) {
                 continue;
             }
+            let check = if needs_simt(gemm, target) { check_simt } else { check };
             if let Err(reason) = check(gemm, target) {
                 if matched.is_bare() {
                     offers.decline(matched.product(), reason);
@@ -114,8 +118,8 @@ fn candidates(matched: &FusedMatch<'_>, target: &Target) -> Result<Vec<Candidate
     let (beats_gemv, has_loads) = (beats_gemv(gemm, target), cost > 0.0);
     let likely = match (beats_gemv, has_loads) {
         _ if !matched.is_promising() || cost >= COSTLIEST_LIKELY_LOAD => 0,
-        (true, _) => LIKELY_SCHEDULES,
-        (false, false) => LIKELY_SCHEDULES / 2,
+        (true, _) if !needs_simt(gemm, target) => LIKELY_SCHEDULES,
+        (true, _) | (false, false) => LIKELY_SCHEDULES / 2,
         (false, true) => 1,
     };
     let of_family = Candidate::family(gemm)?;
@@ -141,6 +145,24 @@ fn beats_gemv(gemm: &FusedGemm, target: &Target) -> bool {
         5..=16 => 2 * tiles >= target.units(),
         _ => true,
     }
+}
+
+/// Fails with the reason why the SIMT main loop does not take `gemm`.
+fn check_simt(gemm: &FusedGemm, target: &Target) -> Result<(), String> {
+    // The generated kernels serve these, which would fill few tiles or K blocks.
+    let is_small =
+        gemm.m.min(gemm.n) <= 16 || gemm.k < 32 || gemm.batch * gemm.m * gemm.n < 1 << 12;
+    let why = match gemm.k {
+        _ if target.architecture().major() < 8 => {
+            "its pipelined kernels need compute capability 8.0"
+        }
+        _ if is_small && !gemm.has_free_sizes() => {
+            "the product is too small for a pipelined kernel"
+        }
+        LONGEST_SIMT.. => "its pipelined kernels would not keep so long a sum accurate",
+        _ => return Ok(()),
+    };
+    Err(why.to_owned())
 }
 
 /// Fails with the reason why tensor cores cannot compute `gemm`.

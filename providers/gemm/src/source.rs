@@ -3,8 +3,10 @@
 use crate::fused::FusedGemm;
 use crate::hopper::{Left, Wgmma};
 use crate::loader::{CP_ASYNC, PRODUCER, REGISTERS, STAGES, TMA};
-use crate::main_loop::{ARGUMENTS, CHAIN, FRAGMENTS, MMA_SYNC, Mma, PIPELINE, SCALES, WGMMA};
-use crate::scheduler::{Grid, MainLoop, Schedule, needs_promotion};
+use crate::main_loop::{
+    ARGUMENTS, CHAIN, FRAGMENTS, MMA_SYNC, MULTISTAGE, Mma, PIPELINE, SCALES, SIMT, WGMMA,
+};
+use crate::scheduler::{Grid, MainLoop, Schedule};
 
 pub(crate) fn source(given: &FusedGemm, schedule: Schedule) -> String {
     let gemm = given.packed(schedule.packing);
@@ -43,14 +45,15 @@ pub(crate) fn with_left(
         schedule.warp_tile(gemm).ring_bytes,
         schedule.producers(gemm),
         main_loop == MainLoop::PingPong,
-        needs_promotion(gemm),
+        main_loop.promotes(gemm),
         gemm.link_bytes(),
         gemm.links.len(),
         gemm.summand.map_or(0, |it| it.k),
     );
     let types = [gemm.a.dtype, gemm.b.dtype];
     let kernel = match main_loop {
-        MainLoop::MmaSync => MMA_SYNC.to_owned(),
+        MainLoop::MmaSync => [MULTISTAGE, MMA_SYNC].join("\n"),
+        MainLoop::Simt => [MULTISTAGE, SIMT].join("\n"),
         _ => {
             let left = Left::Shared { along_k: left.along_k() };
             let wgmma = Wgmma { types, columns, left, right_along_k: right.along_k() };

@@ -1,6 +1,6 @@
 //! Schedulers, loaders, prologues and wide epilogues in every mix.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use kernweave::DType::{BF16, F16, F32, F64};
 use kernweave::ErrorKind;
@@ -14,9 +14,10 @@ use crate::support::*;
 
 cases! {
     CHECK: the_mixed_problems_match_f64_without_a_gpu;
-    SM_90: each_prologue_and_tail_is_one_step;
+    SM_90: each_prologue_and_tail_is_one_step, rows_are_scattered_by_the_product;
     SM_90_AND_NVRTC: a_sum_of_products_is_one_step, the_mixed_problems_compile, chains_and_f64_compile;
-    CUDA: every_mix_matches_f64, odd_pitches_match_f64, a_summand_may_lie_either_way, chains_match_f64, f64_runs_on_tensor_cores, tiles_that_are_shared_along_k_repeat_their_bits,
+    CUDA: every_mix_matches_f64, every_mix_matches_f64_in_f32, scattered_rows_match_f64, gathered_lines_match_f64,
+        odd_pitches_match_f64, a_summand_may_lie_either_way, chains_match_f64, f64_runs_on_tensor_cores, tiles_that_are_shared_along_k_repeat_their_bits,
         constants_are_packed_once, wrong_group_sizes_fail_the_run, row_reductions_keep_special_values;
 }
 
@@ -49,11 +50,22 @@ fn each_prologue_and_tail_is_one_step(device: &Device) {
         let plain = Problem::plain(nth as u64, BF16, [1, 128, 256, 256]);
         let problem = Problem { prologues, tail, groups, ..plain };
         let plan = jit(device, &problem.build(device).0);
-        // Indices are checked apart, an input may be compared before it is broadcast, and a cast may follow a `concat`.
-        let steps = tasks(&plan)
-            .into_iter()
-            .filter(|it| !matches!(&**it, "jit: gather" | "jit: gt" | "jit: cast"));
+        // Indices are checked apart, and an input may be compared before it is broadcast.
+        let steps =
+            tasks(&plan).into_iter().filter(|it| !matches!(&**it, "jit: gather" | "jit: gt"));
         assert_eq!(steps.count(), 1, "{problem:?}: {}", plan.explain());
+    }
+}
+
+fn rows_are_scattered_by_the_product(device: &Device) {
+    for (seed, (tail, last)) in
+        (0..6).zip([(Tail::Cache(32), "assign_at"), (Tail::Scatter, "scatter")].iter().cycle())
+    {
+        let dtype = [BF16, F16, F32][seed as usize / 2];
+        let problem = Problem { tail: *tail, ..Problem::plain(seed, dtype, [1, 128, 256, 256]) };
+        let plan = jit(device, &problem.build(device).0);
+        let is_fused = |it: &String| it.contains("matmul") && it.ends_with(last);
+        assert!(tasks(&plan).iter().any(is_fused), "{problem:?}: {}", plan.explain());
     }
 }
 
@@ -69,9 +81,10 @@ fn a_sum_of_products_is_one_step(device: &Device) {
 }
 
 fn the_mixed_problems_compile(_: &Device) {
-    in_parallel(seeds(12), |seed| {
+    in_parallel(seeds(16), |seed| {
         let device = builder().open(["sm_90", "sm_90", "sm_89"][seed as usize % 3]).unwrap();
-        let graph = Problem::mixed(seed).build(&device).0;
+        let problem = if seed % 4 == 3 { Problem::mixed_f32(seed) } else { Problem::mixed(seed) };
+        let graph = problem.build(&device).0;
         let offers = offline::offers(&device, "jit", &graph, &untimed());
         let (_, candidates) = offers.into_iter().max_by_key(|offer| offer.0).unwrap();
         offline::compile("jit", device.target(), &candidates[seed as usize % candidates.len()].1);
@@ -101,18 +114,60 @@ pub fn largest_offers(
     })
 }
 
-fn every_mix_matches_f64(device: &Device) {
+/// The labels of the candidates that ran so many problems, each on one of its largest offers.
+fn ran(device: &Device, count: u64, problem: impl Fn(u64) -> Problem + Sync) -> BTreeSet<String> {
     ignore_before(device, 8, 0);
     // With few multiprocessors, a group has many tiles, and parts of others.
-    let labels = labels_of(112, |seed| {
+    labels_of(count, |seed| {
         let pick = move |labels: &[&str]| seed as usize / 2 % labels.len();
         let device = largest_offers(device, (seed % 2 == 1).then_some(3), pick);
-        pinned(&device, steered::NAME, &Problem::mixed(seed))
-    });
+        pinned(&device, steered::NAME, &problem(seed))
+    })
+}
+
+fn every_mix_matches_f64(device: &Device) {
+    let labels = ran(device, 112, Problem::mixed);
     assert_ran(&labels, &["mma.sync", "repacked", "split-K"]);
     if is_hopper(device) {
         assert_ran(&labels, &["wgmma 128", "ping-pong"]);
     }
+}
+
+fn every_mix_matches_f64_in_f32(device: &Device) {
+    let labels = ran(device, 48, Problem::mixed_f32);
+    assert_ran(&labels, &["SIMT 128×128", "SIMT 64×64", "repacked", "split-K"]);
+}
+
+fn scattered_rows_match_f64(device: &Device) {
+    let problem = |seed| {
+        let random = &mut random(seed);
+        let (tail, n) = pick(
+            random,
+            &[
+                (Tail::Cache(4), 72),
+                (Tail::Cache(32), 192),
+                (Tail::Scatter, 128),
+                (Tail::Scatter, 67),
+                (Tail::Scatter, 70),
+            ],
+        );
+        let sizes = [pick(random, &[1, 2]), pick(random, &[70, 128]), n, 64];
+        Problem { tail, ..Problem::plain(seed, pick(random, &[BF16, F16, F32]), sizes) }
+    };
+    assert_ran(&ran(device, 24, problem), &["mma", "SIMT"]);
+}
+
+/// K goes round the pipeline several times, and ends within a piece.
+fn gathered_lines_match_f64(device: &Device) {
+    use Prologue::{Gather, Int4};
+    let problem = |seed| {
+        let (random, none) = (&mut random(seed), Prologue::None);
+        let prologues =
+            pick(random, &[[Gather, none], [none, Gather], [Gather, Gather], [Gather, Int4]]);
+        let (groups, k) = (pick(random, &[0, 3]), pick(random, &[1024, 900]));
+        Problem { prologues, groups, ..Problem::plain(seed, BF16, [1, 200, 136, k]) }
+    };
+    assert_ran(&ran(device, 20, problem), &[if is_hopper(device) { "wgmma" } else { "mma.sync" }]);
 }
 
 /// Lines start anywhere, and are long enough to be cut from aligned pieces.

@@ -21,7 +21,6 @@ mod trial;
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
-use std::ops::Range;
 use std::sync::Arc;
 
 use autotuner::Autotuner;
@@ -62,7 +61,7 @@ struct Context<'a> {
     target: Target,
     kernels: KernelCache<'a>,
     /// What trials draw the integers of these storages from.
-    trial_values: HashMap<StorageId, Range<i64>>,
+    trial_values: HashMap<StorageId, scratch::Integers>,
 }
 
 impl<'a> Context<'a> {

@@ -322,7 +322,7 @@ fn operands(graph: &Ordered, offer: &OfferParts, tasks: &[TaskId]) -> Result<Vec
     for (at, output) in outputs() {
         let clashes = |(index, other): (usize, &Access)| {
             let in_place = offer.in_place.contains(&offer.operands[index]);
-            index != at
+            offer.operands[index] != offer.operands[at]
                 && other.view.may_overlap(&output.view)
                 && !(in_place && other.view.coincides(&output.view))
         };

@@ -12,7 +12,7 @@ use super::Context;
 use crate::Buffer;
 use crate::backend::{ALIGNMENT, Address, Backend, Memory};
 use crate::graph::{StorageId, Task};
-use crate::ops::ir_type;
+use crate::ops::{Positional, Primitive, ir_type};
 use crate::planner::{Access, Ordered};
 
 /// Random data repeats after this many numbers. A prime keeps rows from repeating with it.
@@ -62,12 +62,20 @@ impl Level {
     }
 }
 
+/// What the integers of a storage are, where any would not suit.
+#[derive(Clone)]
+pub(super) enum Integers {
+    Drawn(Range<i64>),
+    /// From zero on, since no two may be equal.
+    Counted,
+}
+
 pub(super) struct Scratch<'a> {
     /// The plan's, with stand-ins for its constants where the data needs them.
     pub graph: Cow<'a, Ordered>,
     backend: &'a dyn Backend,
     data: Data,
-    integers: &'a HashMap<StorageId, Range<i64>>,
+    integers: &'a HashMap<StorageId, Integers>,
     blocks: BTreeMap<StorageId, Block>,
 }
 
@@ -185,7 +193,13 @@ impl<'a> Scratch<'a> {
     fn pattern(&self, storage: StorageId, bytes: usize) -> Vec<u8> {
         let (dtype, mut random) =
             (self.dtype(storage), Xoshiro256PlusPlus::seed_from_u64(storage as u64));
-        let Range { start, end } = self.integers.get(&storage).cloned().unwrap_or(1..8);
+        let Range { start, end } = match self.integers.get(&storage) {
+            Some(Integers::Counted) => {
+                return dtype.encode((0..bytes / dtype.size()).map(|it| it as f64));
+            }
+            Some(Integers::Drawn(range)) => range.clone(),
+            None => 1..8,
+        };
         let start = if ir_type(dtype).is_signed() { start } else { start.max(0) };
         let draw = |_| match self.data {
             _ if dtype == DType::Bool => random.random_range(0..2).into(),
@@ -214,7 +228,7 @@ impl<'a> Scratch<'a> {
 }
 
 /// The integers to try on the storages that any would not suit, such as indices.
-pub(super) fn trial_values(graph: &Ordered) -> HashMap<StorageId, Range<i64>> {
+pub(super) fn trial_values(graph: &Ordered) -> HashMap<StorageId, Integers> {
     let of_call = |call: &Task| (call.operation.trial_values)(call);
     let mut ranges: Vec<_> = graph.task_ids().flat_map(|id| of_call(graph.task(id))).collect();
     for whole in graph.composites() {
@@ -231,5 +245,14 @@ pub(super) fn trial_values(graph: &Ordered) -> HashMap<StorageId, Range<i64>> {
         let known = narrowest.entry(storage).or_insert(range.clone());
         *known = known.start.max(range.start)..known.end.min(range.end);
     }
+    let is_put = |it: &&Task| {
+        matches!(it.operation.primitive(), Some(Primitive::Positional(Positional::Put)))
+    };
+    let puts = graph.task_ids().map(|id| graph.task(id)).filter(is_put);
+    let positions = puts.filter_map(|put| Some((put.inputs[1].view()?.storage, Integers::Counted)));
     narrowest
+        .into_iter()
+        .map(|(storage, range)| (storage, Integers::Drawn(range)))
+        .chain(positions)
+        .collect()
 }

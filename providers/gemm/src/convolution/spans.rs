@@ -13,7 +13,7 @@ use crate::loader::UNPACKED;
 use crate::numbers::Number;
 use crate::scheduler::{
     CONSUMER_WARPS, Grid, HOPPER_SHARED, K_BLOCK_BYTES, MULTIPROCESSOR_BYTES, MainLoop,
-    OUT_OF_PLACE, Partition, RING_BYTES, SUB_TILE, Schedule, needs_promotion,
+    OUT_OF_PLACE, Partition, RING_BYTES, SUB_TILE, Schedule,
 };
 
 /// Along each axis, where a lane has a bit for each, and in a span, whose loop over them is unrolled.
@@ -62,7 +62,7 @@ impl Spans {
             // A K block must not reach into the next group.
             && (gemm.batch == 1 || convolution.weights.shape[1].is_multiple_of(K_BLOCK))
             && convolution.window.size.iter().all(|&taps| taps <= MAX_TAPS)
-            && !needs_promotion(gemm)
+            && !MainLoop::Cooperative.promotes(gemm)
             && image_tiling(convolution).is_some();
         let mut all = Vec::new();
         for &(rows, columns, speed) in TILES {

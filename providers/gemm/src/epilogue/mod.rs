@@ -15,6 +15,7 @@ pub(crate) use staging::STEP;
 pub(crate) use top_k::TopK;
 
 use crate::axes::Axes;
+use crate::fused::Indexed;
 
 /// The most operands that an epilogue has.
 pub(crate) const MAX_EPILOGUE_OPERANDS: usize = 23;
@@ -35,6 +36,8 @@ pub(crate) struct EpilogueOperand {
     /// The elements to add to its pointer.
     pub offset: usize,
     pub alignment: usize,
+    /// For the target of a `put`: the axis along which the next operand places each row.
+    pub indexed: Option<Indexed>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -43,6 +46,10 @@ pub(crate) enum Role {
     /// Of the tasks after this product of a chain.
     LinkInput(usize),
     Output,
+    /// Where the rows of the output before it go.
+    Positions,
+    /// What such an output held before. No kernel reads it, but the other rows must stay.
+    Kept,
     Total(Combine, Over),
 }
 

@@ -53,10 +53,17 @@ struct Matrix {
     static constexpr int INDEX = Index, LEVEL = Level, SLOT_OFFSET = SlotOffset;
     static constexpr Access ACCESS = How;
     static constexpr bool VARIES_DOWN = VariesDown, CONTIGUOUS = Contiguous, WHOLE = Whole;
+
+    // An output that is scattered drops the rows whose positions are out of range.
+    KW_INLINE bool has_row(const Operands &, u32) { return true; }
 };
 
 template <typename Op> KW_INLINE bool has_column(const Operands &operands, int column) {
     return (Op::WHOLE || (u32)(column - Op::first(operands)) < Op::width(operands)) && column % Op::LEVEL == 0;
+}
+
+template <typename Op> KW_INLINE bool writes(const Operands &operands, Step step, int row, int column) {
+    return step.has(row, column) && has_column<Op>(operands, column) && Op::has_row(operands, step.batch * operands.M + row);
 }
 
 // Past an edge this is the last run of `count` before it, so that a load needs no branch.
@@ -227,7 +234,7 @@ template <typename Op> struct Output {
             for (int nth = 0; nth < 4; nth++) {
                 const int row = step.first_row + 8 * half + threadIdx.x % 32 / 16 * 4 + nth;
                 T *const line = address<Op>(operands, step.batch, row, step.first_column, 1);
-                const auto has = [&](int across) { return step.has(row, step.first_column + across); };
+                const auto has = [&](int across) { return writes<Op>(operands, step, row, step.first_column + across); };
                 typedef typename Row<T>::Pair Pair;
                 if constexpr (Op::ACCESS == Access::EvenLines) {
                     if (has(2 * lane)) *(Pair *)(line + 2 * lane) = four.run.pair[nth];
@@ -258,7 +265,7 @@ template <typename Op> struct Output {
             for (int nth = 0; nth < 8; nth++) {
                 const int column = step.first_column + 2 * first + nth / 4 * 8 + lane_in_quad() / 2 * 4 + nth % 4;
                 T *const to = address<Op>(operands, step.batch, row, column, 1);
-                if (step.has(row, column) && has_column<Op>(operands, column)) *to = eight.get(nth / 2, nth % 2);
+                if (writes<Op>(operands, step, row, column)) *to = eight.get(nth / 2, nth % 2);
             }
         }
     }
@@ -278,7 +285,7 @@ template <typename Op> struct Output {
             const auto put = [&](int down, int across, auto value) {
                 const int row = step.first_row + lane_in_quad() % 2 * 8 + down, column = step.first_column + 2 * first + across + quad_in_warp();
                 T *const to = address<Op>(operands, step.batch, row, column, 1);
-                if (step.has(row, column) && has_column<Op>(operands, column)) store_once((decltype(value) *)to, value);
+                if (writes<Op>(operands, step, row, column)) store_once((decltype(value) *)to, value);
             };
             const uint4 word = eight.run.word;
             if constexpr (Run == 8) put(0, lane_in_quad() / 2 * 8, word);
@@ -291,7 +298,7 @@ template <typename Op> struct Output {
         for (int half = 0; half < 2; half++) {
             const auto put = [&](int column, auto value) {
                 T *const to = address<Op>(operands, step.batch, step.row(half), column, sizeof(value) / sizeof(T));
-                if (step.has(step.row(half), column) && has_column<Op>(operands, column)) store_once((decltype(value) *)to, value);
+                if (writes<Op>(operands, step, step.row(half), column)) store_once((decltype(value) *)to, value);
             };
             Row<T> row;
             #pragma unroll

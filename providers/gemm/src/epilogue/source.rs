@@ -7,7 +7,7 @@ use kernweave_provider::{DType, Layout};
 use super::staging::{STEP, Staging};
 use super::{Combine, EpilogueOperand, Over, Role, TopK, top_k};
 use crate::axes::Coefficient;
-use crate::fused::FusedGemm;
+use crate::fused::{FusedGemm, Indexed};
 use crate::hopper::HOPPER;
 use crate::in_cuda;
 use crate::numbers::{DIVISOR, Number, Numbers};
@@ -137,7 +137,7 @@ impl FusedGemm {
                 Role::Input => (0, self.matrix(nth, &staging, &mut numbers)),
                 Role::LinkInput(_) => (3, self.matrix(nth, &staging, &mut numbers)),
                 Role::Output => (1, self.matrix(nth, &staging, &mut numbers)),
-                Role::Total(Combine::Positions, _) => continue,
+                Role::Total(Combine::Positions, _) | Role::Positions | Role::Kept => continue,
                 Role::Total(combine, over) => {
                     let partials = partials[nth].expect("it is a total");
                     (2, self.total(nth, (combine, over), partials, &mut numbers))
@@ -214,6 +214,7 @@ struct Operand{nth} : Total<{nth}, Over::{over:?}, Partials{nth}"
     fn has_runs_down(&self, operand: &EpilogueOperand, count: usize) -> bool {
         let mut steps = operand.columns.strides().chain([operand.offset, self.m]);
         self.groups.is_none()
+            && operand.indexed.is_none()
             && operand.rows.has_runs(count)
             && operand.alignment >= count * operand.dtype.size()
             && steps.all(|step| step.is_multiple_of(count))
@@ -229,13 +230,14 @@ struct Operand{nth} : Total<{nth}, Over::{over:?}, Partials{nth}"
         let is_dense = layout == Layout::dense(&[self.n]);
         // The rows of a narrow result share their sectors anyway.
         let has_lines = is_dense && self.n > STEP[1];
+        let lies_down = rows.is_contiguous() || operand.indexed.is_some_and(|it| it.pitch == 1);
         let access = match operand.role {
             Role::Input if map.is_some() => "Mapped",
             Role::Input if slot_offset.is_some() => "Staged",
             Role::Output if size <= 2 && operand.has_runs(8) => "Eights",
             Role::Output if size == 2 && self.has_runs_down(operand, 8) => "EightsDown",
             Role::Output if size == 2 && self.has_runs_down(operand, 4) => "FoursDown",
-            Role::Output if size <= 2 && rows.is_contiguous() => "LinesDown",
+            Role::Output if size <= 2 && lies_down => "LinesDown",
             Role::Output if size <= 2 && has_lines && operand.has_runs(2) => "EvenLines",
             Role::Output if size <= 4 && has_lines && !operand.has_runs(2) => "Lines",
             _ if operand.has_runs(2) => "Pairs",
@@ -260,11 +262,27 @@ struct Operand{nth} : Total<{nth}, Over::{over:?}, Partials{nth}"
                 numbers.spell("operands", Number::new(it, free.m && it != 1 && it != pitch))
             }
         };
-        let row_start = rows.offset("row", |it| spell(it, free.m));
+        let mut row_start = rows.offset("row", |it| spell(it, free.m));
         let column_start = columns.offset("column", |it| spell(it, free.n));
+        let mut scattering = String::new();
+        if let Some(Indexed { len, pitch }) = operand.indexed {
+            let positions = &self.operands[nth + 1];
+            let at = positions.rows.offset("row", |it| spell(it, free.m));
+            row_start += &format!(
+                " + position(operands, row) * {}",
+                spell(Coefficient::Stride(pitch), free.m)
+            );
+            let [first, len] = [positions.offset, len]
+                .map(|it| numbers.spell("operands", Number::new(it, free.m)));
+            scattering = format!(
+                "KW_INLINE u64 position(const Operands &operands, u32 row) {{ return ((const i64 *)operands.pointer[INDEX + 1])[{first} + {at}]; }}
+    KW_INLINE bool has_row(const Operands &operands, u32 row) {{ return position(operands, row) < {len}; }}
+    "
+            );
+        }
         format!(
             "struct Operand{nth} : Matrix<{nth}, {element}, Access::{access}, {varies_down}, {contiguous}, {is_whole}, {level}, {slot_offset}> {{
-    {map}KW_INLINE int first(const Operands &operands) {{ return {first}; }}
+    {map}{scattering}KW_INLINE int first(const Operands &operands) {{ return {first}; }}
     KW_INLINE int width(const Operands &operands) {{ return {width}; }}
     KW_INLINE u64 row_start(const Operands &operands, u32 row) {{ return {offset} + {row_start}; }}
     KW_INLINE u64 column_start(const Operands &operands, u32 column) {{ return {column_start}; }}

@@ -115,6 +115,7 @@ impl EpilogueOperand {
                 .rows
                 .strides()
                 .chain([self.first, self.offset])
+                .chain(self.indexed.map(|it| it.pitch))
                 .all(|it| it.is_multiple_of(count))
     }
 }

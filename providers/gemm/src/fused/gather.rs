@@ -4,6 +4,7 @@ use kernweave_provider::fusion::Fusion;
 use kernweave_provider::{DType, Layout, Value};
 use serde::{Deserialize, Serialize};
 
+use super::Indexed;
 use crate::WIDEST_ACCESS;
 use crate::axes::Axes;
 use crate::loader::Side;
@@ -15,9 +16,7 @@ pub(crate) struct Gather {
     pub table: [Axes; 2],
     pub positions: [Axes; 2],
     pub position_type: DType,
-    /// The size and the stride of the table's axis that the positions count along.
-    pub len: usize,
-    pub pitch: usize,
+    pub axis: Indexed,
     /// The bytes to add to each operand's pointer.
     pub offsets: [usize; 2],
 }
@@ -30,39 +29,32 @@ impl Gather {
         fusion: &Fusion<'g>,
     ) -> Option<(Self, [Value<'g>; 2])> {
         let [result] = input.writers()[..] else { return None };
-        let take = Some(result.task()).filter(|it| it.operation() == "take")?;
-        let operands @ [table, positions] = take.inputs().try_into().ok()?;
+        let (axis, at_zero) = Indexed::of(result.task(), "take")?;
+        let operands @ [table, positions] = result.task().inputs().try_into().ok()?;
         operands.iter().all(|&it| !fusion.is_loaded(it)).then_some(())?;
 
-        let axis = usize::try_from(take.attributes().integer("axis").ok()?).ok()?;
-        let mut axes = Vec::from_iter(table.layout().axes());
-        let (len, pitch) = std::mem::replace(&mut axes[axis], (result.layout().shape()[axis], 0));
         let along_the_side = |layout: &Layout, operand: Value<'g>| {
             let traced = side.layout(input).through(result.layout(), layout)?;
             let offset = (traced.offset() - layout.offset()) * operand.dtype().size();
             Some((Axes::split(&traced, side.shape())?, offset))
         };
-        let ([batch, outer, line], start) =
-            along_the_side(&Layout::from_axes(axes, table.layout().offset()), table)?;
+        let ([batch, outer, line], start) = along_the_side(&at_zero, table)?;
         let ([each_matrix, each_line, within_a_line], first) =
             along_the_side(positions.layout(), positions)?;
 
         let is_aligned = |bytes: usize| bytes.is_multiple_of(WIDEST_ACCESS);
-        let has_whole_pieces = (batch.strides().chain(outer.strides()).chain([pitch]))
+        let has_whole_pieces = (batch.strides().chain(outer.strides()).chain([axis.pitch]))
             .all(|stride| is_aligned(stride * table.dtype().size()))
             && is_aligned(start | table.alignment())
             && line.layout() == Layout::dense(&side.shape()[2..])
             && !within_a_line.varies();
-        // `wgmma` would truncate what a copy has not rounded to TF32.
-        let suits = has_whole_pieces && table.dtype() != DType::F32 && u32::try_from(len).is_ok();
         let gather = Self {
             table: [batch, outer],
             positions: [each_matrix, each_line],
             position_type: positions.dtype(),
-            len,
-            pitch,
+            axis,
             offsets: [start, first],
         };
-        suits.then_some((gather, operands))
+        (has_whole_pieces && u32::try_from(axis.len).is_ok()).then_some((gather, operands))
     }
 }

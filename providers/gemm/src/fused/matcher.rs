@@ -5,7 +5,7 @@ use kernweave_provider::{DType, GraphView, Offer, Task, Value};
 use super::growth::Epilogue;
 use super::prologue::Sides;
 use super::{FusedGemm, Product};
-use crate::epilogue::Role;
+use crate::epilogue::{EpilogueOperand, Role};
 
 /// Tasks that together are one [`FusedGemm`].
 #[derive(Clone)]
@@ -83,8 +83,10 @@ impl<'g> FusedMatch<'g> {
         let is_updatable = |it: &Value<'g>| {
             views.as_ref().is_none_or(|views| views.first.role(it.task()).is_some())
         };
-        let inputs = function.operands.iter().filter(|it| it.1.role == Role::Input).map(|it| it.0);
-        let inputs = inputs.filter(is_updatable).collect();
+        let is_replaced = |(value, it): &&(Value<'g>, EpilogueOperand)| {
+            it.role == Role::Kept || (it.role == Role::Input && is_updatable(value))
+        };
+        let inputs = function.operands.iter().filter(is_replaced).map(|it| it.0).collect();
 
         let paired = views.as_ref().and_then(|views| views.paired);
         let halves = if paired.is_some() { 2 } else { 1 };

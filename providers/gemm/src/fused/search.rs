@@ -192,7 +192,7 @@ fn longer_epilogues<'g>(
     let spanning = spanning.flatten().filter(|it| it.len() > reduced.len());
     let reduced = (reduced.len() > waiting.len()).then_some(reduced);
     let waiting = (waiting.len() > epilogue.len()).then_some(waiting);
-    [waiting, reduced, viewed, spanning].into_iter().flatten().collect()
+    [waiting, reduced].into_iter().flatten().chain(viewed).chain(spanning).collect()
 }
 
 /// The pairs of products that share their left operand, and whose epilogues stop at the same task.

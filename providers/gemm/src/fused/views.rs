@@ -8,6 +8,7 @@ use kernweave_provider::fusion::{Fusion, Role};
 use kernweave_provider::{GraphView, Layout, Task, Value};
 
 use super::growth::{Epilogue, is_real, policy};
+use super::joined::Joined;
 use crate::axes::Axes;
 
 /// The order in which some tasks have the elements of a product.
@@ -20,23 +21,63 @@ pub(super) struct Frame {
 }
 
 /// What an epilogue does after its element-wise tasks.
+#[derive(Clone)]
 pub(super) struct Views<'g> {
     /// Those tasks.
     pub first: Fusion<'g>,
     /// If the frames pair columns, how many neighbours belong to one half.
     pub paired: Option<usize>,
     pub frames: Vec<(Frame, Vec<Task<'g>>)>,
+    pub joined: Option<Joined<'g>>,
     /// The product's rows, with those of a batch, and its columns.
     size: [usize; 2],
 }
 
+/// How the tensors of some tasks lie over a frame.
+#[derive(Clone, Copy)]
+pub(super) struct Placement<'a> {
+    pub frame: &'a Frame,
+    /// If the tasks read a `concat`: the frame's part of that, and their view of all of it.
+    pub part: Option<[&'a Layout; 2]>,
+}
+
+impl Placement<'_> {
+    /// A tensor's `layout` along the product's rows and columns, and the elements to add to its pointer.
+    pub fn axes(self, layout: &Layout) -> Option<([Axes; 2], usize)> {
+        let Frame { positions, columns } = self.frame;
+        let own = match self.part {
+            Some([part, whole]) => &part.through(whole, layout)?,
+            None => layout,
+        };
+        let in_order = sorted(positions).through(positions, own)?;
+        let axes = Axes::split(&in_order, [positions.len() / columns.len(), columns.len()])?;
+        Some((axes, own.offset() - layout.offset()))
+    }
+
+    /// Whether strides can express every tensor of an element-wise `task`.
+    pub fn suits_map(self, task: Task<'_>) -> bool {
+        let fits = |value: &Value<'_>| {
+            value.literal().is_some() || (is_real(*value) && self.axes(value.layout()).is_some())
+        };
+        task.inputs().iter().chain(&task.results()).all(fits)
+    }
+}
+
+impl Frame {
+    pub fn placement(&self) -> Placement<'_> {
+        Placement { frame: self, part: None }
+    }
+}
+
 impl<'g> Epilogue<'g> {
-    /// This, with the tasks that read it through views. Only some kernels can take `pairs`.
-    pub fn viewed(&self, graph: GraphView<'g>, pairs: bool) -> Option<Self> {
+    /// This with the tasks that read it through views, and that with [what may follow](Self::joining).
+    /// Only some kernels can take `pairs`.
+    pub fn viewed(&self, graph: GraphView<'g>, pairs: bool) -> Vec<Self> {
         let views = |paired| Views {
             first: self.fusion.clone(),
             paired,
             frames: Vec::new(),
+            joined: None,
             size: self.size(),
         };
         let inputs = self.fusion.frontier().iter().flat_map(|task| task.inputs());
@@ -45,20 +86,25 @@ impl<'g> Epilogue<'g> {
                 (size, 1) => Some(size),
                 _ => Some(1),
             };
-        let width = inputs.into_iter().find_map(width)?;
-        let in_ranges = self.grown_through(graph, views(None));
+        let Some(width) = inputs.into_iter().find_map(width) else { return Vec::new() };
+        let grown = |paired| {
+            let viewed = self.grown_through(graph, views(paired));
+            let joining = viewed.joining(graph);
+            let mut both = Vec::from_iter([viewed].into_iter().chain(joining));
+            // Each half runs the first tasks by itself, so neither can store all of a result.
+            let stores_a_half = |it: &Self| {
+                let is_first = |output: &Value<'g>| self.fusion.role(output.task()).is_some();
+                paired.is_some() && it.fusion.outputs().iter().any(is_first)
+            };
+            both.retain(|it| it.len() > self.len() && !stores_a_half(it));
+            both
+        };
         let may_pair =
             pairs && self.products.len() == 1 && self.size()[1].is_multiple_of(2 * width);
-        let in_pairs = may_pair.then(|| self.grown_through(graph, views(Some(width))));
-        // Each half runs the first tasks by itself, so neither can store all of a result.
-        let stores_no_half = |it: &Self| {
-            it.fusion.outputs().iter().all(|output| self.fusion.role(output.task()).is_none())
-        };
-        let longest = match in_pairs.filter(|it| it.len() > in_ranges.len() && stores_no_half(it)) {
-            Some(in_pairs) => in_pairs,
-            None => in_ranges,
-        };
-        (longest.len() > self.len()).then_some(longest)
+        let (in_ranges, in_pairs) =
+            (grown(None), if may_pair { grown(Some(width)) } else { vec![] });
+        let longest = |both: &[Self]| both.last().map(Self::len);
+        if longest(&in_pairs) > longest(&in_ranges) { in_pairs } else { in_ranges }
     }
 
     fn grown_through(&self, graph: GraphView<'g>, mut views: Views<'g>) -> Self {
@@ -72,10 +118,6 @@ impl<'g> Epilogue<'g> {
             };
             let found = Vec::from_iter(task.inputs().into_iter().filter_map(frame_of));
             let Some(Some(frame)) = found.first() else { return false };
-            let fits = |value: &Value<'g>| {
-                value.literal().is_some()
-                    || (is_real(*value) && views.axes(frame, *value).is_some())
-            };
             // What reads all of it in order was left out of the first tasks for a reason.
             let is_view = frame.positions.len() < views.size[0] * views.size[1]
                 || !frame.positions.is_dense();
@@ -83,7 +125,7 @@ impl<'g> Epilogue<'g> {
                 && is_view
                 && graph.is_pure_map(task)
                 && found.iter().all(|other| other.as_ref() == Some(frame))
-                && task.inputs().iter().chain(&task.results()).all(fits);
+                && frame.placement().suits_map(task);
             frames.borrow_mut().extend(suits.then(|| (task, frame.clone())));
             suits
         };
@@ -92,11 +134,7 @@ impl<'g> Epilogue<'g> {
 
         let mut frames = frames.into_inner();
         for task in fusion.tasks().filter(|&task| self.fusion.role(task).is_none()) {
-            let frame = frames.remove(&task).expect("it was taken");
-            match views.frames.iter_mut().find(|known| known.0 == frame) {
-                Some((_, tasks)) => tasks.push(task),
-                None => views.frames.push((frame, vec![task])),
-            }
+            views.add(frames.remove(&task).expect("it was taken"), task);
         }
         Self { fusion, views: Some(views), ..Self::bare(&self.products) }
     }
@@ -130,10 +168,17 @@ impl<'g> Views<'g> {
             .then_some((frame, half))
     }
 
-    /// How a `value` of a task in this `frame` lies along the product's rows and columns.
-    pub fn axes(&self, frame: &Frame, value: Value<'_>) -> Option<[Axes; 2]> {
-        let layout = sorted(&frame.positions).through(&frame.positions, value.layout())?;
-        Axes::split(&layout, [self.size[0], frame.columns.len()])
+    pub fn add(&mut self, frame: Frame, task: Task<'g>) {
+        match self.frames.iter_mut().find(|known| known.0 == frame) {
+            Some((_, tasks)) => tasks.push(task),
+            None => self.frames.push((frame, vec![task])),
+        }
+    }
+
+    /// That of the element-wise task whose `result` this is.
+    pub fn frame_of_result(&self, result: Value<'g>) -> Option<&Frame> {
+        let writer = Some(result.task()).filter(|it| it.operation() != "put")?;
+        self.frames.iter().find(|(_, tasks)| tasks.contains(&writer)).map(|(frame, _)| frame)
     }
 
     /// The numbers of the elements in one `half` of pairs whose halves are `run` columns apart.

@@ -108,8 +108,8 @@ impl<'a> Side<'a> {
         match main_loop {
             _ if self.is_gathered() => Loader::CpAsync,
             _ if !self.has_whole_pieces() => Loader::Registers,
-            MainLoop::MmaSync => Loader::CpAsync,
-            _ => Loader::Tma,
+            MainLoop::MmaSync | MainLoop::Simt => Loader::CpAsync,
+            MainLoop::Cooperative | MainLoop::PingPong => Loader::Tma,
         }
     }
 

@@ -57,15 +57,16 @@ KW_INLINE void load_by_tma(const GemmArguments &gemm, Tile tile, int k_block, Cu
 
 // A warp fills the `nth` of a stage's sub-tiles that TMA does not. The first also starts that.
 KW_INLINE void load_by_warp(const GemmArguments &gemm, Tile tile, int k_block, Cursor cursor, int nth) {
+    constexpr bool TO_TF32 = sizeof(Element) == 4;
     const auto claim = [&] {
         cursor.free().wait(cursor.phase ^ 1);
         if (TMA_BYTES > 0 && nth == 0 && is_elected()) load_by_tma(gemm, tile, k_block, cursor);
     };
     if (nth < LEFT_FILLED) {
-        load_by_threads<Left, 32>(gemm.left, cursor.sub_tile(nth), left_corner(tile, nth, k_block), claim);
+        load_by_threads<Left, 32, TO_TF32>(gemm.left, cursor.sub_tile(nth), left_corner(tile, nth, k_block), claim);
     } else {
         const Coordinates corner = right_corner(tile, nth - LEFT_FILLED, k_block);
-        load_by_threads<Right, 32>(gemm.right(corner.product), cursor.sub_tile(LEFT_SUB_TILES + nth - LEFT_FILLED), corner, claim);
+        load_by_threads<Right, 32, TO_TF32>(gemm.right(corner.product), cursor.sub_tile(LEFT_SUB_TILES + nth - LEFT_FILLED), corner, claim);
     }
     if ((nth < LEFT_FILLED ? Left::LOADER : Right::LOADER) == Loader::CpAsync) cursor.full().expect_copies();
     else fence_async_proxy();

@@ -93,11 +93,11 @@ KW_INLINE u32 to_tf32(u32 word) {
     return word;
 }
 
-template <typename Side, int Threads, typename Prepare>
+// `wgmma` reads a sub-tile as it lies, and would truncate what is not rounded `ToTf32`.
+template <typename Side, int Threads, bool ToTf32, typename Prepare>
 KW_INLINE void fill_sub_tile(const typename Side::Source &source, u32 sub_tile, Coordinates corner, Prepare prepare) {
     load_pieces<Side, Threads>(source, corner, prepare, [=](int line, int piece, uint4 words) {
-        // Tensor cores would truncate.
-        if constexpr (sizeof(Element) == 4) words = {to_tf32(words.x), to_tf32(words.y), to_tf32(words.z), to_tf32(words.w)};
+        if constexpr (ToTf32) words = {to_tf32(words.x), to_tf32(words.y), to_tf32(words.z), to_tf32(words.w)};
         // It names no memory, so that later loads can move above it. A barrier or a fence follows.
         asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(piece_address(sub_tile, line, piece)),
                      "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w));

@@ -123,8 +123,9 @@ impl Side<'_> {
         let mut numbers = self.extents();
         let [line, position] =
             [&gather.table, &gather.positions].map(|axes| self.offset(axes, &mut numbers));
-        let last = Number::new(gather.len - 1, self.gemm.has_free_sizes());
-        let [last, pitch] = [last, self.stride(gather.pitch)].map(|it| numbers.spell("source", it));
+        let last = Number::new(gather.axis.len - 1, self.gemm.has_free_sizes());
+        let [last, pitch] =
+            [last, self.stride(gather.axis.pitch)].map(|it| numbers.spell("source", it));
         let declaration = format!(
             "struct {name} : {} {{
     static constexpr Loader LOADER = Loader::CpAsync;

@@ -10,9 +10,11 @@ pub(crate) const FRAGMENTS: &str = include_str!("fragments.cuh");
 pub(crate) const CHAIN: &str = include_str!("chain.cuh");
 pub(crate) const PIPELINE: &str = include_str!("pipeline.cuh");
 pub(crate) const WGMMA: &str = include_str!("wgmma.cuh");
+pub(crate) const MULTISTAGE: &str = include_str!("multistage.cuh");
 pub(crate) const MMA_SYNC: &str = include_str!("mma_sync.cuh");
-pub(crate) const TEMPLATES: [&str; 7] =
-    [ARGUMENTS, SCALES, FRAGMENTS, CHAIN, PIPELINE, WGMMA, MMA_SYNC];
+pub(crate) const SIMT: &str = include_str!("simt.cuh");
+pub(crate) const TEMPLATES: [&str; 9] =
+    [ARGUMENTS, SCALES, FRAGMENTS, CHAIN, PIPELINE, WGMMA, MULTISTAGE, MMA_SYNC, SIMT];
 
 /// How PTX spells a product on tensor cores.
 pub(crate) struct Mma {

@@ -17,6 +17,12 @@ KW_INLINE void start_k_block(Sum (&acc)[Blocks][PRODUCTS * BLOCK_ACCUMULATORS], 
     wgmma_commit();
 }
 
+// Named barriers 1 and 2 let the consumers issue in turns: their main loops under ping-pong, and otherwise
+// each block that is promoted. Left alone, those two can fall into step, and then both add while nothing multiplies.
+constexpr bool PROMOTES_IN_TURNS = PROMOTED && !PING_PONG;
+KW_INLINE void take_turn(int consumer) { named_barrier_sync<2 * WARPGROUP>(1 + consumer); }
+KW_INLINE void pass_turn(int consumer) { named_barrier_arrive<2 * WARPGROUP>(2 - consumer); }
+
 // Tensor cores accumulate with too few bits, so each K block starts from zero and is added to the `sums`.
 // The blocks of rows take turns in one set of accumulators, which leaves room for a tile twice as tall.
 // Nothing multiplies for this warpgroup while it adds, so all else is done before it waits for `wgmma`.
@@ -26,11 +32,16 @@ KW_INLINE void promote_k_blocks(Sum (&sums)[PRODUCTS][TILE_SUMS], int count, Cur
     for (int left = count; left > 0; left--) {
         const Cursor own = cursor;
         Sum acc[1][PRODUCTS * BLOCK_ACCUMULATORS];
-        start_k_block(acc, own, first_sub_tile, false);
+        const auto start = [&](int block) {
+            if (PROMOTES_IN_TURNS) take_turn(first_sub_tile / BLOCKS);
+            start_k_block(acc, own, first_sub_tile + block, false);
+            if (PROMOTES_IN_TURNS) pass_turn(first_sub_tile / BLOCKS);
+        };
+        start(0);
         const BlockScales scales(own.scales(), first_sub_tile * SUB_TILE + threadIdx.x % WARPGROUP / 32 * 16, 0);
         #pragma unroll
         for (int block = 0; block < BLOCKS; block++) {
-            if (block > 0) start_k_block(acc, own, first_sub_tile + block, false);
+            if (block > 0) start(block);
             if (block == BLOCKS - 1) {
                 cursor.advance();
                 if (left > 1) cursor.wait_until_full();
@@ -98,6 +109,7 @@ KW_INLINE void consume(const KernelArguments &arguments, int consumer) {
     const int first_sub_tile = PING_PONG ? 0 : consumer * BLOCKS, warp = warp_uniform(threadIdx.x % WARPGROUP / 32);
     const Ring ring{first_stage() + RINGS_AT + (4 * consumer + warp) * RING_BYTES};
     ring.open();
+    if (PROMOTES_IN_TURNS && consumer == 1) pass_turn(consumer);
     Cursor cursor;
     for (u32 nth = PING_PONG ? consumer : 0; nth < Scheduler::count(arguments.scheduler); nth += PING_PONG ? 2 : 1) {
         const Work work = Scheduler::at(arguments.scheduler, nth);
@@ -106,15 +118,14 @@ KW_INLINE void consume(const KernelArguments &arguments, int consumer) {
         const TilePlace place{tile.batch, tile.row + first_sub_tile * SUB_TILE + 16 * warp, tile.column, tile.end, gemm.operands.N};
         if (work.is_whole()) start_tile(gemm.operands, place, ring);
 
-        // Named barriers 1 and 2 order the consumers' main loops.
         if (PING_PONG && nth > 0) {
             const Work theirs = Scheduler::at(arguments.scheduler, nth - 1);
             cursor.advance(theirs.end - theirs.first);
-            named_barrier_sync<2 * WARPGROUP>(1 + consumer);
+            take_turn(consumer);
         }
         Sum sums[PRODUCTS][TILE_SUMS];
         accumulate(sums, work, cursor, first_sub_tile, [&] {
-            if (PING_PONG && nth + 1 < Scheduler::count(arguments.scheduler)) named_barrier_arrive<2 * WARPGROUP>(2 - consumer);
+            if (PING_PONG && nth + 1 < Scheduler::count(arguments.scheduler)) pass_turn(consumer);
         });
 
         if (place.is_outside()) continue;

@@ -8,7 +8,7 @@ mod ranking;
 use std::fmt;
 
 pub(crate) use grid::{Grid, TEMPLATES};
-use kernweave_provider::DType;
+use kernweave_provider::{DType, Target};
 pub(crate) use loaded::LoadedScheduler;
 pub(crate) use partition::Partition;
 pub(crate) use ranking::{LIKELY_SCHEDULES, MULTIPROCESSOR_BYTES, OUT_OF_PLACE};
@@ -39,6 +39,24 @@ pub(crate) enum MainLoop {
     PingPong,
     /// `mma.sync`.
     MmaSync,
+    /// FMAs, for f32 that must not be rounded to TF32.
+    Simt,
+}
+
+impl MainLoop {
+    /// Whether a group takes one tile, and all its warps both load and multiply.
+    pub fn is_multistage(self) -> bool {
+        matches!(self, Self::MmaSync | Self::Simt)
+    }
+
+    /// Whether the accumulators are promoted: added into other `f32` registers at intervals. Tensor cores
+    /// keep only 14 bits of an FP8 sum, and truncate any other, which adds up along a deep K. So do the
+    /// roundings of FMAs, of which there are more.
+    pub fn promotes(self, gemm: &FusedGemm) -> bool {
+        let deepest_unpromoted = if self == Self::Simt { 1 << 12 } else { 1 << 16 };
+        gemm.sum_type == DType::F32
+            && (gemm.a.dtype.size() == 1 || depths(gemm).sum::<usize>() > deepest_unpromoted)
+    }
 }
 
 #[derive(Clone, Copy, Hash, Serialize, Deserialize)]
@@ -57,7 +75,7 @@ impl Schedule {
     pub fn warp_tile(self, gemm: &FusedGemm) -> WarpTile {
         let columns = self.columns / gemm.products;
         let stages_bytes = self.stages(gemm) * self.stage_bytes(gemm);
-        if self.main_loop == MainLoop::MmaSync {
+        if self.main_loop.is_multistage() {
             // Square parts load the fewest fragments, but a warp must hold whole spans, and the whole rows of a chain.
             let warps = self.warps_on_a_tile();
             let across =
@@ -73,7 +91,7 @@ impl Schedule {
     pub fn warps_on_a_tile(self) -> usize {
         match self.main_loop {
             MainLoop::Cooperative => 8,
-            MainLoop::MmaSync if self.is_wide() => 8,
+            MainLoop::MmaSync | MainLoop::Simt if self.is_wide() => 8,
             _ => 4,
         }
     }
@@ -83,7 +101,7 @@ impl Schedule {
     }
 
     pub fn threads(self, gemm: &FusedGemm) -> u32 {
-        if self.main_loop == MainLoop::MmaSync {
+        if self.main_loop.is_multistage() {
             32 * self.warps_on_a_tile() as u32
         } else {
             128 * (2 + self.producers(gemm))
@@ -115,7 +133,7 @@ impl Schedule {
 
     pub fn stages(self, gemm: &FusedGemm) -> usize {
         let (rings, most) = match self.main_loop {
-            MainLoop::MmaSync => (0, 4),
+            MainLoop::MmaSync | MainLoop::Simt => (0, 4),
             _ => (CONSUMER_WARPS * gemm.ring_bytes(2).min(RING_BYTES), 12),
         };
         (self.room(gemm).saturating_sub(rings) / self.stage_bytes(gemm)).min(most)
@@ -124,7 +142,7 @@ impl Schedule {
     /// What the kernel does not declare itself.
     pub fn shared_bytes(self, gemm: &FusedGemm) -> usize {
         let rings = match self.main_loop {
-            MainLoop::MmaSync => 0,
+            MainLoop::MmaSync | MainLoop::Simt => 0,
             _ => CONSUMER_WARPS * self.warp_tile(gemm).ring_bytes,
         };
         self.stages(gemm) * self.stage_bytes(gemm) + gemm.link_bytes() + rings
@@ -132,7 +150,11 @@ impl Schedule {
 
     /// The kernel's name, as a profiler shows it.
     pub fn symbol(self) -> String {
-        let instruction = if self.main_loop == MainLoop::MmaSync { "mma" } else { "wgmma" };
+        let instruction = match self.main_loop {
+            MainLoop::Cooperative | MainLoop::PingPong => "wgmma",
+            MainLoop::MmaSync => "mma",
+            MainLoop::Simt => "simt",
+        };
         format!("matmul_{instruction}_{}x{}", self.rows, self.columns)
     }
 
@@ -140,14 +162,14 @@ impl Schedule {
     fn room(self, gemm: &FusedGemm) -> usize {
         let table = gemm.groups.map_or(0, |it| 2 * (it.count + 2) * size_of::<u32>());
         let all = match self.main_loop {
-            MainLoop::MmaSync if self.is_wide() => A100_SHARED,
-            MainLoop::MmaSync => AMPERE_SHARED,
+            MainLoop::MmaSync | MainLoop::Simt if self.is_wide() => A100_SHARED,
+            MainLoop::MmaSync | MainLoop::Simt => AMPERE_SHARED,
             _ => HOPPER_SHARED,
         };
         all.saturating_sub(table.next_multiple_of(1024) + gemm.link_bytes())
     }
 
-    /// Whether its tile is too large for four warps of `mma.sync`.
+    /// Whether its tile is too large for four warps.
     fn is_wide(self) -> bool {
         self.rows * self.columns > 128 * 128
     }
@@ -158,7 +180,7 @@ impl Schedule {
 
     fn stage_bytes(self, gemm: &FusedGemm) -> usize {
         let scales = if is_block_scaled(gemm) { self.rows + self.columns } else { 0 };
-        let barriers = if self.main_loop == MainLoop::MmaSync { 0 } else { BARRIER_BYTES };
+        let barriers = if self.main_loop.is_multistage() { 0 } else { BARRIER_BYTES };
         self.tiles_bytes() + scales * size_of::<f32>() + barriers
     }
 
@@ -175,11 +197,15 @@ impl Schedule {
     /// Of each thread. The more they are, the fewer the epilogue has.
     fn accumulator_registers(self, gemm: &FusedGemm) -> usize {
         let sums = self.rows * self.columns / 32 / self.warps_on_a_tile();
-        let is_promoted = self.main_loop != MainLoop::MmaSync && needs_promotion(gemm);
         // A chain also holds the next product's left side.
         let left = if gemm.links.is_empty() { 0 } else { sums / 2 };
-        let one_block = if is_promoted { SUB_TILE * self.columns / 128 } else { 0 };
-        left + sums * gemm.sum_type.size() / 4 + one_block
+        let unpromoted = match self.main_loop {
+            _ if !self.main_loop.promotes(gemm) => 0,
+            MainLoop::Cooperative | MainLoop::PingPong => SUB_TILE * self.columns / 128,
+            MainLoop::MmaSync => 0,
+            MainLoop::Simt => sums,
+        };
+        left + sums * gemm.sum_type.size() / 4 + unpromoted
     }
 }
 
@@ -196,12 +222,9 @@ fn depths(gemm: &FusedGemm) -> impl Iterator<Item = usize> {
     gemm.summand.map(|it| it.k).into_iter().chain([gemm.k])
 }
 
-/// Whether the accumulators are promoted: added into `f32` registers after each K block. Tensor cores
-/// keep only 14 bits of an FP8 sum, and truncate any other, which adds up along a deep K.
-pub(crate) fn needs_promotion(gemm: &FusedGemm) -> bool {
-    const DEEPEST_UNPROMOTED: usize = 1 << 16;
-    gemm.sum_type == DType::F32
-        && (gemm.a.dtype.size() == 1 || depths(gemm).sum::<usize>() > DEEPEST_UNPROMOTED)
+/// Whether `gemm` is of f32 that tensor cores may not round.
+pub(crate) fn needs_simt(gemm: &FusedGemm, target: &Target) -> bool {
+    gemm.a.dtype == DType::F32 && !target.tf32()
 }
 
 impl fmt::Display for Schedule {
@@ -210,6 +233,7 @@ impl fmt::Display for Schedule {
             MainLoop::Cooperative => "wgmma",
             MainLoop::PingPong => "wgmma ping-pong",
             MainLoop::MmaSync => "mma.sync",
+            MainLoop::Simt => "SIMT",
         };
         let cluster = if self.cluster > 1 { " in pairs" } else { "" };
         let packed = if self.packing == UNPACKED { "" } else { ", repacked" };

@@ -2,7 +2,7 @@
 
 use kernweave_provider::{DType, Target};
 
-use super::{MainLoop, Partition, SUB_TILE, Schedule, k_blocks, needs_promotion};
+use super::{MainLoop, Partition, SUB_TILE, Schedule, k_blocks, needs_simt};
 use crate::fused::{FusedGemm, Prologue};
 use crate::loader::{Packing, Side};
 
@@ -28,6 +28,10 @@ const SHAPES: &[(MainLoop, usize, usize, [f64; 2])] = &[
     (MainLoop::MmaSync, 64, 128, [0.39, 0.0]),
     (MainLoop::MmaSync, 128, 64, [0.38, 0.0]),
     (MainLoop::MmaSync, 64, 64, [0.33, 0.0]),
+    (MainLoop::Simt, 128, 128, [0.105, 0.0]),
+    (MainLoop::Simt, 64, 128, [0.09, 0.0]),
+    (MainLoop::Simt, 128, 64, [0.095, 0.0]),
+    (MainLoop::Simt, 64, 64, [0.08, 0.0]),
 ];
 
 /// For each cycle: what the GPU's memory gives, and what one multiprocessor can take in.
@@ -101,7 +105,7 @@ impl Schedule {
         let whole = |cluster| {
             let form = Self { cluster, ..self };
             let tiles = form.cluster_tiles(gemm);
-            let persists = self.main_loop != MainLoop::MmaSync;
+            let persists = !self.main_loop.is_multistage();
             let clusters = if persists { tiles.min(form.slots(target)) } else { tiles };
             Self { partition: Partition::whole(clusters), ..form }
         };
@@ -138,7 +142,7 @@ impl Schedule {
     fn partitions(self, gemm: &FusedGemm, target: &Target) -> impl Iterator<Item = Self> {
         let tiles = self.cluster_tiles(gemm);
         let is_possible = move |it: &Partition| {
-            self.main_loop != MainLoop::MmaSync || (it.streamed == tiles && it.is_split_k())
+            !self.main_loop.is_multistage() || (it.streamed == tiles && it.is_split_k())
         };
         let partitions = Partition::shared(tiles, [k_blocks(gemm), 1], self.slots(target));
         partitions.into_iter().filter(is_possible).map(move |partition| Self { partition, ..self })
@@ -149,6 +153,8 @@ impl Schedule {
             (self.accumulator_registers(gemm), self.filled_sub_tiles(gemm));
         let is_loadable = |side: Side<'_>| side.has_whole_pieces() || side.is_computed();
         let has_main_loop = match self.main_loop {
+            main_loop if (main_loop == MainLoop::Simt) != needs_simt(gemm, target) => false,
+            MainLoop::Simt => self.cluster == 1,
             MainLoop::MmaSync => {
                 let capability = (target.architecture().major(), target.architecture().minor());
                 self.cluster == 1 && (!self.is_wide() || matches!(capability, (8, 0) | (9..=10, _)))
@@ -156,8 +162,12 @@ impl Schedule {
             // `wgmma` exists only on compute capability 9.0.
             _ if target.architecture().major() != 9 || gemm.sum_type == DType::F64 => false,
             _ if !gemm.sides().into_iter().all(is_loadable) => false,
+            // It would truncate what a copy has not rounded to TF32.
+            _ if gemm.a.dtype == DType::F32 && gemm.sides().into_iter().any(Side::is_gathered) => {
+                false
+            }
             // While it promotes, nothing would multiply.
-            MainLoop::PingPong if self.rows > SUB_TILE && needs_promotion(gemm) => false,
+            MainLoop::PingPong if self.rows > SUB_TILE && self.main_loop.promotes(gemm) => false,
             // The producer's warps wait for few of the stages, so those must be freed in order.
             _ if filled > 0 => {
                 (self.main_loop, self.cluster) == (MainLoop::Cooperative, 1)
@@ -170,7 +180,9 @@ impl Schedule {
         // Products that fill the GPU many times over gain nothing from one launch.
         let waves = self.cluster_tiles(gemm) / gemm.siblings * self.cluster / target.units();
         let in_the_epilogue = self.rows * self.columns / 32 / self.warps_on_a_tile();
+        let can_sum = self.main_loop == MainLoop::Simt || !self.main_loop.promotes(gemm);
         has_main_loop
+            && (gemm.summand.is_none() || can_sum)
             && self.columns.is_multiple_of(gemm.products * SUB_TILE)
             && self.stages(gemm) >= 2
             && gemm.fits_in_a_warp(self.warp_tile(gemm).columns)
@@ -183,7 +195,7 @@ impl Schedule {
     /// The clusters that run at one time.
     fn slots(self, target: &Target) -> usize {
         let on_a_multiprocessor =
-            if self.main_loop == MainLoop::MmaSync && !self.is_wide() { 2 } else { 1 };
+            if self.main_loop.is_multistage() && !self.is_wide() { 2 } else { 1 };
         (target.units() * on_a_multiprocessor / self.cluster).max(1)
     }
 
@@ -212,7 +224,7 @@ impl Schedule {
         let speed = if gemm.sum_type == DType::F64 { speed / 2.0 } else { speed };
         let k_block = match self.main_loop {
             // While one group waits for its loads, another on its multiprocessor goes on.
-            MainLoop::MmaSync => {
+            MainLoop::MmaSync | MainLoop::Simt => {
                 area / 32.0 / speed
                     + filling / clusters.min(self.slots(target)).div_ceil(at_once) as f64
             }
@@ -264,7 +276,5 @@ fn has_one_main_loop(gemm: &FusedGemm) -> bool {
     let is_alike = |(ours, theirs): (Side<'_>, Side<'_>)| {
         ours.has_whole_pieces() && theirs.has_whole_pieces() && ours.along_k() == theirs.along_k()
     };
-    gemm.second_product().is_none_or(|second| {
-        !needs_promotion(gemm) && gemm.sides().into_iter().zip(second.sides()).all(is_alike)
-    })
+    gemm.second_product().is_none_or(|it| gemm.sides().into_iter().zip(it.sides()).all(is_alike))
 }

@@ -98,9 +98,11 @@ impl Problem {
             &Vec::from_iter([32, 64, 128, n].into_iter().filter(|&it| n.is_multiple_of(it))),
         );
         let spanning = [Tail::Softmax(span), Tail::LayerNorm(span), Tail::Quantize(span)];
+        let scattering = [Tail::Cache(width), Tail::Scatter];
         let tail = pick(
             random,
-            &[&tails[..], &spanning, &[Tail::LogSumExp, Tail::None, Tail::None]].concat(),
+            &[&tails[..], &spanning, &scattering, &[Tail::LogSumExp, Tail::None, Tail::None]]
+                .concat(),
         );
         let loads =
             [Prologue::None, Prologue::None, Prologue::None, Int8, Int4, Function, Gather, Concat];
@@ -125,6 +127,18 @@ impl Problem {
             siblings,
             ..plain
         }
+    }
+
+    /// The same in f32, for the SIMT main loop.
+    pub fn mixed_f32(seed: u64) -> Self {
+        let mixed = Self::mixed(seed);
+        let prologues = mixed
+            .prologues
+            .map(|it| if let Prologue::Scaled(_) = it { Prologue::Gather } else { it });
+        let [batch, m, n, k] = mixed.sizes;
+        // Each eighth has sums so long that they are promoted.
+        let sizes = if seed % 8 == 7 { [batch, 72, n, 4352] } else { [batch, m.max(70), n, k] };
+        Self { dtypes: [DType::F32; 2], prologues, sizes, ..mixed }
     }
 
     /// The last of a chain of narrow products.

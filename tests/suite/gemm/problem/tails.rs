@@ -1,8 +1,14 @@
 //! Ends of an epilogue that take more than one element of a row.
 
 use kernweave::prelude::*;
+use rand::RngExt;
 
 use super::{Builder, Known, silu};
+use crate::support::*;
+
+/// The rows of a target that no result reaches, and what those hold.
+const SPARE_ROWS: usize = 9;
+const UNTOUCHED: f64 = -3.0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Tail {
@@ -13,6 +19,10 @@ pub enum Tail {
     Rope(usize),
     /// Each so many columns are a matrix of their own.
     Heads(usize),
+    /// The heads of such a rotation, written to a cache from a position on the device.
+    Cache(usize),
+    /// Its rows replace some of a taller matrix.
+    Scatter,
     /// Two outputs, the second from this column on.
     Split(usize),
     LogSumExp,
@@ -40,16 +50,19 @@ impl<'g> Builder<'_, 'g> {
                 let [a, b] = halves(width);
                 self.output(&a.map(Tensor::silu, silu).zip(&b, |a, b| a * b, |a, b| a * b));
             }
-            Tail::Rope(width) => self.rope(halves(width), width),
+            Tail::Rope(width) => {
+                let rotated = self.rope(halves(width), width);
+                self.output(&rotated);
+            }
+            Tail::Cache(width) => {
+                let Known(tensor, values) = self.rope(halves(width), width);
+                let rotated = Known(tensor.reshape([batch, m, n]), values);
+                self.cache(&heads(&rotated, 2 * width));
+            }
+            Tail::Scatter => self.scatter(x),
             Tail::Heads(width) => {
-                let heads = x.0.reshape([batch, m, n / width, width]).permute([0, 2, 1, 3]);
-                let run = |nth: usize| {
-                    let (matrix, head, row) =
-                        (nth / (m * n / width), nth / m % (n / width), nth % m);
-                    &x.1[(matrix * m + row) * n + head * width..][..width]
-                };
-                let values = (0..batch * m * n / width).flat_map(run).copied();
-                self.output(&Known(heads.copy(), values.collect()));
+                let Known(heads, values) = heads(x, width);
+                self.output(&Known(heads.copy(), values));
             }
             Tail::Split(cut) => {
                 for columns in [0..cut, cut..n] {
@@ -104,7 +117,7 @@ impl<'g> Builder<'_, 'g> {
         }
     }
 
-    fn rope(&mut self, [a, b]: [Known<'g>; 2], width: usize) {
+    fn rope(&mut self, [a, b]: [Known<'g>; 2], width: usize) -> Known<'g> {
         let (shape, m) = (a.0.shape(), self.problem.sizes[1]);
         let [cos, sin] = [(); 2].map(|()| {
             let Known(tensor, values) = self.stored(a.0.dtype(), [1, m, width], false, true);
@@ -116,6 +129,46 @@ impl<'g> Builder<'_, 'g> {
         let second = times(&b, &cos).zip(&times(&a, &sin), |x, y| x + y, |x, y| x + y);
         let values =
             first.1.chunks(width).zip(second.1.chunks(width)).flat_map(|(x, y)| [x, y].concat());
-        self.output(&Known(first.0.concat(&[second.0], 3), values.collect()));
+        Known(first.0.concat(&[second.0], 3), values.collect())
     }
+
+    fn cache(&mut self, Known(heads, values): &Known<'g>) {
+        let [batch, count, m, width] = heads.shape()[..] else { unreachable!() };
+        let start = self.data.random_range(0..=SPARE_ROWS);
+        let is_transposed = self.shape.random_bool(0.3);
+        let mut shape = [batch, count, m + SPARE_ROWS, width];
+        shape.swap(2, 2 + usize::from(is_transposed));
+        let cache = self.graph.buffer(&filled(self.device, heads.dtype(), &shape, UNTOUCHED));
+        let cache = if is_transposed { cache.t() } else { cache };
+        let at = self.graph.buffer(&filled(self.device, DType::I32, &[], start as f64));
+        cache.assign_at(at, 2, *heads);
+        let [before, after] = [start, SPARE_ROWS - start].map(|it| vec![UNTOUCHED; it * width]);
+        let values = values.chunks(m * width).flat_map(|it| [&before, it, &after].concat());
+        self.expect(cache, values.collect(), heads.dtype());
+    }
+
+    /// Some positions repeat, and the last row to claim one wins.
+    fn scatter(&mut self, x: &Known<'g>) {
+        let [batch, m, n, _] = self.problem.sizes;
+        let (shape, dtype) = ([batch, m + SPARE_ROWS, n], x.0.dtype());
+        let rows = Vec::from_iter((0..m).map(|_| self.data.random_range(0..shape[1]) as f64));
+        let mut values = vec![UNTOUCHED; shape.iter().product()];
+        for (nth, row) in x.1.chunks(n).enumerate() {
+            values[(nth / m * shape[1] + rows[nth % m] as usize) * n..][..n].copy_from_slice(row);
+        }
+        let target = self.graph.buffer(&filled(self.device, dtype, &shape, UNTOUCHED));
+        let rows = self.graph.buffer(&upload(self.device, DType::I64, &[m], &rows));
+        self.expect(target.scatter(rows, x.0, 1), values, dtype);
+    }
+}
+
+/// Each `width` of the columns as a matrix of its own.
+fn heads<'g>(x: &Known<'g>, width: usize) -> Known<'g> {
+    let [batch, m, n] = x.0.shape()[..] else { unreachable!() };
+    let run = |nth: usize| {
+        let (matrix, head, row) = (nth / (m * n / width), nth / m % (n / width), nth % m);
+        &x.1[(matrix * m + row) * n + head * width..][..width]
+    };
+    let values = (0..batch * m * n / width).flat_map(run).copied().collect();
+    Known(x.0.reshape([batch, m, n / width, width]).permute([0, 2, 1, 3]), values)
 }
