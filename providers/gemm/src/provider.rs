@@ -141,6 +141,7 @@ fn beats_gemv(gemm: &FusedGemm, target: &Target) -> bool {
     match gemm.m.min(gemm.n) {
         _ if gemm.groups.is_some() || !gemm.links.is_empty() => true,
         ..=4 => false,
+        // The GEMV takes a few more rows, but has lost by then.
         ..=80 if decodes_its_matrix => false,
         5..=16 => 2 * tiles >= target.units(),
         _ => true,

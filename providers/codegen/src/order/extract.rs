@@ -38,8 +38,7 @@ impl Sorter<'_> {
             team.each_row(lists.emitter, rows, 1, |place| {
                 let entry = |nth: usize| {
                     let at = place.member + nth * team.size;
-                    let bits = lists.load(&job.source, place.row, at.at_most(len - 1)).bits;
-                    entry(keys, at.lt(len).select(bits, keys.last(builder)), at)
+                    entry(keys, lists.load_padded(&job.source, place.row, at, len).bits, at)
                 };
                 let entries = Vec::from_iter((0..len.div_ceil(team.size)).map(entry));
                 let floor =

@@ -114,7 +114,7 @@ impl Buffer {
 
 impl<'b> Lists<'b> {
     pub fn load(&self, source: &Source, row: Value<'b>, place: Value<'b>) -> Record<'b> {
-        let Self { emitter, matrix, input, keys } = *self;
+        let Self { emitter, matrix, input, .. } = *self;
         match *source {
             Source::Input => {
                 let element = emitter.load(input, 1, &|part, _| matrix.element(part, row, place));
@@ -124,13 +124,22 @@ impl<'b> Lists<'b> {
             Source::Chunks { ref of, len, chosen, chunk } => {
                 let number = chosen.load(emitter.workspace(), row, place / chunk).bits;
                 let at = number.cast(emitter.index) * chunk + place % chunk;
-                let record = self.load(of, row, at.at_most(len - 1));
-                Record {
-                    bits: at.lt(len).select(record.bits, keys.last(emitter.builder)),
-                    ..record
-                }
+                self.load_padded(of, row, at, len)
             }
         }
+    }
+
+    /// From a list of `len`. What lies past its end comes after every element.
+    pub fn load_padded(
+        &self,
+        source: &Source,
+        row: Value<'b>,
+        place: Value<'b>,
+        len: usize,
+    ) -> Record<'b> {
+        let record = self.load(source, row, place.at_most(len - 1).cast(self.emitter.index));
+        let last = self.keys.last(self.emitter.builder);
+        Record { bits: place.lt(len).select(record.bits, last), ..record }
     }
 
     /// The bits in the piece of the input that starts at this `place`.

@@ -1,9 +1,6 @@
 //! A radix sort in shared memory, with a group for each list. Its passes cost the same at any length,
 //! where a network's grow, so it wins for long lists of few digits.
 
-use kernweave_jit::build::Value;
-
-use super::lists::Record;
 use super::ranking::{Ranking, THREADS, USUAL_ITEMS, most_items, places};
 use super::{Job, Sorter};
 
@@ -24,12 +21,7 @@ impl Sorter<'_> {
             builder.set_resident_groups(if items <= 8 { 4 } else { 3 });
             let ranking = Ranking::new(builder, items, format.words(), self.capabilities);
             let (places, row) = (places(builder, items), builder.group_index().cast(index));
-            let padded = |&place| {
-                let record =
-                    lists.load(&job.source, row, Value::at_most(place, len - 1).cast(index));
-                let bits = place.lt(len).select(record.bits, keys.last(builder));
-                format.pack(Record { bits, ..record })
-            };
+            let padded = |&place| format.pack(lists.load_padded(&job.source, row, place, len));
             let mut records = Vec::from_iter(places.iter().map(padded));
             for pass in (0..keys.digits()).map(|pass| builder.integer(index, pass)) {
                 let digits = Vec::from_iter(records.iter().map(|words| keys.digit(words[0], pass)));

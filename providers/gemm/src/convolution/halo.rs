@@ -122,5 +122,5 @@ fn longest_run(patches: Patches, pixel: usize) -> usize {
         true => steps.push(shape[3] * pixel),
         false => steps.extend([pixel, strides[3]]),
     }
-    1 << steps.into_iter().fold(0, |bits, step| bits | step).trailing_zeros()
+    crate::common_power(steps)
 }

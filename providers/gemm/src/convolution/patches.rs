@@ -105,8 +105,7 @@ impl Patches {
             return 1;
         }
         let steps = (0..2).filter(|&axis| shape[axis] > 1).map(|axis| strides[axis]);
-        let steps = steps.chain([plane.len(), alignment / dtype.size()]);
-        1 << steps.fold(self.piece(), |bits, step| bits | step).trailing_zeros()
+        crate::common_power(steps.chain([plane.len(), alignment / dtype.size(), self.piece()]))
     }
 
     /// Whether a pixel's channels lie closer together than a channel's pixels.

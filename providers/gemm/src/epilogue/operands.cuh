@@ -212,6 +212,22 @@ template <typename Op> struct Output {
 
     __device__ T &operator[](int nth) { return element[nth]; }
 
+    // The lane's four pairs of one row.
+    __device__ Row<T> row_pairs(int half) const {
+        Row<T> pairs;
+        #pragma unroll
+        for (int pair = 0; pair < 4; pair++) pairs.set(pair, element[4 * pair + 2 * half], element[4 * pair + 2 * half + 1]);
+        return pairs;
+    }
+
+    // The four pairs from the element `first` on: two of each row.
+    __device__ Row<T> pairs_from(int first) const {
+        Row<T> pairs;
+        #pragma unroll
+        for (int nth = 0; nth < 4; nth++) pairs.set(nth, element[first + 2 * nth], element[first + 2 * nth + 1]);
+        return pairs;
+    }
+
     __device__ void store(const Operands &operands, Step step) {
         if constexpr (Op::ACCESS == Access::EightsDown) store_columns<8>(operands, step);
         else if constexpr (Op::ACCESS == Access::FoursDown) store_columns<4>(operands, step);
@@ -226,9 +242,7 @@ template <typename Op> struct Output {
         const int lane = threadIdx.x % 16;
         #pragma unroll
         for (int half = 0; half < 2; half++) {
-            Row<T> four;
-            #pragma unroll
-            for (int pair = 0; pair < 4; pair++) four.set(pair, element[4 * pair + 2 * half], element[4 * pair + 2 * half + 1]);
+            Row<T> four = row_pairs(half);
             four.exchange(2, 4);
             #pragma unroll
             for (int nth = 0; nth < 4; nth++) {
@@ -257,9 +271,7 @@ template <typename Op> struct Output {
         const int row = step.row(lane_in_quad() % 2);
         #pragma unroll
         for (int first = 0; first < STEP_ACCUMULATORS; first += 8) {
-            Row<T> eight;
-            #pragma unroll
-            for (int nth = 0; nth < 4; nth++) eight.set(nth, element[first + 2 * nth], element[first + 2 * nth + 1]);
+            Row<T> eight = pairs_from(first);
             eight.exchange(1);
             #pragma unroll
             for (int nth = 0; nth < 8; nth++) {
@@ -275,12 +287,9 @@ template <typename Op> struct Output {
     template <int Run> __device__ void store_columns(const Operands &operands, Step step) {
         #pragma unroll
         for (int first = 0; first < STEP_ACCUMULATORS; first += 8) {
-            Row<T> eight;
+            Row<T> eight = pairs_from(first);
             #pragma unroll
-            for (int nth = 0; nth < 4; nth++) {
-                eight.set(nth, element[first + 2 * nth], element[first + 2 * nth + 1]);
-                asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(eight.run.pair[nth]));
-            }
+            for (u32 &pair : eight.run.pair) asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
             eight.exchange(Run / 4);
             const auto put = [&](int down, int across, auto value) {
                 const int row = step.first_row + lane_in_quad() % 2 * 8 + down, column = step.first_column + 2 * first + across + quad_in_warp();
@@ -300,11 +309,10 @@ template <typename Op> struct Output {
                 T *const to = address<Op>(operands, step.batch, step.row(half), column, sizeof(value) / sizeof(T));
                 if (writes<Op>(operands, step, step.row(half), column)) store_once((decltype(value) *)to, value);
             };
-            Row<T> row;
+            Row<T> row = row_pairs(half);
             #pragma unroll
             for (int pair = 0; pair < 4; pair++) {
                 const T first = element[4 * pair + 2 * half], second = element[4 * pair + 2 * half + 1];
-                row.set(pair, first, second);
                 if constexpr (Op::ACCESS == Access::Pairs) put(step.column(pair), row.run.pair[pair]);
                 if constexpr (Op::ACCESS == Access::Singles) put(step.column(pair), first), put(step.column(pair) + 1, second);
             }

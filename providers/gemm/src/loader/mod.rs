@@ -137,7 +137,7 @@ impl<'a> Side<'a> {
     /// The lines of a sub-tile that are neighbours in the operand.
     fn box_lines(self) -> usize {
         let interleaved = self.paired().filter(|&width| width < self.gemm.n);
-        interleaved.map_or(SUB_TILE, |width| 1 << (width | SUB_TILE).trailing_zeros())
+        interleaved.map_or(SUB_TILE, |width| crate::common_power([width, SUB_TILE]))
     }
 
     fn lines(self) -> Option<Lines> {
