@@ -14,7 +14,7 @@ use crate::support::*;
 
 cases! {
     CHECK: the_mixed_problems_match_f64_without_a_gpu;
-    SM_90: each_prologue_and_tail_is_one_step, rows_are_scattered_by_the_product;
+    SM_90: each_prologue_and_tail_is_one_step, rows_are_scattered_by_the_product, a_wide_norm_is_one_more_step;
     SM_90_AND_NVRTC: a_sum_of_products_is_one_step, the_mixed_problems_compile, chains_and_f64_compile;
     CUDA: every_mix_matches_f64, every_mix_matches_f64_in_f32, scattered_rows_match_f64, gathered_lines_match_f64,
         odd_pitches_match_f64, a_summand_may_lie_either_way, chains_match_f64, f64_runs_on_tensor_cores, tiles_that_are_shared_along_k_repeat_their_bits,
@@ -67,6 +67,15 @@ fn rows_are_scattered_by_the_product(device: &Device) {
         let is_fused = |it: &String| it.contains("matmul") && it.ends_with(last);
         assert!(tasks(&plan).iter().any(is_fused), "{problem:?}: {}", plan.explain());
     }
+}
+
+/// The generated product takes the norm's first tasks, which must go back to it when ranks displace that.
+fn a_wide_norm_is_one_more_step(device: &Device) {
+    let graph = Graph::new();
+    let [x, w] = ["x", "w"].map(|name| graph.input(name, BF16, [768, 768]));
+    let (gain, sum) = (graph.input("gain", BF16, [768]), x.matmul(w.t()) + x);
+    graph.output("y", sum.layer_norm(gain, gain, 1e-5));
+    assert_eq!(tasks(&jit(device, &graph)).len(), 2);
 }
 
 fn a_sum_of_products_is_one_step(device: &Device) {

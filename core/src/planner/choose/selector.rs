@@ -131,8 +131,8 @@ impl Selector<'_> {
             swap.map(|swap| (swap, displaced))
         };
         let with_readers = self.with_readers(cover, offer, &left);
-        let wider = (rule != Rule::Rank && with_readers.len() > displaced.len())
-            .then(|| propose(with_readers, options.fuse));
+        let wider =
+            (with_readers.len() > displaced.len()).then(|| propose(with_readers, options.fuse));
         let proposal =
             wider.and_then(Result::ok).map_or_else(|| propose(displaced.clone(), options.fuse), Ok);
         // Fusing what is left over can close a cycle that the same tasks apart do not.
