@@ -137,7 +137,7 @@ fn candidates(matched: &FusedMatch<'_>, target: &Target) -> Result<Vec<Candidate
 fn beats_gemv(gemm: &FusedGemm, target: &Target) -> bool {
     let tiles = gemm.batch * gemm.m.max(gemm.n).div_ceil(scheduler::SUB_TILE);
     let matrix = gemm.sides()[usize::from(gemm.m <= gemm.n)];
-    let decodes_its_matrix = matrix.is_computed() && gemm.a.dtype.size() == 2;
+    let decodes_its_matrix = matrix.is_virtual() && gemm.a.dtype.size() == 2;
     match gemm.m.min(gemm.n) {
         _ if gemm.groups.is_some() || !gemm.links.is_empty() => true,
         ..=4 => false,

@@ -14,7 +14,8 @@ use crate::support::*;
 
 cases! {
     CHECK: the_mixed_problems_match_f64_without_a_gpu;
-    SM_90: each_prologue_and_tail_is_one_step, rows_are_scattered_by_the_product, a_wide_norm_is_one_more_step;
+    SM_90: each_prologue_and_tail_is_one_step, rows_are_scattered_by_the_product, a_wide_norm_is_one_more_step,
+        a_fused_concat_takes_no_memory;
     SM_90_AND_NVRTC: a_sum_of_products_is_one_step, the_mixed_problems_compile, chains_and_f64_compile;
     CUDA: every_mix_matches_f64, every_mix_matches_f64_in_f32, scattered_rows_match_f64, gathered_lines_match_f64,
         odd_pitches_match_f64, a_summand_may_lie_either_way, chains_match_f64, f64_runs_on_tensor_cores, tiles_that_are_shared_along_k_repeat_their_bits,
@@ -58,15 +59,30 @@ fn each_prologue_and_tail_is_one_step(device: &Device) {
 }
 
 fn rows_are_scattered_by_the_product(device: &Device) {
-    for (seed, (tail, last)) in
-        (0..6).zip([(Tail::Cache(32), "assign_at"), (Tail::Scatter, "scatter")].iter().cycle())
+    for (seed, &tail) in (0..9).zip([Tail::Cache(32), Tail::Scatter, Tail::Qkv(32)].iter().cycle())
     {
-        let dtype = [BF16, F16, F32][seed as usize / 2];
-        let problem = Problem { tail: *tail, ..Problem::plain(seed, dtype, [1, 128, 256, 256]) };
+        let dtype = [BF16, F16, F32][seed as usize / 3];
+        let problem = Problem { tail, ..Problem::plain(seed, dtype, [1, 128, 256, 64]) };
         let plan = jit(device, &problem.build(device).0);
-        let is_fused = |it: &String| it.contains("matmul") && it.ends_with(last);
-        assert!(tasks(&plan).iter().any(is_fused), "{problem:?}: {}", plan.explain());
+        let is_fused = |it: &String| {
+            it.contains("matmul") && (it.ends_with("assign_at") || it.ends_with("scatter"))
+        };
+        // The arena has only positions.
+        let explained = plan.explain();
+        assert!(
+            tasks(&plan).iter().any(is_fused) && explained.arena_bytes <= 4096,
+            "{problem:?}: {explained}"
+        );
     }
+}
+
+fn a_fused_concat_takes_no_memory(device: &Device) {
+    let graph = Graph::new();
+    let x = graph.input("x", BF16, [512, 128]);
+    let p = x.matmul(x.t());
+    graph.output("y", p.slice(1, 200..512).concat(&[p.slice(1, 0..200)], 1).relu());
+    let plan = jit(device, &graph);
+    assert_eq!((tasks(&plan).len(), plan.explain().arena_bytes), (1, 0), "{}", plan.explain());
 }
 
 /// The generated product takes the norm's first tasks, which must go back to it when ranks displace that.
@@ -155,6 +171,8 @@ fn scattered_rows_match_f64(device: &Device) {
             &[
                 (Tail::Cache(4), 72),
                 (Tail::Cache(32), 192),
+                (Tail::Qkv(32), 256),
+                (Tail::Qkv(8), 80),
                 (Tail::Scatter, 128),
                 (Tail::Scatter, 67),
                 (Tail::Scatter, 70),
@@ -163,7 +181,7 @@ fn scattered_rows_match_f64(device: &Device) {
         let sizes = [pick(random, &[1, 2]), pick(random, &[70, 128]), n, 64];
         Problem { tail, ..Problem::plain(seed, pick(random, &[BF16, F16, F32]), sizes) }
     };
-    assert_ran(&ran(device, 24, problem), &["mma", "SIMT"]);
+    assert_ran(&ran(device, 32, problem), &["mma", "SIMT"]);
 }
 
 /// K goes round the pipeline several times, and ends within a piece.

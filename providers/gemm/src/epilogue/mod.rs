@@ -7,13 +7,14 @@ mod staging;
 mod top_k;
 
 pub use elements::{ElementEpilogue, ElementOperand};
-use kernweave_provider::DType;
+use kernweave_provider::{DType, Value};
 pub use loaded::LoadedEpilogue;
 use serde::{Deserialize, Serialize};
 pub use source::WarpTile;
 pub(crate) use staging::STEP;
 pub(crate) use top_k::TopK;
 
+use crate::WIDEST_ACCESS;
 use crate::axes::Axes;
 use crate::fused::Indexed;
 
@@ -38,6 +39,14 @@ pub(crate) struct EpilogueOperand {
     pub alignment: usize,
     /// For the target of a `put`: the axis along which the next operand places each row.
     pub indexed: Option<Indexed>,
+}
+
+impl EpilogueOperand {
+    /// A `value` whose columns start at the product's `first`.
+    pub fn new(value: Value<'_>, role: Role, [rows, columns]: [Axes; 2], first: usize) -> Self {
+        let (dtype, alignment) = (value.dtype(), value.alignment().min(WIDEST_ACCESS));
+        Self { role, dtype, rows, columns, first, offset: 0, alignment, indexed: None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -112,7 +112,8 @@ impl<'g> FusedMatch<'g> {
             free: Default::default(),
         };
         let after = fusion.tasks().filter(|task| !products.contains(task));
-        let tasks = products.iter().copied().chain(after).collect();
+        let room = views.iter().flat_map(|views| views.needless_room(&fusion.outputs()));
+        let tasks = products.iter().copied().chain(after).chain(room).collect();
         Ok(Self { gemm, tasks, operands, inputs, superseded: false, is_promising: true })
     }
 

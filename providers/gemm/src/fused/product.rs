@@ -39,7 +39,7 @@ impl Product {
     fn grouped(task: Task<'_>, product: GroupedProduct) -> Result<Self, String> {
         let (GroupedProduct { groups: count, m, n, k, .. }, inputs) = (product, task.inputs());
         if count > MAX_GROUPS {
-            return Err(format!("its tensor-core kernels take up to {MAX_GROUPS} groups"));
+            return Err(format!("its pipelined kernels take up to {MAX_GROUPS} groups"));
         }
         let matrix = |value: Value<'_>| {
             let mut strides = [0; 3];

@@ -1,203 +1,204 @@
-//! Stores that read a product through a view: permuted, cut into ranges of columns, or as pairs of columns.
+//! Stores that read a product through views: permuted, cut into ranges of columns, as pairs of columns,
+//! or joined again by a `concat`. Each runs once for each of its [parts](Part), and the last may be a `put`.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
-use std::ops::Range;
+use std::collections::BTreeSet;
 
-use kernweave_provider::fusion::{Fusion, Role};
+use kernweave_provider::fusion::Fusion;
 use kernweave_provider::{GraphView, Layout, Task, Value};
 
+use super::Indexed;
 use super::growth::{Epilogue, is_real, policy};
-use super::joined::Joined;
-use crate::axes::Axes;
-
-/// The order in which some tasks have the elements of a product.
-#[derive(Clone, PartialEq)]
-pub(super) struct Frame {
-    /// Each element's number in the product, counted from the first.
-    positions: Layout,
-    /// The columns that they take. For pairs, those of one half.
-    pub columns: Range<usize>,
-}
+use super::indexed::{POSITIONS, VALUES};
+use super::part::Part;
 
 /// What an epilogue does after its element-wise tasks.
 #[derive(Clone)]
 pub(super) struct Views<'g> {
-    /// Those tasks.
+    /// Those tasks, and their parts.
     pub first: Fusion<'g>,
-    /// If the frames pair columns, how many neighbours belong to one half.
+    pub halves: Vec<Part>,
+    /// If columns are paired, how many neighbours belong to one half.
     pub paired: Option<usize>,
-    pub frames: Vec<(Frame, Vec<Task<'g>>)>,
-    pub joined: Option<Joined<'g>>,
-    /// The product's rows, with those of a batch, and its columns.
-    size: [usize; 2],
+    /// In the graph's order.
+    pub viewers: Vec<Viewer<'g>>,
 }
 
-/// How the tensors of some tasks lie over a frame.
-#[derive(Clone, Copy)]
-pub(super) struct Placement<'a> {
-    pub frame: &'a Frame,
-    /// If the tasks read a `concat`: the frame's part of that, and their view of all of it.
-    pub part: Option<[&'a Layout; 2]>,
+/// An element-wise task or a `put`.
+#[derive(Clone)]
+pub(super) struct Viewer<'g> {
+    pub task: Task<'g>,
+    pub parts: Vec<Part>,
+    /// The inputs that it has in registers, with where each of its parts gets them.
+    pub at_hand: Vec<(Value<'g>, Vec<Source<'g>>)>,
 }
 
-impl Placement<'_> {
-    /// A tensor's `layout` along the product's rows and columns, and the elements to add to its pointer.
-    pub fn axes(self, layout: &Layout) -> Option<([Axes; 2], usize)> {
-        let Frame { positions, columns } = self.frame;
-        let own = match self.part {
-            Some([part, whole]) => &part.through(whole, layout)?,
-            None => layout,
-        };
-        let in_order = sorted(positions).through(positions, own)?;
-        let axes = Axes::split(&in_order, [positions.len() / columns.len(), columns.len()])?;
-        Some((axes, own.offset() - layout.offset()))
-    }
-
-    /// Whether strides can express every tensor of an element-wise `task`.
-    pub fn suits_map(self, task: Task<'_>) -> bool {
-        let fits = |value: &Value<'_>| {
-            value.literal().is_some() || (is_real(*value) && self.axes(value.layout()).is_some())
-        };
-        task.inputs().iter().chain(&task.results()).all(fits)
-    }
-}
-
-impl Frame {
-    pub fn placement(&self) -> Placement<'_> {
-        Placement { frame: self, part: None }
-    }
-}
+/// An earlier result, and the number of a part of its task.
+pub(super) type Source<'g> = (Value<'g>, usize);
 
 impl<'g> Epilogue<'g> {
-    /// This with the tasks that read it through views, and that with [what may follow](Self::joining).
-    /// Only some kernels can take `pairs`.
+    /// This with the tasks that each take one view of it, and that with those that join views or scatter,
+    /// which need many more operands. Only some kernels can take `pairs`.
     pub fn viewed(&self, graph: GraphView<'g>, pairs: bool) -> Vec<Self> {
-        let views = |paired| Views {
-            first: self.fusion.clone(),
-            paired,
-            frames: Vec::new(),
-            joined: None,
-            size: self.size(),
-        };
-        let inputs = self.fusion.frontier().iter().flat_map(|task| task.inputs());
-        let width =
-            |input| match *sorted(&views(None).positions(input)?).axes().next_back().as_ref()? {
-                (size, 1) => Some(size),
-                _ => Some(1),
-            };
-        let Some(width) = inputs.into_iter().find_map(width) else { return Vec::new() };
         let grown = |paired| {
-            let viewed = self.grown_through(graph, views(paired));
-            let joining = viewed.joining(graph);
-            let mut both = Vec::from_iter([viewed].into_iter().chain(joining));
-            // Each half runs the first tasks by itself, so neither can store all of a result.
-            let stores_a_half = |it: &Self| {
-                let is_first = |output: &Value<'g>| self.fusion.role(output.task()).is_some();
-                paired.is_some() && it.fusion.outputs().iter().any(is_first)
+            let (first, halves) = (self.fusion.clone(), Part::of_product(self.size(), paired));
+            let views = Some(Views { first, halves, paired, viewers: Vec::new() });
+            let start = || Self {
+                fusion: self.fusion.clone(),
+                views: views.clone(),
+                ..Self::bare(&self.products)
             };
-            both.retain(|it| it.len() > self.len() && !stores_a_half(it));
+            let is_plain = |it: &Viewer<'g>| it.parts.len() == 1 && !it.is_put();
+            let mut both =
+                vec![start().with_viewers(graph, is_plain), start().with_viewers(graph, |_| true)];
+            both.dedup_by_key(|it| it.len());
+            both.retain(|it| it.len() > self.len() && !it.pairs_in_vain());
             both
         };
-        let may_pair =
-            pairs && self.products.len() == 1 && self.size()[1].is_multiple_of(2 * width);
-        let (in_ranges, in_pairs) =
-            (grown(None), if may_pair { grown(Some(width)) } else { vec![] });
-        let longest = |both: &[Self]| both.last().map(Self::len);
-        if longest(&in_pairs) > longest(&in_ranges) { in_pairs } else { in_ranges }
+        let runs = if pairs && self.products.len() == 1 { self.runs() } else { BTreeSet::new() };
+        let longest = |both: &Vec<Self>| both.last().map(Self::len);
+        // Among equals, the last is taken.
+        runs.into_iter().map(Some).chain([None]).map(grown).max_by_key(longest).unwrap_or_default()
     }
 
-    fn grown_through(&self, graph: GraphView<'g>, mut views: Views<'g>) -> Self {
-        let frames = RefCell::new(HashMap::<Task<'g>, Frame>::new());
-        let takes = |so_far: &Fusion<'g>, task: Task<'g>, role| {
-            let frame_of = |input: Value<'g>| match views.handed_over(input) {
-                Some(_) => Some(views.frame(input).map(|(frame, _)| frame)),
-                None => so_far
-                    .computes(input)
-                    .then(|| frames.borrow().get(&input.producer()?.task()).cloned()),
-            };
-            let found = Vec::from_iter(task.inputs().into_iter().filter_map(frame_of));
-            let Some(Some(frame)) = found.first() else { return false };
-            // What reads all of it in order was left out of the first tasks for a reason.
-            let is_view = frame.positions.len() < views.size[0] * views.size[1]
-                || !frame.positions.is_dense();
-            let suits = role == Role::Store
-                && is_view
-                && graph.is_pure_map(task)
-                && found.iter().all(|other| other.as_ref() == Some(frame))
-                && frame.placement().suits_map(task);
-            frames.borrow_mut().extend(suits.then(|| (task, frame.clone())));
-            suits
-        };
-        let place = |value: Value<'g>| views.handed_over(value).unwrap_or(value).layout();
-        let fusion = self.fusion.clone().grow_placed(policy(), takes, place);
+    /// Whether it pairs columns that no task combines, and stores them all anyway.
+    fn pairs_in_vain(&self) -> bool {
+        self.views.as_ref().is_some_and(|views| {
+            views.paired.is_some()
+                && views.viewers.iter().all(|it| it.at_hand.len() == 1)
+                && self.fusion.outputs().iter().any(|it| views.first.role(it.task()).is_some())
+        })
+    }
 
-        let mut frames = frames.into_inner();
-        for task in fusion.tasks().filter(|&task| self.fusion.role(task).is_none()) {
-            views.add(frames.remove(&task).expect("it was taken"), task);
+    /// How many neighbouring columns its readers take, where that could be half of a pair.
+    fn runs(&self) -> BTreeSet<usize> {
+        let run = |input: Value<'g>| {
+            let [result] = input.writers()[..] else { return None };
+            self.fusion.role(result.task())?;
+            let positions =
+                input.layout().through(result.layout(), &Layout::dense(&self.size()))?;
+            let mut axes = Vec::from_iter(positions.axes());
+            axes.sort_by_key(|&(_, stride)| std::cmp::Reverse(stride));
+            match Layout::from_axes(axes, 0).merged().axes().next_back()? {
+                (size, 1) => Some(size),
+                _ => Some(1),
+            }
+        };
+        let inputs = self.fusion.frontier().iter().flat_map(|task| task.inputs());
+        inputs.filter_map(run).filter(|run| self.size()[1].is_multiple_of(2 * run)).collect()
+    }
+
+    fn with_viewers(mut self, graph: GraphView<'g>, takes: impl Fn(&Viewer<'g>) -> bool) -> Self {
+        let mut views = self.views.take().expect("it has been started");
+        let mut pending = BTreeSet::from_iter(views.first.frontier().iter().copied());
+        while let Some(task) = pending.pop_first() {
+            let Some(viewer) = views.viewer(graph, task).filter(&takes) else { continue };
+            let Some(longer) = viewer.joining(&self.fusion) else { continue };
+            pending.extend(task.results()[0].uses().into_iter().map(Value::task));
+            views.viewers.push(viewer);
+            self.fusion = longer;
         }
-        Self { fusion, views: Some(views), ..Self::bare(&self.products) }
+        Self { views: Some(views), ..self }
     }
 }
 
 impl<'g> Views<'g> {
-    /// The result of the first tasks that a later task's `input` is a view of.
-    pub fn handed_over(&self, input: Value<'g>) -> Option<Value<'g>> {
-        let is_later = !input.is_result()
-            && input.literal().is_none()
-            && self.first.role(input.task()).is_none();
-        let [result] = is_later.then(|| input.writers())?[..] else { return None };
-        self.first.role(result.task()).map(|_| result)
+    /// The tasks that only make room for a `concat`, if none of that is among the `outputs`.
+    pub fn needless_room(&self, outputs: &[Value<'g>]) -> BTreeSet<Task<'g>> {
+        let is_ours = |task| self.viewers.iter().any(|it| it.task == task);
+        let is_needless = |task: &Task<'g>| {
+            let room = task.results()[0];
+            task.operation() == "empty"
+                && !room.is_observed()
+                && room.uses().iter().all(|it| is_ours(it.task()))
+                && !outputs.iter().any(|it| it.may_overlap(room))
+        };
+        self.viewers.iter().flat_map(|it| it.task.predecessors()).filter(is_needless).collect()
     }
 
-    /// The frame of such an `input`, and which half of the pairs it has.
-    pub fn frame(&self, input: Value<'g>) -> Option<(Frame, usize)> {
-        let ([rows, columns], positions) = (self.size, self.positions(input)?);
-        let (start, width) = (positions.offset(), positions.len() / rows);
-        let (expected, taken, half) = match self.paired {
-            Some(run) => {
-                let half = usize::from(start > 0);
-                (self.half(run, half), 0..columns / 2, half)
+    /// The `task`, if each of its parts has in registers all that it reads of the epilogue.
+    fn viewer(&self, graph: GraphView<'g>, task: Task<'g>) -> Option<Viewer<'g>> {
+        let is_ours = |it: &Value<'g>| self.parts_of(it.task()).is_some();
+        let mut inputs = task.inputs();
+        inputs.retain(|it| it.literal().is_none() && it.writers().iter().any(is_ours));
+        let parts = Vec::from_iter(self.read_by(*inputs.first()?)?.into_iter().map(|it| it.0));
+        let at_hand = |&input: &Value<'g>| {
+            let read = self.read_by(input)?;
+            let source = |part: &Part| Some(read.iter().find(|it| it.0 == *part)?.1);
+            Some((input, parts.iter().map(source).collect::<Option<_>>()?))
+        };
+        let viewer =
+            Viewer { task, at_hand: inputs.iter().map(at_hand).collect::<Option<_>>()?, parts };
+
+        let fits = |layout: &Layout| viewer.parts.iter().all(|part| part.axes(layout).is_some());
+        let suits = match Indexed::of(task, "put") {
+            Some((_, at_zero)) => {
+                let positions = task.inputs()[POSITIONS].layout();
+                let takes_rows =
+                    |part: &Part| part.axes(positions).is_some_and(|it| !it.0[1].varies());
+                inputs.iter().all(|it| it.index() == VALUES)
+                    && is_real(task.results()[0])
+                    && fits(&at_zero)
+                    && viewer.parts.iter().all(takes_rows)
             }
             None => {
-                (Layout::from_axes([(rows, columns), (width, 1)], start), start..start + width, 0)
+                // What reads all of it in order was left out of the first tasks for a reason.
+                let is_view = |it: &Value<'g>| {
+                    it.producer().is_none_or(|it| self.first.role(it.task()).is_none())
+                };
+                let is_usable =
+                    |it: &Value<'g>| it.literal().is_some() || (is_real(*it) && fits(it.layout()));
+                graph.is_pure_map(task)
+                    && inputs.iter().any(is_view)
+                    && task.inputs().iter().chain(&task.results()).all(is_usable)
             }
         };
-        let frame = Frame { positions: Layout::from_axes(positions.axes(), 0), columns: taken };
-        (frame.columns.end <= columns && sorted(&positions).same_order(&expected))
-            .then_some((frame, half))
+        suits.then_some(viewer)
     }
 
-    pub fn add(&mut self, frame: Frame, task: Task<'g>) {
-        match self.frames.iter_mut().find(|known| known.0 == frame) {
-            Some((_, tasks)) => tasks.push(task),
-            None => self.frames.push((frame, vec![task])),
+    /// The parts that make up all of an `input`, each with its source.
+    fn read_by(&self, input: Value<'g>) -> Option<Vec<(Part, Source<'g>)>> {
+        let (read, mut written) = (input.layout(), Vec::new());
+        for result in input.writers().into_iter().filter(|it| it.task().operation() != "empty") {
+            for (nth, part) in self.parts_of(result.task())?.iter().enumerate() {
+                written.extend(
+                    part.place(result.layout())?.may_overlap(read).then_some((part, (result, nth))),
+                );
+            }
         }
+        let share = read.len().checked_div(written.len()).filter(|_| !read.repeats())?;
+        let as_read = |(part, source): (&Part, Source<'g>)| {
+            Some((part.as_read(source.0.layout(), read, share)?, source))
+        };
+        let parts: Vec<_> = written.into_iter().map(as_read).collect::<Option<_>>()?;
+        (parts.iter().map(|it| it.0.len()).sum::<usize>() == read.len()).then_some(parts)
     }
 
-    /// That of the element-wise task whose `result` this is.
-    pub fn frame_of_result(&self, result: Value<'g>) -> Option<&Frame> {
-        let writer = Some(result.task()).filter(|it| it.operation() != "put")?;
-        self.frames.iter().find(|(_, tasks)| tasks.contains(&writer)).map(|(frame, _)| frame)
-    }
-
-    /// The numbers of the elements in one `half` of pairs whose halves are `run` columns apart.
-    pub fn half(&self, run: usize, half: usize) -> Layout {
-        Layout::from_axes(
-            [(self.size[0] * self.size[1] / (2 * run), 2 * run), (run, 1)],
-            half * run,
-        )
-    }
-
-    fn positions(&self, input: Value<'g>) -> Option<Layout> {
-        let written = self.handed_over(input)?.layout();
-        Some(input.layout().through(written, &Layout::dense(&self.size))?.merged())
+    /// Those of a task whose result is in registers.
+    fn parts_of(&self, task: Task<'g>) -> Option<&[Part]> {
+        let own = self.viewers.iter().find(|it| it.task == task && !it.is_put());
+        own.map(|it| &it.parts[..]).or_else(|| self.first.role(task).map(|_| &self.halves[..]))
     }
 }
 
-/// The same elements in the product's order.
-fn sorted(positions: &Layout) -> Layout {
-    let mut axes = Vec::from_iter(positions.axes());
-    axes.sort_by_key(|&(_, stride)| std::cmp::Reverse(stride));
-    Layout::from_axes(axes, positions.offset()).merged()
+impl<'g> Viewer<'g> {
+    pub fn is_put(&self) -> bool {
+        self.task.operation() == "put"
+    }
+
+    pub fn has_at_hand(&self, input: Value<'g>) -> bool {
+        self.at_hand.iter().any(|it| it.0.id() == input.id())
+    }
+
+    /// The `fusion` with this, if the two share no memory but what it has at hand.
+    fn joining(&self, fusion: &Fusion<'g>) -> Option<Fusion<'g>> {
+        let alone = Fusion::new([self.task]);
+        if self.is_put() {
+            // It updates its target, and may wait for the pass over its positions.
+            return fusion.followed_by(&alone, policy(), |input| self.has_at_hand(input));
+        }
+        let in_registers = |value: Value<'g>, _| {
+            (value.is_result() || self.has_at_hand(value)).then(|| Layout::dense(&[]))
+        };
+        fusion.with_stores(&alone, policy(), in_registers)
+    }
 }

@@ -76,7 +76,7 @@ impl<'a> Side<'a> {
     }
 
     /// Whether its matrix lies nowhere in memory.
-    pub fn is_computed(self) -> bool {
+    pub fn is_virtual(self) -> bool {
         matches!(self.prologue(), Prologue::Computed(_) | Prologue::Gathered(_))
     }
 
@@ -153,6 +153,6 @@ impl<'a> Side<'a> {
                     && self.paired().is_none_or(|width| width.is_multiple_of(8))
             }
         };
-        Lines::of(self.matrix(), self.shape()).filter(|it| !self.is_computed() && is_usable(it))
+        Lines::of(self.matrix(), self.shape()).filter(|it| !self.is_virtual() && is_usable(it))
     }
 }

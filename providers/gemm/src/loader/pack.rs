@@ -93,7 +93,7 @@ impl FusedGemm {
 
 impl Side<'_> {
     fn can_be_packed(self) -> bool {
-        !self.is_computed() && self.gemm.siblings == 1 && self.sub_tiles() < 1 << 31
+        !self.is_virtual() && self.gemm.siblings == 1 && self.sub_tiles() < 1 << 31
     }
 
     pub fn packed_bytes(self) -> usize {

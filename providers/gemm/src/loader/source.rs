@@ -190,7 +190,7 @@ struct {name} : {base} {{
         let depth = if is_whole { k_block } else { k.factor() };
         let (outer, is_paired) = (self.outer().factor(), self.paired().is_some());
         // Registers lay a stored side along K, however it lies in memory.
-        let along_k = self.along_k() || (loader == Loader::Registers && !self.is_computed());
+        let along_k = self.along_k() || (loader == Loader::Registers && !self.is_virtual());
         format!("Side<{along_k}, {outer}, {depth}, {is_paired}>")
     }
 

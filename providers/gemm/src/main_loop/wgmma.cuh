@@ -29,7 +29,7 @@ KW_INLINE void pass_turn(int consumer) { named_barrier_arrive<2 * WARPGROUP>(2 -
 KW_INLINE void promote_k_blocks(Sum (&sums)[PRODUCTS][TILE_SUMS], int count, Cursor &cursor, int first_sub_tile) {
     cursor.wait_until_full();
     #pragma unroll 1
-    for (int left = count; left > 0; left--) {
+    for (int to_come = count - 1; to_come >= 0; to_come--) {
         const Cursor own = cursor;
         Sum acc[1][PRODUCTS * BLOCK_ACCUMULATORS];
         const auto start = [&](int block) {
@@ -44,7 +44,7 @@ KW_INLINE void promote_k_blocks(Sum (&sums)[PRODUCTS][TILE_SUMS], int count, Cur
             if (block > 0) start(block);
             if (block == BLOCKS - 1) {
                 cursor.advance();
-                if (left > 1) cursor.wait_until_full();
+                if (to_come > 0) cursor.wait_until_full();
             }
             wgmma_wait<0>();
             settle(acc);

@@ -91,7 +91,7 @@ impl Schedule {
     pub fn warps_on_a_tile(self) -> usize {
         match self.main_loop {
             MainLoop::Cooperative => 8,
-            MainLoop::MmaSync | MainLoop::Simt if self.is_wide() => 8,
+            MainLoop::MmaSync if self.is_wide() => 8,
             _ => 4,
         }
     }
@@ -162,7 +162,7 @@ impl Schedule {
     fn room(self, gemm: &FusedGemm) -> usize {
         let table = gemm.groups.map_or(0, |it| 2 * (it.count + 2) * size_of::<u32>());
         let all = match self.main_loop {
-            MainLoop::MmaSync | MainLoop::Simt if self.is_wide() => A100_SHARED,
+            MainLoop::MmaSync if self.is_wide() => A100_SHARED,
             MainLoop::MmaSync | MainLoop::Simt => AMPERE_SHARED,
             _ => HOPPER_SHARED,
         };

@@ -69,7 +69,7 @@ impl Schedule {
     /// A guess at the time with `gemm`'s loads fused, over that with those sides stored first.
     pub fn cost_of_fusing(gemm: &FusedGemm, target: &Target) -> f64 {
         let (mut stored, mut before) = (gemm.clone(), 0.0);
-        for side in gemm.sides().into_iter().filter(|side| side.is_computed()) {
+        for side in gemm.sides().into_iter().filter(|side| side.is_virtual()) {
             stored.prologues[side.nth] = Prologue::None;
             before += (gemm.siblings * side.sources()) as f64 * storing(side);
         }
@@ -151,7 +151,7 @@ impl Schedule {
     fn suits(self, gemm: &FusedGemm, target: &Target) -> bool {
         let (accumulators, filled) =
             (self.accumulator_registers(gemm), self.filled_sub_tiles(gemm));
-        let is_loadable = |side: Side<'_>| side.has_whole_pieces() || side.is_computed();
+        let is_loadable = |side: Side<'_>| side.has_whole_pieces() || side.is_virtual();
         let has_main_loop = match self.main_loop {
             main_loop if (main_loop == MainLoop::Simt) != needs_simt(gemm, target) => false,
             MainLoop::Simt => self.cluster == 1,
@@ -246,7 +246,7 @@ impl Schedule {
         if streamed > 0 {
             computing += (clusters.div_ceil(at_once) * share) as f64 * k_block + epilogue;
         }
-        let stored = gemm.sides().into_iter().filter(|side| !side.is_computed());
+        let stored = gemm.sides().into_iter().filter(|side| !side.is_virtual());
         let bytes: usize = stored.map(|it| gemm.siblings * it.sources() * it.packed_bytes()).sum();
         let streaming = bytes as f64 / MEMORY_BYTES;
         let cycles = beside + computing.max(streaming) + 0.25 * computing.min(streaming);

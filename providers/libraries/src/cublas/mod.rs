@@ -10,7 +10,7 @@ pub(crate) mod library;
 mod lt;
 mod lt_api;
 mod problem;
-mod scaled;
+mod scaled_match;
 mod scales;
 mod vectors;
 
@@ -20,7 +20,7 @@ use kernweave_provider::{
     Candidate, DeviceKind, GraphView, Offer, Offers, Prepared, Provider, Result, Setup, Target,
 };
 use problem::GemmProblem;
-use scaled::ScaledMatch;
+use scaled_match::ScaledMatch;
 use serde::{Deserialize, Serialize};
 use vectors::{Kind, Sum};
 

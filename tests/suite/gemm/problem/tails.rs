@@ -1,5 +1,7 @@
 //! Ends of an epilogue that take more than one element of a row.
 
+use std::ops::Range;
+
 use kernweave::prelude::*;
 use rand::RngExt;
 
@@ -21,6 +23,8 @@ pub enum Tail {
     Heads(usize),
     /// The heads of such a rotation, written to a cache from a position on the device.
     Cache(usize),
+    /// The first head is rotated as transformers writes it, the second goes to a cache as above, and the rest go to one as they are.
+    Qkv(usize),
     /// Its rows replace some of a taller matrix.
     Scatter,
     /// Two outputs, the second from this column on.
@@ -36,28 +40,29 @@ pub enum Tail {
 impl<'g> Builder<'_, 'g> {
     pub(super) fn tail(&mut self, x: &Known<'g>) {
         let [batch, m, n, _] = self.problem.sizes;
-        let halves = |width: usize| {
-            let pairs = x.0.reshape([batch, m, n / (2 * width), 2, width]);
-            [0, 1].map(|half| {
-                let values = x.1.chunks(width).skip(half).step_by(2).flatten().copied();
-                Known(pairs.index(3, half), values.collect())
-            })
-        };
         let spans = |span: usize| x.0.reshape([batch, m, n / span, span]);
         match self.problem.tail {
             Tail::None => self.output(x),
             Tail::Gate(width) => {
-                let [a, b] = halves(width);
+                let [a, b] = halves(x, width);
                 self.output(&a.map(Tensor::silu, silu).zip(&b, |a, b| a * b, |a, b| a * b));
             }
             Tail::Rope(width) => {
-                let rotated = self.rope(halves(width), width);
+                let rotated = self.rope(halves(x, width), width);
                 self.output(&rotated);
             }
             Tail::Cache(width) => {
-                let Known(tensor, values) = self.rope(halves(width), width);
+                let Known(tensor, values) = self.rope(halves(x, width), width);
                 let rotated = Known(tensor.reshape([batch, m, n]), values);
                 self.cache(&heads(&rotated, 2 * width));
+            }
+            Tail::Qkv(width) => {
+                let head = 2 * width;
+                self.rotate_half(&columns(x, 0..head), width);
+                let Known(keys, values) =
+                    self.rope(halves(&columns(x, head..2 * head), width), width);
+                self.cache(&heads(&Known(keys.reshape([batch, m, head]), values), head));
+                self.cache(&heads(&columns(x, 2 * head..n), head));
             }
             Tail::Scatter => self.scatter(x),
             Tail::Heads(width) => {
@@ -65,10 +70,8 @@ impl<'g> Builder<'_, 'g> {
                 self.output(&Known(heads.copy(), values));
             }
             Tail::Split(cut) => {
-                for columns in [0..cut, cut..n] {
-                    let values = x.1.chunks(n).flat_map(|row| &row[columns.clone()]).copied();
-                    let part = Known(x.0.slice(2, columns.clone()), values.collect());
-                    self.output(&part.map(Tensor::tanh, f64::tanh));
+                for range in [0..cut, cut..n] {
+                    self.output(&columns(x, range).map(Tensor::tanh, f64::tanh));
                 }
             }
             Tail::Softmax(span) => {
@@ -132,6 +135,20 @@ impl<'g> Builder<'_, 'g> {
         Known(first.0.concat(&[second.0], 3), values.collect())
     }
 
+    fn rotate_half(&mut self, head: &Known<'g>, width: usize) {
+        let [_, m, n] = head.0.shape()[..] else { unreachable!() };
+        let [cos, sin] = [(); 2].map(|()| self.stored(head.0.dtype(), [1, m, n], false, true));
+        let rotated = (-head.0.slice(2, width..n)).concat(&[head.0.slice(2, 0..width)], 2);
+        let value = |at: usize| {
+            let other = if at % n < width { -head.1[at + width] } else { head.1[at - width] };
+            head.1[at] * cos.1[at % (m * n)] + other * sin.1[at % (m * n)]
+        };
+        self.output(&Known(
+            head.0 * cos.0 + rotated * sin.0,
+            (0..head.1.len()).map(value).collect(),
+        ));
+    }
+
     fn cache(&mut self, Known(heads, values): &Known<'g>) {
         let [batch, count, m, width] = heads.shape()[..] else { unreachable!() };
         let start = self.data.random_range(0..=SPARE_ROWS);
@@ -160,6 +177,21 @@ impl<'g> Builder<'_, 'g> {
         let rows = self.graph.buffer(&upload(self.device, DType::I64, &[m], &rows));
         self.expect(target.scatter(rows, x.0, 1), values, dtype);
     }
+}
+
+fn columns<'g>(x: &Known<'g>, range: Range<usize>) -> Known<'g> {
+    let values = x.1.chunks(x.0.shape()[2]).flat_map(|row| &row[range.clone()]).copied().collect();
+    Known(x.0.slice(2, range), values)
+}
+
+/// Of pairs that take so many columns in turns.
+fn halves<'g>(x: &Known<'g>, width: usize) -> [Known<'g>; 2] {
+    let [batch, m, n] = x.0.shape()[..] else { unreachable!() };
+    let pairs = x.0.reshape([batch, m, n / (2 * width), 2, width]);
+    [0, 1].map(|half| {
+        let values = x.1.chunks(width).skip(half).step_by(2).flatten().copied();
+        Known(pairs.index(3, half), values.collect())
+    })
 }
 
 /// Each `width` of the columns as a matrix of its own.

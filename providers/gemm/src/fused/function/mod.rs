@@ -7,7 +7,6 @@ use kernweave_provider::{DType, GraphView, Task, Value};
 
 use super::Spans;
 use super::growth::{Epilogue, combine_of};
-use crate::WIDEST_ACCESS;
 use crate::axes::Axes;
 use crate::epilogue::{Combine, EpilogueOperand, MAX_EPILOGUE_OPERANDS, Role};
 
@@ -58,7 +57,7 @@ impl<'g> Writer<'_, 'g> {
         outputs.retain(|output| !is_total(&output.task()));
         for (values, role) in [(&inputs, Role::Input), (&outputs, Role::Output)] {
             for &value in values {
-                self.add(value, role, self.epilogue.axes(value), 0)?;
+                self.add(value, role, self.epilogue.axes(value))?;
             }
         }
 
@@ -68,8 +67,7 @@ impl<'g> Writer<'_, 'g> {
             results.push((of.inputs()[0], DType::F32));
             task.results().into_iter().zip([combine, Combine::Positions]).try_for_each(
                 |(result, combine)| {
-                    self.add(result, Role::Total(combine, over), Some(Default::default()), 0)
-                        .map(drop)
+                    self.add(result, Role::Total(combine, over), Some(Default::default()))
                 },
             )
         };
@@ -92,29 +90,9 @@ impl<'g> Writer<'_, 'g> {
         })
     }
 
-    /// Lists an operand whose columns start at the product's `first`, and gives its parameter's name.
-    fn add(
-        &mut self,
-        value: Value<'g>,
-        role: Role,
-        axes: Option<[Axes; 2]>,
-        first: usize,
-    ) -> Result<String, String> {
-        let ([rows, columns], alignment) =
-            (axes.ok_or(NO_STRIDES)?, value.alignment().min(WIDEST_ACCESS));
-        let dtype = value.dtype();
-        let operand = EpilogueOperand {
-            role,
-            dtype,
-            rows,
-            columns,
-            first,
-            offset: 0,
-            alignment,
-            indexed: None,
-        };
-        self.operands.push((value, operand));
-        Ok(format!("operand{}", self.operands.len() - 1))
+    fn add(&mut self, value: Value<'g>, role: Role, axes: Option<[Axes; 2]>) -> Result<(), String> {
+        self.operands.push((value, EpilogueOperand::new(value, role, axes.ok_or(NO_STRIDES)?, 0)));
+        Ok(())
     }
 
     fn first_parameters(&self, inputs: &[Value<'g>]) -> Vec<Typed<'g>> {

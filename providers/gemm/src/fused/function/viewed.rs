@@ -1,110 +1,80 @@
 //! The function of an epilogue that reads its product through views.
+//!
+//! The first tasks make one device function, and each later task another. `epilogue` calls each once
+//! for each of its parts, and hands their results on in variables.
 
 use kernweave_provider::fusion::Role::{Core, Load, Store};
 use kernweave_provider::{Layout, Task, Value};
 
 use super::{Function, NO_STRIDES, Typed, Writer, as_stored};
-use crate::axes::Axes;
-use crate::epilogue::Role;
+use crate::epilogue::{EpilogueOperand, Role};
 use crate::fused::indexed::{POSITIONS, TENSOR, VALUES};
-use crate::fused::views::{Placement, Views};
+use crate::fused::part::Part;
+use crate::fused::views::{Source, Viewer, Views};
 use crate::fused::{Indexed, Spans};
 use crate::in_cuda;
 
-/// Tasks in one index space, which become one device function.
-struct Piece<'g> {
-    maps: Vec<Task<'g>>,
-    puts: Vec<Task<'g>>,
-    /// What they get in registers, what they read from memory, and what the `maps` write there.
-    at_hand: Vec<Value<'g>>,
-    inputs: Vec<Value<'g>>,
+/// The source so far.
+struct Calls<'g> {
+    /// The epilogue's, and the results that later tasks read.
     outputs: Vec<Value<'g>>,
+    handed_on: Vec<Value<'g>>,
+    functions: String,
+    body: String,
 }
 
-impl<'g> Piece<'g> {
-    fn new(
-        tasks: &[Task<'g>],
-        outputs: &[Value<'g>],
-        is_at_hand: impl Fn(Value<'g>) -> bool,
-    ) -> Self {
-        let (puts, maps): (Vec<_>, Vec<_>) = tasks.iter().partition(|it| it.operation() == "put");
-        let values = puts.iter().map(|put: &Task<'g>| put.inputs()[VALUES]);
-        let is_given = |input: &Value<'g>| {
-            input.literal().is_none()
-                && input.producer().is_none_or(|it| !maps.contains(&it.task()))
+/// What a function's tasks read from memory, write there, and hand on.
+struct Tensors<'g> {
+    inputs: Vec<Value<'g>>,
+    outputs: Vec<Value<'g>>,
+    handed_on: Vec<Value<'g>>,
+}
+
+impl<'g> Calls<'g> {
+    fn tensors(&self, inputs: Vec<Value<'g>>, tasks: &[Task<'g>]) -> Tensors<'g> {
+        let own = |all: &[Value<'g>]| {
+            all.iter().copied().filter(|it| tasks.contains(&it.task())).collect()
         };
-        let read =
-            maps.iter().flat_map(|task: &Task<'g>| task.inputs()).chain(values).filter(is_given);
-        let (at_hand, inputs) = distinct(read).into_iter().partition(|&it| is_at_hand(it));
-        let outputs = outputs.iter().copied().filter(|it| maps.contains(&it.task())).collect();
-        Self { maps, puts, at_hand, inputs, outputs }
+        Tensors { inputs, outputs: own(&self.outputs), handed_on: own(&self.handed_on) }
+    }
+
+    fn variable(&self, (result, part): Source<'g>) -> String {
+        format!(
+            "result{}_{part}",
+            self.handed_on.iter().take_while(|it| it.id() != result.id()).count()
+        )
+    }
+
+    /// Calls the function `name` for the `nth` part of its tasks, with variables for what it hands on.
+    fn call(&mut self, name: &str, mut arguments: Vec<String>, tensors: &Tensors<'g>, nth: usize) {
+        self.body += "    ";
+        for (result, dtype) in in_registers(&tensors.handed_on) {
+            arguments.push(self.variable((result, nth)));
+            self.body += &format!("{} {}; ", in_cuda(dtype), self.variable((result, nth)));
+        }
+        self.body += &format!("{name}({});\n", arguments.join(", "));
+    }
+}
+
+impl<'g> Tensors<'g> {
+    fn results(&self) -> Vec<Typed<'g>> {
+        [as_stored(&self.outputs), in_registers(&self.handed_on)].concat()
     }
 }
 
 impl<'g> Writer<'_, 'g> {
-    /// The first tasks, once for each half if there are pairs, hand values to a function for each frame.
     pub(super) fn through_views(mut self, views: &Views<'g>) -> Result<Function<'g>, String> {
-        let outputs = self.epilogue.fusion.outputs();
-        let outputs_of = |tasks: &[Task<'g>]| {
-            Vec::from_iter(outputs.iter().copied().filter(|it| tasks.contains(&it.task())))
+        let sources = views.viewers.iter().flat_map(|it| &it.at_hand).flat_map(|it| &it.1);
+        let mut calls = Calls {
+            outputs: self.epilogue.fusion.outputs(),
+            handed_on: distinct(sources.map(|it| it.0)),
+            functions: String::new(),
+            body: String::new(),
         };
-        let later = views.frames.iter().flat_map(|(_, tasks)| tasks).flat_map(|task| task.inputs());
-        let handed = distinct(later.filter_map(|input| views.handed_over(input)));
-        let name = |half: usize, result: Value<'g>| {
-            format!("half{half}_{}", handed.iter().take_while(|it| !it.coincides(result)).count())
-        };
-        let (inputs, first) =
-            (views.first.inputs(&[Load, Store]), Vec::from_iter(views.first.tasks()));
-        let results = [as_stored(&outputs_of(&first)), in_registers(&handed)].concat();
-        let maps =
-            Vec::from_iter(views.first.tasks().filter(|&it| views.first.role(it) != Some(Core)));
-        let mut source =
-            self.print("before_views", &maps, &self.first_parameters(&inputs), &results)?;
-
-        let sums = self.epilogue.products.len() * if views.paired.is_some() { 2 } else { 1 };
-        let mut body = String::new();
-        for half in 0..=usize::from(views.paired.is_some()) {
-            let own = if views.paired.is_some() { half..half + 1 } else { 0..sums };
-            let mut arguments = Vec::from_iter(own.map(|nth| format!("sum{nth}")));
-            for (values, role) in [(&inputs, Role::Input), (&outputs_of(&first), Role::Output)] {
-                for &value in values {
-                    arguments.push(self.add_half(views, value, role, half)?);
-                }
-            }
-            for (result, dtype) in in_registers(&handed) {
-                body += &format!("    {} {};\n", in_cuda(dtype), name(half, result));
-                arguments.push(name(half, result));
-            }
-            body += &format!("    before_views({});\n", arguments.join(", "));
-        }
-
-        let parts = views.joined.as_ref().map_or(&[][..], |it| &it.parts);
-        let part_name = |part: Value<'g>| {
-            format!("part{}", parts.iter().take_while(|it| it.id() != part.id()).count())
-        };
-        for (nth, (frame, tasks)) in views.frames.iter().enumerate() {
-            let piece = Piece::new(tasks, &outputs, |input| views.handed_over(input).is_some());
-            let own = Vec::from_iter(parts.iter().copied().filter(|it| tasks.contains(&it.task())));
-            source += &self.print_piece(&format!("view{nth}"), &piece, &own)?;
-            let argument =
-                |&input: &Value<'g>| Some(name(views.frame(input)?.1, views.handed_over(input)?));
-            let mut arguments = Vec::from_iter(piece.at_hand.iter().filter_map(argument));
-            arguments.extend(self.add_piece(&piece, frame.placement())?);
-            for part in own {
-                body +=
-                    &format!("    {} {};\n", in_cuda(part.dtype().computed_in()), part_name(part));
-                arguments.push(part_name(part));
-            }
-            body += &format!("    view{nth}({});\n", arguments.join(", "));
-        }
-        if let Some(joined) = &views.joined {
-            let piece = Piece::new(&joined.tasks, &outputs, |input| input.coincides(joined.whole));
-            source += &self.print_piece("after_concat", &piece, &[])?;
-            for (&part, placement) in parts.iter().zip(joined.placements(views)) {
-                let arguments =
-                    [vec![part_name(part)], self.add_piece(&piece, placement)?].concat();
-                body += &format!("    after_concat({});\n", arguments.join(", "));
-            }
+        let sums = self.call_first(&mut calls, views)?;
+        for (nth, viewer) in views.viewers.iter().enumerate() {
+            let call = if viewer.is_put() { Self::call_put } else { Self::call_map };
+            call(&mut self, &mut calls, &format!("view{nth}"), viewer)?;
         }
 
         let mut parameters =
@@ -116,70 +86,105 @@ impl<'g> Writer<'_, 'g> {
                     .map(|(nth, it)| format!("{} {reference}operand{nth}", in_cuda(it.1.dtype))),
             );
         }
-        source += &format!("KW_INLINE void epilogue({}) {{\n{body}}}\n", parameters.join(", "));
+        let Calls { functions, body, .. } = calls;
+        let source =
+            format!("{functions}KW_INLINE void epilogue({}) {{\n{body}}}\n", parameters.join(", "));
         Ok(Function { source, operands: self.operands, spans: Spans::default() })
     }
 
-    /// After its outputs, the function gives the values of its `put`s, and then these `parts` of a `concat`.
-    fn print_piece(
-        &self,
+    /// Gives the number of accumulators that they take.
+    fn call_first(&mut self, calls: &mut Calls<'g>, views: &Views<'g>) -> Result<usize, String> {
+        let mut tasks = Vec::from_iter(views.first.tasks());
+        let tensors = calls.tensors(views.first.inputs(&[Load, Store]), &tasks);
+        tasks.retain(|&it| views.first.role(it) != Some(Core));
+        let (name, products) = ("before_views", self.epilogue.products.len());
+        calls.functions += &self.print(
+            name,
+            &tasks,
+            &self.first_parameters(&tensors.inputs),
+            &tensors.results(),
+        )?;
+        for (nth, half) in views.halves.iter().enumerate() {
+            let sums = (nth * products..).take(products).map(|it| format!("sum{it}"));
+            calls.call(
+                name,
+                sums.chain(self.add_tensors(&tensors, half)?).collect(),
+                &tensors,
+                nth,
+            );
+        }
+        Ok(products * views.halves.len())
+    }
+
+    fn call_map(
+        &mut self,
+        calls: &mut Calls<'g>,
         name: &str,
-        piece: &Piece<'g>,
-        parts: &[Value<'g>],
-    ) -> Result<String, String> {
-        let values = Vec::from_iter(piece.puts.iter().map(|put| put.inputs()[VALUES]));
-        let parameters = [in_registers(&piece.at_hand), as_stored(&piece.inputs)].concat();
-        let results = [as_stored(&piece.outputs), as_stored(&values), in_registers(parts)].concat();
-        self.print(name, &piece.maps, &parameters, &results)
+        viewer: &Viewer<'g>,
+    ) -> Result<(), String> {
+        let read = distinct(viewer.task.inputs().into_iter().filter(|it| it.literal().is_none()));
+        let (at_hand, inputs): (Vec<_>, _) =
+            read.into_iter().partition(|&it| viewer.has_at_hand(it));
+        let tensors = calls.tensors(inputs, &[viewer.task]);
+        let parameters = [in_registers(&at_hand), as_stored(&tensors.inputs)].concat();
+        calls.functions += &self.print(name, &[viewer.task], &parameters, &tensors.results())?;
+        for (nth, part) in viewer.parts.iter().enumerate() {
+            let given =
+                viewer.at_hand.iter().filter(|it| at_hand.iter().any(|own| own.id() == it.0.id()));
+            let variables = given.map(|(_, sources)| calls.variable(sources[nth]));
+            let arguments = variables.chain(self.add_tensors(&tensors, part)?).collect();
+            calls.call(name, arguments, &tensors, nth);
+        }
+        Ok(())
     }
 
-    /// Lists the operands for one call of that function, and gives the names of those that it takes.
-    fn add_piece(
+    /// Its function only rounds the values to their type.
+    fn call_put(
         &mut self,
-        piece: &Piece<'g>,
-        placement: Placement<'_>,
-    ) -> Result<Vec<String>, String> {
-        let mut add = |value: Value<'g>, role, layout: &Layout, indexed| {
-            let (axes, offset) = placement.axes(layout).ok_or(NO_STRIDES)?;
-            let name = self.add(value, role, Some(axes), placement.frame.columns.start)?;
-            let (_, operand) = self.operands.last_mut().expect("it was added");
-            (operand.offset, operand.indexed) = (offset, indexed);
-            Ok::<_, String>(name)
-        };
-        let mut names = Vec::new();
-        for (values, role) in [(&piece.inputs, Role::Input), (&piece.outputs, Role::Output)] {
-            for &value in values {
-                names.push(add(value, role, value.layout(), None)?);
-            }
+        calls: &mut Calls<'g>,
+        name: &str,
+        viewer: &Viewer<'g>,
+    ) -> Result<(), String> {
+        let (indexed, at_zero) = Indexed::of(viewer.task, "put").expect("it is one");
+        let [target, positions, values] =
+            [TENSOR, POSITIONS, VALUES].map(|nth| viewer.task.inputs()[nth]);
+        calls.functions +=
+            &self.print(name, &[], &in_registers(&[values]), &as_stored(&[values]))?;
+        for (part, &source) in viewer.parts.iter().zip(&viewer.at_hand[0].1) {
+            let output = self.add_part(viewer.task.results()[0], Role::Output, &at_zero, part)?;
+            self.operands.last_mut().expect("it was added").1.indexed = Some(indexed);
+            self.add_part(positions, Role::Positions, positions.layout(), part)?;
+            calls.body += &format!("    {name}({}, {output});\n", calls.variable(source));
         }
-        for &put in &piece.puts {
-            let (indexed, at_zero) = Indexed::of(put, "put").expect("it is one");
-            let [target, positions] = [TENSOR, POSITIONS].map(|nth| put.inputs()[nth]);
-            names.push(add(put.results()[0], Role::Output, &at_zero, Some(indexed))?);
-            add(positions, Role::Positions, positions.layout(), None)?;
-            add(target, Role::Kept, &at_zero, None)?;
-        }
-        Ok(names)
+        self.add_part(target, Role::Kept, &at_zero, &viewer.parts[0]).map(drop)
     }
 
-    /// Lists one `half` of an operand of the first tasks, or all of it if there are no pairs.
-    fn add_half(
+    /// Lists the operands of one call, and gives their names.
+    fn add_tensors(&mut self, tensors: &Tensors<'g>, part: &Part) -> Result<Vec<String>, String> {
+        let inputs = tensors.inputs.iter().map(|&it| (it, Role::Input));
+        let all = inputs.chain(tensors.outputs.iter().map(|&it| (it, Role::Output)));
+        all.map(|(value, role)| self.add_part(value, role, value.layout(), part)).collect()
+    }
+
+    /// Lists a `part` of a `value` that has this `layout` over its task, unless that is an input already.
+    fn add_part(
         &mut self,
-        views: &Views<'g>,
         value: Value<'g>,
         role: Role,
-        half: usize,
+        layout: &Layout,
+        part: &Part,
     ) -> Result<String, String> {
-        let Some(run) = views.paired else {
-            return self.add(value, role, self.epilogue.axes(value), 0);
+        let (axes, offset) = part.axes(layout).ok_or(NO_STRIDES)?;
+        let operand = EpilogueOperand {
+            offset,
+            ..EpilogueOperand::new(value, role, axes, part.columns.start)
         };
-        let size @ [rows, columns] = self.epilogue.size();
-        let whole = Layout::dense(&size);
-        let layout = views.half(run, half).through(&whole, value.layout()).ok_or(NO_STRIDES)?;
-        let name = self.add(value, role, Axes::split(&layout, [rows, columns / 2]), 0)?;
-        self.operands.last_mut().expect("it was added").1.offset =
-            layout.offset() - value.layout().offset();
-        Ok(name)
+        let is_same = |it: &(Value<'g>, EpilogueOperand)| {
+            role == Role::Input && it.1 == operand && it.0.coincides(value)
+        };
+        let known = self.operands.iter().position(is_same);
+        self.operands.extend(known.is_none().then_some((value, operand)));
+        Ok(format!("operand{}", known.unwrap_or(self.operands.len() - 1)))
     }
 }
 

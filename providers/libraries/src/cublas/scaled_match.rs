@@ -67,7 +67,12 @@ impl<'g> ScaledMatch<'g> {
         for side in [problem.a.index, problem.b.index] {
             let Factors { scaling, tensor, strides: [outer, along_k] } = self.factors[side];
             let matrix = Matrix::new(DType::F32, [0, outer, along_k], tensor.alignment());
-            problem.scales.push(Scales::new(3 + side, scaling, matrix, [[m, n][side], k])?);
+            problem.scales.push(Scales::new(
+                self.operands.len() + side,
+                scaling,
+                matrix,
+                [[m, n][side], k],
+            )?);
         }
         Some(problem)
     }
@@ -91,14 +96,15 @@ impl<'g> ScaledMatch<'g> {
             let matrix = Matrix::new(codes.dtype(), [0, outer_stride, k_stride], codes.alignment());
             Some((call, codes, matrix, Factors::of_blocks(call, scales, [outer, gemm.k])?))
         };
-        let (left, right) = (of_side(0, gemm.a, gemm.m)?, of_side(1, gemm.b.transposed(), gemm.n)?);
-        (gemm.a, gemm.b) = (left.2, right.2.transposed());
-        // As the JIT holds too, 8-bit sums have too few bits for a wider result.
+        let (left_call, left, a, of_rows) = of_side(0, gemm.a, gemm.m)?;
+        let (right_call, right, b, of_columns) = of_side(1, gemm.b.transposed(), gemm.n)?;
+        (gemm.a, gemm.b) = (a, b.transposed());
+        // Tensor cores add 8-bit floats with too few bits for a wider result.
         (gemm.output.dtype.size() == 2).then(|| Self {
             gemm,
-            tasks: vec![product, left.0, right.0],
-            operands: [left.1, right.1, product.results()[0]],
-            factors: [left.3, right.3],
+            tasks: vec![product, left_call, right_call],
+            operands: [left, right, product.results()[0]],
+            factors: [of_rows, of_columns],
         })
     }
 
