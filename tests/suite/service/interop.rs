@@ -123,9 +123,17 @@ fn the_hosts_memory_is_not_taken_for_the_devices(device: &Device) {
     assert_error(alias(device, &on_host, 0, 64, &Arc::new(())), Access, "not memory of cuda");
 }
 
+fn callers_stream() -> Arc<CudaStream> {
+    let context = CudaContext::new(0).unwrap();
+    // SAFETY: each slice is used on one stream. To track more, cudarc would wait for the whole
+    // context, which fails while another test captures.
+    unsafe { context.disable_event_tracking() };
+    context.new_stream().unwrap()
+}
+
 fn a_run_takes_its_place_in_the_callers_stream(device: &Device) {
     const LEN: usize = 1 << 24;
-    let stream = CudaContext::new(0).unwrap().new_stream().unwrap();
+    let stream = callers_stream();
     let [x, y, seen] = [(); 3].map(|()| Arc::new(stream.alloc_zeros::<i32>(LEN).unwrap()));
     let [from, to, kept] = [&x, &y, &seen].map(|slice| slice.device_ptr(&stream).0);
     let (mut plan, raw) = (doubling(device, LEN), stream.cu_stream());
@@ -153,7 +161,7 @@ struct Captured(Arc<CudaStream>, sys::CUgraphExec);
 
 impl Captured {
     fn new(mode: sys::CUstreamCaptureMode, fill: impl FnOnce(*mut c_void)) -> Self {
-        let stream = CudaContext::new(0).unwrap().new_stream().unwrap();
+        let stream = callers_stream();
         stream.begin_capture(mode).unwrap();
         fill(stream.cu_stream().cast());
         let (mut graph, mut executable) = (null_mut(), null_mut());
