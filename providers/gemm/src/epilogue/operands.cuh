@@ -220,14 +220,6 @@ template <typename Op> struct Output {
         return pairs;
     }
 
-    // The four pairs from the element `first` on: two of each row.
-    __device__ Row<T> pairs_from(int first) const {
-        Row<T> pairs;
-        #pragma unroll
-        for (int nth = 0; nth < 4; nth++) pairs.set(nth, element[first + 2 * nth], element[first + 2 * nth + 1]);
-        return pairs;
-    }
-
     __device__ void store(const Operands &operands, Step step) {
         if constexpr (Op::ACCESS == Access::EightsDown) store_columns<8>(operands, step);
         else if constexpr (Op::ACCESS == Access::FoursDown) store_columns<4>(operands, step);
@@ -271,7 +263,9 @@ template <typename Op> struct Output {
         const int row = step.row(lane_in_quad() % 2);
         #pragma unroll
         for (int first = 0; first < STEP_ACCUMULATORS; first += 8) {
-            Row<T> eight = pairs_from(first);
+            Row<T> eight;
+            #pragma unroll
+            for (int nth = 0; nth < 4; nth++) eight.set(nth, element[first + 2 * nth], element[first + 2 * nth + 1]);
             eight.exchange(1);
             #pragma unroll
             for (int nth = 0; nth < 8; nth++) {
@@ -287,9 +281,12 @@ template <typename Op> struct Output {
     template <int Run> __device__ void store_columns(const Operands &operands, Step step) {
         #pragma unroll
         for (int first = 0; first < STEP_ACCUMULATORS; first += 8) {
-            Row<T> eight = pairs_from(first);
+            Row<T> eight;
             #pragma unroll
-            for (u32 &pair : eight.run.pair) asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+            for (int nth = 0; nth < 4; nth++) {
+                eight.set(nth, element[first + 2 * nth], element[first + 2 * nth + 1]);
+                asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(eight.run.pair[nth]));
+            }
             eight.exchange(Run / 4);
             const auto put = [&](int down, int across, auto value) {
                 const int row = step.first_row + lane_in_quad() % 2 * 8 + down, column = step.first_column + 2 * first + across + quad_in_warp();
