@@ -195,7 +195,7 @@ fn an_unused_result_counts_against_no_provider(device: &Device) {
 }
 
 fn an_offer_that_would_move_much_of_the_graph_is_refused(device: &Device) {
-    let (graph, steps) = (Graph::new(), 100);
+    let (graph, steps) = (Graph::new(), 1000);
     let (state, collected) =
         (graph.full(DType::F32, [1, 1], 0), graph.full(DType::F32, [steps, 1, 1], 0));
     let squares: Vec<_> =
