@@ -74,9 +74,7 @@ impl Family {
 
         let graph = source.graph(&source.bounds.most)?;
         let _constants = hold_constants(&source.planner, &graph)?;
-        let lowered = source.each_size_lowered();
-        let shapes = source.shapes(&Interface::of(&graph.finished()?.storages), &lowered)?;
-        let key = source.key(&graph, &lowered)?;
+        let (shapes, key) = source.shapes_and_key(&graph)?;
         let misses = bundling.misses();
         let tune_time = source.choose_or_recall(key)?;
         source.survey(key, graph.finished()?.tasks.len())?;
@@ -193,42 +191,49 @@ impl Source {
     }
 
     /// The greatest sizes, with one at a time at its least, in its middle, and just below its greatest.
-    fn each_size_lowered(&self) -> Vec<Sizes> {
+    fn each_size_lowered(&self) -> impl Iterator<Item = (Sizes, Graph)> {
         let Bounds { least, most, .. } = &self.bounds;
         let lowered = |nth: usize, to: usize| {
             most.with(
                 most.values.iter().enumerate().map(|(at, &it)| if at == nth { to } else { it }),
             )
         };
-        // The graph may be refused at most sizes, which say so when they are run.
-        let near = |nth: usize, size: usize| {
+        let near = move |(nth, size): (usize, usize)| {
             let below = (least.values[nth]..=size).rev().take(SEARCHED_SIZES);
-            below.map(|to| lowered(nth, to)).find(|sizes| self.graph(sizes).is_ok())
+            below.map(|to| lowered(nth, to)).find_map(|sizes| self.with_graph(sizes))
         };
         let one_lower = (0..most.values.len()).flat_map(|nth| {
             let (least, most) = (least.values[nth], most.values[nth]);
-            [least, least.midpoint(most), most.saturating_sub(1)].map(|size| near(nth, size))
+            [least, least.midpoint(most), most.saturating_sub(1)].map(|size| (nth, size))
         });
-        one_lower.flatten().collect()
+        one_lower.filter_map(near)
     }
 
-    /// What a bundle and the cache know the family by. The `largest` graph alone does not tell
-    /// `[n, 64]` from `[64, n]`, where `n` goes up to 64.
-    fn key(&self, largest: &Graph, lowered: &[Sizes]) -> Result<Digest> {
+    /// The graph may be refused at most sizes, which say so when they are run.
+    fn with_graph(&self, sizes: Sizes) -> Option<(Sizes, Graph)> {
+        self.graph(&sizes).ok().map(|graph| (sizes, graph))
+    }
+
+    /// The key is what a bundle and the cache know the family by. The `largest` graph alone does not
+    /// tell `[n, 64]` from `[64, n]`, where `n` goes up to 64.
+    fn shapes_and_key(&self, largest: &Graph) -> Result<(Shapes, Digest)> {
         let key = |graph: &Graph| self.planner.bundle_key(graph, &self.options);
-        let others = lowered.iter().map(|sizes| key(&self.graph(sizes)?));
-        Ok(Digest::of(&(&self.bounds, key(largest)?, others.collect::<Result<Vec<_>>>()?)))
-    }
-
-    fn shapes(&self, largest: &Interface, lowered: &[Sizes]) -> Result<Shapes> {
-        let mut samples = Vec::new();
-        for sizes in lowered.iter().cloned().chain(self.bounds.sample(SHAPE_SAMPLES)) {
-            let Ok(graph) = self.graph(&sizes) else { continue };
+        let ports = Interface::of(&largest.finished()?.storages);
+        let sample = |sizes: Sizes, graph: Graph| -> Result<_> {
             let mut interface = Interface::of(&graph.finished()?.storages);
-            interface.order_like(largest).map_err(|error| at(&sizes, error))?;
-            samples.push((sizes, interface));
+            interface.order_like(&ports).map_err(|error| at(&sizes, error))?;
+            Ok((sizes, interface))
+        };
+        let (mut samples, mut keys) = (Vec::new(), Vec::new());
+        for (sizes, graph) in self.each_size_lowered() {
+            keys.push(key(&graph)?);
+            samples.push(sample(sizes, graph)?);
         }
-        Ok(Shapes::fit(&samples))
+        let drawn = self.bounds.sample(SHAPE_SAMPLES).into_iter();
+        for (sizes, graph) in drawn.filter_map(|sizes| self.with_graph(sizes)) {
+            samples.push(sample(sizes, graph)?);
+        }
+        Ok((Shapes::fit(&samples), Digest::of(&(&self.bounds, key(largest)?, keys))))
     }
 }
 
