@@ -99,13 +99,12 @@ impl<'g> Sides<'g> {
         computes_left: bool,
     ) -> Vec<Self> {
         let (left, right) = inputs.split_at(1);
-        let is_taken = left[0].writers().iter().any(|it| it.task().operation() == "take");
         let longest = |wanted| {
             let found = Self::longest(graph, gemm, inputs, wanted)?;
             let is_computed = matches!(found.gemm.prologues[0], Prologue::Computed(_));
             (computes_left || !is_computed).then_some(found)
         };
-        let alone = [(computes_left || is_taken).then_some(left), Some(right)]
+        let alone = [(computes_left || is_gathered(left[0])).then_some(left), Some(right)]
             .map(|wanted| longest(wanted?));
         let is_promising = |it: &Option<Self>| it.as_ref().map(|it| it.is_promising);
         let both = match alone.each_ref().map(is_promising) {
@@ -179,6 +178,10 @@ impl<'g> Sides<'g> {
 /// Whether an earlier kernel could store the `side` for no more than it costs to store the load's operand.
 fn is_better_stored(side: Value<'_>, operands: &[Value<'_>]) -> bool {
     let bytes = |it: &Value<'_>| it.layout().distinct_len() * it.dtype().size();
-    let is_gathered = side.writers().iter().any(|it| it.task().operation() == "take");
-    !is_gathered && operands.iter().any(|it| bytes(it) >= bytes(&side) && !it.writers().is_empty())
+    !is_gathered(side)
+        && operands.iter().any(|it| bytes(it) >= bytes(&side) && !it.writers().is_empty())
+}
+
+fn is_gathered(side: Value<'_>) -> bool {
+    side.writers().iter().any(|it| it.task().operation() == "take")
 }
