@@ -294,8 +294,9 @@ fn few_queries_share_keys_and_split_them(device: &Device) {
         let (graph, expected) = problem.build(device);
         let mut plan = jit(device, &graph);
         let source = plan.explain().source();
-        let is_split_on_fragments = source.contains("multiply<") && source.contains("_join");
-        assert_eq!(is_split_on_fragments, capabilities(device).fast_fragments);
+        let is_on_fragments = capabilities(device).fast_fragments;
+        assert_eq!(source.contains("multiply<"), is_on_fragments);
+        assert!(!is_on_fragments || source.contains("_join"));
         problem.check(&mut plan, &expected);
     }
 }
